@@ -1,0 +1,235 @@
+"""Blocked array arithmetic shared by every model.
+
+Behind the schema a table is a float64 matrix (rows, columns), dense or CSR, with NaN for
+a gap and 0, 1, ... for levels. Scores are laid out (draws, classes, rows), so that
+sums over the few classes run along contiguous rows.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+type Array = NDArray[Any]
+type Matrix = Any  # an Array or a scipy.sparse.csr_array
+type Params = dict[str, Array]  # every array leads with an axis of draws
+
+CACHE_CELLS = 2**17  # float64 cells that stay in a core's cache across several passes
+WORK_CELLS = 2**21  # cells of a temporary that spans draws as well as rows
+MAX_BYTES = 2**32
+
+
+def row_blocks(n_rows: int, cells_per_row: float, budget: int = CACHE_CELLS) -> Iterator[slice]:
+    """Cut rows into blocks of about `budget` cells."""
+    size = max(1, int(budget / max(cells_per_row, 1)))
+    return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
+
+
+def by_row_blocks(
+    function: Callable[[Matrix], Array], X: Matrix, cells_per_row: float, axis: int = -1
+) -> Array:
+    """Apply `function` to blocks of rows, and join the results along their row axis."""
+    blocks = row_blocks(X.shape[0], cells_per_row, WORK_CELLS)
+    return np.concatenate([function(take_rows(X, rows)) for rows in blocks], axis=axis)
+
+
+def take_rows(X: Matrix, rows: slice) -> Matrix:
+    """Slice rows, sharing memory even where X is sparse."""
+    if not sparse.issparse(X):
+        return X[rows]
+    start, stop, _ = rows.indices(X.shape[0])
+    if stop - start == X.shape[0]:
+        return X
+    # SciPy's constructor would copy a small view of a large buffer.
+    part = sparse.csr_array((stop - start, X.shape[1]), dtype=X.dtype)
+    first, last = X.indptr[start], X.indptr[stop]
+    part.data, part.indices = X.data[first:last], X.indices[first:last]
+    part.indptr = X.indptr[start : stop + 1] - first
+    return part
+
+
+def take_columns(X: Matrix, index: Array) -> Matrix:
+    """Select columns, without a copy where they are all of them in order."""
+    if len(index) == 0:
+        return np.empty((X.shape[0], 0))
+    if len(index) == X.shape[1] and (index[1:] > index[:-1]).all():
+        return X
+    return X[:, index]
+
+
+def dense(X: Matrix) -> Array:
+    """Return a block of rows as an ordinary array."""
+    return X.toarray() if sparse.issparse(X) else X
+
+
+def stored_cells(X: Matrix) -> Array:
+    """Return the cells that X holds in memory."""
+    return X.data if sparse.issparse(X) else X
+
+
+def with_cells(X: Matrix, cells: Array) -> Matrix:
+    """Return a matrix laid out as X with other `stored_cells`."""
+    if sparse.issparse(X):
+        return sparse.csr_array((cells, X.indices, X.indptr), shape=X.shape)
+    return cells
+
+
+def row_width(X: Matrix) -> float:
+    """Count the cells that an average row holds in memory."""
+    return stored_cells(X).size / max(X.shape[0], 1)
+
+
+def sum_of_squares(X: Matrix) -> float:
+    """Sum the squared cells: the quickest pass that exposes a NaN or an infinity."""
+    cells = stored_cells(X).ravel("K")
+    with np.errstate(over="ignore"):
+        return float(cells.dot(cells))
+
+
+def has_gaps(X: Matrix) -> bool:
+    """Say whether any cell is missing."""
+    return math.isnan(sum_of_squares(X))
+
+
+def split_gaps(X: Matrix) -> tuple[Matrix, Matrix | None]:
+    """Return X with zeros in its gaps, and 0/1 marks of the gaps if there are any."""
+    if not has_gaps(X):
+        return X, None
+    cells = stored_cells(X)
+    gaps = np.isnan(cells)
+    return with_cells(X, np.where(gaps, 0.0, cells)), with_cells(X, gaps.astype(float))
+
+
+def count_gaps(X: Matrix) -> Array:
+    """Count the missing cells of each row."""
+    gaps = split_gaps(X)[1]
+    return np.zeros(X.shape[0], int) if gaps is None else gaps.sum(axis=1).astype(int)
+
+
+def group_rows(keys: Array) -> tuple[Array, Array]:
+    """Find equal rows: the first row of each group, and the group of each row."""
+    keys = np.ascontiguousarray(np.packbits(keys, axis=1) if keys.dtype == bool else keys)
+    whole_rows = keys.view(np.dtype((np.void, keys.shape[1] * keys.itemsize))).ravel()
+    _, first, group = np.unique(whole_rows, return_index=True, return_inverse=True)
+    return first, group
+
+
+def members(group: Array, n_groups: int = 0) -> list[Array]:
+    """List the rows of each group 0, 1, ..."""
+    counts = np.bincount(group, minlength=n_groups)
+    order = np.argsort(group.astype(np.min_scalar_type(len(counts))), kind="stable")
+    ends = counts.cumsum().tolist()
+    return [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def class_sums(X: Matrix, y: Array, weight: Array, n_classes: int) -> Array:
+    """Sum the weighted rows of each class: (classes, columns)."""
+    n_rows, n_columns = X.shape
+    if sparse.issparse(X):
+        lengths = np.diff(X.indptr)
+        cells = X.data if (weight == 1).all() else X.data * weight.repeat(lengths)
+        where = (y.astype(X.indices.dtype).repeat(lengths), X.indices)
+        return sparse.coo_array((cells, where), shape=(n_classes, n_columns)).toarray()
+    if n_classes > 16:
+        return sparse.csc_array((weight, y, np.arange(n_rows + 1)), (n_classes, n_rows)) @ X
+    membership = np.zeros((n_classes, n_rows))
+    membership[y, np.arange(n_rows)] = weight
+    return membership @ X
+
+
+def dot_rows(coefficients: Array, X: Matrix) -> Array:
+    """Multiply coefficients (..., columns) into every row of X: (..., rows)."""
+    flat = coefficients.reshape(math.prod(coefficients.shape[:-1]), X.shape[1])
+    product = np.ascontiguousarray((X @ flat.T).T) if sparse.issparse(X) else flat @ X.T
+    return product.reshape(*coefficients.shape[:-1], X.shape[0])
+
+
+def log(values: Array) -> Array:
+    """Take logarithms, where that of zero is -inf and no accident."""
+    with np.errstate(divide="ignore"):
+        return np.log(values)
+
+
+def log_sum_exp(scores: Array, axis: int) -> Array:
+    """Compute log(sum(exp(scores))), several times faster than SciPy's general version."""
+    peak = scores.max(axis, keepdims=True)
+    peak[~np.isfinite(peak)] = 0
+    return log(np.exp(scores - peak).sum(axis)) + peak.squeeze(axis)
+
+
+def log_mean_exp(scores: Array) -> Array:
+    """Average densities over the leading axis of draws, in logarithms."""
+    return log_sum_exp(scores, 0) - math.log(len(scores))
+
+
+def softmax(scores: Array, axis: int = -2) -> Array:
+    """Turn scores (..., classes, rows) into probabilities."""
+    shifted = scores - scores.max(axis, keepdims=True)
+    np.exp(shifted, out=shifted)
+    shifted /= shifted.sum(axis, keepdims=True)
+    return shifted
+
+
+def log_softmax(scores: Array) -> Array:
+    """Turn scores (..., classes, rows) into log probabilities."""
+    shifted = scores - scores.max(-2, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-2, keepdims=True))
+
+
+def of_class(scores: Array, y: Array) -> Array:
+    """Pick from scores (..., classes, rows) each row's class, or their log sum where y < 0."""
+    picked = scores[..., y, np.arange(len(y))]
+    if (y < 0).any():
+        picked[..., y < 0] = log_sum_exp(scores[..., y < 0], -2)
+    return picked
+
+
+def draw_index(probability: Array, rng: np.random.Generator) -> Array:
+    """Draw one option for each row from probabilities (options, rows)."""
+    cumulative = probability.cumsum(0)
+    return (cumulative <= rng.random(cumulative.shape[1]) * cumulative[-1]).sum(0)
+
+
+def inverse_root(matrix: Array) -> Array:
+    """Invert the Cholesky factors of positive-definite matrices (..., size, size).
+
+    The result W is lower triangular, and W'W is the inverse of `matrix`.
+    """
+    return invert_lower(np.sqrt(matrix) if matrix.shape[-1] == 1 else np.linalg.cholesky(matrix))
+
+
+def invert_lower(lower: Array) -> Array:
+    """Invert lower-triangular matrices (..., size, size)."""
+    size = lower.shape[-1]
+    reciprocal = 1 / lower.diagonal(0, -2, -1)
+    if size == 1:
+        return reciprocal[..., None]
+    unit = lower * reciprocal[..., None]  # a unit diagonal frees the result from the units
+    if size > 32 or lower.size < 16 * size**3:
+        return np.linalg.inv(unit) * reciprocal[..., None, :]
+    # For many small matrices, substitution across the batch beats a LAPACK call for each.
+    unit = np.moveaxis(unit, (-2, -1), (0, 1)).copy()
+    inverse = np.zeros_like(unit)
+    for i in range(size):
+        inverse[i, :i] = -np.einsum("j...,jk...->k...", unit[i, :i], inverse[:i, :i])
+        inverse[i, i] = 1
+    return np.ascontiguousarray(np.moveaxis(inverse, (0, 1), (-2, -1))) * reciprocal[..., None, :]
+
+
+def log_diagonal(matrix: Array) -> Array:
+    """Return the log determinant of triangular matrices (..., size, size)."""
+    return np.log(matrix.diagonal(0, -2, -1)).sum(-1)
+
+
+def require_room(shape: Sequence[int], what: str, advice: str) -> None:
+    """Refuse an array of float64 that is too large, before any memory is taken."""
+    size = 8 * math.prod(int(length) for length in shape)
+    if size > MAX_BYTES:
+        raise ValueError(
+            f"{what} would take {size / 2**30:,.1f} GiB "
+            f"({' x '.join(f'{length:,}' for length in shape)} numbers), "
+            f"and the limit is {MAX_BYTES / 2**30:g} GiB. {advice}"
+        )

@@ -1,0 +1,89 @@
+"""Writing columns of numbers and coded values back into the user's kind of container."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+from bothways._arrays import Array
+from bothways._data.table import Coded, Column
+
+
+def dtype_kind(dtype: str) -> str:
+    """Classify the name of a NumPy, pandas or polars dtype: bool, int, float or other."""
+    name = dtype.lower().removeprefix("u").replace("double", "float")
+    return next((kind for kind in ("bool", "int", "float") if name.startswith(kind)), "other")
+
+
+def common_dtype(first: str, second: str) -> str:
+    """Choose, in either order, a dtype for a column that two tables held differently."""
+    rank = ["bool", "int", "float", "other"]
+
+    def generality(dtype: str) -> tuple[int, int, str]:
+        bits = "".join(filter(str.isdigit, dtype))
+        return rank.index(dtype_kind(dtype)), int(bits or 0), dtype.swapcase()
+
+    return max(first, second, key=generality)
+
+
+def write_table(
+    container: str,
+    names: Sequence[Hashable],
+    columns: Sequence[Column],
+    dtypes: Sequence[str],
+    index: Any = None,
+) -> Any:
+    """Build a dense table. Numbers keep a dtype only where it loses nothing."""
+    written = [write_column(container, *pair) for pair in zip(columns, dtypes, strict=True)]
+    if container == "numpy":
+        mixed = len({column.dtype.kind in "biuf" for column in written}) > 1
+        return np.stack(written, axis=1, dtype=object if mixed else None)
+    if container == "pandas":
+        frame = pd.DataFrame(dict(zip(names, written, strict=True)), copy=False)
+        return frame if index is None else frame.set_axis(index)
+    series = {str(name): column for name, column in zip(names, written, strict=True)}
+    return nw.from_dict(series, backend=container).to_native()  # type: ignore[arg-type]
+
+
+def write_column(container: str, column: Column, dtype: str, name: Hashable = None) -> Any:
+    """Build a 1-D array or a Series."""
+    if container == "pandas" and isinstance(column, Coded) and dtype in ("category", "ordered"):
+        categories = pd.CategoricalDtype(list(column.values), ordered=dtype == "ordered")
+        return pd.Series(pd.Categorical.from_codes(column.codes, dtype=categories), name=name)
+    values, holds = _cast(column, dtype)
+    if dtype.endswith("object"):
+        values, dtype = values.astype(object), "object"
+    if container == "numpy":
+        if dtype[1:2] == "U" and not pd.isna(values).any():
+            return values.astype(str)
+        return values.astype(dtype) if holds and dtype in np.sctypeDict else values
+    if container == "pandas":
+        return pd.Series(values, dtype=dtype if holds or dtype == "object" else None, name=name)
+    if isinstance(column, Coded) and dtype == "Enum":
+        target = nw.Enum(column.values)
+    else:
+        target = getattr(nw, dtype)() if holds and hasattr(nw, dtype) else None
+    cells = values.tolist() if values.dtype == object else values
+    series = nw.new_series(str(name or ""), cells, backend=container)  # type: ignore[arg-type]
+    series = series.fill_nan(None) if series.dtype.is_float() else series
+    return (series if target is None else series.cast(target)).to_native()
+
+
+def _cast(column: Column, dtype: str) -> tuple[Array, bool]:
+    """Return the column's values, and whether the dtype can hold them."""
+    kind = dtype_kind(dtype)
+    if isinstance(column, Coded):
+        values = np.array([*column.values, None], dtype=object)[column.codes]
+        if any(isinstance(value, str) for value in column.values):
+            return values, kind == "other" and bool(dtype)
+        complete = (column.codes >= 0).all()
+        column = np.array(column.values)[column.codes] if complete else values.astype(float)
+    if kind in ("bool", "int"):
+        bits = "".join(filter(str.isdigit, dtype)) or "64"
+        exact = "bool" if kind == "bool" else f"{'u' * (dtype[0] in 'uU')}int{bits}"
+        with np.errstate(invalid="ignore"):
+            cast = column.astype(exact)
+        return (cast, True) if (cast == column).all() else (column, False)
+    return column, kind == "float"

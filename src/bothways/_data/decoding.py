@@ -1,0 +1,72 @@
+"""From the matrix that models see back to the user's kind of table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bothways._arrays import Array, Matrix, dense, stored_cells, with_cells
+from bothways._data.containers import dtype_kind, write_table
+from bothways._data.schema import Reading, Schema
+from bothways._data.table import Coded, Column, Table, is_missing
+
+
+def decode(X: Matrix, schema: Schema, keep: Sequence[int] | None = None) -> Any:
+    """Write rows in the container and dtypes of training, or only the columns in `keep`."""
+    if schema.is_sparse:
+        return _write_sparse(X, schema, schema.container, schema.dtypes[0])
+    X, keep = dense(X), range(schema.n_columns) if keep is None else keep
+    columns = [_decode_column(X[:, j], schema, j) for j in keep]
+    dtypes = [_dtype(schema, j, schema.dtypes[j]) for j in keep]
+    return write_table(schema.container, schema.named(keep), columns, dtypes)
+
+
+def decode_into(table: Table, X: Matrix, schema: Schema, order: Sequence[int]) -> Any:
+    """Write an aligned table back as it came, with its gaps filled from X.
+
+    `order` lists the training columns in the order that they are to be written.
+    """
+    if table.is_sparse:
+        return _write_sparse(X, schema, table.container, str(table.dtypes[0]), table.matrix)
+    columns, dtypes = [], []
+    for j in order:
+        original, column = table.column(j), _decode_column(X[:, j], schema, j)
+        gaps, dtype = is_missing(original), str(table.dtypes[j])
+        if gaps.all():
+            dtype = schema.dtypes[j] if table.container == schema.container else ""
+        if schema.empty[j]:
+            column, dtype = original, str(table.dtypes[j])
+        elif not np.isnan(schema.threshold[j]) and not isinstance(original, Coded):
+            column = np.where(gaps, X[:, j] + schema.levels(j)[0], original)
+        columns.append(column)
+        dtypes.append(_dtype(schema, j, dtype))
+    return write_table(table.container, schema.named(order), columns, dtypes, table.index)
+
+
+def _decode_column(cells: Array, schema: Schema, j: int) -> Column:
+    if not schema.sizes[j]:
+        return cells
+    return Coded(np.nan_to_num(cells, nan=-1).astype(np.intp), schema.levels(j))
+
+
+def _dtype(schema: Schema, j: int, dtype: str) -> str:
+    """Widen whole numbers to floats where the model takes them for continuous."""
+    continuous = schema.reading[j] in (Reading.REAL, Reading.GUESSED) and not schema.sizes[j]
+    if continuous and dtype_kind(dtype) in ("bool", "int"):
+        return "object" if dtype.endswith("object") else ""
+    return dtype
+
+
+def _write_sparse(
+    X: Matrix, schema: Schema, container: str, dtype: str, original: Matrix | None = None
+) -> Any:
+    X = sparse.csr_array(X, copy=True)
+    X.data *= np.floor(np.nan_to_num(schema.threshold))[X.indices] + 1
+    if original is not None:
+        cells = stored_cells(original).astype(float)
+        gaps = with_cells(original, np.isnan(cells).astype(float))
+        X = with_cells(original, np.nan_to_num(cells)) + X.multiply(gaps)
+    if (X.data.astype(dtype) == X.data).all():
+        X = X.astype(dtype)
+    return sparse.csr_matrix(X) if container == "sparse_matrix" else X

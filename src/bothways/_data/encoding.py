@@ -1,0 +1,192 @@
+"""From a table to the matrix that models see."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bothways._arrays import (
+    CACHE_CELLS,
+    WORK_CELLS,
+    Array,
+    Matrix,
+    row_blocks,
+    row_width,
+    stored_cells,
+    sum_of_squares,
+    with_cells,
+)
+from bothways._data.schema import Reading, Schema
+from bothways._data.table import Coded, Column, Table, as_coded, compact, is_missing
+from bothways._messages import listed, progress, warn
+
+_FEWEST_BLOCK_ROWS = 256
+
+
+def align(table: Table, schema: Schema, owner: str = "the model") -> Table:
+    """Put a table's columns in the order of training: by name where both have names."""
+    order = schema.positions(table.names, len(table.dtypes), owner)
+    if order is None:
+        return table
+    return replace(
+        table.with_columns([table.column(j) for j in order]),
+        names=schema.names,
+        dtypes=[table.dtypes[j] for j in order],
+    )
+
+
+class Encoded:
+    """An aligned table as a float64 matrix, made and checked a block of rows at a time.
+
+    A level that training never saw becomes a gap; `unseen` and `unseen_rows` record it.
+    """
+
+    def __init__(self, table: Table, schema: Schema) -> None:
+        self.schema = schema
+        self.n_rows = table.n_rows
+        self.index = table.index
+        self.unseen: dict[int, list[Any]] = {}
+        self.unseen_rows = np.zeros(table.n_rows, bool)
+        self._source = table
+        self._thresholded = ~np.isnan(schema.threshold)
+        self._counted = schema.reading == Reading.COUNT
+        if table.is_sparse:
+            self._require_sparse_readable()
+            self._table = table
+        elif recode := {*schema.values, *table.coded, *self._not_zero_one()}:
+            self._table = table.with_columns(
+                [
+                    self._recode(j) if j in recode else table.column(j)
+                    for j in range(schema.n_columns)
+                ]
+            )
+        else:
+            self._table = table
+
+    def blocks(self, cells_per_row: float = 0) -> Iterator[slice]:
+        """Cut the rows for work that holds `cells_per_row` cells for each."""
+        if self._table.is_sparse:
+            cells = max(row_width(self._table.matrix), cells_per_row)
+            return row_blocks(self.n_rows, cells, 2 * WORK_CELLS)
+        width = self.schema.n_columns
+        budget = max(CACHE_CELLS, min(_FEWEST_BLOCK_ROWS * max(width, cells_per_row), WORK_CELLS))
+        return row_blocks(self.n_rows, max(width, cells_per_row), int(budget))
+
+    def map(
+        self,
+        function: Callable[[Matrix], Array],
+        cells_per_row: float,
+        tail: tuple[int, ...],
+        dtype: Any = float,
+    ) -> Array:
+        """Fill an array (rows, *tail) with a function of each block."""
+        result = np.empty((self.n_rows, *tail), dtype)
+        for rows in progress(self.blocks(cells_per_row), "Scoring blocks of rows"):
+            result[rows] = function(self[rows])
+        return result
+
+    def __getitem__(self, rows: slice) -> Matrix:
+        block = self._table.numbers(rows)
+        if self.schema.empty.any() and not self._table.is_sparse:
+            block = np.where(self.schema.empty, np.nan, block)
+        cells = stored_cells(block)
+        finite = math.isfinite(sum_of_squares(cells))
+        if not finite:
+            self._refuse(block, np.isinf(cells), "", "Mark unknown values as NaN.")
+            if self.schema.complete:
+                self._refuse_gaps()
+        if self._counted.any() and np.fmin.reduce(cells, axis=None, initial=0) < 0:
+            negative = (cells < 0) & self._per_cell(self._counted, block)
+            self._refuse(block, negative, "Negative values in data: ", "A count is 0 or more.")
+        if self._thresholded.any():
+            threshold = self._per_cell(self.schema.threshold, block)
+            above = (cells > threshold).astype(float)
+            if not (finite and self._thresholded.all()):
+                above = np.where(np.isnan(cells + threshold), cells, above)
+            return with_cells(block, above)
+        return block
+
+    def warn_of_unseen(self) -> None:
+        if self.unseen:
+            warn(f"{self._describe_unseen()} Such a cell counts as missing.")
+
+    def refuse_unseen(self) -> None:
+        if self.unseen:
+            known = listed(self.schema.levels(next(iter(self.unseen))))
+            raise ValueError(f"{self._describe_unseen()} The known levels are {known}.")
+
+    def _describe_unseen(self) -> str:
+        return " ".join(
+            f"Column {listed(self.schema.named([j]))} holds {listed(values, 5)}, "
+            "which training never saw."
+            for j, values in self.unseen.items()
+        )
+
+    def _recode(self, j: int) -> Column:
+        """Give a column the codes of training."""
+        column, schema = as_coded(self._source.column(j)), self.schema
+        if schema.empty[j]:
+            return np.full(self.n_rows, np.nan)
+        if not schema.sizes[j] or self._thresholded[j]:
+            if text := [value for value in column.present() if isinstance(value, str)]:
+                raise ValueError(
+                    f"Column {listed(schema.named([j]))} held numbers in training, "
+                    f"but now holds text: {listed(text, 3)}. Convert it with pandas.to_numeric."
+                )
+            numbers = [np.nan if isinstance(value, str) else value for value in column.values]
+            return np.array([*numbers, np.nan], dtype=float)[column.codes]
+        levels = schema.levels(j)
+        position = {level: code for code, level in enumerate(levels)}
+        lookup = np.array([position.get(value, -2) for value in column.values] + [-1])
+        codes = compact(lookup, len(levels))[column.codes]
+        if (unseen := codes == -2).any():
+            self.unseen[j] = [value for value in column.present() if value not in position]
+            if math.inf in self.unseen[j] or -math.inf in self.unseen[j]:
+                raise ValueError(f"Column {listed(schema.named([j]))} holds inf.")
+            self.unseen_rows |= unseen
+        return Coded(codes, levels)
+
+    def _not_zero_one(self) -> list[int]:
+        """Find the columns that held only 0 and 1 in training, and now hold more."""
+        strict = self.schema.binary_numbers & ~self._thresholded
+        if not strict.any():
+            return []
+        other = np.zeros_like(strict)
+        for rows in row_blocks(self.n_rows, len(strict)):
+            block = self._source.numbers(rows)
+            other |= ((block != 0) & (block != 1) & ~np.isnan(block)).any(0)
+        return np.flatnonzero(strict & other).tolist()
+
+    def _require_sparse_readable(self) -> None:
+        schema, X = self.schema, self._source.matrix
+        if schema.values or (schema.threshold < 0).any():
+            raise ValueError("A sparse X cannot hold levels, nor be cut at a negative binarize.")
+        if (strict := schema.binary_numbers & ~self._thresholded).any():
+            other = (X.data != 0) & (X.data != 1) & ~np.isnan(X.data) & strict[X.indices]
+            self._refuse(X, other, "", "With binarize=None it must hold only 0 and 1.")
+
+    def _per_cell(self, per_column: Array, block: Matrix) -> Array:
+        if (per_column == per_column[0]).all():
+            return per_column[0]
+        return per_column[block.indices] if self._table.is_sparse else per_column
+
+    def _refuse(self, block: Matrix, bad: Array, lead: str, advice: str) -> None:
+        if bad.any():
+            j = block.indices[bad][0] if self._table.is_sparse else bad.nonzero()[1][0]
+            name, value = listed(self.schema.named([j])), stored_cells(block)[bad][0]
+            raise ValueError(f"{lead}Column {name} holds {value:g}. {advice}")
+
+    def _refuse_gaps(self) -> None:
+        table, schema = self._source, self.schema
+        if table.is_sparse:
+            gappy = np.unique(table.matrix.indices[np.isnan(table.matrix.data)]).tolist()
+        else:
+            gappy = [j for j in np.flatnonzero(~schema.empty) if is_missing(table.column(j)).any()]
+        if gappy:
+            raise ValueError(
+                f"Column {listed(schema.named(gappy), 20)} has gaps (NaN), and a conditional "
+                "model has no P(x) to integrate them over. Use "
+                "bothways.Joint(LogisticRegression()) or a generative model."
+            )

@@ -1,0 +1,124 @@
+"""What a query says is known: a dict of values, or a table with gaps."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from bothways._arrays import Array, Matrix
+from bothways._data.decoding import decode_into
+from bothways._data.encoding import Encoded, align
+from bothways._data.schema import Schema
+from bothways._data.table import Table, as_coded, read_column, read_table
+from bothways._data.target import Labels, Target, read_labels
+from bothways._messages import listed
+
+
+def read_assignment(
+    values: Any, schema: Schema, target: Target, argument: str
+) -> tuple[Array, Array]:
+    """Encode a dict of column to value as one row (1, columns) and its label (1,)."""
+    if not isinstance(values, Mapping):
+        raise TypeError(f"{argument} must be a dict of column to value; got {values!r}.")
+    position = _positions(values, schema, target)
+    row, label = np.full((1, schema.n_columns), np.nan, object), np.full(1, None)
+    for name, value in values.items():
+        if name not in position:
+            label[0] = value
+        elif schema.empty[position[name]]:
+            raise ValueError(
+                f"Column {name!r} was entirely missing in training, so it is not modelled."
+            )
+        else:
+            row[0, position[name]] = value
+    if not schema.values and all(isinstance(value, Real) for value in row[0]):
+        table = read_table(row.astype(float))
+    else:
+        columns = [
+            read_column(x, f"column {n!r}")[0] for n, x in zip(schema.named(), row.T, strict=True)
+        ]
+        table = Table("numpy", None, schema.dtypes, 1, None, columns)
+    encoded = Encoded(table, schema)
+    encoded.refuse_unseen()
+    return encoded[:], target.encode(read_labels(label)).astype(np.intp)
+
+
+def describe(row: Array, y: int, schema: Schema, target: Target) -> str:
+    """Spell out what is known of an encoded row."""
+    known = {
+        schema.named([j])[0]: schema.levels(j)[int(row[j])] if schema.sizes[j] else float(row[j])
+        for j in np.flatnonzero(~np.isnan(row))[:12].tolist()
+    }
+    if y >= 0:
+        known[target.name] = target.classes.tolist()[y]
+    return ", ".join(f"{name}={value!r}" for name, value in known.items())
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A table whose gaps are to be filled, and its labels (-1 where unknown)."""
+
+    table: Table
+    encoded: Encoded
+    y: Array
+    order: list[int]  # of the training columns in the user's table
+    open_labels: bool  # unknown labels are to be filled too
+
+    @classmethod
+    def read(
+        cls, X: Any, schema: Schema, target: Target, y: Any = None, *, partial: bool = False
+    ) -> "Evidence":
+        """Read a table. A `partial` one may lack columns, and may hold the target."""
+        table, order = read_table(X), list(range(schema.n_columns))
+        labels = None if y is None else read_labels(y, table.n_rows)
+        if table.names is not None and schema.names is not None:
+            position = _positions(table.names, schema, target if partial else None)
+            if partial:
+                table, labels = _widen(table, schema, target)
+            own = [position[name] for name in table.names or () if name in position]
+            order = own if len(own) == len(position) else order
+        table = align(table, schema)
+        encoded = Encoded(table, schema)
+        encoded.refuse_unseen()
+        codes = np.full(table.n_rows, -1) if labels is None else target.encode(labels)
+        return cls(table, encoded, codes.astype(np.intp), order, partial)
+
+    def write(self, X: Matrix) -> Any:
+        """Return the user's table with its gaps filled from X."""
+        return decode_into(self.table, X, self.encoded.schema, self.order)
+
+
+def _positions(names: Any, schema: Schema, target: Target | None) -> dict[Hashable, int]:
+    """Locate the training columns, and refuse a name that is neither one nor the target."""
+    position = {name: j for j, name in enumerate(schema.named())}
+    known = [*position] if target is None else [target.name, *position]
+    if unknown := [n for n in names if n not in position and (target is None or n != target.name)]:
+        raise ValueError(
+            f"There is no column {listed(unknown)}; the columns are {listed(known, 20)}."
+        )
+    if (
+        target is not None
+        and target.name in position
+        and isinstance(names, Mapping)
+        and target.name in names
+    ):
+        raise ValueError(
+            f"{target.name!r} names both a column and the target. Fit with a y of another name."
+        )
+    return position
+
+
+def _widen(table: Table, schema: Schema, target: Target) -> tuple[Table, Labels | None]:
+    """Add the training columns that a table lacks as gaps, and take out its labels."""
+    own = {name: j for j, name in enumerate(table.names or ())}
+    labels = None
+    if target.name in own and target.name not in schema.named():
+        labels = Labels(as_coded(table.column(own[target.name])), target.name, "numpy", "")
+    if not (absent := [name for name in schema.named() if name not in own]):
+        return table, labels
+    gaps = np.full(table.n_rows, np.nan)
+    columns = [table.column(own[name]) if name in own else gaps for name in schema.named()]
+    dtypes = ["" if name in absent else table.dtypes[own[name]] for name in schema.named()]
+    return replace(table.with_columns(columns), names=schema.names, dtypes=dtypes), labels

@@ -1,0 +1,105 @@
+"""Checks that a training table is what its model takes it for."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from bothways._data.schema import Reading, Schema
+from bothways._messages import listed, warn
+
+_NUMBER = re.compile(
+    r"[-+−(<>]?\s?[$€£]?\s?[-+]?[.,]?\d([\d\s.,'’_]*\d)?\.?(e[-+]?\d+)?\s?[%$€£)]?"
+)
+_INTEGER = re.compile(r"[-+]?\d+")
+_PLACEHOLDERS = {"", "?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
+_MOST_INTEGER_LEVELS = 20
+_IDENTIFIER_ROWS, _IDENTIFIER_SHARE = 50, 0.9
+
+
+def review(schema: Schema) -> None:
+    """Raise on columns that cannot be read as asked, and warn of doubtful ones."""
+    if schema.n_rows == 0:
+        raise ValueError("There are no rows to fit: X is empty, or every sample_weight is zero.")
+    if schema.empty.all():
+        raise ValueError("Every cell of X is missing.")
+    for j in schema.values:
+        _review_levels(schema, j)
+    strict = schema.binary_numbers & np.isnan(schema.threshold) & ~schema.zero_one
+    if strict.any():
+        raise ValueError(
+            f"Column {listed(schema.named(np.flatnonzero(strict)))} holds numbers other than 0 "
+            "and 1. Set binarize to a threshold, or use a categorical model."
+        )
+    one_sided = (schema.low > schema.threshold) | (schema.high <= schema.threshold)
+    if (flattened := np.flatnonzero(one_sided & (schema.low < schema.high))).size:
+        warn(
+            f"Column {listed(schema.named(flattened))} varies, but lies wholly on one side of "
+            f"binarize={schema.threshold[flattened[0]]:g} and so reads as constant. "
+            "Choose a threshold between its values."
+        )
+    if schema.empty.any():
+        empty = listed(schema.named(np.flatnonzero(schema.empty)))
+        warn(f"Column {empty} is entirely missing, and is ignored.")
+
+
+def _review_levels(schema: Schema, j: int) -> None:
+    name, levels, reading = listed(schema.named([j])), schema.values[j], schema.reading[j]
+    if reading in (Reading.REAL, Reading.COUNT):
+        odd = [level for level in levels if not _parses(level)] or levels
+        raise ValueError(
+            f"Column {name} holds text or categories ({listed(odd, 3)}), but this model needs "
+            "numbers there. Convert it with pandas.to_numeric, or use NaiveBayes, which gives "
+            "each column a family of its own."
+        )
+    if reading == Reading.BINARY and len(levels) > 2:
+        raise ValueError(
+            f"Column {name} has {len(levels)} levels ({listed(levels, 5)}), but a Bernoulli "
+            "column has two. Use CategoricalNB or NaiveBayes."
+        )
+    if any(isinstance(level, float) and np.isinf(level) for level in levels):
+        raise ValueError(f"Column {name} holds inf. Mark unknown values as NaN.")
+    if reading in (Reading.NATIVE, Reading.GUESSED) and j not in schema.declared:
+        _refuse_numbers_as_text(name, levels)
+        if schema.n_rows >= _IDENTIFIER_ROWS and len(levels) >= _IDENTIFIER_SHARE * schema.n_rows:
+            raise ValueError(
+                f"Column {name} looks like an identifier or free text: {len(levels):,} distinct "
+                f"values in {schema.n_rows:,} rows. Drop it, turn text into word counts, or "
+                "give it a categorical dtype to keep it."
+            )
+    spellings = defaultdict(list)
+    for level in levels:
+        spellings[" ".join(str(level).casefold().split())].append(level)
+    if alike := [level for group in spellings.values() if len(group) > 1 for level in group]:
+        warn(
+            f"Column {name} has levels that differ only in case or spaces: {listed(alike)}. "
+            "They are kept apart; if they are the same, clean the column first."
+        )
+
+
+def _refuse_numbers_as_text(name: str, levels: tuple[Any, ...]) -> None:
+    """Refuse a column of mostly numbers, unless they are a few plain codes like '1', '2', '3+'."""
+    text = [str(level).strip().lower() for level in levels]
+    numbers = [value for value in text if _NUMBER.fullmatch(value)]
+    placeholders = [value for value in text if value in _PLACEHOLDERS]
+    words = len(text) - len(numbers) - len(placeholders)
+    if len(numbers) < max(2, 2 * words):
+        return
+    plain = all(_INTEGER.fullmatch(value) for value in numbers)
+    if plain and not placeholders and len(numbers) <= _MOST_INTEGER_LEVELS:
+        return
+    offending = [level for level in levels if not _parses(level)] or levels
+    raise ValueError(
+        f"Column {name} looks like numbers read as text; it holds {listed(offending, 3)}. "
+        "Read the file with na_values=, decimal= or thousands=, or convert the column with "
+        "pandas.to_numeric. If these are levels, give the column a categorical dtype."
+    )
+
+
+def _parses(value: Any) -> bool:
+    try:
+        float(value)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,181 @@
+"""Training rows as plain arrays, visited a block at a time."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from bothways._arrays import CACHE_CELLS, Array, Matrix
+from bothways._data.encoding import Encoded, align
+from bothways._data.schema import Request, Schema
+from bothways._data.table import Table, as_array, read_table
+from bothways._data.target import Labels, Target, read_labels
+from bothways._records import storable
+
+
+class Batch(NamedTuple):
+    """Rows with their class indices (-1 where unlabelled) and positive weights."""
+
+    X: Matrix
+    y: Array
+    weight: Array
+
+    def take(self, rows: Array) -> "Batch":
+        """Select rows by position, or by a mask."""
+        if rows.dtype == bool and rows.all():
+            return self
+        return Batch(self.X[rows], self.y[rows], self.weight[rows])
+
+
+@storable("sums")
+class Sums(tuple[Any, ...]):
+    """A tuple that adds entry by entry."""
+
+    def __add__(self, other: Any) -> "Sums":
+        return Sums(a + b for a, b in zip(self, other, strict=True))
+
+
+class Rows(Protocol):
+    """Encoded rows, here or spread over a cluster."""
+
+    def sum[T](self, function: Callable[[Batch], T], cells_per_row: float = 0) -> T:
+        """Apply `function` to every block of rows, and add up the results."""
+
+    def whole(self) -> Batch:
+        """Return all rows at once, for engines that cannot work from sums."""
+
+    def subsample(self, n_rows: int) -> "Rows | None":
+        """Return about `n_rows` reweighted rows, where that is cheap and far fewer than all."""
+
+
+@dataclass(frozen=True)
+class LocalRows:
+    """Rows in this process's memory."""
+
+    X: Encoded
+    y: Array
+    weight: Array
+
+    def sum[T](self, function: Callable[[Batch], T], cells_per_row: float = 0) -> T:
+        if self.X.n_rows * max(self.X.schema.n_columns, cells_per_row) <= CACHE_CELLS:
+            return function(self._small)
+        parts = (function(self._batch(rows)) for rows in self.X.blocks(cells_per_row))
+        return reduce(operator.add, parts)
+
+    def whole(self) -> Batch:
+        return self._batch(slice(None))
+
+    def subsample(self, n_rows: int) -> Rows | None:
+        stride = self.X.n_rows // n_rows
+        if stride < 8 or self.X.schema.is_sparse:
+            return None
+        X, y, weight = self._batch(slice(None, None, stride))
+        return HeldRows(Batch(np.ascontiguousarray(X), y, weight * stride))
+
+    @cached_property
+    def _small(self) -> Batch:
+        return self.whole()
+
+    def _batch(self, rows: slice) -> Batch:
+        return Batch(self.X[rows], self.y[rows].astype(np.intp), self.weight[rows].copy())
+
+
+@dataclass(frozen=True)
+class HeldRows:
+    """One batch, already encoded."""
+
+    batch: Batch
+
+    def sum[T](self, function: Callable[[Batch], T], cells_per_row: float = 0) -> T:
+        return function(self.batch)
+
+    def whole(self) -> Batch:
+        return self.batch
+
+    def subsample(self, n_rows: int) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one look at training data finds; surveys of parts add up."""
+
+    schema: Schema
+    target: Target
+    n_unlabelled: int
+
+    def __add__(self, other: "Survey") -> "Survey":
+        n_unlabelled = self.n_unlabelled + other.n_unlabelled
+        return Survey(self.schema + other.schema, self.target + other.target, n_unlabelled)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The user's X, y and weights, read and checked, without the rows of weight zero."""
+
+    table: Table
+    labels: Labels
+    weight: Array
+    kept: Array | None  # positions of these rows among the user's, if any were dropped
+
+    @classmethod
+    def read(cls, X: Any, y: Any, sample_weight: Any = None) -> "Sample":
+        table = read_table(X)
+        labels = read_labels(y, table.n_rows)
+        sample = cls(table, labels, read_weights(sample_weight, table.n_rows), None)
+        return sample if sample_weight is None else sample.take(sample.weight > 0)
+
+    @property
+    def header(self) -> Table:
+        """Return a table with these columns, for a model to choose families by."""
+        return self.table
+
+    @property
+    def positions(self) -> Array:
+        return np.arange(self.table.n_rows) if self.kept is None else self.kept
+
+    def take(self, keep: Array) -> "Sample":
+        if keep.all():
+            return self
+        column = self.labels.column
+        labels = self.labels._replace(column=column._replace(codes=column.codes[keep]))
+        return Sample(self.table.take(keep), labels, self.weight[keep], self.positions[keep])
+
+    def labelled(self) -> "Sample":
+        return self.take(self.labels.column.codes >= 0)
+
+    def aligned(self, schema: Schema, owner: str = "the model") -> "Sample":
+        return Sample(align(self.table, schema, owner), self.labels, self.weight, self.kept)
+
+    def survey(self, request: Request) -> Survey:
+        """Describe the data; a model that refuses gaps takes only the labelled rows."""
+        n_unlabelled = int(np.count_nonzero(self.labels.column.codes < 0))
+        table = self.labelled().table if request.complete else self.table
+        return Survey(Schema.survey(table, request), Target.survey(self.labels), n_unlabelled)
+
+    def encode(self, schema: Schema, target: Target) -> LocalRows:
+        used = self.labelled() if schema.complete else self
+        return LocalRows(Encoded(used.table, schema), target.encode(used.labels), used.weight)
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> Array:
+    """Read frequency weights: one for each row, finite and not negative."""
+    if sample_weight is None:
+        return np.broadcast_to(1.0, n_rows)
+    try:
+        weight = as_array(sample_weight).astype(float, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"sample_weight must hold numbers: {error}") from error
+    if weight.ndim == 0:
+        weight = np.broadcast_to(weight, n_rows)
+    if weight.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weight.shape}, but X has {n_rows} rows.")
+    if (bad := ~(weight >= 0) | np.isinf(weight)).any():
+        raise ValueError(
+            f"sample_weight must be finite and not negative, but row {bad.argmax()} "
+            f"has {weight[bad][0]}."
+        )
+    return weight

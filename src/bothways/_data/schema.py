@@ -1,0 +1,235 @@
+"""What training learns of a table's columns: names, dtypes, levels and ranges."""
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bothways._arrays import Array, row_blocks
+from bothways._data.containers import common_dtype, dtype_kind
+from bothways._data.table import Table, as_coded
+from bothways._messages import listed
+from bothways._records import record
+
+
+class Reading(IntEnum):
+    """How a model wants a column read."""
+
+    REAL = 0
+    COUNT = 1  # a number that is not negative
+    BINARY = 2
+    CATEGORICAL = 3
+    NATIVE = 4  # numbers as numbers, anything else as levels
+    GUESSED = 5  # as NATIVE, but a column of 0 and 1 is binary
+
+
+class Request(NamedTuple):
+    """A model's wishes for a table, one entry a column."""
+
+    reading: Array
+    threshold: Array  # numbers above it read as 1 and the rest as 0; NaN for none
+    complete: bool = False  # gaps are refused
+
+
+def column_names(names: Sequence[Hashable] | None, index: Iterable[int]) -> list[Hashable]:
+    """Name columns; those of an array are x0, x1, ..."""
+    return [f"x{j}" if names is None else names[j] for j in index]
+
+
+@record("schema")
+class Schema:
+    """The columns of the training table. Schemas of parts add up to that of the whole.
+
+    `low` and `high` bound only as many rows as it took to tell that a numeric column varies,
+    and are NaN where it is empty. `values` holds the levels of the columns that list theirs;
+    a binary column of numbers does not.
+    """
+
+    container: str
+    names: tuple[Hashable, ...] | None
+    dtypes: tuple[str, ...]
+    n_rows: int
+    reading: Array
+    threshold: Array
+    complete: bool
+    low: Array
+    high: Array
+    zero_one: Array
+    values: dict[int, tuple[Any, ...]]
+    declared: tuple[int, ...]
+
+    @classmethod
+    def survey(cls, table: Table, request: Request) -> "Schema":
+        """Describe a table, reading no more of it than is needed."""
+        labels = {dtype: str(dtype) for dtype in set(table.dtypes)}
+        uniform = (*labels.values(),) * len(table.dtypes) if len(labels) == 1 else None
+        dtypes = uniform or tuple(labels[dtype] for dtype in table.dtypes)
+        threshold = request.threshold.copy()
+        if any(dtype_kind(label) == "bool" for label in labels.values()):
+            truth = np.array([dtype_kind(dtype) == "bool" for dtype in dtypes])
+            threshold[truth & ~np.isnan(threshold)] = 0
+
+        coded = table.coded
+        for j in np.flatnonzero(request.reading == Reading.CATEGORICAL).tolist():
+            coded[j] = as_coded(table.column(j))
+        values = {
+            j: column.values if column.declared else _sorted_levels(column.present())
+            for j, column in coded.items()
+        }
+        values = {j: levels for j, levels in values.items() if levels}
+        declared = tuple(j for j in values if coded[j].declared)
+        threshold[list(values)] = np.nan
+        low, high, zero_one = _ranges(table, request.reading, threshold, list(values))
+        return cls(
+            table.container, table.names, dtypes, table.n_rows, request.reading, threshold,
+            request.complete, low, high, zero_one, values, declared,
+        )  # fmt: skip
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.dtypes)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.container.startswith("sparse")
+
+    def named(self, index: Iterable[int] | None = None) -> list[Hashable]:
+        return column_names(self.names, range(self.n_columns) if index is None else index)
+
+    @cached_property
+    def empty(self) -> Array:
+        """Mark the columns in which nothing was seen."""
+        return np.isnan(self.low)
+
+    @cached_property
+    def binary_numbers(self) -> Array:
+        """Mark the columns of numbers that are read as two levels."""
+        binary = (self.reading == Reading.BINARY) | (
+            (self.reading == Reading.GUESSED) & self.zero_one
+        )
+        binary[list(self.values)] = False
+        return binary & ~self.empty
+
+    @cached_property
+    def sizes(self) -> Array:
+        """Count each column's levels; a column of numbers has none."""
+        sizes = 2 * self.binary_numbers
+        sizes[list(self.values)] = [len(levels) for levels in self.values.values()]
+        return sizes * ~self.empty
+
+    @cached_property
+    def constant(self) -> Array:
+        """Mark the columns that can take only one value."""
+        single = (self.low == self.high) & (self.sizes == 0) & (self.reading != Reading.COUNT)
+        return single | (self.sizes == 1)
+
+    def levels(self, j: int) -> tuple[Any, ...]:
+        """Return the values that the codes 0, 1, ... of a column stand for."""
+        if j in self.values:
+            truth = dtype_kind(self.dtypes[j]) == "bool"
+            return tuple(map(bool, self.values[j])) if truth else self.values[j]
+        if not self.binary_numbers[j]:
+            return ()
+        if dtype_kind(self.dtypes[j]) == "bool":
+            return False, True
+        below = 0 if np.isnan(self.threshold[j]) else math.floor(self.threshold[j])
+        return below, below + 1
+
+    def positions(self, names: Sequence[Hashable] | None, count: int, owner: str) -> Array | None:
+        """Locate the training columns among others; None where they are already in order."""
+        if self.names is None or names is None:
+            if count != self.n_columns:
+                raise ValueError(
+                    f"X has {count} features, but {owner} is expecting {self.n_columns} "
+                    "features as input."
+                )
+            return None
+        if names == self.names:
+            return None
+        position = {name: j for j, name in enumerate(names)}
+        if absent := [name for name in self.names if name not in position]:
+            raise ValueError(
+                f"X lacks the training column {listed(absent)}. "
+                "If its values are unknown, add it and leave it empty."
+            )
+        return np.array([position[name] for name in self.names])
+
+    def reordered(self, order: Array) -> "Schema":
+        """Take the columns in another order."""
+        moved = {int(old): new for new, old in enumerate(order)}
+        per_column = ("reading", "threshold", "low", "high", "zero_one")
+        return replace(
+            self,
+            names=tuple(self.named(order)),
+            dtypes=tuple(self.dtypes[j] for j in order),
+            values={moved[j]: levels for j, levels in self.values.items()},
+            declared=tuple(moved[j] for j in self.declared),
+            **{field: getattr(self, field)[order] for field in per_column},
+        )
+
+    def __add__(self, other: "Schema") -> "Schema":
+        values = {j: self._pooled_levels(other, j) for j in sorted({*self.values, *other.values})}
+        dtypes = self.dtypes
+        if self.container == other.container and dtypes != other.dtypes:
+            dtypes = tuple(
+                b if self.empty[j] else a if other.empty[j] else common_dtype(a, b)
+                for j, (a, b) in enumerate(zip(dtypes, other.dtypes, strict=True))
+            )
+        threshold = np.where(self.empty, other.threshold, self.threshold)
+        return replace(
+            self,
+            dtypes=dtypes,
+            n_rows=self.n_rows + other.n_rows,
+            threshold=threshold,
+            low=np.fmin(self.low, other.low),
+            high=np.fmax(self.high, other.high),
+            zero_one=self.zero_one & other.zero_one,
+            values=values,
+            declared=tuple(sorted({*self.declared, *other.declared})),
+        )
+
+    def _pooled_levels(self, other: "Schema", j: int) -> tuple[Any, ...]:
+        parts = (self, other)
+        union = dict.fromkeys(level for part in parts for level in part.values.get(j, ()))
+        if any(j not in part.values and not part.empty[j] for part in parts):
+            raise ValueError(
+                f"Column {listed(self.named([j]))} holds numbers in one part of the data and "
+                f"levels ({listed(union, 3)}) in another. Give it one dtype throughout."
+            )
+        for part in parts:
+            if j in part.declared and len(part.values[j]) == len(union):
+                return part.values[j]
+        return _sorted_levels(union)
+
+
+def _sorted_levels(values: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(sorted(values, key=lambda value: (isinstance(value, str), value)))
+
+
+def _ranges(
+    table: Table, reading: Array, threshold: Array, coded: list[int]
+) -> tuple[Array, Array, Array]:
+    """Scan rows until every column is known to vary, and whether it holds only 0 and 1."""
+    n_columns = len(reading)
+    if table.is_sparse:  # its columns are taken as they come, however rarely used
+        return np.zeros(n_columns), np.full(n_columns, np.inf), np.ones(n_columns, bool)
+    low, high = np.full((2, n_columns), np.nan)
+    zero_one = (reading == Reading.GUESSED) | ((reading == Reading.BINARY) & np.isnan(threshold))
+    zero_one[coded] = False
+    undecided = np.arange(n_columns)
+    for rows in row_blocks(table.n_rows, n_columns):
+        block = table.numbers(rows)
+        block = block if len(undecided) == n_columns else block[:, undecided]
+        low[undecided] = np.fmin(low[undecided], np.fmin.reduce(block))
+        high[undecided] = np.fmax(high[undecided], np.fmax.reduce(block))
+        if zero_one.any():
+            zero_one[undecided] &= ((block == 0) | (block == 1) | np.isnan(block)).all(0)
+        one_sided = (low > threshold) | (high <= threshold)
+        undecided = np.flatnonzero(~(low < high) | zero_one | one_sided)
+        if not undecided.size:
+            break
+    return low, high, zero_one

@@ -1,0 +1,283 @@
+"""Reading the user's containers as columns of numbers and coded values."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from numbers import Real
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bothways._arrays import CACHE_CELLS, Array, Matrix, take_rows
+from bothways._messages import listed
+
+
+class CellError(TypeError, ValueError):
+    """A cell that is neither a number nor text; scikit-learn expects a TypeError."""
+
+
+class Coded(NamedTuple):
+    """A column of text or categories, as positions in `values`; -1 is a gap."""
+
+    codes: Array
+    values: tuple[Any, ...]
+    declared: bool = False  # the dtype lists the values, so unused ones count too
+
+    def present(self) -> tuple[Any, ...]:
+        """Return the values that occur."""
+        counts = np.bincount(self.codes + np.intp(1), minlength=len(self.values) + 1)[1:]
+        return tuple(value for value, count in zip(self.values, counts, strict=True) if count)
+
+
+type Column = Array | Coded
+
+
+@dataclass(frozen=True)
+class Table:
+    """A view of the user's table: one numeric matrix, or else separate columns.
+
+    Nothing is copied that can be shared, and nothing shared is ever written to.
+    """
+
+    container: str  # "numpy", "sparse_array", "sparse_matrix" or a DataFrame library
+    names: tuple[Hashable, ...] | None
+    dtypes: Sequence[Any]
+    n_rows: int
+    matrix: Matrix | None = None
+    columns: Sequence[Column] = ()
+    index: Any = None  # of a pandas DataFrame
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.container.startswith("sparse")
+
+    @property
+    def coded(self) -> dict[int, Coded]:
+        return {j: column for j, column in enumerate(self.columns) if isinstance(column, Coded)}
+
+    def column(self, j: int) -> Column:
+        return self.columns[j] if self.matrix is None else self.matrix[:, j]
+
+    def numbers(self, rows: slice) -> Matrix:
+        """Return rows as float64, with codes standing for coded columns."""
+        if self.matrix is not None:
+            return take_rows(self.matrix, rows).astype(float, copy=False)
+        block = np.empty((len(range(self.n_rows)[rows]), len(self.columns)), order="F")
+        for j, column in enumerate(self.columns):
+            if isinstance(column, Coded):
+                block[:, j] = np.where(column.codes[rows] < 0, np.nan, column.codes[rows])
+            else:
+                block[:, j] = column[rows]
+        return block
+
+    def take(self, keep: Array) -> "Table":
+        """Keep the rows that a mask marks."""
+        if keep.all():
+            return self
+        matrix = None if self.matrix is None else self.matrix[keep]
+        columns = [take_cells(column, keep) for column in self.columns]
+        return replace(self, n_rows=int(keep.sum()), matrix=matrix, columns=columns, index=None)
+
+    def with_columns(self, columns: Sequence[Column]) -> "Table":
+        return replace(self, matrix=None, columns=columns)
+
+
+def take_cells(column: Column, keep: Array) -> Column:
+    """Keep the cells that a mask marks."""
+    return column._replace(codes=column.codes[keep]) if isinstance(column, Coded) else column[keep]
+
+
+def is_missing(column: Column) -> Array:
+    """Mark the gaps of a column."""
+    return column.codes < 0 if isinstance(column, Coded) else np.isnan(column)
+
+
+def as_coded(column: Column) -> Coded:
+    """Code a column by its distinct values, whatever they are."""
+    if isinstance(column, Coded):
+        return column
+    codes, values = pd.factorize(column)
+    return Coded(compact(codes, len(values)), tuple(values.tolist()))
+
+
+def compact(codes: Array, n_values: int) -> Array:
+    """Store codes in the smallest signed type that holds them."""
+    return codes.astype(np.min_scalar_type(-n_values - 2), copy=False)
+
+
+def is_dask(X: Any) -> bool:
+    """Say whether X is a Dask collection."""
+    return type(X).__module__.partition(".")[0] in ("dask", "dask_expr")
+
+
+def read_table(X: Any) -> Table:
+    """Read a DataFrame, a sparse matrix, or anything that NumPy takes for a 2-D array."""
+    if isinstance(X, pd.DataFrame):
+        table = _read_pandas(X)
+    elif sparse.issparse(X):
+        table = _read_sparse(X)
+    elif is_dask(X):
+        raise TypeError("This method needs its rows in memory: pass X.compute(), or a part of X.")
+    elif not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
+        table = _read_frame(nw.from_native(X, eager_only=True))
+    else:
+        table = _read_array(as_array(X))
+    if not table.dtypes:
+        raise ValueError(
+            f"X has no columns: 0 feature(s) (shape=({table.n_rows}, 0)) "
+            "while a minimum of 1 is required."
+        )
+    return table
+
+
+def read_column(values: Any, name: str) -> tuple[Column, Any]:
+    """Read a Series or a 1-D array, and return it with its dtype."""
+    if isinstance(values, nw.Series):
+        return _read_series(values, name)
+    dtype = values.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        categories = tuple(dtype.categories.tolist())
+        if isinstance(dtype.categories, pd.IntervalIndex):
+            categories = tuple(map(str, categories))
+        _require_scalars(categories, name)
+        coded = Coded(values.array.codes, categories, declared=True)
+        return coded, "ordered" if dtype.ordered else "category"
+    if dtype.kind in "biuf":
+        if isinstance(dtype, np.dtype):
+            return np.asarray(values), dtype
+        if dtype.kind in "iu" and not values.hasnans:
+            return values.to_numpy(np.int64), dtype
+        return values.to_numpy(float, na_value=np.nan), dtype
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported, but {name} holds complex numbers.")
+    if dtype.kind in "mM":
+        raise _unreadable(name, f"dates or times ({dtype})")
+    return _read_objects(values, name)
+
+
+def as_array(values: Any) -> Array:
+    """Convert to NumPy, keeping masked cells as gaps and numbers beside text as numbers."""
+    if isinstance(values, np.ma.MaskedArray):
+        kind = float if values.dtype.kind in "biuf" else object
+        return values.astype(kind).filled(np.nan) if values.mask.any() else values.data
+    array = np.asarray(values)
+    if array.dtype.kind in "US" and not isinstance(values, np.ndarray):
+        return np.asarray(values, dtype=object)
+    return array
+
+
+def _read_objects(values: Any, name: str) -> tuple[Column, Any]:
+    try:
+        codes, distinct = pd.factorize(values)
+    except (TypeError, NotImplementedError):
+        _require_scalars(values[~pd.isna(values)], name)
+        raise
+    found = tuple(v.item() if isinstance(v, np.generic) else v for v in distinct.tolist())
+    _require_scalars(found, name)
+    if not all(isinstance(value, Real | Decimal) for value in found):
+        return Coded(compact(codes, len(found)), found), values.dtype
+    numbers = np.array([*found, np.nan], dtype=float)[codes]
+    for kind in (bool, int):
+        if found and all(isinstance(value, kind) for value in found):
+            return numbers, f"{kind.__name__} object"
+    return numbers, values.dtype
+
+
+def _require_scalars(values: Any, name: str) -> None:
+    for value in values:
+        if not isinstance(value, str | Real | Decimal):
+            raise _unreadable(name, f"{value!r}, a {type(value).__name__}")
+
+
+def _unreadable(name: str, content: str) -> CellError:
+    return CellError(
+        f"Cannot read {name}: it holds {content}, and a cell's argument must be a string or "
+        "a real number. Derive numbers or categories from it, or drop it."
+    )
+
+
+def _read_pandas(X: pd.DataFrame) -> Table:
+    names = tuple(X.columns.tolist())
+    if not X.columns.is_unique:
+        repeated = listed(name for name, count in Counter(names).items() if count > 1)
+        raise ValueError(f"X has duplicate column names: {repeated}. Rename or drop them.")
+    dtypes = X.dtypes.tolist()
+    # Joining columns is quicker than visiting each, but may copy: only for small frames.
+    uniform = len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype)
+    if uniform and dtypes[0].kind in "biuf" and X.size <= CACHE_CELLS:
+        return Table("pandas", names, dtypes, len(X), X.to_numpy(), index=X.index)
+    read = [read_column(series, f"column {name!r}") for name, series in X.items()]
+    return _from_columns("pandas", names, read, len(X), X.index)
+
+
+def _read_frame(frame: nw.DataFrame[Any]) -> Table:
+    read = [_read_series(series, f"column {series.name!r}") for series in frame.iter_columns()]
+    return _from_columns(str(frame.implementation), tuple(frame.columns), read, len(frame))
+
+
+def _read_series(series: nw.Series[Any], name: str) -> tuple[Column, str]:
+    dtype = series.dtype
+    label = type(dtype).__name__
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        lossless = not series.null_count() and dtype != nw.Decimal
+        return (series if lossless else series.cast(nw.Float64)).to_numpy(), label
+    if series.null_count() == len(series):
+        return np.full(len(series), np.nan), "Float64"
+    if dtype not in (nw.String, nw.Categorical, nw.Enum):
+        raise _unreadable(name, f"values of type {dtype}")
+    text = series.cast(nw.String)
+    declared = isinstance(dtype, nw.Enum)
+    values = list(dtype.categories if isinstance(dtype, nw.Enum) else text.drop_nulls().unique())
+    codes = text.replace_strict(values, range(len(values)), return_dtype=nw.Int64).fill_null(-1)
+    return Coded(compact(codes.to_numpy(), len(values)), tuple(values), declared), label
+
+
+def _read_sparse(X: Any) -> Table:
+    container = "sparse_matrix" if sparse.isspmatrix(X) else "sparse_array"
+    _require_two_dimensions(X)
+    if X.dtype.kind == "c":
+        raise ValueError("Complex data not supported, but X holds complex numbers.")
+    if X.format == "csr":
+        matrix = sparse.csr_array((X.data, X.indices, X.indptr), shape=X.shape)
+    if X.format != "csr" or not (X.has_canonical_format or _is_duplicate_free(matrix)):
+        # Duplicate entries add up, and must do so in float64, where they cannot overflow.
+        entries = X.tocoo()
+        matrix = sparse.csr_array((entries.data.astype(float), entries.coords), shape=X.shape)
+    return Table(container, None, [X.dtype] * X.shape[1], X.shape[0], matrix)
+
+
+def _is_duplicate_free(X: sparse.csr_array) -> bool:
+    """Check a matrix with unsorted rows, as text vectorisers make, without sorting it."""
+    marks = sparse.csr_array((np.ones(X.nnz, bool), X.indices, X.indptr), shape=X.shape)
+    return bool((marks + sparse.csr_array(X.shape, dtype=bool)).nnz == X.nnz)
+
+
+def _read_array(X: Array) -> Table:
+    _require_two_dimensions(X)
+    if X.dtype.kind in "biuf":
+        return Table("numpy", None, [X.dtype] * X.shape[1], len(X), X)
+    read = [read_column(column, f"column 'x{j}'") for j, column in enumerate(X.T)]
+    return _from_columns("numpy", None, read, len(X))
+
+
+def _from_columns(
+    container: str,
+    names: tuple[Hashable, ...] | None,
+    read: list[tuple[Column, Any]],
+    n_rows: int,
+    index: Any = None,
+) -> Table:
+    columns, dtypes = [column for column, _ in read], [dtype for _, dtype in read]
+    return Table(container, names, dtypes, n_rows, None, columns, index)
+
+
+def _require_two_dimensions(X: Any) -> None:
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must be a table of rows and columns, but it has shape {X.shape}. Reshape your "
+            "data: X.reshape(-1, 1) is one column, and X.reshape(1, -1) is one row."
+        )

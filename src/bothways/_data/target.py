@@ -1,0 +1,135 @@
+"""The labels: their classes, their type, and their codes."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import DataConversionWarning
+
+from bothways._arrays import Array
+from bothways._data.containers import common_dtype, dtype_kind, write_column
+from bothways._data.table import Coded, as_array, as_coded, compact, read_column
+from bothways._messages import listed, warn
+from bothways._records import record
+
+
+class Labels(NamedTuple):
+    """A view of the user's y."""
+
+    column: Coded
+    name: Hashable
+    container: str
+    dtype: str
+
+
+def read_labels(y: Any, n_rows: int | None = None) -> Labels:
+    """Read a Series or anything that NumPy takes for a 1-D array."""
+    if y is None:
+        raise ValueError("A classifier requires y to be passed, but the target y is None.")
+    if isinstance(y, pd.Series):
+        name, container = y.name, "pandas"
+    elif not isinstance(y, np.ndarray) and nw.dependencies.is_into_series(y):
+        y = nw.from_native(y, series_only=True)
+        name, container = y.name or None, str(y.implementation)
+    elif isinstance(y, pd.api.extensions.ExtensionArray):
+        y, name, container = pd.Series(y), None, "pandas"
+    else:
+        y, name, container = _as_vector(as_array(y)), None, "numpy"
+    if n_rows is not None and len(y) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(y)} labels.")
+    column, dtype = read_column(y, "y")
+    return Labels(as_coded(column), "y" if name is None else name, container, str(dtype))
+
+
+def _as_vector(y: Array) -> Array:
+    if y.ndim == 2 and y.shape[1] == 1:
+        warn(
+            "A column-vector y was passed when a 1d array was expected. Pass y.ravel().",
+            DataConversionWarning,
+        )
+        return y[:, 0]
+    if y.ndim != 1:
+        raise ValueError(f"y should be a 1d array with one label a row, got shape {y.shape}.")
+    return y
+
+
+@record("target")
+class Target:
+    """The classes, in sorted order, and how to hand labels back as they came."""
+
+    name: Hashable
+    classes: Array
+    container: str
+    dtype: str
+    categories: tuple[Any, ...] = ()  # of a categorical dtype, used or not
+
+    @classmethod
+    def survey(cls, labels: Labels) -> "Target":
+        """Find the classes that occur."""
+        column = labels.column
+        classes = _sorted_classes(column.present(), labels.dtype)
+        declared = column.values if column.declared else ()
+        return cls(labels.name, classes, labels.container, labels.dtype, declared)
+
+    def __add__(self, other: "Target") -> "Target":
+        if not len(self.classes) or not len(other.classes):
+            return self if len(self.classes) else other
+        same = self.container == other.container
+        dtype = common_dtype(self.dtype, other.dtype) if same else self.dtype
+        categories = tuple(dict.fromkeys(self.categories + other.categories))
+        return replace(self, dtype=dtype, categories=categories).including(other.classes)
+
+    def including(self, classes: Array) -> "Target":
+        """Add classes."""
+        union = {*self.classes.tolist(), *classes.tolist()}
+        return replace(self, classes=_sorted_classes(tuple(union), self.dtype))
+
+    def encode(self, labels: Labels) -> Array:
+        """Return each row's class index, or -1 where it has no label."""
+        position = {label: k for k, label in enumerate(self.classes.tolist())}
+        column = labels.column
+        lookup = np.array([position.get(value, -2) for value in column.values] + [-1])
+        codes = compact(lookup, len(position))[column.codes]
+        if (codes == -2).any():
+            unknown = [value for value in column.present() if value not in position]
+            raise ValueError(
+                f"{self.name!r} has no class {listed(unknown)}; it has {listed(self.classes)}."
+            )
+        return codes
+
+    def decode(self, y: Array, index: Any = None) -> Any:
+        """Turn class indices into labels, in the container and dtype of training."""
+        classes = self.classes.tolist()
+        values = tuple(dict.fromkeys((*self.categories, *classes)))
+        codes = np.array([values.index(label) for label in classes])[y]
+        labels = write_column(self.container, Coded(codes, values), self.dtype, self.name)
+        return labels.set_axis(index) if index is not None and hasattr(labels, "iloc") else labels
+
+    @property
+    def coordinate(self) -> list[Any]:
+        """Name the classes for xarray, where booleans would act as a mask."""
+        return (self.classes.astype(str) if self.classes.dtype == bool else self.classes).tolist()
+
+
+def _sorted_classes(values: tuple[Any, ...], dtype: str) -> Array:
+    text = [isinstance(value, str) for value in values]
+    if any(text):
+        if not all(text):
+            raise ValueError(f"Unknown label type: y mixes text and numbers ({listed(values)}).")
+        return np.array(sorted(values), dtype=str if dtype[1:2] == "U" else object)
+    classes = np.array(sorted(values))
+    if classes.dtype.kind == "f":
+        if np.isinf(classes).any():
+            raise ValueError("Input y contains infinity. A missing label is None or NaN.")
+        if (fractional := classes[classes % 1 != 0]).size:
+            raise ValueError(
+                f"Unknown label type: y is continuous (it holds {fractional[0]}), "
+                "and a classifier needs classes."
+            )
+    if dtype in np.sctypeDict and dtype != "object":
+        return classes.astype(dtype)
+    kind = dtype_kind(dtype)
+    return classes if kind == "other" else classes.astype(kind)

@@ -1,0 +1,1 @@
+"""Engines and results that do not depend on the kind of model."""

@@ -1,0 +1,67 @@
+"""Independence Metropolis at the Laplace approximation, which checks its own draws.
+
+Proposals do not depend on the chain, so all of them are scored in one batch.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bothways._arrays import Array, Params, inverse_root
+from bothways._inference.diagnostics import MAX_PARETO_K, least_ess, smooth_importance
+from bothways._inference.settings import Sampling
+
+_WARM_UP = 50
+_THINNING = (1, 4, 16)  # of each attempt; the later ones refit the proposal
+_FEWEST_PROPOSALS = 2000  # for the diagnostics to mean something
+_MIN_ESS_SHARE = 0.25
+_ROWS_PER_PARAMETER = 5  # effective proposals that it takes to refit a covariance
+
+
+def sample_metropolis(
+    log_density: Callable[[Array], Array], mode: Array, hessian: Array, sampling: Sampling
+) -> tuple[Array, Params] | None:
+    """Return draws (all chains' end to end, parameters) and their statistics.
+
+    Returns None where the tails or the effective sample size show that the posterior is too
+    far from a multivariate t for this method.
+    """
+    rng, size = sampling.rng(), len(mode)
+    centre, root, dof = mode, inverse_root(hessian).T, 6 + size
+    for thinning in _THINNING:
+        thinning *= max(1, _FEWEST_PROPOSALS // sampling.total)
+        length = _WARM_UP + thinning * sampling.draws
+        standard = rng.standard_normal((sampling.chains * length, size))
+        standard /= np.sqrt(rng.chisquare(dof, (len(standard), 1)) / dof)
+        proposals = centre + standard @ root.T
+        target = log_density(proposals)
+        log_ratio = target + (dof + size) / 2 * np.log1p(np.square(standard).sum(1) / dof)
+
+        visited = _run_chains(log_ratio.reshape(sampling.chains, length), rng)
+        kept = visited[:, _WARM_UP::thinning].ravel()
+        (log_weight,), (k,) = smooth_importance(log_ratio[None])
+        checked = np.column_stack([proposals[kept], target[kept]])
+        if k < MAX_PARETO_K and least_ess(checked, sampling.chains) >= _MIN_ESS_SHARE * len(kept):
+            moved = visited == np.arange(visited.size).reshape(visited.shape)
+            rate = moved[:, _WARM_UP:].reshape(-1, thinning).mean(1)
+            return proposals[kept], {"lp": target[kept], "acceptance_rate": rate}
+
+        weight = np.exp(log_weight)
+        if 1 / (weight @ weight) < _ROWS_PER_PARAMETER * size:
+            break
+        mean = weight @ standard
+        spread = np.linalg.cholesky((standard - mean).T * weight @ (standard - mean))
+        centre, root = centre + root @ mean, root @ spread
+    return None
+
+
+def _run_chains(log_ratio: Array, rng: np.random.Generator) -> Array:
+    """Return the proposal that each chain holds at each step, as a flat index."""
+    bars = (log_ratio + rng.standard_exponential(log_ratio.shape)).ravel().tolist()
+    ratios, length = log_ratio.ravel().tolist(), log_ratio.shape[1]
+    visited, current = [], 0
+    for step, bar in enumerate(bars):
+        if step % length == 0 or bar >= ratios[current]:
+            current = step
+        visited.append(current)
+    return np.reshape(visited, log_ratio.shape)

@@ -1,0 +1,43 @@
+"""NUTS on any graph."""
+
+import os
+from typing import Any
+
+from bothways._arrays import Params
+from bothways._inference.diagnostics import check_draws
+from bothways._inference.draws import Draws
+from bothways._inference.settings import Sampling
+from bothways._lazy import pm
+
+
+def sample_nuts(model: Any, sampling: Sampling, **defaults: Any) -> Draws:
+    """Run `pm.sample`, with the user's arguments over `defaults`, and check the result."""
+    arguments = {
+        "nuts_sampler": "nutpie",
+        "random_seed": sampling.seed,
+        "cores": min(sampling.chains, os.cpu_count() or 1),
+        "compute_convergence_checks": False,  # they only log; `check_draws` warns
+        **(sampling.nuts or {}),
+    }
+    if arguments["nuts_sampler"] == "nutpie":
+        arguments["nuts"] = defaults | arguments.get("nuts", {})
+    tree = pm.sample(sampling.draws, chains=sampling.chains, model=model, **arguments)
+    if (done := tree.posterior.sizes["chain"] * tree.posterior.sizes["draw"]) < sampling.total:
+        raise KeyboardInterrupt(f"Sampling stopped after {done} of {sampling.total} draws.")
+    values, stats = _end_to_end(tree.posterior), _end_to_end(tree.sample_stats)
+    draws = Draws.of_model(
+        model,
+        {name: values[name] for name in model.named_vars if name in values},
+        sampling.chains,
+        {
+            name: stat
+            for name, stat in stats.items()
+            if stat.ndim == 1 and stat.dtype.kind in "biuf"
+        },
+    )
+    check_draws(draws)
+    return draws
+
+
+def _end_to_end(group: Any) -> Params:
+    return {name: v.to_numpy().reshape(-1, *v.shape[2:]) for name, v in group.data_vars.items()}

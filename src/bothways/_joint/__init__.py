@@ -1,0 +1,1 @@
+"""A conditional P(y | x) made into a joint distribution by a marginal P(x)."""

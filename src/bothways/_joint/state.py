@@ -1,0 +1,206 @@
+"""The product of any classifier and a fitted marginal, with gaps integrated out."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bothways._arrays import (
+    WORK_CELLS,
+    Array,
+    Matrix,
+    count_gaps,
+    dense,
+    draw_index,
+    group_rows,
+    log,
+    members,
+    of_class,
+    softmax,
+    take_columns,
+)
+from bothways._data.decoding import decode
+from bothways._data.schema import Schema
+from bothways._generative.state import GenerativeState
+from bothways._messages import progress, warn
+from bothways._records import record
+
+MOST_ENUMERATED = 4096
+_ROUND = 2048  # completions of a row that are drawn at a time
+_ABSOLUTE_ERROR = 0.005  # five rounds reach it for any probability
+_RELATIVE_ERROR, _RELATIVE_ROUNDS = 0.01, 64
+_LARGE_ERROR = 0.05
+_MOST_REJECTIONS = 2**21
+
+
+class Cloud(NamedTuple):
+    """Completions of one row, with their probabilities given the rest of it."""
+
+    rows: Array
+    weight: Array
+    exact: bool
+
+
+@record("joint state")
+class ProductState:
+    """P(y | x) P(x). The marginal is a generative model of a single class."""
+
+    conditional: Any
+    marginal: GenerativeState
+    schema: Schema
+    inputs: Array  # the columns that the conditional takes
+    seed: int
+
+    @property
+    def engine(self) -> str:
+        return self.marginal.engine
+
+    @property
+    def cells_per_row(self) -> float:
+        return 0  # blocks as large as may be: a call of the conditional has its overhead
+
+    def scores(self, X: Matrix) -> Array:
+        return self._integrate(X, np.full(X.shape[0], -1))
+
+    def class_scores(self) -> Array:
+        return self.scores(np.full((1, self.schema.n_columns), np.nan))
+
+    def log_joint(self, X: Matrix) -> Array:
+        return self.marginal.log_joint(X) + self.scores(X)
+
+    def log_density(self, X: Matrix, y: Array) -> Array:
+        density = self.marginal.log_joint(X)[0]
+        if (rows := np.flatnonzero(y >= 0)).size:
+            density[rows] += of_class(self._integrate(X[rows], y[rows]), y[rows])
+        return density
+
+    def outlier_pvalues(self, X: Matrix) -> Array:
+        return self.marginal.outlier_pvalues(X)
+
+    def mean(self, X: Array, y: Array) -> Array:
+        filled = self.marginal.mean(X, np.zeros_like(y))
+        for i in np.flatnonzero(y >= 0):
+            total, mass = np.zeros(X.shape[1]), np.empty(0)
+            for step in range(_RELATIVE_ROUNDS):
+                ((cloud, probability),) = self._clouds(X[i, None], step)
+                weight = cloud.weight * probability[y[i]]
+                total, mass = total + weight @ cloud.rows, np.append(mass, weight)
+                # The mean's error, in conditional standard deviations.
+                error = 0 if cloud.exact else np.linalg.norm(mass) / max(mass.sum(), 1e-300)
+                if error <= 2 * _RELATIVE_ERROR:
+                    break
+            _warn_if_rough(error)
+            filled[i] = np.where(np.isnan(X[i]), total / mass.sum(), X[i])
+        return filled
+
+    def completer(self, rng: np.random.Generator) -> Callable[[Array, Array], tuple[Array, Array]]:
+        def complete(X: Array, y: Array) -> tuple[Array, Array]:
+            X, y, known = X.copy(), y.copy(), np.flatnonzero(y >= 0)
+            if (unknown := y < 0).any():
+                X[unknown] = self._propose(X[unknown], rng)
+                y[unknown] = draw_index(np.exp(self._log_conditional(X[unknown])), rng)
+            if known.size:
+                for alike in members(group_rows(np.column_stack([X[known], y[known]]))[1]):
+                    rows = known[alike]
+                    X[rows] = self._draw_given(X[rows[0]], y[rows[0]], len(rows), rng)
+            return X, y
+
+        return complete
+
+    def _log_conditional(self, X: Matrix) -> Array:
+        table = decode(X, self.schema, self.inputs.tolist())
+        with np.errstate(divide="ignore"):
+            if hasattr(self.conditional, "predict_log_proba"):
+                return np.asarray(self.conditional.predict_log_proba(table), float).T
+            return log(np.asarray(self.conditional.predict_proba(table), float)).T
+
+    def _propose(self, X: Array, rng: np.random.Generator) -> Array:
+        return self.marginal.at_point.draw(X, np.zeros(len(X), int), rng)
+
+    def _integrate(self, X: Matrix, y: Array) -> Array:
+        """Return log P(y | observed cells) as (classes, rows), most precisely for classes `y`."""
+        gappy = count_gaps(take_columns(X, self.inputs)) > 0
+        scores = np.full((len(self.conditional.classes_), X.shape[0]), -np.inf)
+        if not gappy.all():
+            scores[:, ~gappy] = self._log_conditional(X[np.flatnonzero(~gappy)])
+        if (rows := np.flatnonzero(gappy)).size:
+            rows = rows[np.isfinite(self.marginal.log_joint(X[rows])[0])]
+        if rows.size:
+            first, group = group_rows(np.column_stack([dense(X[rows]), y[rows]]))
+            scores[:, rows] = log(self._average(dense(X[rows[first]]), y[rows[first]]))[:, group]
+        return scores
+
+    def _average(self, X: Array, y: Array) -> Array:
+        """Average P(y | x) over completions, adding rounds until the standard error is small."""
+        moments = np.zeros((2, len(self.conditional.classes_), len(X)))
+        pending, rounds, error = np.arange(len(X)), np.zeros(len(X)), np.zeros(len(X))
+        exact = np.zeros(len(X), bool)
+        for step in range(_RELATIVE_ROUNDS):
+            for i, (cloud, probability) in zip(
+                pending, self._clouds(X[pending], step), strict=True
+            ):
+                moments[..., i] += probability @ cloud.weight, probability**2 @ cloud.weight
+                exact[i] = cloud.exact
+            rounds[pending] += 1
+            mean, square = moments / rounds
+            errors = np.sqrt(np.maximum(square - mean**2, 0) / (rounds * _ROUND))
+            own = y, np.arange(len(y))
+            relative = np.divide(errors[own], mean[own], out=np.ones(len(y)), where=mean[own] > 0)
+            error = np.where(exact | (y < 0), 0, relative)
+            rough = (errors.max(0) > _ABSOLUTE_ERROR) | (error > _RELATIVE_ERROR)
+            if not (pending := np.flatnonzero(rough & ~exact)).size:
+                break
+        _warn_if_rough(error.max())
+        return mean
+
+    def _clouds(self, X: Array, step: int) -> Iterator[tuple[Cloud, Array]]:
+        """Yield each row's completions and P(y | x) at them, calling the conditional in bulk."""
+        held: list[Cloud] = []
+        n_cells = 0
+        for i, row in enumerate(progress(X, "Integrating gaps", len(X))):
+            # Every row meets the same random numbers, so no answer depends on its neighbours.
+            held.append(self._cloud(row, np.random.default_rng([self.seed, step])))
+            n_cells += held[-1].rows.size
+            if n_cells >= WORK_CELLS or i == len(X) - 1:
+                probability = np.exp(self._log_conditional(np.vstack([c.rows for c in held])))
+                ends = np.cumsum([len(cloud.rows) for cloud in held])
+                yield from zip(held, np.split(probability, ends[:-1], axis=1), strict=True)
+                held, n_cells = [], 0
+
+    def _cloud(self, row: Array, rng: np.random.Generator) -> Cloud:
+        gaps = np.flatnonzero(np.isnan(row) & ~self.schema.empty)
+        sizes = self.schema.sizes[gaps]
+        if not (sizes.all() and np.log2(sizes).sum() <= np.log2(MOST_ENUMERATED)):
+            return Cloud(
+                self._propose(np.tile(row, (_ROUND, 1)), rng), np.full(_ROUND, 1 / _ROUND), False
+            )
+        rows = np.tile(row, (sizes.prod(), 1))
+        rows[:, gaps] = np.indices(tuple(sizes)).reshape(len(gaps), len(rows)).T
+        return Cloud(rows, softmax(self.marginal.log_joint(rows)[0], axis=0), True)
+
+    def _draw_given(self, row: Array, y: int, n: int, rng: np.random.Generator) -> Array:
+        """Complete a row n times given its class: from the enumeration, or else by rejection."""
+        accepted, n_accepted, n_rejected = [], 0, 0
+        while n_accepted < n:
+            cloud = self._cloud(row, rng)
+            chance = np.exp(self._log_conditional(cloud.rows)[y])
+            if cloud.exact:
+                weight = cloud.weight * chance
+                return rng.choice(cloud.rows, n, p=weight / weight.sum())
+            accepted.append(cloud.rows[rng.random(len(chance)) < chance])
+            n_accepted += len(accepted[-1])
+            n_rejected = 0 if len(accepted[-1]) else n_rejected + len(chance)
+            if n_rejected > _MOST_REJECTIONS:
+                raise ValueError(
+                    f"Class {self.conditional.classes_[y]!r} is too improbable, given the rest of "
+                    f"the evidence, to draw from: none of {n_rejected:,} completions had it."
+                )
+        return np.vstack(accepted)[:n]
+
+
+def _warn_if_rough(error: float) -> None:
+    if error > _LARGE_ERROR:
+        warn(
+            f"The Monte Carlo error of this answer is large (about {error:.0%}): few completions "
+            "of the gaps make the class probable. Give more columns, or use a generative model."
+        )

@@ -1,0 +1,114 @@
+"""Newton's method for the logistic mode, and the causes of there being none."""
+
+from contextlib import suppress
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+from sklearn.exceptions import ConvergenceWarning
+
+from bothways._arrays import Array
+from bothways._data.rows import Rows
+from bothways._logistic.model import Logit
+from bothways._logistic.objective import Evaluation, Objective
+from bothways._messages import listed, progress, warn
+
+_MAX_ITERATIONS = 200
+_PILOT_ROWS_PER_PARAMETER = 200
+_FEWEST_PILOT_ROWS = 10_000
+
+
+class NoMaximumError(ValueError):
+    """The likelihood has no single maximum."""
+
+
+def find_mode(objective: Objective) -> tuple[Array, Array | None]:
+    """Return the mode (contrasts, terms + 1), and the Hessian there if the model is narrow."""
+    model = objective.model
+    point, hessian = np.zeros(model.shape), None
+    n_pilot = max(_PILOT_ROWS_PER_PARAMETER * point.size, _FEWEST_PILOT_ROWS)
+    pilot: Rows | None = None if objective.is_wide else objective.rows.subsample(n_pilot)
+    if pilot is not None:
+        # A subsample gives a close start, and a Hessian good enough for the first steps.
+        with suppress(NoMaximumError):
+            point, hessian, _ = _iterate(Objective(model, pilot), point, None)
+    point, hessian, converged = _iterate(objective, point, hessian)
+    if not converged:
+        warn(
+            f"Newton's method did not converge in {_MAX_ITERATIONS} iterations. Raise alpha.",
+            ConvergenceWarning,
+        )
+    return point, hessian
+
+
+def _iterate(
+    objective: Objective, point: Array, hessian: Array | None
+) -> tuple[Array, Array | None, bool]:
+    model, borrowed = objective.model, hessian is not None
+    here = objective.evaluate(point, curvature=not borrowed)
+    if model.alpha == 0 and not borrowed:
+        _require_full_rank(model, here.hessian)
+    last_decrement = np.inf
+    for _ in progress(range(_MAX_ITERATIONS), "Newton"):
+        hessian = hessian if here.hessian is None else here.hessian
+        step = here.solve(here.gradient) if here.solve else _solve(hessian, here.gradient)
+        # Twice what the loss has left to fall, and the step's squared length in standard errors.
+        decrement = float((step * here.gradient).sum())
+        tolerance = min(1e-4, 1e-10 * (here.loss if model.alpha else model.design.total_weight))
+        tolerance = max(tolerance, 1e-15 * here.loss)
+        if decrement <= tolerance and not borrowed:
+            # Separable rows gain nothing more, yet each step still moves their log-odds by one.
+            if model.alpha == 0 and objective.largest_change(step) > 0.5:
+                raise _separation(model, step)
+            return point - step, hessian, True
+        closing = decrement**2 < tolerance * min(last_decrement, 100 * decrement)
+        borrowed = borrowed and decrement < last_decrement / 4 and not closing
+        point, here, full_step = _line_search(objective, point, step, here, curvature=not borrowed)
+        last_decrement = decrement if full_step else 0
+    if model.alpha == 0:
+        raise _separation(model, step)
+    return point, hessian, False
+
+
+def _line_search(
+    objective: Objective, point: Array, step: Array, here: Evaluation, *, curvature: bool
+) -> tuple[Array, Evaluation, bool]:
+    for halvings in range(40):
+        trial = point - step / 2**halvings
+        there = objective.evaluate(trial, curvature=curvature)
+        if there.loss <= here.loss * (1 + 1e-12):
+            break
+    return trial, there, halvings == 0
+
+
+def _solve(hessian: Array | None, gradient: Array) -> Array:
+    assert hessian is not None
+    try:
+        step = cho_solve(
+            cho_factor(hessian, check_finite=False), gradient.ravel(), check_finite=False
+        )
+    except np.linalg.LinAlgError:  # the prior's curvature is lost in the rounding of the data's
+        step = np.linalg.pinv(hessian, hermitian=True) @ gradient.ravel()
+    return step.reshape(gradient.shape)
+
+
+def _require_full_rank(model: Logit, hessian: Array | None) -> None:
+    design = model.design
+    culprits = (design.variance == 0) & (design.mean == model.centre)
+    if hessian is not None and not culprits.any():
+        size = model.shape[1]
+        values, vectors = np.linalg.eigh(hessian[:size, :size])
+        culprits = (np.abs(vectors[: len(design), values < 1e-12 * values[-1]]) > 1e-3).any(1)
+    if culprits.any():
+        raise NoMaximumError(
+            f"With alpha=0 the coefficients are not identified: {listed(design.named(culprits))} "
+            "is constant, or collinear with other columns. Drop one, or use alpha above 0."
+        )
+
+
+def _separation(model: Logit, step: Array) -> NoMaximumError:
+    size = np.abs(step[:, : len(model.design)]).max(0)
+    return NoMaximumError(
+        "With alpha=0 there is no maximum likelihood: the classes are separable (perfect or "
+        f"quasi-complete separation) along {listed(model.design.named(size > size.max() / 10))}, "
+        "so the coefficients grow without end. Use alpha above 0."
+    )

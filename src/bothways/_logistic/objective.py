@@ -1,0 +1,206 @@
+"""The logistic log posterior and its derivatives, summed over blocks of rows."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
+
+from bothways._arrays import (
+    Array,
+    Matrix,
+    dense,
+    dot_rows,
+    log_softmax,
+    log_sum_exp,
+    row_blocks,
+    take_rows,
+    with_cells,
+)
+from bothways._data.rows import Batch, HeldRows, Rows, Sums
+from bothways._logistic.model import Logit
+
+MAX_HESSIAN_SIZE = 1024
+_FAR = 100  # standard deviations from zero, beyond which terms are centred before any product
+
+
+class Evaluation(NamedTuple):
+    """Minus the log posterior at a point, its gradient, and perhaps its curvature."""
+
+    loss: float
+    gradient: Array
+    hessian: Array | None = None  # of a narrow model
+    solve: Callable[[Array], Array] | None = None  # with the Hessian of a wide one
+
+
+class Objective:
+    """Minus the log posterior over standardised points (contrasts, terms + 1)."""
+
+    def __init__(self, model: Logit, rows: Rows) -> None:
+        self.model, self.rows, self._terms = model, rows, model.design.__call__
+        self.is_wide = model.shape[0] * model.shape[1] > MAX_HESSIAN_SIZE
+        if self.is_wide:
+            batch = rows.whole()
+            self.rows = HeldRows(batch._replace(X=model.design.whole(batch.X)))
+            self._terms = _unchanged
+        self._far = bool((np.abs(model.centre) > _FAR * model.scale).any())
+        self._precision = np.zeros(model.shape[1])
+        self._precision[: len(model.design)] = model.alpha / model.scale**2
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"rows": None}  # a task on a cluster brings its own rows
+
+    def evaluate(self, point: Array, *, curvature: bool) -> Evaluation:
+        prior_loss, prior_gradient = (self._precision * point**2).sum() / 2, self._precision * point
+        if self.is_wide:
+            batch = self._centred(self.rows.whole())
+            loss, gradient, probability = self._slope(point, batch)
+            solve = partial(self._conjugate_gradients, batch, probability)
+            return Evaluation(loss + prior_loss, gradient + prior_gradient, solve=solve)
+        block_sums = partial(self._sums, point, curvature)
+        loss, gradient, hessian = self.rows.sum(block_sums, len(self.model.design))
+        if not curvature:
+            return Evaluation(loss + prior_loss, gradient + prior_gradient)
+        hessian = self._pull_back(self._pull_back(hessian).mT).mT.transpose(0, 2, 1, 3)
+        hessian = hessian.reshape(point.size, -1) + np.diag(np.tile(self._precision, len(point)))
+        return Evaluation(loss + prior_loss, gradient + prior_gradient, hessian)
+
+    def largest_change(self, step: Array) -> float:
+        """Return the most that a step moves any row's log-odds."""
+        return max(self.rows.sum(lambda b: [np.abs(self._scores(step, self._centred(b).X)).max()]))
+
+    def log_density(self, points: Array) -> Array:
+        """Return the log posterior at many flat points, with the intercept's Jacobian."""
+        model, points = self.model, points.reshape(-1, *self.model.shape)
+        density = self.rows.sum(partial(self._log_likelihoods, points), len(model.design))
+        if model.fit_intercept:
+            density += log_softmax(model.basis @ points[..., -1:]).sum((1, 2))
+        return density - (self._precision * points**2).sum((1, 2)) / 2
+
+    def _centred(self, batch: Batch) -> Batch:
+        terms = self._terms(batch.X)
+        return batch._replace(X=terms - self.model.centre if self._shifts(terms) else terms)
+
+    def _shifts(self, terms: Matrix) -> bool:
+        return self._far and not sparse.issparse(terms)
+
+    def _raw(self, points: Array, terms: Matrix) -> tuple[Array, Array]:
+        """Return the coefficients and intercepts that apply to `_centred` terms."""
+        model = self.model
+        coef = points[..., : len(model.design)] / model.scale
+        intercept = points[..., -1] * model.fit_intercept
+        return coef, intercept if self._shifts(terms) else intercept - coef @ model.centre
+
+    def _scores(self, points: Array, terms: Matrix) -> Array:
+        coef, intercept = self._raw(points, terms)
+        scores = dot_rows(coef, terms)
+        scores += intercept[..., None]
+        return scores
+
+    def _pull_back(self, raw: Array) -> Array:
+        """Turn derivatives by centred coefficients and intercept into standardised ones."""
+        return (raw / np.append(self.model.scale, 1))[..., : self.model.shape[1]]
+
+    def _products(self, weights: Array, terms: Matrix) -> Array:
+        """Multiply weights (..., rows) by the centred terms and a column of ones."""
+        total = weights.sum(-1, keepdims=True)
+        product = weights @ terms
+        if not self._shifts(terms):
+            product -= total * self.model.centre
+        return np.concatenate([product, total], axis=-1)
+
+    def _slope(self, point: Array, batch: Batch) -> tuple[float, Array, Array]:
+        terms, y, weight = batch
+        basis, rows = self.model.basis, np.arange(len(y))
+        log_probability = log_softmax(basis @ self._scores(point, terms))
+        probability = np.exp(log_probability)
+        residual = (basis.T @ probability - basis.T.take(y, axis=1)) * weight
+        gradient = self._pull_back(self._products(residual, terms))
+        return -weight @ log_probability[y, rows], gradient, probability
+
+    def _sums(self, point: Array, curvature: bool, batch: Batch) -> Sums:
+        batch = self._centred(batch)
+        loss, gradient, probability = self._slope(point, batch)
+        return Sums([loss, gradient, self._hessian(batch, probability) if curvature else 0])
+
+    def _hessian(self, batch: Batch, probability: Array) -> Array:
+        """Return (contrasts, contrasts, terms + 1, terms + 1), over centred terms."""
+        terms, basis = batch.X, self.model.basis
+        size = terms.shape[1] + 1
+        deviation = basis.T[:, :, None] - (basis.T @ probability)[:, None]
+        weighted = deviation * (probability * batch.weight)
+        hessian = np.empty((len(deviation), len(deviation), size, size))
+        for a, b in zip(*np.tril_indices(len(deviation)), strict=True):
+            curvature = np.einsum("kn,kn->n", weighted[a], deviation[b])
+            block, edge = hessian[a, b], self._products(curvature, terms)
+            block[:-1, :-1] = _gram(terms, curvature, positive=a == b)
+            if not self._shifts(terms):
+                cross = np.outer(self.model.centre, edge[:-1] + edge[-1] * self.model.centre / 2)
+                block[:-1, :-1] -= cross + cross.T
+            block[-1] = block[:, -1] = edge
+            hessian[b, a] = block
+        return hessian
+
+    def _conjugate_gradients(self, batch: Batch, probability: Array, gradient: Array) -> Array:
+        model, weighted = self.model, probability * batch.weight
+
+        def hessian_times(flat: Array) -> Array:
+            direction = flat.reshape(gradient.shape)
+            change = model.basis @ self._scores(direction, batch.X)
+            change -= (probability * change).sum(0)
+            product = self._pull_back(self._products(model.basis.T @ (weighted * change), batch.X))
+            return (product + self._precision * direction).ravel()
+
+        # The diagonal, were every row as uncertain as the average one.
+        spread = (weighted * (1 - probability)).sum() / len(probability)
+        variance = np.append(model.design.variance / model.scale**2, 1)[: model.shape[1]]
+        diagonal = np.tile(spread * variance + self._precision + 1e-300, len(gradient))
+        operator = LinearOperator((gradient.size,) * 2, hessian_times, dtype=float)
+        step, _ = cg(
+            operator, gradient.ravel(), rtol=0.05, maxiter=500, M=sparse.diags_array(1 / diagonal)
+        )
+        return step.reshape(gradient.shape)
+
+    def _log_likelihoods(self, points: Array, batch: Batch) -> Array:
+        terms, y, weight = self._centred(batch)
+        basis = self.model.basis
+        # The rows' own scores are linear in the point, so they need no pass for each point.
+        own = self._pull_back(self._products(basis.T.take(y, axis=1) * weight, terms))
+        total = np.tensordot(points, own)
+        for rows in row_blocks(len(y), 1, 512):
+            part = take_rows(terms, rows)
+            for some in row_blocks(len(points), part.shape[0] * len(own), 2**16):
+                scores = self._scores(points[some], part)
+                if self.model.is_binary:
+                    total[some] -= _sum_softplus(scores[:, 0], weight[rows])
+                else:
+                    total[some] -= log_sum_exp(basis @ scores, -2) @ weight[rows]
+        return total
+
+
+def _unchanged(terms: Matrix) -> Matrix:
+    return terms
+
+
+def _gram(terms: Matrix, weight: Array, *, positive: bool) -> Array:
+    """Return terms' diag(weight) terms."""
+    if sparse.issparse(terms):
+        return dense(terms.T @ with_cells(terms, terms.data * weight.repeat(np.diff(terms.indptr))))
+    if not positive:
+        return (terms.T * weight) @ terms
+    scaled = terms * np.sqrt(weight)[:, None]
+    return scaled.T @ scaled  # BLAS does a symmetric product in half the time
+
+
+def _sum_softplus(scores: Array, weight: Array) -> Array:
+    """Sum weight * log(1 + exp(scores)) over at most 512 rows, overwriting `scores`."""
+    total = scores @ weight
+    np.abs(scores, out=scores)
+    total = (total + scores @ weight) / 2
+    np.exp(np.negative(scores, out=scores), out=scores)
+    scores += 1
+    if (weight == weight[0]).all():  # each factor is at most 2, and one logarithm does for all
+        return total + weight[0] * np.log(scores.prod(1))
+    return total + np.log(scores, out=scores) @ weight

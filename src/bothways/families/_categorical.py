@@ -1,0 +1,134 @@
+"""Independent columns of levels."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bothways._arrays import Array, Params, log
+from bothways._data.rows import Batch
+from bothways._data.schema import Reading
+from bothways._lazy import pm
+from bothways._records import record, storable
+from bothways._symbolic import Tensor
+from bothways.families._dirichlet import Counts, DirichletBlock
+from bothways.families._distribution import Distribution, Linear
+from bothways.families._family import Columns, Family, check_alpha
+
+
+@storable("Categorical")
+@dataclass(frozen=True)
+class Categorical(Family):
+    """Columns of levels, independent within a class, each with a Dirichlet(1 + alpha) prior.
+
+    Parameters
+    ----------
+    alpha : float, default=1
+        Pseudo-counts added to each level at the mode. 0 is maximum likelihood, and a
+        posterior fit also takes -1 < alpha < 0.
+    """
+
+    alpha: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_alpha(self.alpha, above=-1)
+
+    def prior(self, columns: Columns) -> dict[str, Tensor]:
+        """Declare `level_probability` (class, level), the columns' levels end to end."""
+        from bothways.families._priors import ragged_dirichlet
+
+        name = "level_probability"
+        dims = "class", _level_dim(columns)
+        return {
+            name: ragged_dirichlet(name, 1 + self.alpha, columns.n_classes, columns.sizes, dims)
+        }
+
+    def likelihood(self, params: dict[str, Tensor], y: Tensor) -> Tensor:
+        """Return the distribution (n_rows, n_columns) of rows of classes `y`.
+
+        `params["sizes"]` holds the number of levels of each column.
+        """
+        sizes = params["sizes"][:, None]
+        level = np.arange(sizes.max())
+        position = (sizes.cumsum(0) - sizes) + np.minimum(level, sizes - 1)
+        padded = params["level_probability"][:, position] * (level < sizes)
+        return pm.Categorical.dist(padded[y])
+
+
+def _level_dim(columns: Columns) -> str:
+    return columns.dim.removesuffix("column") + "level"
+
+
+@record("Categorical block")
+class CategoricalBlock(DirichletBlock):
+    """Counts of every level of every column."""
+
+    declared_by = Categorical
+    reading = Reading.CATEGORICAL
+    parameter = "level_probability"
+
+    @staticmethod
+    def pools(family: Any) -> bool:
+        return True
+
+    @property
+    def sizes(self) -> Array:
+        return self.columns.sizes
+
+    def dims(self) -> dict[str, tuple[str, ...]]:
+        return {self.parameter: ("class", _level_dim(self.columns))}
+
+    def coords(self) -> dict[str, Sequence[Hashable]]:
+        pairs = zip(self.columns.names, self.columns.levels, strict=True)
+        labels = [f"{name}={level}" for name, levels in pairs for level in levels]
+        return super().coords() | {_level_dim(self.columns): labels}
+
+    def known(self, x: Tensor) -> dict[str, Any]:
+        return {"sizes": self.sizes}
+
+    def statistics(self, batch: Batch) -> Counts:
+        width = self.sizes.sum() + 1
+        position = _positions(batch.X, self.sizes) + width * batch.y[:, None]
+        weight = np.broadcast_to(batch.weight[:, None], position.shape)
+        counts = np.bincount(position.ravel(), weight.ravel(), self.columns.n_classes * width)
+        return Counts(counts.reshape(-1, width)[:, :-1])
+
+    def formulas(self, params: Params) -> Distribution:
+        return Levels(params[self.parameter], self.sizes)
+
+
+def _positions(X: Array, sizes: Array) -> Array:
+    """Locate every cell among all levels; a gap goes one past the last."""
+    return np.fmin(X + (sizes.cumsum() - sizes), sizes.sum()).astype(np.intp)
+
+
+class Levels(Distribution):
+    """Independent levels, with probabilities (draws, classes, all levels)."""
+
+    def __init__(self, probability: Array, sizes: Array) -> None:
+        self.probability, self.sizes = probability, sizes
+        certain = np.zeros((*probability.shape[:2], 1))
+        self._log_probability = np.concatenate([log(probability), certain], axis=-1)
+        self.cells_per_row = certain.size * len(sizes)
+
+    def log_density(self, X: Array) -> Array:
+        return self._log_probability.take(_positions(X, self.sizes).T, axis=-1).sum(-2)
+
+    def terms(self, X: Array) -> Array:
+        return self._log_probability.take(_positions(X, self.sizes), axis=-1)
+
+    def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
+        # Every column's levels sum to one, so a single running sum serves all of them.
+        rows, columns = np.nonzero(np.isnan(X))
+        n_columns, sizes = len(self.sizes), self.sizes[columns]
+        start = y[rows] * self.sizes.sum() + self.sizes.cumsum()[columns] - sizes
+        point = y[rows] * n_columns + columns + rng.random(len(rows))
+        found = self.probability[0].cumsum().searchsorted(point, side="right")
+        filled = X.copy()
+        filled[rows, columns] = np.clip(found - start, 0, sizes - 1)
+        return filled
+
+    def linear(self) -> Linear:
+        probability = self.probability[0]
+        return Linear(log(probability), np.zeros(len(probability)), probability)

@@ -1,0 +1,116 @@
+"""P(x | y) for a family that is known by its graph alone."""
+
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from bothways._arrays import Array, Params
+from bothways._lazy import pm, pt
+from bothways._symbolic import Tensor, interpret, over_draws, without_gaps
+from bothways.families._distribution import Distribution
+
+_DRAWS_FOR_A_MEAN = 4096
+
+
+class _Functions:
+    """A block's likelihood as NumPy functions, each built on first use."""
+
+    def __init__(self, block: Any, params: Params) -> None:
+        self.params = {
+            key: pt.tensor(dtype=value.dtype, shape=value.shape[1:])
+            for key, value in params.items()
+        }
+        self.y, self.x = pt.lvector(), pt.tensor(shape=(None, len(block.columns)))
+        self.rows = block.likelihood(self.params, self.y, self.x)
+        self.terms = block.log_likelihood(self.params, self.y, self.x)
+
+    def _over_draws(self, output: Tensor) -> Any:
+        inputs, (batched,) = over_draws([output], list(self.params.values()))
+        return interpret([*inputs, self.y, self.x], batched)
+
+    @cached_property
+    def score(self) -> Any:
+        return self._over_draws(self.terms)
+
+    @cached_property
+    def draw(self) -> Any:
+        return interpret([*self.params.values(), self.y, self.x], self.rows)
+
+    @cached_property
+    def mean(self) -> Any:
+        from pymc.distributions.moments.means import mean
+        from pymc.exceptions import UndefinedMomentException
+
+        try:
+            return self._over_draws(mean(self.rows))
+        except (NotImplementedError, UndefinedMomentException):
+            return None
+
+
+# Kept beside the blocks and not in them, so that a fitted model holds no functions.
+_FUNCTIONS: WeakKeyDictionary[Any, _Functions] = WeakKeyDictionary()
+
+
+class Interpreted(Distribution):
+    """Evaluates the family's own `likelihood`, without compiling it."""
+
+    def __init__(self, block: Any, params: Params) -> None:
+        if block not in _FUNCTIONS:
+            _FUNCTIONS[block] = _Functions(block, params)
+        self._block, self._functions = block, _FUNCTIONS[block]
+        self._values = [params[key] for key in self._functions.params]
+        self._shape = len(self._values[0]), block.columns.n_classes
+        self.by_column = self._functions.terms.ndim == 2
+        width = len(block.columns) ** (1 if self.by_column else 2)
+        self.cells_per_row = 4 * self._shape[0] * self._shape[1] * width
+
+    def log_density(self, X: Array) -> Array:
+        return self.terms(X).sum(-1)
+
+    def terms(self, X: Array) -> Array:
+        seen = ~np.isnan(X) if self.by_column else self._block.whole_rows(X)[:, None]
+        x = without_gaps(X)
+        terms = self._for_every_class(self._functions.score, x)
+        if self._functions.rows.dtype.startswith(("int", "uint")):
+            fractional = x % 1 != 0  # which PyMC would silently round down
+            terms = np.where(
+                fractional if self.by_column else fractional.any(1)[:, None], -np.inf, terms
+            )
+        return np.where(seen, terms, 0)
+
+    def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
+        if not self.by_column:
+            self._block.whole_rows(X)
+        return np.where(np.isnan(X), self._forward(0, y, without_gaps(X), rng), X)
+
+    def mean(self, X: Array) -> Array:
+        blank = np.zeros((1, X.shape[1]))
+        if self._functions.mean is not None:
+            return np.where(np.isnan(X), self._for_every_class(self._functions.mean, blank), X)
+        return np.where(np.isnan(X), self._simulated_mean, X)
+
+    @cached_property
+    def _simulated_mean(self) -> Array:
+        n_draws, n_classes = self._shape
+        each, rng = -(-_DRAWS_FOR_A_MEAN // n_draws), np.random.default_rng(0)
+        y = np.arange(n_classes).repeat(each)
+        x = np.zeros((len(y), len(self._block.columns)))
+        rows = np.stack([self._forward(draw, y, x, rng) for draw in range(n_draws)])
+        return rows.reshape(n_draws, n_classes, each, -1).mean(2, keepdims=True)
+
+    def _forward(self, draw: int, y: Array, x: Array, rng: np.random.Generator) -> Array:
+        function = self._functions.draw
+        pm.pytensorf.reseed_rngs(
+            [shared for shared in function.get_shared() if hasattr(shared.get_value(), "spawn")],
+            int(rng.integers(2**32)),
+        )
+        return function(*(value[draw] for value in self._values), y, x)
+
+    def _for_every_class(self, function: Any, x: Array) -> Array:
+        n_classes = self._shape[1]
+        y = np.arange(n_classes).repeat(len(x))
+        with np.errstate(all="ignore"):  # the graph masks what lies outside the support
+            result = function(*self._values, y, np.tile(x, (n_classes, 1)))
+        return result.reshape(self._shape[0], n_classes, len(x), -1)

@@ -1,0 +1,69 @@
+"""Tables and families that several test modules use."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+
+import bothways as bw
+
+ROOT = Path(__file__).parents[1]
+REFERENCE_DATA = Path(os.environ.get("BOTHWAYS_DATA", ROOT.parent / "shared" / "data"))
+
+
+def reference_file(name):
+    """Locate one of the real tables, whose licences keep them out of the repository."""
+    if not (path := REFERENCE_DATA / name).exists():
+        pytest.skip(f"{name} is not distributed; set BOTHWAYS_DATA to a folder that holds it")
+    return path
+
+
+def reference_table(name, target):
+    table = pd.read_csv(reference_file(name))
+    return table.drop(columns=target), table[target]
+
+
+def emails():
+    """Twelve emails, small enough to work out by hand."""
+    X = pd.DataFrame(
+        {
+            "gratis": [1, 1, 1, 1, 0, 0, 0, 0, 1, 0, 0, 1],
+            "link": [1, 1, 0, 1, 1, 1, 0, 1, 0, 0, 0, 1],
+        }
+    )
+    return X, pd.Series([1] * 6 + [0] * 6, name="spam")
+
+
+def mixed_table(n_rows=90, seed=0):
+    """Two correlated numbers, a three-level and a two-level column, and three classes."""
+    rng = np.random.default_rng(seed)
+    k = np.arange(n_rows) % 3
+    noise = rng.standard_normal((2, n_rows))
+    X = pd.DataFrame(
+        {
+            "length": 40 + 3 * k + 2 * noise[0],
+            "mass": 4000 - 200 * k + 300 * (0.6 * noise[0] + 0.8 * noise[1]),
+            "island": np.array(["east", "north", "west"])[(k + rng.binomial(2, 0.25, n_rows)) % 3],
+            "ringed": rng.random(n_rows) < 0.3 + 0.2 * k,
+        }
+    )
+    return X, pd.Series(np.array(["auk", "gull", "tern"])[k], name="bird")
+
+
+def hide(table, share, seed=0):
+    """Blank cells of a DataFrame or Series completely at random."""
+    return table.mask(np.random.default_rng(seed).random(table.shape) < share)
+
+
+class StudentT(bw.families.Family):
+    def prior(self, columns):
+        return {
+            "mu": pm.Normal("mu", columns.mean, 3 * columns.sd, dims=columns.dims),
+            "sigma": pm.LogNormal("sigma", np.log(columns.sd), 1, dims=columns.dims),
+        }
+
+    def likelihood(self, params, y):
+        return pm.StudentT.dist(nu=4, mu=params["mu"][y], sigma=params["sigma"][y])
