@@ -1,9 +1,11 @@
 """Leave-one-out comparison on log p(y | x), the one scale that both kinds of model share."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 from sklearn.base import clone
 
 from bothways._arrays import (
@@ -13,6 +15,7 @@ from bothways._arrays import (
     log_sum_exp,
     of_class,
     row_blocks,
+    row_width,
     take_rows,
 )
 from bothways._data.rows import Batch
@@ -45,41 +48,7 @@ def loo(estimator: GraphClassifier, X: Any, y: Any, sample_weight: Any = None) -
     -------
     arviz_stats.utils.ELPDDataLOO
     """
-    if not isinstance(estimator, GraphClassifier):
-        raise TypeError(
-            "loo needs a generative classifier or bothways.LogisticRegression, which have a "
-            f"posterior; got {type(estimator).__name__}."
-        )
-    model = clone(estimator)
-    model.set_params(inference="posterior" if model.inference == "map" else model.inference)
-    state: GraphState = model.fit(X, y, sample_weight)._fit.state
-    batch, positions = model._known_rows(X, y, sample_weight)
-    batch, positions = batch.take(batch.y >= 0), positions[batch.y >= 0]
-
-    left_out, fitted, k = _score_rows(state, batch._replace(weight=np.minimum(batch.weight, 1)))
-    if np.isnan(left_out).any():
-        raise ValueError(
-            f"Without row {positions[np.isnan(left_out).argmax()]} the posterior of "
-            f"{estimator!r} is improper. Use alpha above 0."
-        )
-    assert state.sampling is not None
-    n_draws = 0 if k is None else state.sampling.total
-    good_k = min(MAX_PARETO_K, 1 - 1 / np.log10(max(n_draws, 11))) if n_draws else MAX_PARETO_K
-    if n_high := 0 if k is None else int((k > good_k).sum()):
-        warn(
-            f"Pareto k is above {good_k:.2g} for {n_high} of {len(left_out)} rows under "
-            f"{estimator!r}: its score there is unreliable, and usually too high."
-        )
-    return _result(
-        left_out,
-        fitted,
-        k,
-        batch.weight,
-        positions,
-        n_samples=n_draws,
-        good_k=good_k,
-        warning=n_high > 0,
-    )
+    return _leave_one_out(estimator, X, y, sample_weight).for_arviz()
 
 
 def compare(
@@ -101,8 +70,93 @@ def compare(
     """
     if not isinstance(estimators, Mapping) or not estimators:
         raise TypeError(f"estimators must be a dict of name to estimator; got {estimators!r}.")
-    results = {name: loo(model, X, y, sample_weight) for name, model in estimators.items()}
-    return arviz_stats.compare(results, round_to="none")
+    scores = {name: _leave_one_out(m, X, y, sample_weight) for name, m in estimators.items()}
+    table = arviz_stats.compare({n: s.for_arviz() for n, s in scores.items()}, round_to="none")
+    if not (best := scores[table.index[0]]).repeats:  # ArviZ has taken each row for one
+        for name in table.index[1:]:
+            error = _standard_error(best.left_out - scores[name].left_out, best.weight)
+            worse = ndtr(-table.loc[name, "elpd_diff"] / error) if error else np.nan
+            table.loc[name, ["dse", "p_worse"]] = error, worse
+    return table
+
+
+@dataclass(frozen=True)
+class _Scores:
+    """log p(y | x) of each labelled row, with the row left out and left in."""
+
+    left_out: Array
+    fitted: Array
+    pareto_k: Array | None
+    weight: Array
+    positions: Array
+    n_draws: int
+
+    @property
+    def good_k(self) -> float:
+        return min(MAX_PARETO_K, 1 - 1 / np.log10(max(self.n_draws, 11)))
+
+    @property
+    def n_unreliable(self) -> int:
+        return 0 if self.pareto_k is None else int((self.pareto_k > self.good_k).sum())
+
+    @property
+    def repeats(self) -> bool:
+        """Whether ArviZ, which has no weights, can be shown each row as often as it counts."""
+        return bool((self.weight % 1 == 0).all() and self.weight.sum() <= _MOST_REPEATED_ROWS)
+
+    def for_arviz(self) -> Any:
+        from arviz_stats.utils import ELPDDataLOO
+
+        weight, elpd = self.weight, float(self.weight @ self.left_out)
+        rows = np.arange(len(weight)).repeat(weight.astype(int) if self.repeats else 1)
+
+        def by_row(values: Array, name: str) -> Any:
+            return xr.DataArray(values[rows], {"row": self.positions[rows]}, "row", name)
+
+        return ELPDDataLOO(
+            elpd=elpd,
+            se=_standard_error(self.left_out, weight),
+            p=float(weight @ self.fitted - elpd),
+            n_samples=0 if self.pareto_k is None else self.n_draws,
+            n_data_points=len(rows),
+            scale="log",
+            warning=self.n_unreliable > 0,
+            good_k=self.good_k,
+            elpd_i=by_row(self.left_out * (1 if self.repeats else weight), "elpd_i"),
+            pareto_k=None if self.pareto_k is None else by_row(self.pareto_k, "pareto_k"),
+        )
+
+
+def _standard_error(values: Array, weight: Array) -> float:
+    return float(np.sqrt(weight @ (values - np.average(values, weights=weight)) ** 2))
+
+
+def _leave_one_out(estimator: GraphClassifier, X: Any, y: Any, sample_weight: Any) -> _Scores:
+    if not isinstance(estimator, GraphClassifier):
+        raise TypeError(
+            "loo needs a generative classifier or bothways.LogisticRegression, which have a "
+            f"posterior; got {type(estimator).__name__}."
+        )
+    model = clone(estimator)
+    model.set_params(inference="posterior" if model.inference == "map" else model.inference)
+    state: GraphState = model.fit(X, y, sample_weight)._fit.state
+    batch, positions = model._known_rows(X, y, sample_weight)
+    batch, positions = batch.take(batch.y >= 0), positions[batch.y >= 0]
+
+    left_out, fitted, k = _score_rows(state, batch._replace(weight=np.minimum(batch.weight, 1)))
+    if np.isnan(left_out).any():
+        raise ValueError(
+            f"Without row {positions[np.isnan(left_out).argmax()]} the posterior of "
+            f"{estimator!r} is improper. Use alpha above 0."
+        )
+    assert state.sampling is not None
+    scores = _Scores(left_out, fitted, k, batch.weight, positions, state.sampling.total)
+    if scores.n_unreliable:
+        warn(
+            f"Pareto k is above {scores.good_k:.2g} for {scores.n_unreliable} of {len(left_out)} "
+            f"rows under {estimator!r}: its score there is unreliable, and usually too high."
+        )
+    return scores
 
 
 def _score_rows(state: GraphState, batch: Batch) -> tuple[Array, Array, Array | None]:
@@ -110,7 +164,7 @@ def _score_rows(state: GraphState, batch: Batch) -> tuple[Array, Array, Array | 
     X, y, weight = batch
     exact = state.left_out(batch.take(np.arange(1))) is not None
     scorer = None if exact else state.scorer()
-    cells = max(state.cells_per_row, X.nnz / len(y) if hasattr(X, "nnz") else X.shape[1])
+    cells = max(state.cells_per_row, row_width(X))
     blocks = list(row_blocks(len(y), scorer.cells_per_row if scorer else 8 * cells, WORK_CELLS))
     left_out, fitted, k = np.empty((3, len(y)))
     for rows in progress(blocks, "Leave-one-out", len(blocks)):
@@ -128,28 +182,3 @@ def _score_rows(state: GraphState, batch: Batch) -> tuple[Array, Array, Array | 
             left_out[rows] = of_class(log_softmax(scores), part.y)
         fitted[rows] = of_class(log_softmax(state.scores(part.X)), part.y)
     return left_out, fitted, None if exact else k
-
-
-def _result(
-    left_out: Array, fitted: Array, k: Array | None, weight: Array, positions: Array, **fields: Any
-) -> Any:
-    from arviz_stats.utils import ELPDDataLOO
-
-    elpd, total = weight @ left_out, weight.sum()
-    # ArviZ knows nothing of weights, so it is shown a row as often as the row counts.
-    whole = (weight % 1 == 0).all() and total <= _MOST_REPEATED_ROWS
-    rows = np.arange(len(weight)).repeat(weight.astype(int) if whole else 1)
-
-    def by_row(values: Array, name: str) -> Any:
-        return xr.DataArray(values[rows], {"row": positions[rows]}, "row", name)
-
-    return ELPDDataLOO(
-        elpd=float(elpd),
-        se=float(np.sqrt(weight @ (left_out - elpd / total) ** 2)),
-        p=float(weight @ fitted - elpd),
-        n_data_points=len(rows),
-        scale="log",
-        elpd_i=by_row(left_out if whole else weight * left_out, "elpd_i"),
-        pareto_k=None if k is None else by_row(k, "pareto_k"),
-        **fields,
-    )

@@ -18,10 +18,10 @@ from bothways._arrays import (
 from bothways._data.rows import Batch
 from bothways._data.target import Target
 from bothways._inference.draws import Draws, labelled, labelled_chains
-from bothways._lazy import pm, xr
+from bothways._lazy import xr
 from bothways._messages import listed, progress
 from bothways._state import GraphState
-from bothways._symbolic import interpret, over_draws
+from bothways._symbolic import interpret, is_proper, log_densities, over_draws
 
 _ROW_GROUPS = ("observed_data", "log_likelihood", "posterior_predictive")
 _PRIOR_GROUPS = ("prior", "log_prior")
@@ -45,8 +45,7 @@ def to_datatree(
             tree[group]["y"].attrs["classes"] = [str(label) for label in target.classes]
     if wanted.intersection(_PRIOR_GROUPS):
         model = state.prior_model()
-        proper = not any(rv.owner.op.name in ("flat", "half_flat") for rv in model.free_RVs)
-        if "prior" in wanted and proper:
+        if "prior" in wanted and is_proper(model):
             tree["prior"] = _prior(model, state)
         elif "prior" in wanted and groups is not None:
             raise ValueError("The prior is improper (alpha=0), so there is no 'prior' group.")
@@ -122,10 +121,9 @@ def _prior(model: Any, state: GraphState) -> Any:
 
 def _log_prior(model: Any, draws: Draws) -> Any:
     """Return each free variable's log prior density, summed over its entries."""
-    model = pm.model.transform.conditioning.remove_value_transforms(model)
     names = [rv.name for rv in model.free_RVs]
-    densities = [density.sum() for density in model.logp(model.free_RVs, sum=False)]
-    function = interpret(*over_draws(densities, model.value_vars))
+    inputs, priors, _ = log_densities(model)
+    function = interpret(*over_draws(priors, inputs))
     values = function(*(draws.values[name] for name in names))
     return labelled_chains(dict(zip(names, values, strict=True)), {}, {}, draws.chains)
 

@@ -14,8 +14,9 @@ type Tensor = Any  # a pytensor.tensor.TensorVariable
 
 def interpreted_mode() -> Any:
     """Run a graph on NumPy: ready in a moment, where compiling takes up to minutes."""
-    # Fused loops would run in Python, and PyTensor 3.4's local_sumsqr2dot fails on batches.
-    excluded = "fusion", "inplace", "BlasOpt", "local_sumsqr2dot"
+    # Fused loops would run in Python, the BLAS and C rewrites go looking for a compiler, and
+    # PyTensor 3.4's local_sumsqr2dot fails on batches.
+    excluded = "fusion", "inplace", "BlasOpt", "cxx_only", "local_sumsqr2dot"
     return pytensor.compile.mode.Mode("vm", "fast_run").excluding(*excluded)
 
 
@@ -23,6 +24,11 @@ def interpret(inputs: Sequence[Tensor], outputs: Any, seed: int = 0) -> Any:
     """Turn a graph into a function, without compiling it."""
     with pytensor.config.change_flags(cxx=""):
         return pm.compile(inputs, outputs, seed, mode=interpreted_mode(), on_unused_input="ignore")
+
+
+def is_proper(model: Any) -> bool:
+    """Say whether a model's prior can be drawn from."""
+    return not any(rv.owner.op.name in ("flat", "half_flat") for rv in model.free_RVs)
 
 
 def starting_values(model: Any) -> list[Array]:
@@ -34,6 +40,17 @@ def starting_values(model: Any) -> list[Array]:
         return_transformed=True,
     )
     return [np.asarray(value) for value in interpret([], list(expressions))()]
+
+
+def log_densities(model: Any) -> tuple[list[Tensor], list[Tensor], Tensor]:
+    """Return untransformed values of the free variables, their log priors, and the likelihood."""
+    free = {rv: rv.type() for rv in model.free_RVs}
+    values = free | {rv: model.rvs_to_values[rv].copy() for rv in model.observed_RVs}
+    terms = pm.logprob.conditional_logp(values)
+    data = [terms[values[rv]] for rv in model.observed_RVs]
+    data += pytensor.clone_replace(list(model.potentials), values)
+    priors = [terms[value].sum() for value in free.values()]
+    return list(free.values()), priors, sum((term.sum() for term in data), pt.zeros(()))
 
 
 def over_draws(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> tuple[Any, Any]:

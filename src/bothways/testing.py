@@ -1,1 +1,53 @@
-"""Laws."""
+"""A conformance suite for families: the same laws that hold the built-in ones."""
+
+from typing import Any
+
+from bothways._conformance.case import Case
+from bothways._conformance.examples import example_rows
+from bothways._conformance.laws import LAWS
+from bothways.families import Family
+
+__all__ = ["check_family"]
+
+
+def check_family(family: Family, X: Any = None, y: Any = None, *, random_state: int = 0) -> None:
+    """Hold a family to the laws of probability that every query relies on.
+
+    Nothing is compiled and no chain is run, so this takes seconds.
+
+    1. The graph's log density is the closed-form log posterior plus the log evidence.
+    2. The graph's gradient is zero at the fitted mode, also with gaps and unlabelled rows.
+    3. The predictive density is a ratio of evidences, and sums or integrates to 1.
+    4. Merged fits equal the pooled fit, and whole weights equal repeated rows.
+    5. A gap equals summing or integrating that cell out.
+    6. Draws agree with the density, and with the graph's own forward draws.
+    7. Row order, column order and level names change no probability; nor do the units and
+       offsets of Gaussian columns.
+
+    What concerns a closed form applies where there is one, under a proper prior.
+
+    Parameters
+    ----------
+    family : bothways.families.Family
+    X : table of shape (n_rows, n_features), optional
+    y : array-like of shape (n_rows,), optional
+        A few dozen complete, labelled rows that suit the family. By default they are made up.
+    random_state : int, default=0
+
+    Raises
+    ------
+    AssertionError
+        Naming the first law that fails.
+    """
+    if (X is None) != (y is None):
+        raise ValueError("check_family takes X and y together, or neither.")
+    if X is None:
+        X, y = example_rows(family, random_state)
+    case = Case(family, X, y, random_state)
+    for number, law in enumerate(LAWS, start=1):
+        try:
+            law(case)
+        except AssertionError as error:
+            raise AssertionError(
+                f"{family!r} breaks law {number}. {law.__doc__}\n{error}"
+            ) from None

@@ -33,7 +33,8 @@ def review(schema: Schema) -> None:
             "and 1. Set binarize to a threshold, or use a categorical model."
         )
     one_sided = (schema.low > schema.threshold) | (schema.high <= schema.threshold)
-    if (flattened := np.flatnonzero(one_sided & (schema.low < schema.high))).size:
+    varies = (schema.low < schema.high) & np.isfinite(schema.low) & np.isfinite(schema.high)
+    if (flattened := np.flatnonzero(one_sided & varies)).size:
         warn(
             f"Column {listed(schema.named(flattened))} varies, but lies wholly on one side of "
             f"binarize={schema.threshold[flattened[0]]:g} and so reads as constant. "
@@ -62,10 +63,11 @@ def _review_levels(schema: Schema, j: int) -> None:
         raise ValueError(f"Column {name} holds inf. Mark unknown values as NaN.")
     if reading in (Reading.NATIVE, Reading.GUESSED) and j not in schema.declared:
         _refuse_numbers_as_text(name, levels)
-        if schema.n_rows >= _IDENTIFIER_ROWS and len(levels) >= _IDENTIFIER_SHARE * schema.n_rows:
+        filled = schema.filled[j]
+        if filled >= _IDENTIFIER_ROWS and len(levels) >= _IDENTIFIER_SHARE * filled:
             raise ValueError(
                 f"Column {name} looks like an identifier or free text: {len(levels):,} distinct "
-                f"values in {schema.n_rows:,} rows. Drop it, turn text into word counts, or "
+                f"values in {filled:,} rows. Drop it, turn text into word counts, or "
                 "give it a categorical dtype to keep it."
             )
     spellings = defaultdict(list)
@@ -84,9 +86,9 @@ def _refuse_numbers_as_text(name: str, levels: tuple[Any, ...]) -> None:
     numbers = [value for value in text if _NUMBER.fullmatch(value)]
     placeholders = [value for value in text if value in _PLACEHOLDERS]
     words = len(text) - len(numbers) - len(placeholders)
-    if len(numbers) < max(2, 2 * words):
-        return
     plain = all(_INTEGER.fullmatch(value) for value in numbers)
+    if len(numbers) < max(2 if plain else 1, 2 * words):
+        return
     if plain and not placeholders and len(numbers) <= _MOST_INTEGER_LEVELS:
         return
     offending = [level for level in levels if not _parses(level)] or levels

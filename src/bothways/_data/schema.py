@@ -46,7 +46,7 @@ class Schema:
 
     `low` and `high` bound only as many rows as it took to tell that a numeric column varies,
     and are NaN where it is empty. `values` holds the levels of the columns that list theirs;
-    a binary column of numbers does not.
+    a binary column of numbers does not. `filled` counts their observed cells.
     """
 
     container: str
@@ -60,6 +60,7 @@ class Schema:
     high: Array
     zero_one: Array
     values: dict[int, tuple[Any, ...]]
+    filled: dict[int, int]
     declared: tuple[int, ...]
 
     @classmethod
@@ -82,11 +83,12 @@ class Schema:
         }
         values = {j: levels for j, levels in values.items() if levels}
         declared = tuple(j for j in values if coded[j].declared)
+        filled = {j: int(np.count_nonzero(coded[j].codes >= 0)) for j in values}
         threshold[list(values)] = np.nan
         low, high, zero_one = _ranges(table, request.reading, threshold, list(values))
         return cls(
             table.container, table.names, dtypes, table.n_rows, request.reading, threshold,
-            request.complete, low, high, zero_one, values, declared,
+            request.complete, low, high, zero_one, values, filled, declared,
         )  # fmt: skip
 
     @property
@@ -167,6 +169,7 @@ class Schema:
             names=tuple(self.named(order)),
             dtypes=tuple(self.dtypes[j] for j in order),
             values={moved[j]: levels for j, levels in self.values.items()},
+            filled={moved[j]: count for j, count in self.filled.items()},
             declared=tuple(moved[j] for j in self.declared),
             **{field: getattr(self, field)[order] for field in per_column},
         )
@@ -189,6 +192,7 @@ class Schema:
             high=np.fmax(self.high, other.high),
             zero_one=self.zero_one & other.zero_one,
             values=values,
+            filled={j: self.filled.get(j, 0) + other.filled.get(j, 0) for j in values},
             declared=tuple(sorted({*self.declared, *other.declared})),
         )
 

@@ -149,14 +149,23 @@ def read_column(values: Any, name: str) -> tuple[Column, Any]:
     if dtype.kind in "biuf":
         if isinstance(dtype, np.dtype):
             return np.asarray(values), dtype
-        if dtype.kind in "iu" and not values.hasnans:
-            return values.to_numpy(np.int64), dtype
+        if dtype.kind in "iu" and _beyond_floats(values):
+            return _read_objects(values, name)[0], dtype
         return values.to_numpy(float, na_value=np.nan), dtype
     if dtype.kind == "c":
         raise ValueError(f"Complex data not supported, but {name} holds complex numbers.")
     if dtype.kind in "mM":
         raise _unreadable(name, f"dates or times ({dtype})")
+    if isinstance(dtype, pd.ArrowDtype) and str(dtype) == "string[pyarrow]":
+        return _read_objects(values, name)[0], "utf8[pyarrow]"  # the other name is ambiguous
     return _read_objects(values, name)
+
+
+def _beyond_floats(integers: Any) -> bool:
+    """Say whether float64 would run some of a Series' whole numbers together."""
+    return any(
+        not pd.isna(end) and abs(int(end)) > 2**53 for end in (integers.min(), integers.max())
+    )
 
 
 def as_array(values: Any) -> Array:
@@ -180,6 +189,9 @@ def _read_objects(values: Any, name: str) -> tuple[Column, Any]:
     _require_scalars(found, name)
     if not all(isinstance(value, Real | Decimal) for value in found):
         return Coded(compact(codes, len(found)), found), values.dtype
+    if all(isinstance(value, int) for value in found) and _beyond_floats(pd.Series(found)):
+        coded = Coded(compact(codes, len(found)), found)  # with gaps, only levels are exact
+        return coded if (codes < 0).any() else np.array(found)[codes], "int object"
     numbers = np.array([*found, np.nan], dtype=float)[codes]
     for kind in (bool, int):
         if found and all(isinstance(value, kind) for value in found):
@@ -222,6 +234,8 @@ def _read_frame(frame: nw.DataFrame[Any]) -> Table:
 def _read_series(series: nw.Series[Any], name: str) -> tuple[Column, str]:
     dtype = series.dtype
     label = type(dtype).__name__
+    if dtype.is_integer() and series.null_count() and _beyond_floats(series):
+        return _read_objects(np.array(series.to_list(), object), name)[0], label
     if dtype.is_numeric() or dtype == nw.Boolean:
         lossless = not series.null_count() and dtype != nw.Decimal
         return (series if lossless else series.cast(nw.Float64)).to_numpy(), label

@@ -37,7 +37,8 @@ def read_labels(y: Any, n_rows: int | None = None) -> Labels:
     elif isinstance(y, pd.api.extensions.ExtensionArray):
         y, name, container = pd.Series(y), None, "pandas"
     else:
-        y, name, container = _as_vector(as_array(y)), None, "numpy"
+        masked = isinstance(y, np.ma.MaskedArray) and y.mask.any()
+        y, name, container = _as_vector(as_array(y.astype(object) if masked else y)), None, "numpy"
     if n_rows is not None and len(y) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but y has {len(y)} labels.")
     column, dtype = read_column(y, "y")

@@ -9,9 +9,12 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from bothways._arrays import Array, Matrix, has_gaps, inverse_root
 from bothways._data.partitions import map_rows
+from bothways._data.rows import Rows, Survey
 from bothways._data.table import is_dask
 from bothways._generative.linear import linear_scores
 from bothways._generative.naive_bayes import AutoPreset
+from bothways._generative.state import GenerativeState
+from bothways._inference.settings import Sampling
 from bothways._records import storable
 from bothways.families import Family, Gaussian
 
@@ -120,6 +123,18 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     def _n_features_out(self) -> int:
         return self._projection()[1].shape[1]
 
+    def _n_directions(self, n_classes: int, n_columns: int) -> int:
+        available = min(n_classes - 1, n_columns)
+        if (self.n_components or 0) > available:
+            raise ValueError(
+                f"n_components is {self.n_components}, but there are only {available} directions."
+            )
+        return self.n_components or available
+
+    def _infer(self, survey: Survey, rows: Rows, sampling: Sampling | None) -> GenerativeState:
+        self._n_directions(len(survey.target.classes), survey.schema.n_columns)
+        return super()._infer(survey, rows, sampling)
+
     def _linear(self) -> Array:
         state, schema = self._state, self._fit.schema
         design, coef, intercept = linear_scores(state.network, state.at_point, schema)
@@ -132,13 +147,9 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         if "mean" not in point:
             raise ValueError("There is nothing to project: every column is constant.")
         mean, whitener = point["mean"][0], inverse_root(point["covariance"][0])
-        available = min(len(mean) - 1, mean.shape[1])
-        if (self.n_components or 0) > available:
-            raise ValueError(
-                f"n_components is {self.n_components}, but there are {available} directions."
-            )
+        n_directions = self._n_directions(len(mean), mean.shape[1])
         centre = weight @ mean
         between = np.sqrt(weight)[:, None] * (mean - centre) @ whitener.T
         left, _, right = np.linalg.svd(between, full_matrices=False)
         sign = np.where(left[-1] < 0, -1, 1)  # the last class lies on the positive side
-        return centre, (whitener.T @ right.T * sign)[:, : self.n_components or available]
+        return centre, (whitener.T @ right.T * sign)[:, :n_directions]

@@ -13,7 +13,7 @@ from bothways._classifier import require_classes
 from bothways._data.partitions import read_sample
 from bothways._data.review import review
 from bothways._data.rows import Rows, Survey
-from bothways._data.schema import Request, Schema
+from bothways._data.schema import Reading, Request, Schema
 from bothways._data.table import Table, is_dask
 from bothways._data.target import Target, read_labels
 from bothways._generative.engines import infer, prepare
@@ -80,9 +80,12 @@ class GenerativeClassifier(JointQueries, GraphClassifier):
             family = self._family()
         except (TypeError, ValueError):  # bad settings are for `fit` to report
             return tags
-        tags.input_tags.sparse = isinstance(family, Family) and Block.type_for(family).takes_sparse(
-            family
-        )
+        if isinstance(family, Family):
+            block = Block.type_for(family)
+            tags.input_tags.sparse = block.takes_sparse(family)
+            tags.input_tags.positive_only = block.reading == Reading.COUNT
+            # scikit-learn tries every classifier on continuous blobs.
+            tags.classifier_tags.poor_score = block.reading in (Reading.COUNT, Reading.BINARY)
         return tags
 
     @property

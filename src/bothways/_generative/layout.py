@@ -61,7 +61,10 @@ def lay_out(family: Family, schema: Schema, target: Target, class_prior: Any) ->
     n_classes = len(target.classes)
     blocks = [class_block(class_prior, target)]
     for (index, part), dim in zip(parts, dims, strict=True):
-        levels = () if schema.is_sparse else tuple(_levels(schema, j) for j in index.tolist())
+        if schema.is_sparse:  # its many columns are all alike
+            levels = (_levels(schema, index[0]),) * len(index)
+        else:
+            levels = tuple(_levels(schema, j) for j in index.tolist())
         columns = Columns(schema.names, index, schema.sizes[index], levels, n_classes, dim)
         blocks.append(Block.type_for(part).bind(part, columns))
     network = Network(family, tuple(blocks), tuple(target.coordinate))

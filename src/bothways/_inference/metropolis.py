@@ -15,7 +15,6 @@ _WARM_UP = 50
 _THINNING = (1, 4, 16)  # of each attempt; the later ones refit the proposal
 _FEWEST_PROPOSALS = 2000  # for the diagnostics to mean something
 _MIN_ESS_SHARE = 0.25
-_ROWS_PER_PARAMETER = 5  # effective proposals that it takes to refit a covariance
 
 
 def sample_metropolis(
@@ -47,8 +46,8 @@ def sample_metropolis(
             return proposals[kept], {"lp": target[kept], "acceptance_rate": rate}
 
         weight = np.exp(log_weight)
-        if 1 / (weight @ weight) < _ROWS_PER_PARAMETER * size:
-            break
+        if 1 / (weight @ weight) < max(size * (size + 3) / 2, 30):
+            break  # fewer effective proposals than a mean and a covariance have entries
         mean = weight @ standard
         spread = np.linalg.cholesky((standard - mean).T * weight @ (standard - mean))
         centre, root = centre + root @ mean, root @ spread

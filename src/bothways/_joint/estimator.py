@@ -1,5 +1,6 @@
 """The Joint estimator."""
 
+import warnings
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -163,9 +164,10 @@ class Joint(JointQueries):
             raise ValueError(
                 f"{self.conditional!r} takes no sample_weight, so weights must be whole numbers."
             )
-        return clone(self.conditional).fit(
-            decode(X, schema, inputs.tolist()), target.classes[y], **arguments
-        )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*differ only in case")  # said once already
+            table = decode(X, schema, inputs.tolist())
+            return clone(self.conditional).fit(table, target.classes[y], **arguments)
 
     def _facts(self) -> dict[str, str]:
         return super()._facts() | self._fit.state.marginal.network.facts()

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -42,8 +42,9 @@ class Design:
     def measured(self, rows: Rows) -> "Design":
         """Find the terms' means and variances."""
         if self.schema.is_sparse:
-            total, first, second = rows.sum(_sparse_sums)
-            mean, variance = first / total, np.maximum(second / total - (first / total) ** 2, 0)
+            total, sums = rows.sum(lambda batch: Sums([batch.weight.sum(), batch.weight @ batch.X]))
+            mean = sums / total
+            variance = rows.sum(partial(_sparse_squares, mean)) / total
         else:
             moments = rows.sum(self._moments, len(self))
             total = moments.count.max(initial=0)
@@ -104,6 +105,10 @@ class Design:
         return reported, np.where(self.level[first] == 0, first, -1)[reported]
 
 
-def _sparse_sums(batch: Batch) -> Sums:
+def _sparse_squares(mean: Array, batch: Batch) -> Array:
+    """Sum each column's weighted squares about its mean, the unstored zeros apart."""
     X, _, weight = batch
-    return Sums([weight.sum(), weight @ X, weight @ with_cells(X, np.square(X.data))])
+    zeros = weight.sum() - weight @ with_cells(X, np.ones(X.nnz))
+    zeros[zeros < 1e-12 * weight.sum()] = 0
+    with np.errstate(over="ignore", invalid="ignore"):
+        return weight @ with_cells(X, np.square(X.data - mean[X.indices])) + zeros * mean**2

@@ -5,7 +5,7 @@ import numpy as np
 from bothways._arrays import Array, inverse_root
 from bothways._data.rows import Rows
 from bothways._inference.diagnostics import check_draws
-from bothways._inference.draws import require_room_for_draws
+from bothways._inference.draws import Draws, require_room_for_draws
 from bothways._inference.metropolis import sample_metropolis
 from bothways._inference.nuts import sample_nuts
 from bothways._inference.optimise import Surface
@@ -25,14 +25,9 @@ def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
             errors = None if hessian is None else _standard_errors(model, hessian)
             return LogisticState(model, "newton", None, model.labelled(mode[None]), errors)
         require_room_for_draws(sampling.total, {"coef": mode[None]})
-        if sampling.nuts is None and hessian is not None and _is_definite(hessian):
-            found = sample_metropolis(objective.log_density, mode.ravel(), hessian, sampling)
-            if found is not None:
-                draws = model.labelled(
-                    found[0].reshape(-1, *model.shape), sampling.chains, found[1]
-                )
-                check_draws(draws)
-                return LogisticState(model, "laplace-mh", sampling, draws)
+        narrow = hessian is not None and _is_definite(hessian)
+        if sampling.nuts is None and narrow and (draws := _metropolis(model, rows, mode, sampling)):
+            return LogisticState(model, "laplace-mh", sampling, draws)
 
     graph = model.build_graph(rows.whole())
     if sampling is not None:
@@ -48,6 +43,18 @@ def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
         root = (vectors * np.sqrt(np.abs(values))).T
         errors = _spread(model, root.reshape(-1, *draws.values["coef"].shape[1:]))
     return LogisticState(model, "find-map", None, draws, errors)
+
+
+def _metropolis(model: Logit, rows: Rows, start: Array, sampling: Sampling) -> Draws | None:
+    objective = Objective(model, rows, jacobian=True)
+    mode, hessian = find_mode(objective, start)
+    assert hessian is not None
+    if (found := sample_metropolis(objective.log_density, mode.ravel(), hessian, sampling)) is None:
+        return None
+    points, stats = found
+    draws = model.labelled(points.reshape(-1, *model.shape), sampling.chains, stats)
+    check_draws(draws)
+    return draws
 
 
 def _is_definite(hessian: Array) -> bool:

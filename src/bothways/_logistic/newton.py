@@ -21,13 +21,13 @@ class NoMaximumError(ValueError):
     """The likelihood has no single maximum."""
 
 
-def find_mode(objective: Objective) -> tuple[Array, Array | None]:
+def find_mode(objective: Objective, start: Array | None = None) -> tuple[Array, Array | None]:
     """Return the mode (contrasts, terms + 1), and the Hessian there if the model is narrow."""
     model = objective.model
-    point, hessian = np.zeros(model.shape), None
+    point, hessian = np.zeros(model.shape) if start is None else start, None
     n_pilot = max(_PILOT_ROWS_PER_PARAMETER * point.size, _FEWEST_PILOT_ROWS)
     pilot: Rows | None = None if objective.is_wide else objective.rows.subsample(n_pilot)
-    if pilot is not None:
+    if pilot is not None and start is None:
         # A subsample gives a close start, and a Hessian good enough for the first steps.
         with suppress(NoMaximumError):
             point, hessian, _ = _iterate(Objective(model, pilot), point, None)

@@ -36,16 +36,23 @@ class Evaluation(NamedTuple):
 
 
 class Objective:
-    """Minus the log posterior over standardised points (contrasts, terms + 1)."""
+    """Minus the log posterior over standardised points (contrasts, terms + 1).
 
-    def __init__(self, model: Logit, rows: Rows) -> None:
+    A sampler needs the `jacobian` of the uniform prior on the class probabilities at the
+    column means. It equals one more row of each class there.
+    """
+
+    def __init__(self, model: Logit, rows: Rows, *, jacobian: bool = False) -> None:
+        self.jacobian = jacobian and model.fit_intercept
         self.model, self.rows, self._terms = model, rows, model.design.__call__
         self.is_wide = model.shape[0] * model.shape[1] > MAX_HESSIAN_SIZE
         if self.is_wide:
             batch = rows.whole()
             self.rows = HeldRows(batch._replace(X=model.design.whole(batch.X)))
             self._terms = _unchanged
-        self._far = bool((np.abs(model.centre) > _FAR * model.scale).any())
+        # Only far terms are centred in the data; the algebra centres the rest, at no cost.
+        self._shift = np.where(np.abs(model.centre) > _FAR * model.scale, model.centre, 0)
+        self._remainder = model.centre - self._shift
         self._precision = np.zeros(model.shape[1])
         self._precision[: len(model.design)] = model.alpha / model.scale**2
 
@@ -60,7 +67,10 @@ class Objective:
             solve = partial(self._conjugate_gradients, batch, probability)
             return Evaluation(loss + prior_loss, gradient + prior_gradient, solve=solve)
         block_sums = partial(self._sums, point, curvature)
-        loss, gradient, hessian = self.rows.sum(block_sums, len(self.model.design))
+        sums = self.rows.sum(block_sums, len(self.model.design))
+        if self.jacobian:
+            sums += self._centred_sums(point, curvature, self._rows_at_centre())
+        loss, gradient, hessian = sums
         if not curvature:
             return Evaluation(loss + prior_loss, gradient + prior_gradient)
         hessian = self._pull_back(self._pull_back(hessian).mT).mT.transpose(0, 2, 1, 3)
@@ -72,31 +82,27 @@ class Objective:
         return max(self.rows.sum(lambda b: [np.abs(self._scores(step, self._centred(b).X)).max()]))
 
     def log_density(self, points: Array) -> Array:
-        """Return the log posterior at many flat points, with the intercept's Jacobian."""
+        """Return the log posterior at many flat points."""
         model, points = self.model, points.reshape(-1, *self.model.shape)
         density = self.rows.sum(partial(self._log_likelihoods, points), len(model.design))
-        if model.fit_intercept:
+        if self.jacobian:
             density += log_softmax(model.basis @ points[..., -1:]).sum((1, 2))
         return density - (self._precision * points**2).sum((1, 2)) / 2
 
     def _centred(self, batch: Batch) -> Batch:
         terms = self._terms(batch.X)
-        return batch._replace(X=terms - self.model.centre if self._shifts(terms) else terms)
-
-    def _shifts(self, terms: Matrix) -> bool:
-        return self._far and not sparse.issparse(terms)
-
-    def _raw(self, points: Array, terms: Matrix) -> tuple[Array, Array]:
-        """Return the coefficients and intercepts that apply to `_centred` terms."""
-        model = self.model
-        coef = points[..., : len(model.design)] / model.scale
-        intercept = points[..., -1] * model.fit_intercept
-        return coef, intercept if self._shifts(terms) else intercept - coef @ model.centre
+        if not self._shift.any():
+            return batch._replace(X=terms)
+        shift = self._shift[None]
+        if sparse.issparse(terms):  # a far term has hardly any zeros to lose
+            shift = sparse.csr_array(shift)[np.zeros(len(batch.y), int)]
+        return batch._replace(X=terms - shift)
 
     def _scores(self, points: Array, terms: Matrix) -> Array:
-        coef, intercept = self._raw(points, terms)
+        model = self.model
+        coef = points[..., : len(model.design)] / model.scale
         scores = dot_rows(coef, terms)
-        scores += intercept[..., None]
+        scores += (points[..., -1] * model.fit_intercept - coef @ self._remainder)[..., None]
         return scores
 
     def _pull_back(self, raw: Array) -> Array:
@@ -106,10 +112,7 @@ class Objective:
     def _products(self, weights: Array, terms: Matrix) -> Array:
         """Multiply weights (..., rows) by the centred terms and a column of ones."""
         total = weights.sum(-1, keepdims=True)
-        product = weights @ terms
-        if not self._shifts(terms):
-            product -= total * self.model.centre
-        return np.concatenate([product, total], axis=-1)
+        return np.concatenate([weights @ terms - total * self._remainder, total], axis=-1)
 
     def _slope(self, point: Array, batch: Batch) -> tuple[float, Array, Array]:
         terms, y, weight = batch
@@ -121,7 +124,13 @@ class Objective:
         return -weight @ log_probability[y, rows], gradient, probability
 
     def _sums(self, point: Array, curvature: bool, batch: Batch) -> Sums:
-        batch = self._centred(batch)
+        return self._centred_sums(point, curvature, self._centred(batch))
+
+    def _rows_at_centre(self) -> Batch:
+        n_classes, centre = len(self.model.classes), self._remainder
+        return Batch(np.tile(centre, (n_classes, 1)), np.arange(n_classes), np.ones(n_classes))
+
+    def _centred_sums(self, point: Array, curvature: bool, batch: Batch) -> Sums:
         loss, gradient, probability = self._slope(point, batch)
         return Sums([loss, gradient, self._hessian(batch, probability) if curvature else 0])
 
@@ -136,9 +145,8 @@ class Objective:
             curvature = np.einsum("kn,kn->n", weighted[a], deviation[b])
             block, edge = hessian[a, b], self._products(curvature, terms)
             block[:-1, :-1] = _gram(terms, curvature, positive=a == b)
-            if not self._shifts(terms):
-                cross = np.outer(self.model.centre, edge[:-1] + edge[-1] * self.model.centre / 2)
-                block[:-1, :-1] -= cross + cross.T
+            cross = np.outer(self._remainder, edge[:-1] + edge[-1] * self._remainder / 2)
+            block[:-1, :-1] -= cross + cross.T
             block[-1] = block[:, -1] = edge
             hessian[b, a] = block
         return hessian

@@ -281,6 +281,6 @@ def refuse_to_gather(block: Block) -> ValueError:
     """Describe parts of the data that saw different columns of one joint block."""
     return ValueError(
         f"The columns of {block.family!r} ({', '.join(map(repr, block.columns.names[:8]))}) are "
-        "modelled together, but a part of the data has gaps in some of them. The pooled fit "
-        "then needs EM on all rows at once: use fit."
+        "modelled together, but a part of the data has gaps in some of them, so the parts' "
+        "statistics cannot be pooled. Use fit on all rows."
     )

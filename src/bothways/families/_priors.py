@@ -18,32 +18,33 @@ def standard_wishart(
     `pm.Wishart` would truncate the degrees of freedom.
     """
     *batch, size, _ = shape
-    identity = np.broadcast_to(np.eye(size), shape)
-    transform = CholeskyCovTransform(size)
-    if alpha == 0:
-        return pm.Flat(name, default_transform=transform, initval=identity.copy(), dims=dims)
+    identity = np.eye(size)
 
-    def bartlett(dof: Tensor, root: Tensor, _: Tensor) -> Tensor:
+    def bartlett(dof: Tensor, _: Tensor, __: Tensor) -> Tensor:
+        if alpha == 0:
+            return pm.Flat.dist(shape=shape)
         below = pm.Normal.dist(shape=shape) * np.tri(size, k=-1)
         diagonal = pt.sqrt(pm.ChiSquared.dist(dof - np.arange(size), shape=(*batch, size)))
-        factor = root @ (below + diagonal[..., None] * np.eye(size))
-        return factor @ factor.mT
+        factor = below + diagonal[..., None] * identity
+        return factor @ factor.mT / alpha
 
     def log_density(value: Tensor, dof: Tensor, _: Tensor) -> Tensor:
-        log_root = pt.log((pt.linalg.cholesky(value) * np.eye(size)).sum(-1)).sum(-1)
-        trace = (value * np.eye(size)).sum((-2, -1))
+        trace = (value * identity).sum((-2, -1))
+        if alpha == 0:
+            return pt.zeros_like(trace)
+        log_root = pt.log((pt.linalg.cholesky(value) * identity).sum(-1)).sum(-1)
         gammas = pm.distributions.dist_math.multigammaln(dof / 2, size)
         return alpha * (log_root - trace / 2) + dof * size / 2 * np.log(alpha / 2) - gammas
 
     return pm.CustomDist(
         name,
         np.float64(alpha + size + 1),
-        np.eye(size) / np.sqrt(alpha),
+        identity,
         dist=bartlett,
         logp=log_density,
-        support_point=lambda *_: pt.as_tensor(identity.copy()),
+        support_point=lambda *_: pt.as_tensor(np.broadcast_to(identity, shape).copy()),
         signature="(),(p,p)->(p,p)",
-        default_transform=transform,
+        default_transform=CholeskyCovTransform(size),
         dims=dims,
     )
 
