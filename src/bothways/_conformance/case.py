@@ -1,0 +1,156 @@
+"""A family under test: its fit, its graph, and ways to add up its density."""
+
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
+
+from bothways._arrays import Array, Params
+from bothways._data.rows import Batch
+from bothways._generative.estimator import GenerativeClassifier
+from bothways._generative.graph import build_graph
+from bothways._generative.state import GenerativeState
+from bothways._inference.settings import Sampling
+from bothways._lazy import pytensor
+from bothways._symbolic import interpret, is_proper, log_densities
+from bothways.families import Family
+from bothways.families._distribution import Distribution
+
+N_DRAWS = 6000
+
+
+class Case:
+    """A family with rows to try it on, and the fits that several laws share."""
+
+    def __init__(self, family: Family, X: Any, y: Any, seed: int) -> None:
+        self.family, self.rng = family, np.random.default_rng(seed)
+        self.X, self.y = pd.DataFrame(X).reset_index(drop=True), np.asarray(y)
+        self.model = self.fit(self.X, self.y)
+        self.schema, self.state = self.model._fit.schema, self.model._state
+        self.network, self.batch = self.state.network, self.model._known_rows(self.X, self.y)[0]
+        self.tolerance = 1e-8 if self.network.is_conjugate else 1e-3
+
+    def fit(self, X: Any, y: Any, weight: Any = None) -> GenerativeClassifier:
+        # A negative alpha has no mode, so such a family is tried at its posterior mean.
+        parts = getattr(self.family, "parts", [((), self.family)])
+        alphas = [getattr(part, "alpha", 0) for _, part in parts]
+        inference = "posterior" if any(a != "auto" and a < 0 for a in alphas) else "map"
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", ConvergenceWarning)
+            try:
+                return GenerativeClassifier(self.family, inference=inference).fit(X, y, weight)
+            except ConvergenceWarning as warning:
+                raise AssertionError(f"The fit did not converge: {warning}") from None
+
+    @cached_property
+    def has_evidence(self) -> bool:
+        return self.network.is_conjugate and is_proper(self.state.prior_model())
+
+    def predictive(self, batch: Batch) -> Distribution:
+        """Return the posterior predictive given other rows, with the prior held fixed."""
+        statistics = self.network.statistics(batch)
+        return GenerativeState.of_statistics(self.network, statistics, Sampling(1, 1, 0)).predictive
+
+    def log_evidences(self, batch: Batch, n_points: int) -> list[float]:
+        """Return the graph's log density less the closed-form log posterior, at random points."""
+        graph, statistics = Graph(self.state, batch), self.network.statistics(batch)
+        points = [self.network.draw(statistics, 1, self.rng) for _ in range(n_points)]
+        return [
+            graph.log_density(point)
+            - sum(b.log_posterior(own, b.own(point)) for b, own in self.network.paired(statistics))
+            for point in points
+        ]
+
+    @cached_property
+    def cuttable(self) -> list[int]:
+        """The columns that can be missing by themselves."""
+        found = []
+        for j in range(self.schema.n_columns):
+            try:
+                self.state.log_joint(
+                    np.where(np.arange(self.schema.n_columns) == j, np.nan, self.batch.X[:1])
+                )
+            except ValueError:
+                continue
+            found.append(j)
+        return [j for j in found if not self.schema.constant[j]]
+
+    @cached_property
+    def incomplete(self) -> Batch:
+        """The rows with some cells and some labels taken away."""
+        X, y = self.batch.X.copy(), self.batch.y.copy()
+        X[:, self.cuttable] = np.where(self.rng.random(X.shape) < 0.15, np.nan, X)[:, self.cuttable]
+        X[-1], y[::5] = np.nan, -1
+        return Batch(X, y, self.rng.uniform(0.5, 2, len(y)))
+
+    def densities(self) -> Iterator[Distribution]:
+        yield self.state.at_point
+        if self.has_evidence:
+            yield self.predictive(self.batch)
+
+    def along(self, distribution: Distribution, row: Array, j: int) -> tuple[Array, Array]:
+        """Return values of one cell, and p(x, y) times each one's width: (classes, values)."""
+        column = self.batch.X[:, j]
+        if self.schema.sizes[j]:
+            values, widths = np.arange(self.schema.sizes[j]), np.ones(1)
+        elif (self.drawn.X[:, j] % 1 == 0).all():
+            values, widths = np.arange(column.min() - 1000, column.max() + 10_000), np.ones(1)
+        else:  # a grid that is fine in the middle and reaches far into heavy tails
+            values = np.median(column) + column.std() * np.sinh(np.linspace(-12, 12, 60_001))
+            widths = np.gradient(values)
+        rows = np.tile(row, (len(values), 1))
+        rows[:, j] = values
+        return values, np.exp(distribution.log_density(rows)[0]) * widths
+
+    @cached_property
+    def drawn(self) -> Batch:
+        """Rows drawn at the fitted parameters."""
+        like = self.batch.X[np.arange(N_DRAWS) % len(self.y)]
+        y = self.rng.choice(
+            len(self.network.classes), N_DRAWS, p=np.exp(self.state.class_scores()[:, 0])
+        )
+        return Batch(self.state.at_point.replicate(like, y, self.rng), y, np.ones(N_DRAWS))
+
+
+class Graph:
+    """A network's PyMC graph, as functions of the values that a fit holds."""
+
+    def __init__(self, state: GenerativeState, batch: Batch) -> None:
+        self.network, self.model = state.network, build_graph(state.network, batch)
+
+    def _free(self, values: Params) -> list[Array]:
+        free = self.network.standardised(values) if self.network.is_conjugate else values
+        return [free[rv.name][0] for rv in self.model.free_RVs]
+
+    @cached_property
+    def _densities(self) -> Any:
+        inputs, priors, likelihood = log_densities(self.model)
+        return interpret(inputs, [sum(priors), likelihood])
+
+    def log_density(self, values: Params) -> float:
+        return float(sum(self._densities(*self._free(values))))
+
+    def log_likelihood(self, values: Params) -> float:
+        return float(self._densities(*self._free(values))[1])
+
+    def gradient(self, values: Params) -> Array:
+        model = self.model
+        unconstrained = [
+            rv if (t := model.rvs_to_transforms[rv]) is None else t.forward(rv, *rv.owner.inputs)
+            for rv in model.free_RVs
+        ]
+        point = interpret(model.free_RVs, unconstrained)(*self._free(values))
+        slopes = pytensor.grad(model.logp(jacobian=False), model.value_vars)
+        return np.concatenate([g.ravel() for g in interpret(model.value_vars, slopes)(*point)])
+
+    def forward(self, values: Params, n_tables: int) -> tuple[Array, Array]:
+        """Draw the observed variables again and again, at fixed parameters."""
+        draw = interpret(self.model.free_RVs, self.model.observed_RVs)
+        tables = [draw(*self._free(values)) for _ in range(n_tables)]
+        y, *blocks = (np.concatenate(variable) for variable in zip(*tables, strict=True))
+        index = np.concatenate([block.columns.index for block in self.network.blocks])
+        return np.hstack(blocks)[:, index.argsort()].astype(float), y

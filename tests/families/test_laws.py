@@ -1,0 +1,95 @@
+"""Every family keeps the seven laws, and the suite notices one that does not."""
+
+import pymc as pm
+import pytest
+
+from bothways.families import (
+    Bernoulli,
+    Categorical,
+    Family,
+    Gaussian,
+    Independent,
+    Multinomial,
+    Table,
+    _bernoulli,
+    _wishart,
+)
+from bothways.testing import check_family
+from tests.support import StudentT, mixed_table
+
+
+class Poisson(Family):
+    def prior(self, columns):
+        return {"rate": pm.Gamma("rate", 2, 2 / columns.mean, dims=columns.dims)}
+
+    def likelihood(self, params, y):
+        return pm.Poisson.dist(params["rate"][y])
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        Bernoulli(),
+        Bernoulli(alpha=0),
+        Bernoulli(alpha=-0.5),
+        Categorical(alpha=0.5),
+        Multinomial(),
+        Table(),
+        Gaussian(),
+        Gaussian(shared=True, alpha=2.5),
+        Gaussian(alpha=0),
+        Gaussian("full", alpha=4.7),
+        Gaussian("full", shared=True),
+        Gaussian("full", alpha=0),
+        Independent([(["a", "b"], Gaussian("full")), ("c", Categorical()), ("d", Gaussian())]),
+        StudentT(),
+        Poisson(),
+    ],
+    ids=repr,
+)
+def test_family_keeps_the_laws(family):
+    assert check_family(family) is None
+
+
+def test_laws_hold_on_given_rows_with_a_constant_column():
+    X, y = mixed_table(45)
+    family = Independent([(["length", "one"], Gaussian()), (["island", "ringed"], Table())])
+    assert check_family(family, X.drop(columns="mass").assign(one=1.0), y) is None
+
+
+def custom_normal(log_density, spread=1):
+    class Broken(Family):
+        def prior(self, columns):
+            return {"mu": pm.Normal("mu", columns.mean, 3, dims=columns.dims)}
+
+        def likelihood(self, params, y):
+            return pm.CustomDist.dist(
+                params["mu"][y],
+                dist=lambda mu, size: pm.Normal.dist(mu, spread, size=size),
+                logp=log_density,
+            )
+
+    return Broken()
+
+
+def test_an_unnormalised_density_is_caught():
+    with pytest.raises(AssertionError, match="law 3"):
+        check_family(custom_normal(lambda x, mu: -((x - mu) ** 2) / 2))
+
+
+def test_draws_that_stray_from_the_density_are_caught():
+    with pytest.raises(AssertionError, match="law 6"):
+        check_family(custom_normal(lambda x, mu: pm.logp(pm.Normal.dist(mu), x), spread=1.3))
+
+
+def test_a_closed_form_that_is_not_the_graphs_is_caught(monkeypatch):
+    monkeypatch.setattr(_wishart, "MEAN_STRENGTH", 1e-3)
+    with pytest.raises(AssertionError, match="law 1"):
+        check_family(Gaussian())
+
+
+def test_a_wrong_mode_is_caught(monkeypatch):
+    block = _bernoulli.BernoulliBlock
+    monkeypatch.setattr(block, "mode", block.posterior_mean)
+    with pytest.raises(AssertionError, match="law 2"):
+        check_family(Bernoulli())
