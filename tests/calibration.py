@@ -1,0 +1,217 @@
+"""Simulation-based calibration (Talts et al., 2018), and a way to hold a Gaussian prior fixed.
+
+Parameters are drawn from the prior and rows from them, by NumPy and SciPy alone. The rank of the
+true value among draws from a correct posterior is then uniform. Rejecting a simulation for what
+its observed data look like leaves that intact.
+"""
+
+import warnings
+from contextlib import contextmanager
+from functools import partial
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+from sklearn.exceptions import ConvergenceWarning
+
+import bothways as bw
+from bothways.families import Gaussian, _gaussian, _wishart
+
+N_RANKED = 49  # draws that the truth is ranked among
+
+
+@contextmanager
+def fixed_gaussian_prior(mean, variance, mean_strength=_wishart.MEAN_STRENGTH):
+    """Give Gaussian priors this centre and these variances (Series by column), not the data's."""
+
+    def with_moments(block, moments):
+        centre, within = (v[list(block.columns.names)].to_numpy(float) for v in (mean, variance))
+        return block.with_columns(mean=centre, sd=np.sqrt(within), within_variance=within)
+
+    with (
+        mock.patch.object(_gaussian.GaussianBlock, "with_moments", with_moments),
+        mock.patch.object(_wishart, "MEAN_STRENGTH", mean_strength),
+    ):
+        yield
+
+
+def posterior(model, X, y):
+    """Fit, and return the engine's name and each variable's draws along one axis."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the chains are short on purpose
+        model.fit(X, y)
+    draws = model.to_arviz().posterior
+    return model.engine_, {name: v.values[0] for name, v in draws.data_vars.items()}
+
+
+def draw_labels(rng, n_rows, n_unlabelled):
+    """Two classes under Dirichlet(1), each with a labelled row."""
+    while True:
+        share = rng.dirichlet([1, 1])
+        y = rng.choice(2, n_rows, p=share)
+        if len(set(y[n_unlabelled:])) == 2:
+            return share, y, np.where(np.arange(n_rows) < n_unlabelled, np.nan, y)
+
+
+def discrete(rng, settings, n_unlabelled=0):
+    """Naive Bayes on three two-level columns and one of three levels, a tenth of cells hidden."""
+    while True:
+        share, y, labels = draw_labels(rng, 12 + n_unlabelled, n_unlabelled)
+        chance, levels = rng.beta(2, 2, (2, 3)), rng.dirichlet([2, 2, 2], 2)
+        X = pd.DataFrame(rng.random((len(y), 3)) < chance[y], columns=list("abc"), dtype=float)
+        X["d"] = pd.Categorical([rng.choice(3, p=levels[k]) for k in y], range(3))
+        X = X.mask(rng.random(X.shape) < 0.1)
+        if (X.nunique() > 1).all():
+            break
+    truth = {"class_probability": share, "probability": chance, "level_probability": levels}
+
+    def quantities(p):
+        yes = p["probability"]
+        return {
+            "class share": p["class_probability"][..., 0],
+            "probability": yes[..., 0, 0],
+            "difference between classes": yes[..., 1, 1] - yes[..., 0, 1],
+            "squared separation": np.square(yes[..., 1, :] - yes[..., 0, :]).sum(-1),
+            "level": p["level_probability"][..., 1, 2],
+        }
+
+    engine, draws = posterior(bw.NaiveBayes(**settings), X, labels)
+    return engine, quantities(truth), quantities(draws)
+
+
+def gaussian(rng, settings, covariance="full", shared=False, n_unlabelled=0, hidden=0.0):
+    """Three Gaussian columns in unequal units. The means' prior is tight, so classes overlap."""
+    alpha, strength, names = 2.5, 1.0, list("abc")
+    centre, variance = np.array([5.0, -20, 0]), np.array([1, 100, 0.01])
+    while True:
+        share, y, labels = draw_labels(rng, 14 + n_unlabelled, n_unlabelled)
+        if covariance == "full":
+            precision = stats.wishart(alpha + 4, np.diag(1 / (alpha * variance))).rvs(2, rng)
+        else:
+            precision = rng.gamma(alpha / 2 + 1, 2 / (alpha * variance), (2, 3))[
+                ..., None
+            ] * np.eye(3)
+        spread = np.linalg.inv(precision)[[0, 0] if shared else [0, 1]]
+        root = np.linalg.cholesky(spread)
+        mean = centre + (root @ rng.standard_normal((2, 3, 1)))[..., 0] / np.sqrt(strength)
+        X = pd.DataFrame(
+            mean[y] + (root[y] @ rng.standard_normal((len(y), 3, 1)))[..., 0], None, names
+        )
+        X = X.mask(rng.random(X.shape) < hidden)
+        if X.count().min() > 1:
+            break
+
+    def quantities(share, mean, spread):
+        whitened = np.linalg.solve(
+            np.linalg.cholesky(spread), (mean[..., 1, :] - centre)[..., None]
+        )
+        found = {
+            "class share": share[..., 0],
+            "mean": mean[..., 0, 0],
+            "difference between classes": mean[..., 1, 1] - mean[..., 0, 1],
+            "log variance": np.log(spread[..., 2, 2]),
+            "log determinant": np.linalg.slogdet(spread)[1],
+            "distance of a mean": np.square(whitened).sum((-2, -1)),
+        }
+        correlation = spread[..., 0, 1] / np.sqrt(spread[..., 0, 0] * spread[..., 1, 1])
+        return found | ({"correlation": correlation} if covariance == "full" else {})
+
+    model = bw.GenerativeClassifier(Gaussian(covariance, shared, alpha), **settings)
+    with fixed_gaussian_prior(pd.Series(centre, names), pd.Series(variance, names), strength):
+        engine, draws = posterior(model, X, labels)
+    drawn = (
+        draws["covariance"] if covariance == "full" else draws["variance"][..., None] * np.eye(3)
+    )
+    return (
+        engine,
+        quantities(share, mean, spread[1]),
+        quantities(draws["class_probability"], draws["mean"], drawn if shared else drawn[:, 1]),
+    )
+
+
+def logistic(rng, settings, n_classes=2):
+    """Two correlated, uncentred columns; a uniform prior on the probabilities at their means."""
+    while True:
+        X = [3, -1] + rng.standard_normal((20 * n_classes, 2)) @ [[1, 0.5], [0, 1]]
+        coef = rng.standard_normal((n_classes, 2))
+        coef[0] *= n_classes > 2  # two classes have one set of coefficients
+        at_mean = np.log(rng.dirichlet(np.ones(n_classes)))
+        y = (at_mean + (X - X.mean(0)) @ coef.T + rng.gumbel(size=(len(X), n_classes))).argmax(1)
+        if np.bincount(y, minlength=n_classes).min() >= 3:
+            break
+
+    def quantities(coef, intercept):
+        return {
+            "first coefficient": coef[..., 0],
+            "second coefficient": coef[..., 1],
+            "intercept": intercept,
+            "log-odds at the means": intercept + coef @ X.mean(0),
+            "squared length": np.square(coef).sum(-1),
+        }
+
+    engine, draws = posterior(bw.LogisticRegression(**settings), X, y)
+    found = [draws[name] for name in ["coef", "intercept"]]
+    slope = coef[1] - coef[0]
+    return (
+        engine,
+        quantities(slope, at_mean[1] - at_mean[0] - slope @ X.mean(0)),
+        quantities(*(v if n_classes == 2 else v[:, 1] - v[:, 0] for v in found)),
+    )
+
+
+CASES = {  # the engine that must run, and the simulation
+    "naive Bayes with gaps": ("exact", discrete),
+    "Gaussian naive Bayes with gaps": (
+        "exact",
+        partial(gaussian, covariance="diagonal", hidden=0.2),
+    ),
+    "LDA": ("exact", partial(gaussian, shared=True)),
+    "QDA": ("exact", gaussian),
+    "naive Bayes, unlabelled rows": ("gibbs", partial(discrete, n_unlabelled=20)),
+    "LDA, unlabelled rows and gaps": (
+        "gibbs",
+        partial(gaussian, shared=True, n_unlabelled=14, hidden=0.2),
+    ),
+    "QDA with gaps": ("gibbs", partial(gaussian, hidden=0.3)),
+    "logistic": ("laplace-mh", logistic),
+    "softmax": ("laplace-mh", partial(logistic, n_classes=3)),
+}
+
+
+def simulate(case, n_simulations, thinning=4, seed=0):
+    """Return the true values (simulations, quantities) and their draws (..., N_RANKED)."""
+    (expected, run), rng = CASES[case], np.random.default_rng(seed)
+    settings = {"inference": bw.Posterior(N_RANKED * thinning, chains=1), "random_state": rng}
+    truths, samples = [], []
+    for _ in range(n_simulations):
+        engine, truth, draws = run(rng, settings)
+        assert engine == expected
+        truths.append(list(truth.values()))
+        samples.append([own[::thinning] for own in draws.values()])
+    return np.array(truths), np.array(samples)
+
+
+def narrowed(draws, factor):
+    centre = draws.mean(-1, keepdims=True)
+    return centre + factor * (draws - centre)
+
+
+def uniformity(truth, draws):
+    """Return one p-value for all quantities: Bonferroni over tests of shape, bias and width."""
+    ranks = (draws < truth[..., None]).sum(-1)
+    uniform = (ranks + np.random.default_rng(0).random(ranks.shape)) / (draws.shape[-1] + 1)
+    z, n = special.ndtri(uniform), len(ranks)
+    width = stats.chi2.cdf(np.square(z).sum(0), n)
+    pvalues = [
+        stats.kstest(uniform, "uniform", axis=0).pvalue,
+        2 * stats.norm.sf(np.abs(z.sum(0)) / np.sqrt(n)),
+        2 * np.minimum(width, 1 - width),
+    ]
+    return min(1.0, np.size(pvalues) * np.min(pvalues))
+
+
+def coverage(truth, draws):
+    """The share of true values in the central 80% of ranks."""
+    ranks = (draws < truth[..., None]).sum(-1)
+    return (np.abs(ranks - N_RANKED / 2) < 0.4 * (N_RANKED + 1)).mean()
