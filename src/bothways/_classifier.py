@@ -178,7 +178,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             scores = scores_of(block)
             if not np.isfinite(scores.sum()):
                 impossible = ~np.isfinite(scores.max(-2, keepdims=True))
-                n_impossible += np.count_nonzero(impossible.reshape(-1, block.shape[0]).any(0))
+                n_impossible += int(impossible.reshape(-1, block.shape[0]).any(0).sum())
                 scores = (
                     np.where(impossible, state.class_scores(), scores)
                     if impossible.any()

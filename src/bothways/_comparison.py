@@ -144,10 +144,11 @@ def _leave_one_out(estimator: GraphClassifier, X: Any, y: Any, sample_weight: An
     batch, positions = batch.take(batch.y >= 0), positions[batch.y >= 0]
 
     left_out, fitted, k = _score_rows(state, batch._replace(weight=np.minimum(batch.weight, 1)))
-    if np.isnan(left_out).any():
+    if (unscored := ~np.isfinite(left_out)).any():
         raise ValueError(
-            f"Without row {positions[np.isnan(left_out).argmax()]} the posterior of "
-            f"{estimator!r} is improper. Use alpha above 0."
+            f"{estimator!r} cannot score row {positions[unscored.argmax()]}: without it the "
+            "posterior is improper, or its class has probability zero. Use alpha above 0, "
+            "and no zero in class_prior."
         )
     assert state.sampling is not None
     scores = _Scores(left_out, fitted, k, batch.weight, positions, state.sampling.total)

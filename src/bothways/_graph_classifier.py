@@ -171,7 +171,7 @@ class GraphClassifier(Classifier, ABC):
             finite = np.isfinite(terms)
             return (terms - np.where(finite, terms, 0).sum(0) / finite.sum(0)).transpose(1, 0, 2)
 
-        values = encoded.map(centred_terms, np.prod(tail), tail)
+        values = encoded.map(centred_terms, tail[0] * tail[1], tail)
         encoded.warn_of_unseen()
         names = [schema.named(owners[t].tolist()) for t in order[1:]]
         labels = ["baseline", *(" & ".join(map(str, own)) for own in names)]

@@ -13,10 +13,13 @@ from bothways._classifier import Classifier
 from bothways._data.decoding import decode
 from bothways._data.evidence import Evidence, describe, read_assignment
 from bothways._data.partitions import map_rows
+from bothways._data.rows import Complete
 from bothways._data.table import is_dask
 from bothways._inference.settings import read_random_state
 from bothways._messages import listed
 from bothways._state import JointState
+
+_LEAST_LOG_EVIDENCE = -1e9  # below it, a difference of two log densities is mostly rounding
 
 
 class JointQueries(Classifier):
@@ -148,16 +151,17 @@ class JointQueries(Classifier):
         schema, target = self._fit.schema, self._fit.target
         if n is not None and not (isinstance(n, Integral) and n >= 1):
             raise ValueError(f"n must be a whole number, 1 or more; got {n!r}.")
-        complete = self._joint.completer(read_random_state(random_state))
+        rng = read_random_state(random_state)
         if given is not None and not isinstance(given, Mapping):
             evidence = Evidence.read(given, schema, target, partial=True)
             if n is not None and n != len(evidence.y):
                 raise ValueError(f"n is {n}, but given is a table of {len(evidence.y)} rows.")
-            X, y = self._fill(evidence, complete)
+            X, y = self._fill(evidence, self._joint.completer(rng))
             return evidence.write(X), target.decode(y, evidence.encoded.index)
 
         self._log_evidence(given or {}, "given")
         row, label = read_assignment(given or {}, schema, target, "given")
+        complete = self._joint.completer(rng, (row, label))
         sizes = [
             rows.stop - rows.start for rows in row_blocks(n or 1, schema.n_columns, WORK_CELLS)
         ]
@@ -197,15 +201,14 @@ class JointQueries(Classifier):
     def _log_evidence(self, given: Mapping[Hashable, Any], argument: str) -> float:
         X, y = read_assignment(given, self._fit.schema, self._fit.target, argument)
         evidence = float(self._joint.log_density(X, y)[0]) if given else 0.0
-        if not evidence > -np.inf:
+        if not evidence > _LEAST_LOG_EVIDENCE:
             raise ValueError(
-                f"The evidence {dict(given)!r} is impossible: it has probability zero."
+                f"The evidence {dict(given)!r} is impossible: its probability is zero, or too "
+                "near zero to condition on."
             )
         return evidence
 
-    def _fill(
-        self, evidence: Evidence, complete: Callable[[Array, Array], tuple[Array, Array]]
-    ) -> tuple[Matrix, Array]:
+    def _fill(self, evidence: Evidence, complete: Complete) -> tuple[Matrix, Array]:
         """Complete the rows that have something unknown, a block at a time."""
         schema, state = self._fit.schema, self._joint
 

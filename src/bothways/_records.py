@@ -28,7 +28,7 @@ def record[T](tag: str) -> Callable[[type[T]], type[T]]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def build(cls: type[T]) -> type[T]:
-        cls.__getstate__ = declared_fields  # type: ignore[method-assign, assignment]
+        cls.__getstate__ = declared_fields  # type: ignore[method-assign]
         return storable(tag)(dataclass(frozen=True, eq=False)(cls))
 
     return build

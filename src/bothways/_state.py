@@ -1,12 +1,12 @@
 """What estimators ask of a fitted model. X is always an encoded block of rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
 
 from bothways._arrays import Array, Matrix, Params
-from bothways._data.rows import Batch
+from bothways._data.rows import Batch, Complete, Row
 from bothways._data.schema import Schema
 from bothways._data.target import Target
 from bothways._inference.draws import Draws
@@ -92,8 +92,8 @@ class JointState(State, Protocol):
     def log_density(self, X: Matrix, y: Array) -> Array:
         """Return the log density of what is known of each row."""
 
-    def completer(self, rng: np.random.Generator) -> Callable[[Array, Array], tuple[Array, Array]]:
-        """Fix one set of parameters, and return a function that draws all that is unknown."""
+    def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
+        """Draw parameters, given a new row; return a function that draws all that is unknown."""
 
     def mean(self, X: Array, y: Array) -> Array:
         """Fill the gaps in columns of numbers with their conditional means."""

@@ -84,7 +84,8 @@ def observe(
     `distribution` takes `inputs`; `log_density` takes the value and then `inputs`.
     """
     plain = distribution(*inputs)
-    value = value.astype(plain.dtype)
+    dtype = value.dtype.name if (value % 1).any() else plain.dtype  # never round the data
+    value = value.astype(dtype)
     if log_density is None and (weight == 1).all():
         return pm.modelcontext(None).register_rv(plain, name, observed=value, dims=dims)
 
@@ -99,7 +100,7 @@ def observe(
     return pm.CustomDist(
         name,
         *inputs,
-        dist=lambda *arguments: distribution(*arguments[:-1]),
+        dist=lambda *arguments: distribution(*arguments[:-1]).astype(dtype),
         logp=weighted,
         signature=",".join(["()"] * len(inputs)) + ("->(n)" if support else "->()"),
         observed=value,

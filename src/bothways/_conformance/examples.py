@@ -24,7 +24,7 @@ def example_rows(family: Family, seed: int) -> tuple[pd.DataFrame, Array]:
         names = [name for columns, _ in family.parts for name in columns]
         names = list(range(len(names))) if all(isinstance(n, Integral) for n in names) else names
     rng, y = np.random.default_rng(seed), np.arange(_N_ROWS) % _N_CLASSES
-    table = {}
+    table: dict[Hashable, Array] = {}
     for index, part in assign(family, names, len(names)):
         cells = _cells(part, y, len(index), rng)
         table |= {names[j]: column for j, column in zip(index, cells.T, strict=True)}

@@ -44,7 +44,7 @@ def mode_is_stationary(case: Case) -> None:
     if case.state.sampling is not None:
         return
     X, y, weight = case.incomplete
-    labels = np.append(case.model.classes_.astype(object), None)[y]
+    labels = np.array([*case.model.classes_, None], object)[y]
     gappy = case.fit(decode(X, case.schema), labels, weight)._state
     # The general route checks its own gradient, and `fit` has raised if that failed.
     for state, batch in [(case.state, case.batch), (gappy, case.incomplete)]:

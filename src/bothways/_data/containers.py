@@ -62,7 +62,7 @@ def write_column(container: str, column: Column, dtype: str, name: Hashable = No
     if container == "pandas":
         return pd.Series(values, dtype=dtype if holds or dtype == "object" else None, name=name)
     if isinstance(column, Coded) and dtype == "Enum":
-        target = nw.Enum(column.values)
+        target: Any = nw.Enum(column.values)
     else:
         target = getattr(nw, dtype)() if holds and hasattr(nw, dtype) else None
     cells = values.tolist() if values.dtype == object else values

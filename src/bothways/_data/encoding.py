@@ -183,7 +183,8 @@ class Encoded:
         if table.is_sparse:
             gappy = np.unique(table.matrix.indices[np.isnan(table.matrix.data)]).tolist()
         else:
-            gappy = [j for j in np.flatnonzero(~schema.empty) if is_missing(table.column(j)).any()]
+            used = np.flatnonzero(~schema.empty).tolist()
+            gappy = [j for j in used if is_missing(table.column(j)).any()]
         if gappy:
             raise ValueError(
                 f"Column {listed(schema.named(gappy), 20)} has gaps (NaN), and a conditional "

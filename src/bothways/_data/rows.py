@@ -15,6 +15,9 @@ from bothways._data.table import Table, as_array, read_table
 from bothways._data.target import Labels, Target, read_labels
 from bothways._records import storable
 
+type Row = tuple[Array, Array]  # cells (rows, columns) and labels (rows,), as far as known
+type Complete = Callable[[Array, Array], Row]
+
 
 class Batch(NamedTuple):
     """Rows with their class indices (-1 where unlabelled) and positive weights."""

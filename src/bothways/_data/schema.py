@@ -211,6 +211,8 @@ class Schema:
 
 
 def _sorted_levels(values: Iterable[Any]) -> tuple[Any, ...]:
+    # A column of whole numbers turns to floats wherever it has a gap.
+    values = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
     return tuple(sorted(values, key=lambda value: (isinstance(value, str), value)))
 
 

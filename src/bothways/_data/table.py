@@ -47,7 +47,7 @@ class Table:
     names: tuple[Hashable, ...] | None
     dtypes: Sequence[Any]
     n_rows: int
-    matrix: Matrix | None = None
+    matrix: Matrix = None
     columns: Sequence[Column] = ()
     index: Any = None  # of a pandas DataFrame
 
@@ -172,7 +172,7 @@ def as_array(values: Any) -> Array:
     """Convert to NumPy, keeping masked cells as gaps and numbers beside text as numbers."""
     if isinstance(values, np.ma.MaskedArray):
         kind = float if values.dtype.kind in "biuf" else object
-        return values.astype(kind).filled(np.nan) if values.mask.any() else values.data
+        return np.ma.filled(values.astype(kind), np.nan) if values.mask.any() else values.data
     array = np.asarray(values)
     if array.dtype.kind in "US" and not isinstance(values, np.ndarray):
         return np.asarray(values, dtype=object)
@@ -231,7 +231,7 @@ def _read_frame(frame: nw.DataFrame[Any]) -> Table:
     return _from_columns(str(frame.implementation), tuple(frame.columns), read, len(frame))
 
 
-def _read_series(series: nw.Series[Any], name: str) -> tuple[Column, str]:
+def _read_series(series: Any, name: str) -> tuple[Column, str]:
     dtype = series.dtype
     label = type(dtype).__name__
     if dtype.is_integer() and series.null_count() and _beyond_floats(series):

@@ -14,7 +14,7 @@ from bothways._data.partitions import read_sample
 from bothways._data.review import review
 from bothways._data.rows import Rows, Survey
 from bothways._data.schema import Reading, Request, Schema
-from bothways._data.table import Table, is_dask
+from bothways._data.table import Table
 from bothways._data.target import Target, read_labels
 from bothways._generative.engines import infer, prepare
 from bothways._generative.graph import build_graph
@@ -227,7 +227,7 @@ class GenerativeClassifier(JointQueries, GraphClassifier):
         """
         n_classes = len(self._fit.target.classes)
         likelihood = self.with_class_prior(np.full(n_classes, 1 / n_classes)).predict_proba(X)
-        if not len(likelihood := likelihood.compute() if is_dask(X) else likelihood):
+        if not len(likelihood := np.asarray(likelihood)):
             raise ValueError("X has no rows to estimate the class frequencies from.")
         return mixture_weights(likelihood)
 

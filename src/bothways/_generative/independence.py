@@ -31,15 +31,14 @@ def dependent_pairs(state: GenerativeState, batch: Batch, sizes: Array) -> tuple
         )
     X, y, rng = dense(batch.X), batch.y, np.random.default_rng(0)
     starts, classes = widths.cumsum() - widths, [rows for rows in members(y) if len(rows) > 1]
+    features = [(rows, _ClassFeatures(X[rows], sizes, rng)) for rows in classes]
 
     def association(table: Array) -> Array:
-        return np.array([_association(table[rows], sizes) for rows in classes])
+        return np.array([own.association(table[rows]) for rows, own in features])
 
     def replicates(count: int) -> Iterator[Array]:
         for _ in progress(range(count), "Replicating", count):
-            yield association(
-                np.where(np.isnan(X), np.nan, state.one_draw(rng).replicate(X, y, rng))
-            )
+            yield association(state.one_draw(rng).replicate(X, y, rng))
 
     def distance(associations: Array) -> Array:
         squares = np.square(associations - expected).sum(0)
@@ -58,24 +57,37 @@ def dependent_pairs(state: GenerativeState, batch: Batch, sizes: Array) -> tuple
     return observed, (N_REPLICATES - worst.searchsorted(observed) + 1) / (N_REPLICATES + 1)
 
 
-def _association(X: Array, sizes: Array) -> Array:
-    """Correlate features of the columns, scaled to unit variance under independence.
+class _ClassFeatures:
+    """Features of the columns within one class, scaled to unit variance.
 
     Numbers give their rank and its distance from the middle, which shows a U shape or a
-    changing spread. Levels give Pearson's residuals, whose squares add up to chi-square.
+    changing spread. A replicate's numbers take over the data's own features in rank order, so
+    that only dependence is checked and not ties or skew. Levels give Pearson's residuals,
+    whose products add up to chi-square.
     """
-    features = []
-    for column, size in zip(X.T, sizes, strict=True):
-        seen = ~np.isnan(column)
-        own = np.zeros((len(column), size or 2))
-        if seen.any() and size:
-            marks = column[seen, None] == np.arange(size)
-            share = marks.mean(0)
-            own[seen] = (marks - share) / np.sqrt(np.where(share, share, 1))
-        elif seen.any():
-            rank = rankdata(column[seen]) - (seen.sum() + 1) / 2
-            both = np.column_stack([rank, np.abs(rank) - np.abs(rank).mean()])
-            own[seen] = both / np.maximum(both.std(0), 1e-9)
-        features.append(own / np.sqrt(max(seen.mean(), 1e-9)))
-    joined = np.hstack(features)
-    return joined.T @ joined / np.sqrt(len(X))
+
+    def __init__(self, X: Array, sizes: Array, rng: np.random.Generator) -> None:
+        self.sizes, self.rng = sizes, rng
+        self.seen = [np.flatnonzero(~np.isnan(column)) for column in X.T]
+        self.by_rank = {}
+        for j, seen in enumerate(self.seen):
+            if len(seen) and not sizes[j]:
+                rank = np.sort(rankdata(X[seen, j])) - (len(seen) + 1) / 2
+                both = np.column_stack([rank, np.abs(rank) - np.abs(rank).mean()])
+                self.by_rank[j] = both / np.maximum(both.std(0), 1e-9)
+
+    def association(self, X: Array) -> Array:
+        """Return the features' correlations, scaled to unit variance under independence."""
+        features = []
+        for j, (size, seen) in enumerate(zip(self.sizes, self.seen, strict=True)):
+            own = np.zeros((len(X), size or 2))
+            if j in self.by_rank:
+                shuffled = self.rng.permutation(seen)  # or ties would line up in row order
+                own[shuffled[X[shuffled, j].argsort()]] = self.by_rank[j]
+            elif len(seen):
+                marks = X[seen, j, None] == np.arange(size)
+                share = marks.mean(0)
+                own[seen] = (marks - share) / np.sqrt(np.where(share, share, 1))
+            features.append(own * np.sqrt(len(X) / max(len(seen), 1)))
+        joined = np.hstack(features)
+        return joined.T @ joined / np.sqrt(len(X))

@@ -45,7 +45,7 @@ class Network:
 
     def facts(self) -> dict[str, str]:
         """List the columns of each family, for printing."""
-        facts = {}
+        facts: dict[str, str] = {}
         for block in self.blocks[1:]:
             family = repr(block.family).replace("'auto'", f"{block.columns.alpha:.3g}")
             name = type(block.family).__name__

@@ -41,11 +41,10 @@ def outlier_pvalues(X: Matrix, predictive: Distribution, one_draw: OneDraw) -> A
     pvalues = np.empty(len(scores))
     for alike in progress(members(group_rows(conditions)[1]), "Outliers"):
         reference = _simulate(one_draw, X[alike[:1]])
-        patterns = (
-            members(group_rows(np.isnan(dense(X[alike])))[1]) if has_gaps(X[alike]) else [...]
-        )
-        for pattern in progress(patterns, "Outliers", len(patterns)):
-            rows = alike[pattern]
+        patterns = [alike]
+        if has_gaps(X[alike]):
+            patterns = [alike[same] for same in members(group_rows(np.isnan(dense(X[alike])))[1])]
+        for rows in progress(patterns, "Outliers", len(patterns)):
             gaps = np.isnan(dense(X[rows[:1]]))
             masked = np.where(gaps, np.nan, dense(reference)) if gaps.any() else reference
             lower = np.sort(log_density(masked)).searchsorted(bars[rows], side="right")

@@ -1,6 +1,6 @@
 """A fitted generative model: it scores rows, draws rows and draws parameters."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from bothways._arrays import (
+    WORK_CELLS,
     Array,
     Matrix,
     Params,
@@ -19,13 +20,13 @@ from bothways._arrays import (
     softmax,
     take_columns,
 )
-from bothways._data.rows import Batch, Sums
+from bothways._data.rows import Batch, Complete, Row, Sums
 from bothways._generative.em import class_probabilities
 from bothways._generative.graph import declare, observed_name
 from bothways._generative.mixture import Average, Product
 from bothways._generative.network import Network, columns_of
 from bothways._generative.outliers import outlier_pvalues
-from bothways._inference.draws import Draws, require_room_for_draws
+from bothways._inference.draws import Dims, Draws, require_room_for_draws
 from bothways._inference.settings import Sampling
 from bothways._records import record
 from bothways.families._block import Block
@@ -111,15 +112,28 @@ class GenerativeState:
         )
         return replace(draws, stats=self.stored.stats) if self.stored else draws
 
-    def one_draw(self, rng: np.random.Generator) -> Product:
-        """Return p(x, y) under one draw of the parameters, or at the mode."""
+    def one_draw(self, rng: np.random.Generator, given: Row | None = None) -> Product:
+        """Return p(x, y) under one draw of the parameters, or at the mode.
+
+        A new row's cells say something of the parameters too, so `given` reweights the draw.
+        """
         if self.sampling is None:
             return self.at_point
+        if given is None or np.isnan(given[0]).all():
+            return self.network.distribution(self._some_draws(1, rng))
+        size = sum(value.size for value in self.point.values())
+        candidates = self._some_draws(int(np.clip(WORK_CELLS // max(size, 1), 16, 512)), rng)
+        fit = of_class(self.network.distribution(candidates).log_density(given[0]), given[1])
+        chosen = draw_index(softmax(fit), rng)
+        return self.network.distribution({name: v[chosen] for name, v in candidates.items()})
+
+    def _some_draws(self, n_draws: int, rng: np.random.Generator) -> Params:
         if self.stored is None:
             assert self.statistics is not None
-            return self.network.distribution(self.network.draw(self.statistics, 1, rng))
-        chosen = rng.integers(self.sampling.total, size=1)
-        return self.network.distribution({n: v[chosen] for n, v in self.stored.values.items()})
+            return self.network.draw(self.statistics, n_draws, rng)
+        assert self.sampling is not None
+        chosen = rng.integers(self.sampling.total, size=n_draws)
+        return {name: value[chosen] for name, value in self.stored.values.items()}
 
     # Densities
 
@@ -193,10 +207,10 @@ class GenerativeState:
         weight[:, y >= 0] = np.arange(len(weight))[:, None] == y[y >= 0]
         return np.where(np.isnan(X), (weight[..., None] * self.predictive.mean(X)[0]).sum(0), X)
 
-    def completer(self, rng: np.random.Generator) -> Callable[[Array, Array], tuple[Array, Array]]:
-        distribution = self.one_draw(rng)
+    def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
+        distribution = self.one_draw(rng, given)
 
-        def complete(X: Array, y: Array) -> tuple[Array, Array]:
+        def complete(X: Array, y: Array) -> Row:
             y = y.copy()
             if (unknown := y < 0).any():
                 y[unknown] = draw_index(class_probabilities(distribution, X[unknown]), rng)
@@ -216,7 +230,7 @@ class GenerativeState:
         """Return the observed variables of x as one draw; sparse rows are left out."""
         blocks = [] if sparse.issparse(X) else self.network.blocks[1:]
         values = {observed_name(b): take_columns(X, b.columns.index)[None] for b in blocks}
-        dims = {observed_name(b): ("row", b.columns.dim) for b in blocks}
+        dims: Dims = {observed_name(b): ("row", b.columns.dim) for b in blocks}
         return Draws(values, dims, self.network.coords() if blocks else {})
 
     def replicated(self, X: Matrix, y: Array, rng: np.random.Generator) -> Iterator[Params]:

@@ -1,6 +1,6 @@
 """The product of any classifier and a fitted marginal, with gaps integrated out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from bothways._arrays import (
     take_columns,
 )
 from bothways._data.decoding import decode
+from bothways._data.rows import Complete, Row
 from bothways._data.schema import Schema
 from bothways._generative.state import GenerativeState
 from bothways._messages import progress, warn
@@ -93,8 +94,8 @@ class ProductState:
             filled[i] = np.where(np.isnan(X[i]), total / mass.sum(), X[i])
         return filled
 
-    def completer(self, rng: np.random.Generator) -> Callable[[Array, Array], tuple[Array, Array]]:
-        def complete(X: Array, y: Array) -> tuple[Array, Array]:
+    def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
+        def complete(X: Array, y: Array) -> Row:
             X, y, known = X.copy(), y.copy(), np.flatnonzero(y >= 0)
             if (unknown := y < 0).any():
                 X[unknown] = self._propose(X[unknown], rng)

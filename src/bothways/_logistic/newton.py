@@ -47,14 +47,15 @@ def _iterate(
     here = objective.evaluate(point, curvature=not borrowed)
     if model.alpha == 0 and not borrowed:
         _require_full_rank(model, here.hessian)
-    last_decrement = np.inf
+    last_decrement, n_rows = np.inf, model.design.total_weight
     for _ in progress(range(_MAX_ITERATIONS), "Newton"):
         hessian = hessian if here.hessian is None else here.hessian
         step = here.solve(here.gradient) if here.solve else _solve(hessian, here.gradient)
         # Twice what the loss has left to fall, and the step's squared length in standard errors.
         decrement = float((step * here.gradient).sum())
-        tolerance = min(1e-4, 1e-10 * (here.loss if model.alpha else model.design.total_weight))
-        tolerance = max(tolerance, 1e-15 * here.loss)
+        # The more rows, the more nearly quadratic the loss, and the more the last step gains.
+        size = here.loss if model.alpha else n_rows
+        tolerance = max(min(1e-4, 1e-13 * size * max(n_rows, 1)), 1e-15 * here.loss)
         if decrement <= tolerance and not borrowed:
             # Separable rows gain nothing more, yet each step still moves their log-odds by one.
             if model.alpha == 0 and objective.largest_change(step) > 0.5:

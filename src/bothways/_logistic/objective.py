@@ -44,7 +44,8 @@ class Objective:
 
     def __init__(self, model: Logit, rows: Rows, *, jacobian: bool = False) -> None:
         self.jacobian = jacobian and model.fit_intercept
-        self.model, self.rows, self._terms = model, rows, model.design.__call__
+        self.model, self.rows = model, rows
+        self._terms: Callable[[Matrix], Matrix] = model.design
         self.is_wide = model.shape[0] * model.shape[1] > MAX_HESSIAN_SIZE
         if self.is_wide:
             batch = rows.whole()
@@ -121,7 +122,7 @@ class Objective:
         probability = np.exp(log_probability)
         residual = (basis.T @ probability - basis.T.take(y, axis=1)) * weight
         gradient = self._pull_back(self._products(residual, terms))
-        return -weight @ log_probability[y, rows], gradient, probability
+        return -float(weight @ log_probability[y, rows]), gradient, probability
 
     def _sums(self, point: Array, curvature: bool, batch: Batch) -> Sums:
         return self._centred_sums(point, curvature, self._centred(batch))

@@ -41,7 +41,7 @@ class Scores:
         self.intercept = values.get("intercept", np.zeros(coef.shape[:-1])).reshape(
             len(coef), -1, 1
         )
-        self.cells_per_row = max(
+        self.cells_per_row: float = max(
             len(coef) * len(model.classes),
             0 if model.design.schema.is_sparse else len(model.design),
         )
@@ -123,7 +123,7 @@ class LogisticState:
     def term_columns(self) -> list[Array]:
         return [np.empty(0, int), *np.unique(self.model.design.column)[:, None]]
 
-    def left_out(self, batch: Batch) -> None:
+    def left_out(self, batch: Batch) -> Array | None:
         return None
 
     def prior_model(self) -> Any:

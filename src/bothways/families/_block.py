@@ -31,7 +31,7 @@ class Block:
     arguments: dict[str, str] = field(default_factory=dict)  # variable behind each parameter
     separable: bool = False  # a graph was found to factorise over columns
 
-    declared_by: ClassVar[type[Family]] = Family
+    declared_by: ClassVar[type] = Family
     reading: ClassVar[Reading] = Reading.NATIVE
     splits_constants: ClassVar[bool] = True  # constant columns are modelled apart
     has_sparse_formulas: ClassVar[bool] = False

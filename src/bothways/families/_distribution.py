@@ -78,7 +78,7 @@ def whole_rows(X: Matrix, names: Sequence[object], reason: str) -> Array:
     """Mark the complete rows, and refuse any that is partly observed."""
     n_gaps = count_gaps(X)
     if (partial := np.flatnonzero((n_gaps > 0) & (n_gaps < X.shape[1]))).size:
-        gaps = np.flatnonzero(np.isnan(dense(X[partial[:1]])))
+        gaps = np.flatnonzero(np.isnan(dense(X[partial[:1]]))).tolist()
         raise ValueError(
             f"A row is partly missing (NaN in column {listed(names[j] for j in gaps)}), but "
             f"{reason}. Give all of these columns or none of them."

@@ -115,7 +115,7 @@ class Moments:
             variance = within + (count * (self.mean - mean) ** 2).sum(0) / total
         if not (usable := (variance > 1e-290) & (variance < 1e290)).all():
             raise ValueError(
-                f"The variance of column {listed(names[j] for j in np.flatnonzero(~usable))} "
+                f"The variance of column {listed(names[j] for j in np.flatnonzero(~usable).tolist())} "
                 "is too large or too small for float64. Change its unit."
             )
         # A column that no class varies in, or no class has two rows of, still needs a scale.

@@ -116,7 +116,7 @@ class MultivariateNormal(Distribution):
         """Fill gaps with their means, and sum their weighted covariances as `precision` is."""
         X, y, weight = batch
         filled, shape = X.copy(), self.precision.shape[1:]
-        spread = np.zeros(np.prod(shape))
+        spread = np.zeros(self.precision[0].size)
         for rows, missing, mean, root in self._conditionals(X, y):
             filled[rows[:, None], missing] = mean
             mass = weight[rows] if len(root) == len(rows) else weight[rows].sum(keepdims=True)
@@ -135,7 +135,7 @@ class MultivariateNormal(Distribution):
         gaps, precision, location = np.isnan(X), self.precision[0], self.location[0, y]
         offset = np.where(gaps, 0, X - location)
         pull = np.empty_like(offset)
-        for k, rows in enumerate([slice(None)] if self._shared else members(y)):
+        for k, rows in enumerate(members(self._matrix(y).ravel())):
             pull[rows] = offset[rows] @ precision[k]
         for rows, missing in _gap_batches(gaps, 1, None if self._shared else y):
             matrix = self._matrix(y[rows[: len(missing)]])

@@ -117,7 +117,8 @@ class TableBlock(DirichletBlock):
         sizes, probability = self.columns.sizes, params[self.parameter]
         if seen is None:
             return pt.log(probability[y, (x.astype("int64") * _strides(sizes)).sum(-1)])
-        margins, start, strides = [], np.zeros(len(seen), int), np.zeros(seen.shape, int)
+        margins: list[tuple[Tensor, int]] = []
+        start, strides = np.zeros(len(seen), int), np.zeros(seen.shape, int)
         for pattern, rows in _patterns(seen):
             start[rows] = sum(size for _, size in margins)
             strides[np.ix_(rows, pattern)] = _strides(sizes[pattern])
