@@ -202,11 +202,11 @@ def uniformity(truth, draws):
     ranks = (draws < truth[..., None]).sum(-1)
     uniform = (ranks + np.random.default_rng(0).random(ranks.shape)) / (draws.shape[-1] + 1)
     z, n = special.ndtri(uniform), len(ranks)
-    width = stats.chi2.cdf(np.square(z).sum(0), n)
+    squares = np.square(z).sum(0)
     pvalues = [
         stats.kstest(uniform, "uniform", axis=0).pvalue,
         2 * stats.norm.sf(np.abs(z.sum(0)) / np.sqrt(n)),
-        2 * np.minimum(width, 1 - width),
+        2 * np.minimum(stats.chi2.cdf(squares, n), stats.chi2.sf(squares, n)),
     ]
     return min(1.0, np.size(pvalues) * np.min(pvalues))
 

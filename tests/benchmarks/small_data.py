@@ -1,0 +1,80 @@
+"""Log loss of the default posterior LDA and QDA from 60 rows, beside Ledoit-Wolf shrinkage."""
+
+import numpy as np
+import pandas as pd
+from scipy.stats import gmean
+from sklearn import datasets, discriminant_analysis
+from sklearn.metrics import log_loss
+from sklearn.model_selection import StratifiedShuffleSplit
+
+import bothways as bw
+from tests.support import reference_table
+
+N_ROWS, N_SPLITS = 60, 10
+PAIRS = {
+    "LDA": (
+        bw.LinearDiscriminantAnalysis(inference="posterior", random_state=0),
+        discriminant_analysis.LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto"),
+    ),
+    "QDA": (
+        bw.QuadraticDiscriminantAnalysis(inference="posterior", random_state=0),
+        discriminant_analysis.QuadraticDiscriminantAnalysis(
+            solver="eigen", shrinkage="auto", tol=0
+        ),
+    ),
+}
+
+
+def markdown(table):
+    def cell(value):
+        return f"{value:.3f}" if isinstance(value, float) else str(value)
+
+    lines = [table.columns, ["---"] * table.shape[1], *table.itertuples(index=False)]
+    return "\n".join(f"| {' | '.join(map(cell, line))} |" for line in lines)
+
+
+def numeric_tables():
+    """Six real tables, cut down to their complete rows and their columns of measurements."""
+    tables = {
+        "wine": datasets.load_wine(return_X_y=True, as_frame=True),
+        "breast cancer": datasets.load_breast_cancer(return_X_y=True, as_frame=True),
+        "sonar": reference_table("sonar.csv", "Class"),
+        "ionosphere": reference_table("ionosphere.csv", "Class"),
+        "Pima": reference_table("pima_missing.csv", "diabetes"),
+        "South African heart": reference_table("saheart.csv", "chd"),
+    }
+    for name, (X, y) in tables.items():
+        X = X.select_dtypes("number").dropna()
+        yield name, X.loc[:, X.nunique() > 2].to_numpy(float), y[X.index].to_numpy()
+
+
+def mean_log_loss(model, X, y):
+    splits = StratifiedShuffleSplit(N_SPLITS, train_size=N_ROWS, random_state=0).split(X, y)
+    return np.mean(
+        [
+            log_loss(y[test], model.fit(X[train], y[train]).predict_proba(X[test]))
+            for train, test in splits
+        ]
+    )
+
+
+def report() -> str:
+    rows = {}
+    for name, X, y in numeric_tables():
+        row = rows[f"{name} ({X.shape[1]} columns)"] = {}
+        for kind, models in PAIRS.items():
+            ours, theirs = (mean_log_loss(model, X, y) for model in models)
+            row |= {kind: ours, f"{kind}, Ledoit-Wolf": theirs, f"{kind} ratio": ours / theirs}
+    table = pd.DataFrame(rows).T.rename_axis("Table")
+    table.loc["geometric mean"] = gmean(table)
+    return (
+        "## Small data\n\n"
+        f"Test log loss of the default posterior fit from {N_ROWS} training rows, averaged over "
+        f"{N_SPLITS} stratified splits, beside scikit-learn's models with Ledoit-Wolf shrinkage. "
+        "The targets for the geometric-mean ratio are at most 1.0 for LDA and 0.8 for QDA.\n\n"
+        + markdown(table.reset_index())
+    )
+
+
+if __name__ == "__main__":
+    print(report())
