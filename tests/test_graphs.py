@@ -109,7 +109,7 @@ def test_names_go_into_coordinates_and_blocks_do_not_clash():
     estimator = bw.NaiveBayes(families={"a/b": bw.families.Gaussian(shared=True)})
     model = estimator.build_model(table, y)
     assert model.coords["class"] == ("auk", "gull", "tern")
-    assert (model.coords["gaussian_column"], model.coords["gaussian2_column"]) == (
+    assert (model.coords["gaussian_feature"], model.coords["gaussian2_feature"]) == (
         ("mg/l",),
         ("a/b",),
     )

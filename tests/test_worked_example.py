@@ -95,7 +95,7 @@ def test_a_missing_link_drops_out():
 
 def test_the_posterior_of_a_link_in_spam_is_beta_7_3():
     model = bw.BernoulliNB(alpha=1, inference="posterior", random_state=0).fit(X, y)
-    cell = {"class": 1, "column": "link"}
+    cell = {"class": 1, "feature": "link"}
     draws = model.to_arviz().posterior["probability"].sel(cell).to_numpy().ravel()
     assert model.params_["probability"].sel(cell).item() == exact(7 / 10)
     assert stats.kstest(draws, stats.beta(7, 3).cdf).pvalue > 0.01

@@ -126,6 +126,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
         weight = read_weights(sample_weight, len(predicted)) * (labels.codes >= 0)
         if not weight.any():
             raise ValueError("There is nothing to score: no row has a label and a weight.")
+        if len({isinstance(label, str) for label in (*labels.present(), *self.classes_)}) > 1:
+            raise ValueError(
+                f"y holds {listed(labels.present())}, but the classes are {listed(self.classes_)}."
+            )
         truth = np.array(labels.values, dtype=object)[labels.codes]
         return float(np.average(truth == predicted, weights=weight))
 

@@ -48,7 +48,7 @@ def log_densities(model: Any) -> tuple[list[Tensor], list[Tensor], Tensor]:
     values = free | {rv: model.rvs_to_values[rv].copy() for rv in model.observed_RVs}
     terms = pm.logprob.conditional_logp(values)
     data = [terms[values[rv]] for rv in model.observed_RVs]
-    data += pytensor.clone_replace(list(model.potentials), values)
+    data += pytensor.graph.clone_replace(list(model.potentials), values)
     priors = [terms[value].sum() for value in free.values()]
     return list(free.values()), priors, sum((term.sum() for term in data), pt.zeros(()))
 

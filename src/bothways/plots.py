@@ -15,7 +15,7 @@ from bothways._queries import JointQueries
 
 __all__ = ["class_densities", "decision_boundary", "explain"]
 
-_GRID = 120
+_GRID = 100
 
 
 def class_densities(model: JointQueries, X: Any, y: Any, column: Hashable, ax: Any = None) -> Any:
@@ -59,7 +59,7 @@ def class_densities(model: JointQueries, X: Any, y: Any, column: Hashable, ax: A
     if size:
         ax.set_xticks(grid, [str(level) for level in schema.levels(j)])
     ax.set(xlabel=str(column), ylabel=f"{'probability' if size else 'density'} within the class")
-    ax.legend(title=str(model._fit.target.name))
+    ax.legend(title=str(model._fit.target.name), fontsize="small")
     return ax
 
 
@@ -120,7 +120,7 @@ def decision_boundary(
         ax.contourf(*mesh, overlap.reshape(_GRID, _GRID), [0, 1.01], colors="0.3", alpha=0.25)
         ax.fill([], [], color="0.3", alpha=0.25, label=f"undecided at {prob:.0%}")
     ax.set(xlabel=str(columns[0]), ylabel=str(columns[1]))
-    ax.legend(title=str(model._fit.target.name))
+    ax.legend(title=str(model._fit.target.name), fontsize="small")
     return ax
 
 

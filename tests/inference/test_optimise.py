@@ -54,7 +54,7 @@ def test_the_mode_is_found_on_unscaled_data(unit, offset):
         return -prior - stats.t(4, mu, sigma).logpdf(auks).sum()
 
     expected = optimize.minimize(loss, [0, 0], tol=1e-9).x
-    found = model.params_.sel({"class": "auk", "column": "mass"})
+    found = model.params_.sel({"class": "auk", "feature": "mass"})
     assert_allclose(((found["mu"] - offset) / unit - mass.mean()) / sd, expected[0], atol=1e-4)
     assert_allclose(np.log(found["sigma"] / unit / sd), expected[1], atol=1e-4)
 

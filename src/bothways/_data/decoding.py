@@ -37,11 +37,20 @@ def decode_into(table: Table, X: Matrix, schema: Schema, order: Sequence[int]) -
             dtype = schema.dtypes[j] if table.container == schema.container else ""
         if schema.empty[j]:
             column, dtype = original, str(table.dtypes[j])
+        elif isinstance(original, Coded) and original.declared and isinstance(column, Coded):
+            column, dtype = _with_categories(column, original.values), str(table.dtypes[j])
         elif not np.isnan(schema.threshold[j]) and not isinstance(original, Coded):
             column = np.where(gaps, X[:, j] + schema.levels(j)[0], original)
         columns.append(column)
         dtypes.append(_dtype(schema, j, dtype))
     return write_table(table.container, schema.named(order), columns, dtypes, table.index)
+
+
+def _with_categories(column: Coded, categories: tuple[Any, ...]) -> Coded:
+    """Recode a complete column by the user's own categories, and any more that it needs."""
+    values = tuple(dict.fromkeys(categories + column.present()))
+    position = {value: code for code, value in enumerate(values)}
+    return Coded(np.array([position.get(v, -1) for v in column.values])[column.codes], values)
 
 
 def _decode_column(cells: Array, schema: Schema, j: int) -> Column:

@@ -146,7 +146,8 @@ def _partitions(X: Any) -> list[Any]:
     if hasattr(X, "chunks"):
         whole_rows = X.rechunk({1: -1}) if X.ndim == 2 and X.numblocks[1] > 1 else X
         return whole_rows.to_delayed().ravel().tolist()
-    return list(X.to_delayed())
+    # The optimiser joins partitions by their width, which would cut X and y differently.
+    return list(X.to_delayed(optimize_graph=False))
 
 
 def _partitions_like(values: Any, X: Any, name: str) -> list[Any]:

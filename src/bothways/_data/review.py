@@ -12,6 +12,7 @@ from bothways._messages import listed, warn
 _NUMBER = re.compile(
     r"[-+−(<>]?\s?[$€£]?\s?[-+]?[.,]?\d([\d\s.,'’_]*\d)?\.?(e[-+]?\d+)?\s?[%$€£)]?"
 )
+_DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d)([ T].*)?")
 _INTEGER = re.compile(r"[-+]?\d+")
 _PLACEHOLDERS = {"", "?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
 _MOST_INTEGER_LEVELS = 20
@@ -62,6 +63,11 @@ def _review_levels(schema: Schema, j: int) -> None:
     if any(isinstance(level, float) and np.isinf(level) for level in levels):
         raise ValueError(f"Column {name} holds inf. Mark unknown values as NaN.")
     if reading in (Reading.NATIVE, Reading.GUESSED) and j not in schema.declared:
+        if len(dates := [v for v in levels if _DATE.fullmatch(str(v))]) > len(levels) / 2:
+            raise ValueError(
+                f"Column {name} holds dates ({listed(dates, 3)}). Derive numbers or categories "
+                "from it, drop it, or give it a categorical dtype to keep each date as a level."
+            )
         _refuse_numbers_as_text(name, levels)
         filled = schema.filled[j]
         if filled >= _IDENTIFIER_ROWS and len(levels) >= _IDENTIFIER_SHARE * filled:

@@ -1,7 +1,7 @@
 """Reading the user's containers as columns of numbers and coded values."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
@@ -124,6 +124,8 @@ def read_table(X: Any) -> Table:
         raise TypeError("This method needs its rows in memory: pass X.compute(), or a part of X.")
     elif not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
         table = _read_frame(nw.from_native(X, eager_only=True))
+    elif isinstance(X, Mapping | str) or nw.dependencies.is_polars_lazyframe(X):
+        raise TypeError(f"X must be an array or a DataFrame in memory; got a {type(X).__name__}.")
     else:
         table = _read_array(as_array(X))
     if not table.dtypes:

@@ -29,6 +29,8 @@ def read_labels(y: Any, n_rows: int | None = None) -> Labels:
     """Read a Series or anything that NumPy takes for a 1-D array."""
     if y is None:
         raise ValueError("A classifier requires y to be passed, but the target y is None.")
+    if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
+        y = y.iloc[:, 0]
     if isinstance(y, pd.Series):
         name, container = y.name, "pandas"
     elif not isinstance(y, np.ndarray) and nw.dependencies.is_into_series(y):
@@ -130,7 +132,7 @@ def _sorted_classes(values: tuple[Any, ...], dtype: str) -> Array:
                 f"Unknown label type: y is continuous (it holds {fractional[0]}), "
                 "and a classifier needs classes."
             )
-    if dtype in np.sctypeDict and dtype != "object":
-        return classes.astype(dtype)
-    kind = dtype_kind(dtype)
-    return classes if kind == "other" else classes.astype(kind)
+    exact = dtype if dtype in np.sctypeDict else dtype_kind(dtype)
+    if exact in ("object", "other") or (classes.astype(exact) != classes).any():
+        return classes
+    return classes.astype(exact)

@@ -84,6 +84,7 @@ class GenerativeClassifier(JointQueries, GraphClassifier):
             block = Block.type_for(family)
             tags.input_tags.sparse = block.takes_sparse(family)
             tags.input_tags.positive_only = block.reading == Reading.COUNT
+            tags.input_tags.allow_nan = block.reading != Reading.COUNT  # only whole rows of it
             # scikit-learn tries every classifier on continuous blobs.
             tags.classifier_tags.poor_score = block.reading in (Reading.COUNT, Reading.BINARY)
         return tags
@@ -174,10 +175,8 @@ class GenerativeClassifier(JointQueries, GraphClassifier):
         if not isinstance(other, GenerativeClassifier):
             raise TypeError(f"merge takes another generative classifier; got {other!r}.")
         mine, theirs = self._poolable("merge"), other._poolable("merge")
-        same_classes = np.all(
-            pd.Series(self.class_prior).to_dict() == pd.Series(other.class_prior).to_dict()
-        )
-        if self._family() != other._family() or not same_classes:
+        priors = [fit.state.network.blocks[0].family for fit in (mine, theirs)]
+        if self._family() != other._family() or priors[0] != priors[1]:
             raise ValueError(f"merge needs one family and class_prior; got {self!r} and {other!r}.")
         order = mine.schema.positions(
             theirs.schema.names, theirs.schema.n_columns, type(self).__name__

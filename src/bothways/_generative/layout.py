@@ -56,7 +56,7 @@ def lay_out(family: Family, schema: Schema, target: Target, class_prior: Any) ->
     dims = _column_dims([part for _, part in parts])
     if constant.any():
         parts.append((np.flatnonzero(constant), Constant()))
-        dims.append("constant_column")
+        dims.append("constant_feature")
 
     n_classes = len(target.classes)
     blocks = [class_block(class_prior, target)]
@@ -86,7 +86,7 @@ def keep_names_apart(network: Network, names: list[set[str]] | None = None) -> N
         names = [{*block.dims(), *block.standardised_dims()} for block in network.blocks]
     taken, blocks = {"x", "y"}, []
     for block, own in zip(network.blocks, names, strict=True):
-        prefix = block.columns.dim.removesuffix("_column") if own & taken else ""
+        prefix = block.columns.dim.removesuffix("_feature") if own & taken else ""
         blocks.append(replace(block, prefix=prefix) if prefix else block)
         taken |= own
     return network.with_blocks(blocks)
@@ -118,12 +118,12 @@ def _levels(schema: Schema, j: int) -> tuple[Any, ...]:
 
 def _column_dims(families: list[Family]) -> list[str]:
     if len(families) == 1:
-        return ["column"]
+        return ["feature"]
     dims, seen = [], Counter[str]()
     for family in families:
         word = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(family).__name__).lower()
         seen[word] += 1
-        dims.append(f"{word}{seen[word] if seen[word] > 1 else ''}_column")
+        dims.append(f"{word}{seen[word] if seen[word] > 1 else ''}_feature")
     return dims
 
 

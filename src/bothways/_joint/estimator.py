@@ -46,6 +46,7 @@ class Joint(JointQueries):
         It is cloned, and given tables in the container and dtypes of training.
     marginal : bothways.families.Family, optional
         By default numbers are one correlated Gaussian, and other columns are independent.
+        The conditional sees columns as the marginal reads them: 0 or 1 under `Bernoulli`.
     random_state : int or numpy.random.Generator, optional
         Seeds the Monte Carlo integration.
     """

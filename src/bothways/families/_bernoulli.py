@@ -53,7 +53,7 @@ class Bernoulli(Family):
             raise ValueError(f"binarize must be a finite number or None; got {threshold!r}.")
 
     def prior(self, columns: Columns) -> dict[str, Tensor]:
-        """Declare `probability` (class, column), that of each column's second level."""
+        """Declare `probability` (class, feature), that of each column's second level."""
         shape = 1 + self.alpha
         return {"probability": pm.Beta("probability", shape, shape, dims=columns.dims)}
 

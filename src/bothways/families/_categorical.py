@@ -57,7 +57,7 @@ class Categorical(Family):
 
 
 def _level_dim(columns: Columns) -> str:
-    return columns.dim.removesuffix("column") + "level"
+    return columns.dim.removesuffix("feature") + "level"
 
 
 @record("Categorical block")

@@ -48,7 +48,7 @@ class Columns:
     sizes: Array
     levels: tuple[tuple[Any, ...], ...]
     n_classes: int
-    dim: str = "column"
+    dim: str = "feature"  # ArviZ keeps "column" for its grids of plots
     alpha: float = math.nan
     mean: Array = _unset()
     sd: Array = _unset()

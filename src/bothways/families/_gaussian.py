@@ -55,7 +55,7 @@ class Gaussian(Family):
             check_alpha(self.alpha)
 
     def prior(self, columns: Columns) -> dict[str, Tensor]:
-        """Declare `mean` (class, column), and `variance` or `covariance`.
+        """Declare `mean` (class, feature), and `variance` or `covariance`.
 
         The free variables are standardised, so that optimisers and samplers meet no units.
         The means are declared whitened, which keeps them out of the covariance's mode.

@@ -5,6 +5,7 @@ groups of one for a diagonal. Every formula on moments serves both.
 """
 
 from collections.abc import Hashable, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -115,8 +116,8 @@ class Moments:
             variance = within + (count * (self.mean - mean) ** 2).sum(0) / total
         if not (usable := (variance > 1e-290) & (variance < 1e290)).all():
             raise ValueError(
-                f"The variance of column {listed(names[j] for j in np.flatnonzero(~usable).tolist())} "
-                "is too large or too small for float64. Change its unit."
+                f"The variance of column {listed(compress(names, ~usable.ravel()))} is too large "
+                "or too small for float64. Change its unit."
             )
         # A column that no class varies in, or no class has two rows of, still needs a scale.
         fallback = np.where(self.dof.sum(0)[:, None] > 0, _SHARE_OF_TOTAL_VARIANCE, 1) * variance

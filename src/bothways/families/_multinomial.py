@@ -50,7 +50,7 @@ class Multinomial(Family):
         check_alpha(self.alpha, above=-1)
 
     def prior(self, columns: Columns) -> dict[str, Tensor]:
-        """Declare `share` (class, column), which sums to one in each class."""
+        """Declare `share` (class, feature), which sums to one in each class."""
         concentration = np.full((columns.n_classes, len(columns)), 1.0 + self.alpha)
         return {"share": pm.Dirichlet("share", concentration, dims=columns.dims)}
 

@@ -56,7 +56,7 @@ class Table(Family):
 
 
 def _cell_dim(columns: Columns) -> str:
-    return columns.dim.removesuffix("column") + "cell"
+    return columns.dim.removesuffix("feature") + "cell"
 
 
 def _strides(sizes: Array) -> Array:

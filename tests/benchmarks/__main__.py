@@ -1,0 +1,34 @@
+"""Print every benchmark as Markdown: `uv run --group benchmarks -m tests.benchmarks`."""
+
+import os
+import platform
+import sys
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+import pytest
+
+BENCHMARKS = ("speed", "sampling", "scale", "small_data", "gaps", "calibration")
+PACKAGES = ("bothways", "numpy", "scipy", "scikit-learn", "pymc", "nutpie", "bambi", "dask")
+
+
+def machine():
+    info = Path("/proc/cpuinfo")
+    named = info.read_text().partition("model name")[2] if info.exists() else ""
+    processor = named.partition(":")[2].partition("\n")[0].strip() or platform.processor()
+    versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
+    return (
+        f"{processor}, {os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, "
+        f"{platform.system()}; Python {platform.python_version()}, {versions}.\n"
+    )
+
+
+if __name__ == "__main__":
+    print(machine())
+    for name in sys.argv[1:] or BENCHMARKS:
+        try:
+            print(import_module(f"tests.benchmarks.{name}").report(), flush=True)
+        except pytest.skip.Exception as reason:
+            print(f"Left out {name}: {reason}\n", flush=True)

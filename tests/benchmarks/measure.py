@@ -1,0 +1,33 @@
+"""Timing, and the Markdown that every benchmark reports in."""
+
+import time
+
+
+def seconds(function):
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def race(*functions, budget=2.0):
+    """Return each function's best time. They take turns, so that all meet the same machine."""
+    best = [seconds(function) for function in functions]
+    for _ in range(int(min(max(budget / sum(best), 2), 300))):
+        best = [min(so_far, seconds(f)) for so_far, f in zip(best, functions, strict=True)]
+    return best
+
+
+def duration(value):
+    return f"{value:.3g} s" if value >= 1 else f"{1000 * value:.3g} ms"
+
+
+def against(ratio, target):
+    """Show a ratio beside the least that it should be."""
+    shown = f"{ratio:,.0f}x" if ratio >= 100 else f"{ratio:.3g}x"
+    return [shown if ratio >= target else f"**{shown}, missed**", f"{target:g}x"]
+
+
+def section(title, method, header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    table = "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    return f"## {title}\n\n{method}\n\n{table}\n"

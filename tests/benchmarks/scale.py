@@ -1,0 +1,124 @@
+"""Memory, growth with rows, and a fit that is larger than its workers."""
+
+import tracemalloc
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+from distributed import Client, LocalCluster
+
+import bothways as bw
+from tests.benchmarks.measure import duration, race, seconds, section
+from tests.benchmarks.speed import dense_table
+
+LDA, QDA = bw.LinearDiscriminantAnalysis, bw.QuadraticDiscriminantAnalysis
+MODELS = (LDA, QDA, bw.GaussianNB, bw.BernoulliNB, bw.LogisticRegression)
+
+
+def megabytes(function):
+    """Return the peak of new memory, and how much of it the result holds."""
+    tracemalloc.start()
+    result = function()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6, getattr(result, "nbytes", 0) / 1e6
+
+
+def memory():
+    X, y = dense_table(500_000, 50, 5)
+    inputs = {"float64": (X, X.nbytes), "float32": (X.astype(np.float32), X.nbytes / 2)}
+    inputs["DataFrame"] = pd.concat([pd.Series(column) for column in X.T], axis=1), X.nbytes
+    rows = []
+    for model in MODELS:
+        rows.append([model.__name__])
+        for table, size in inputs.values():
+            fitted = model()
+            calls = partial(fitted.fit, table, y), partial(fitted.predict_proba, table)
+            shares = [1e6 * np.subtract(*megabytes(call)) / size for call in calls]
+            rows[-1].append(" / ".join(f"{share:.1%}" for share in shares))
+
+    X, y = dense_table(1_000_000, 10, 2)
+    interval = partial(LDA(inference="posterior").fit(X[:2000], y[:2000]).predict_interval, X)
+    peaks = []
+    elapsed = seconds(lambda: peaks.append(megabytes(interval)[0]))
+    method = (
+        "Peak memory beyond input and output (`tracemalloc`), as a share of a 500,000 x 50 "
+        "input, for fit / `predict_proba`. The aim is at most 25%. `predict_interval` of LDA on "
+        f"1,000,000 rows with 4,000 draws peaks at {peaks[0]:.0f} MB, output included (aim: "
+        f"under 300), and takes {duration(elapsed)}."
+    )
+    return section("Memory", method, ["Model", *inputs], rows)
+
+
+def growth():
+    X, y = dense_table(500_000, 50, 5)
+    gappy = np.where(np.random.default_rng(0).random((50_000, 50)) < 0.2, np.nan, X[:50_000])
+    cases = [(model.__name__, model(), X) for model in MODELS]
+    cases += [(f"{model.__name__}, 20% gaps", model(), gappy) for model in (LDA, QDA)]
+    rows = []
+    for name, model, table in cases:
+        sizes = len(table) // 10, len(table)
+        fits = race(*(partial(model.fit, table[:n], y[:n]) for n in sizes))
+        predictions = race(*(partial(model.predict_proba, table[:n]) for n in sizes))
+        times = [
+            f"{large / small:.1f}x ({duration(large)})" for small, large in (fits, predictions)
+        ]
+        rows.append([name, f"{sizes[1]:,}", *times])
+    method = (
+        "The time on all rows as a multiple of that on a tenth of them, with 50 correlated "
+        "columns; the aim is at most 12x. With gaps, nearly every row has its own pattern."
+    )
+    return section("Growth", method, ["Model", "Rows", "Fit", "Predict"], rows)
+
+
+def cluster():
+    n_rows, chunk, shift = 50_000_000, 250_000, np.linspace(-0.3, 0.3, 20)
+    y = da.random.default_rng(0).integers(2, size=n_rows, chunks=chunk)
+    X = (
+        da.random.default_rng(1).standard_normal((n_rows, 20), chunks=(chunk, 20))
+        + y[:, None] * shift
+    )
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    rows = []
+    with (
+        LocalCluster(n_workers=2, memory_limit="1GB", **settings) as workers,
+        Client(workers) as client,
+    ):
+        before = client.run(_process)
+        for model in (LDA(), bw.LogisticRegression()):
+            elapsed = seconds(partial(model.fit, X, y))
+            after = client.run(_process)
+            restarts = len({pid for pid, _ in after.values()} - {pid for pid, _ in before.values()})
+            error = np.abs(model.coef_[0] - shift).max()
+            peak = max(peak for _, peak in after.values())
+            rows.append(
+                [
+                    type(model).__name__,
+                    duration(elapsed),
+                    f"{peak:.0f} MB",
+                    restarts,
+                    f"{error:.1e}",
+                ]
+            )
+    method = (
+        "A fit of 50,000,000 x 20 (8 GB, generated anew in every pass) on two worker processes "
+        "limited to 1 GB each. The error is against the coefficients that generated the rows."
+    )
+    return section("Dask", method, ["Model", "Time", "Peak of a worker", "Restarts", "Error"], rows)
+
+
+def _process():
+    import os
+    from pathlib import Path
+
+    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return os.getpid(), int(peak) / 1000
+
+
+def report():
+    return "\n".join([memory(), growth(), cluster()])
+
+
+if __name__ == "__main__":
+    print(report())

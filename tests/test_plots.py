@@ -1,0 +1,64 @@
+"""Plots draw the model's own numbers, on the axes that they are given."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import bothways as bw
+from tests.support import hide, mixed_table
+
+X, y = mixed_table()
+PAIR = ["length", "mass"]
+
+
+@pytest.fixture
+def ax():
+    yield plt.subplots()[1]
+    plt.close("all")
+
+
+def test_class_densities_are_those_of_each_class(ax):
+    model = bw.NaiveBayes(alpha=0).fit(X, y)
+    assert bw.plots.class_densities(model, X, y, "mass", ax=ax) is ax
+    for line in ax.lines:
+        own = X["mass"][y == line.get_label()]
+        expected = stats.norm(own.mean(), own.std(ddof=0)).pdf(line.get_xdata())
+        assert_allclose(line.get_ydata(), expected)
+    assert len(ax.lines) == 3
+
+
+def test_class_densities_of_levels_are_their_shares(ax):
+    bw.plots.class_densities(bw.NaiveBayes(alpha=0).fit(X, y), X, y, "island", ax=ax)
+    shares = X["island"][y == "auk"].value_counts(normalize=True).sort_index()
+    assert_allclose(ax.lines[0].get_ydata(), shares)
+    assert [label.get_text() for label in ax.get_xticklabels()] == list(shares.index)
+
+
+@pytest.mark.parametrize("model", [bw.LinearDiscriminantAnalysis(), bw.LogisticRegression()])
+def test_the_boundary_runs_where_two_classes_are_even(model, ax):
+    model.fit(X[PAIR], y == "auk")
+    assert bw.plots.decision_boundary(model, X[PAIR], y == "auk", ax=ax) is ax
+    contour = next(c for c in ax.collections if not getattr(c, "filled", True))
+    assert_allclose(model.predict_proba(contour.get_paths()[0].vertices), 0.5, atol=0.01)
+
+
+def test_a_posterior_marks_where_it_is_undecided(ax):
+    model = bw.NaiveBayes(inference=bw.Posterior(50), random_state=0).fit(hide(X, 0.1), y)
+    bw.plots.decision_boundary(model, hide(X, 0.1), hide(y, 0.1), PAIR, prob=0.5, ax=ax)
+    labels = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert labels == ["auk", "gull", "tern", "unlabelled", "undecided at 50%"]
+
+
+@pytest.mark.parametrize("most", [2, 12])
+def test_the_bars_of_an_explanation_add_up_to_the_log_odds(most, ax):
+    model = bw.NaiveBayes().fit(X, y)
+    assert bw.plots.explain(model, X, row=4, most=most, ax=ax) is ax
+    second, first = np.sort(model.predict_log_proba(X)[4])[-2:]
+    assert_allclose(sum(bar.get_width() for bar in ax.patches), first - second)
+
+
+def test_an_unknown_column_is_named(ax):
+    with pytest.raises(ValueError, match="no column 'wing'"):
+        bw.plots.class_densities(bw.NaiveBayes().fit(X, y), X, y, "wing", ax=ax)
