@@ -253,3 +253,8 @@ def test_compare_ranks_both_kinds_on_one_scale_and_arviz_plots_it():
 def test_a_model_without_a_posterior_is_refused(model):
     with pytest.raises(TypeError, match=type(model).__name__):
         bw.loo(model, *emails())
+
+
+def test_a_row_whose_class_is_ruled_out_is_named():
+    with pytest.raises(ValueError, match=r"row 2.*probability zero"):
+        bw.loo(bw.NaiveBayes(class_prior=[0.5, 0.5, 0]), *mixed_table())

@@ -398,3 +398,17 @@ def test_arrays_name_their_columns_x0_x1_and_y():
     model = bw.BernoulliNB().fit(X.to_numpy(), y.to_numpy())
     assert model.prob({"x0": 1}, {"y": 1}) == pytest.approx(5 / 8)
     assert model.prob({"y": 1}, {"x0": 1, "x1": 0}) == pytest.approx(5 * 2 / (5 * 2 + 3 * 5))
+
+
+def test_posterior_draws_heed_what_the_evidence_says_of_the_parameters():
+    model, density = gaussian("full", False, "posterior")
+    given, rng = {"length": 54.0, "mass": 4500.0}, np.random.default_rng(0)
+    terns = sum(model.sample(1, given, rng)[1].item() == "tern" for _ in range(400))
+    expected = density(given | {"bird": "tern"}) / density(given)
+    assert stats.binomtest(terns, 400, expected).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("name", ["map", "joint"])
+def test_evidence_so_far_out_that_rounding_would_decide_is_refused(name):
+    with pytest.raises(ValueError, match=r"mass.*too near zero"):
+        mixed(name).prob({"island": "west"}, {"mass": 1e12, "length": 40})

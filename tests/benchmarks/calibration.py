@@ -10,7 +10,7 @@ from tests.calibration import CASES, N_RANKED, coverage, narrowed, simulate, uni
 from tests.support import hide
 
 N_SIMULATIONS = {"exact": 400, "laplace-mh": 150, "gibbs": 50}
-N_TABLES, N_ROWS = 20, 60
+N_TABLES, N_ROWS = 50, 60
 COLUMNS = {  # given the generator and the classes; with the inference, and the share hidden
     "Gaussian": (lambda rng, y: y + rng.standard_normal(N_ROWS), "map", 0),
     "Log-normal": (lambda rng, y: (1 + y) * rng.lognormal(size=N_ROWS), "map", 0),
