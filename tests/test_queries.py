@@ -402,7 +402,7 @@ def test_arrays_name_their_columns_x0_x1_and_y():
 
 def test_posterior_draws_heed_what_the_evidence_says_of_the_parameters():
     model, density = gaussian("full", False, "posterior")
-    given, rng = {"length": 54.0, "mass": 4500.0}, np.random.default_rng(0)
+    given, rng = {"length": 58.0, "mass": 4000.0}, np.random.default_rng(0)
     terns = sum(model.sample(1, given, rng)[1].item() == "tern" for _ in range(400))
     expected = density(given | {"bird": "tern"}) / density(given)
     assert stats.binomtest(terns, 400, expected).pvalue > 1e-3
