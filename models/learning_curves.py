@@ -44,13 +44,14 @@ tables = {
     "digits 3 and 8": (digits.data[pair], digits.target[pair]),
     "penguins' sex": (penguins.filter(regex="_mm|_g").to_numpy(), penguins["sex"].to_numpy()),
 }
+curves = {}
 figure, axes = plt.subplots(2, 3, figsize=(11, 6), layout="constrained")
 for ax, (name, (X, y)) in zip(axes.flat, tables.items(), strict=True):
     sizes = np.geomspace(8, min(0.7 * len(y), 2000), 7).astype(int)
     mean = [np.mean([errors(scale(X), y, n) for _ in range(REPEATS)], axis=0) for n in sizes]
-    curves = pd.DataFrame(mean, sizes, ["naive Bayes", "logistic"])
-    print(f"{name}\n{curves.T.round(3)}\n")
-    curves.plot(
+    curves[name] = pd.DataFrame(mean, sizes, ["naive Bayes", "logistic"])
+    print(f"{name}\n{curves[name].T.round(3)}\n")
+    curves[name].plot(
         ax=ax,
         title=name,
         logx=True,

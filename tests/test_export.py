@@ -40,7 +40,6 @@ def test_arviz_summarises_it_under_the_users_names(exported):
     assert abs(row["mean"] - entry) <= 4 * row["mcse_mean"]
 
 
-@pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated")  # within az.psense
 def test_arviz_scores_it_and_tests_its_prior(exported):
     _, table, tree, variable = exported
     assert az.loo(tree).n_data_points == len(table)
@@ -67,8 +66,8 @@ def test_pymc_finds_the_same_densities_on_the_graph(exported):
     }
     with pytensor.config.change_flags(cxx=""):
         theirs = (
-            pm.compute_log_likelihood(draws, **settings),
-            pm.compute_log_prior(draws, **settings),
+            pm.stats.compute_log_likelihood(draws, **settings),
+            pm.stats.compute_log_prior(draws, **settings),
         )
     for group, expected in zip(("log_likelihood", "log_prior"), theirs, strict=True):
         ours = tree[group].to_dataset().isel(draw=slice(3))
