@@ -40,6 +40,7 @@ def posterior(model, X, y):
     """Fit, and return the engine's name and each variable's draws along one axis."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the chains are short on purpose
+        warnings.filterwarnings("ignore", ".*nearly flat prior")  # here it is not flat
         model.fit(X, y)
     draws = model.to_arviz().posterior
     return model.engine_, {name: v.values[0] for name, v in draws.data_vars.items()}

@@ -258,3 +258,13 @@ def test_a_model_without_a_posterior_is_refused(model):
 def test_a_row_whose_class_is_ruled_out_is_named():
     with pytest.raises(ValueError, match=r"row 2.*probability zero"):
         bw.loo(bw.NaiveBayes(class_prior=[0.5, 0.5, 0]), *mixed_table())
+
+
+def test_a_lone_outcome_under_a_negative_alpha_is_left_out_exactly():
+    X, y = np.array([[1], [0], [0], [0], [1], [1], [1], [1]]), np.arange(8) // 4
+    model = bw.BernoulliNB(alpha=-0.9, inference="posterior")
+    refits = [
+        clone(model).fit(np.delete(X, i, 0), np.delete(y, i)).predict_log_proba(X[[i]])[0, y[i]]
+        for i in range(8)
+    ]
+    assert_allclose(bw.loo(model, X, y).elpd_i, refits, atol=1e-8)

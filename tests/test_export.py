@@ -27,7 +27,9 @@ CASES = {
 @pytest.fixture(params=CASES, scope="module")
 def exported(request):
     estimator, table, labels, variable = CASES[request.param]
-    model = estimator.set_params(inference=FEW, random_state=0).fit(table, labels)
+    # One row is influential in the logistic fit, and its Pareto k is noisy from few draws.
+    inference = "posterior" if request.param == "logistic" else FEW
+    model = estimator.set_params(inference=inference, random_state=0).fit(table, labels)
     yield model, table, model.to_arviz(table, labels), variable
     plt.close("all")
 

@@ -412,3 +412,17 @@ def test_posterior_draws_heed_what_the_evidence_says_of_the_parameters():
 def test_evidence_so_far_out_that_rounding_would_decide_is_refused(name):
     with pytest.raises(ValueError, match=r"mass.*too near zero"):
         mixed(name).prob({"island": "west"}, {"mass": 1e12, "length": 40})
+
+
+def test_after_a_fit_on_an_array_a_table_of_evidence_is_read_by_name():
+    X, y = mixed_table()
+    model = bw.GaussianNB().fit(X[NUMBERS].to_numpy(), y.to_numpy())
+    given = pd.DataFrame({"y": ["auk", "tern"], "x1": [4100.0, 3500.0]})
+    rows, labels = model.sample(given=given, random_state=0)
+    assert (np.asarray(rows)[:, 1].tolist(), list(labels)) == ([4100, 3500], ["auk", "tern"])
+
+
+def test_imputing_keeps_the_names_of_the_caller():
+    X, y = mixed_table()
+    model = bw.GaussianNB().fit(X[NUMBERS].to_numpy(), y)
+    assert list(model.impute(hide(X[NUMBERS], 0.2))) == NUMBERS

@@ -17,7 +17,7 @@ type Array = NDArray[Any]
 type Matrix = Any  # an Array or a scipy.sparse.csr_array
 type Params = dict[str, Array]  # every array leads with an axis of draws
 
-CACHE_CELLS = 2**17  # float64 cells that stay in a core's cache across several passes
+CACHE_CELLS = 2**18  # float64 cells that stay in the processor's cache across several passes
 WORK_CELLS = 2**21  # cells of a temporary that spans draws as well as rows
 MAX_BYTES = 2**32
 
@@ -43,12 +43,20 @@ def take_rows(X: Matrix, rows: slice) -> Matrix:
     start, stop, _ = rows.indices(X.shape[0])
     if stop - start == X.shape[0]:
         return X
-    # SciPy's constructor would copy a small view of a large buffer.
-    part = sparse.csr_array((stop - start, X.shape[1]), dtype=X.dtype)
     first, last = X.indptr[start], X.indptr[stop]
-    part.data, part.indices = X.data[first:last], X.indices[first:last]
-    part.indptr = X.indptr[start : stop + 1] - first
-    return part
+    starts = X.indptr[start : stop + 1] - first
+    return _csr(X.data[first:last], X.indices[first:last], starts, X.shape[1])
+
+
+def _csr(cells: Array, columns: Array, starts: Array, n_columns: int) -> Matrix:
+    """Wrap arrays as they are: SciPy's constructor would copy a view of a larger buffer."""
+    matrix = sparse.csr_array((len(starts) - 1, n_columns), dtype=cells.dtype)
+    matrix.data, matrix.indices, matrix.indptr = (
+        cells,
+        columns,
+        starts.astype(columns.dtype, copy=False),
+    )
+    return matrix
 
 
 def take_columns(X: Matrix, index: Array) -> Matrix:
@@ -73,7 +81,7 @@ def stored_cells(X: Matrix) -> Array:
 def with_cells(X: Matrix, cells: Array) -> Matrix:
     """Return a matrix laid out as X with other `stored_cells`."""
     if sparse.issparse(X):
-        return sparse.csr_array((cells, X.indices, X.indptr), shape=X.shape)
+        return _csr(cells, X.indices, X.indptr, X.shape[1])
     return cells
 
 
@@ -129,11 +137,13 @@ def class_sums(X: Matrix, y: Array, weight: Array, n_classes: int) -> Array:
     """Sum the weighted rows of each class: (classes, columns)."""
     n_rows, n_columns = X.shape
     if sparse.issparse(X):
-        lengths = np.diff(X.indptr)
-        cells = X.data if (weight == 1).all() else X.data * weight.repeat(lengths)
-        where = (y.astype(X.indices.dtype).repeat(lengths), X.indices)
-        return sparse.coo_array((cells, where), shape=(n_classes, n_columns)).toarray()
-    if n_classes > 16:
+        # With a set of columns for each class, one product makes one pass for all of them.
+        width = n_classes * n_columns
+        index = np.promote_types(X.indices.dtype, np.int32 if width < 2**31 else np.int64)
+        columns = (y * n_columns).astype(index).repeat(np.diff(X.indptr))
+        columns += X.indices
+        return (weight @ _csr(X.data, columns, X.indptr, width)).reshape(n_classes, n_columns)
+    if n_classes * X.size > CACHE_CELLS:  # one pass, which repays the cost of setting it up
         return sparse.csc_array((weight, y, np.arange(n_rows + 1)), (n_classes, n_rows)) @ X
     membership = np.zeros((n_classes, n_rows))
     membership[y, np.arange(n_rows)] = weight
@@ -143,8 +153,21 @@ def class_sums(X: Matrix, y: Array, weight: Array, n_classes: int) -> Array:
 def dot_rows(coefficients: Array, X: Matrix) -> Array:
     """Multiply coefficients (..., columns) into every row of X: (..., rows)."""
     flat = coefficients.reshape(math.prod(coefficients.shape[:-1]), X.shape[1])
-    product = np.ascontiguousarray((X @ flat.T).T) if sparse.issparse(X) else flat @ X.T
+    if not sparse.issparse(X):
+        product = flat @ X.T
+    elif len(flat) <= 3:  # SciPy's product with one vector is the better optimised
+        product = np.array([X @ row for row in flat])
+    elif X.nnz < X.shape[1]:  # a few short rows: transpose only the coefficients that they use
+        used = _csr(X.data, np.arange(X.nnz), X.indptr, X.nnz)
+        product = np.ascontiguousarray((used @ flat.T[X.indices]).T)
+    else:
+        product = np.ascontiguousarray((X @ flat.T).T)
     return product.reshape(*coefficients.shape[:-1], X.shape[0])
+
+
+def beside_zeros(scores: Array) -> Array:
+    """Put a first class, whose scores are zero, before scores (draws, classes, rows)."""
+    return np.concatenate([np.zeros_like(scores[:, :1]), scores], axis=1)
 
 
 def log(values: Array) -> Array:
@@ -167,10 +190,25 @@ def log_mean_exp(scores: Array) -> Array:
 
 def softmax(scores: Array, axis: int = -2) -> Array:
     """Turn scores (..., classes, rows) into probabilities."""
+    if scores.shape[axis] == 2:
+        return _two_way_softmax(scores, axis)
     shifted = scores - scores.max(axis, keepdims=True)
     np.exp(shifted, out=shifted)
     shifted /= shifted.sum(axis, keepdims=True)
     return shifted
+
+
+def _two_way_softmax(scores: Array, axis: int) -> Array:
+    """Compute 1 / (1 + the odds against each class), with one exponential for both."""
+    against = np.empty_like(scores, float)
+    (first, second), (against_first, against_second) = (
+        np.split(a, 2, axis) for a in (scores, against)
+    )
+    with np.errstate(over="ignore", divide="ignore"):
+        np.exp(np.subtract(second, first, out=against_first), out=against_first)
+        np.divide(1, against_first, out=against_second)
+    against += 1
+    return np.divide(1, against, out=against)
 
 
 def log_softmax(scores: Array) -> Array:

@@ -4,7 +4,7 @@ import html
 import os
 from collections.abc import Callable
 from copy import copy
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -73,7 +73,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """
         classes = self._fit.target.classes
         if is_dask(X):
-            return map_rows(copy(self).predict, X, (), classes.dtype)
+            return self._lazily("predict", X, (), classes.dtype)
         return self._classify(X, lambda scores: classes[scores.argmax(0)], (), classes.dtype)
 
     def predict_proba(self, X: Any) -> Array:
@@ -89,7 +89,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """
         tail = self._fit.target.classes.shape
         if is_dask(X):
-            return map_rows(copy(self).predict_proba, X, tail, float)
+            return self._lazily("predict_proba", X, tail)
         return self._classify(X, lambda scores: softmax(scores).T, tail)
 
     def predict_log_proba(self, X: Any) -> Array:
@@ -105,7 +105,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """
         tail = self._fit.target.classes.shape
         if is_dask(X):
-            return map_rows(copy(self).predict_log_proba, X, tail, float)
+            return self._lazily("predict_log_proba", X, tail)
         return self._classify(X, lambda scores: log_softmax(scores).T, tail)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -153,6 +153,17 @@ class Classifier(ClassifierMixin, BaseEstimator):
         review(survey.schema)
         require_classes(survey, 2)
         return survey, sample.encode(survey.schema, survey.target)
+
+    def _holding(self, fitted: Fitted) -> Self:
+        """Return a copy with another fitted state."""
+        twin = copy(self)
+        twin._fitted = fitted
+        return twin
+
+    def _lazily(self, method: str, X: Any, tail: tuple[int, ...], dtype: Any = float) -> Any:
+        """Apply a method to each partition of X, whatever later becomes of this model."""
+        call = getattr(copy(self), method)
+        return map_rows(lambda part: np.asarray(call(part)), X, tail, dtype)
 
     def _encode(self, X: Any) -> Encoded:
         schema = self._fit.schema

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bothways._arrays import (
+    WORK_CELLS,
     Array,
     Params,
     draw_index,
@@ -88,7 +89,7 @@ def _row_groups(
     shape, scorer = (state.sampling.total, len(y)), state.scorer()
     require_room(shape, "The log likelihood", "Pass fewer rows, or ask for fewer groups.")
     log_likelihood, new_y = np.empty(shape), np.empty(shape, np.int32)
-    for rows in row_blocks(len(y), scorer.cells_per_row, 2**21):
+    for rows in row_blocks(len(y), scorer.cells_per_row, WORK_CELLS):
         scores = scorer.log_density(take_rows(X, rows))
         log_likelihood[:, rows] = of_class(scores, y[rows]) * weight[rows]
         probability = softmax(scores).transpose(1, 0, 2).reshape(scores.shape[1], -1)

@@ -1,7 +1,6 @@
 """Questions that any joint distribution answers, from its density and its completions."""
 
 from collections.abc import Callable, Hashable, Mapping
-from copy import copy
 from numbers import Integral
 from typing import Any
 
@@ -12,7 +11,6 @@ from bothways._arrays import WORK_CELLS, Array, Matrix, dense, row_blocks
 from bothways._classifier import Classifier
 from bothways._data.decoding import decode
 from bothways._data.evidence import Evidence, describe, read_assignment
-from bothways._data.partitions import map_rows
 from bothways._data.rows import Complete
 from bothways._data.table import is_dask
 from bothways._inference.settings import read_random_state
@@ -46,7 +44,7 @@ class JointQueries(Classifier):
         """
         tail = self._fit.target.classes.shape
         if is_dask(X):
-            return map_rows(copy(self).predict_joint_log_proba, X, tail, float)
+            return self._lazily("predict_joint_log_proba", X, tail)
         return self._densities(X, lambda block: self._joint.log_joint(block).T, tail)
 
     def score_samples(self, X: Any) -> Array:
@@ -62,7 +60,7 @@ class JointQueries(Classifier):
             -inf for a row with a level that training never saw.
         """
         if is_dask(X):
-            return map_rows(copy(self).score_samples, X, (), float)
+            return self._lazily("score_samples", X, ())
         return self._densities(X, lambda x: self._joint.log_density(x, np.full(x.shape[0], -1)), ())
 
     def outlier_pvalue(self, X: Any) -> Array:
@@ -99,7 +97,7 @@ class JointQueries(Classifier):
         float
         """
         given = {} if given is None else given
-        evidence = self._log_evidence(given, "given")
+        evidence = self._log_evidence(given)
         read_assignment(values, self._fit.schema, self._fit.target, "values")
         if both := [name for name in values if name in given]:
             raise ValueError(f"Column {listed(both)} is in both values and given.")
@@ -159,7 +157,7 @@ class JointQueries(Classifier):
             X, y = self._fill(evidence, self._joint.completer(rng))
             return evidence.write(X), target.decode(y, evidence.encoded.index)
 
-        self._log_evidence(given or {}, "given")
+        self._log_evidence(given or {})
         row, label = read_assignment(given or {}, schema, target, "given")
         complete = self._joint.completer(rng, (row, label))
         sizes = [
@@ -198,8 +196,8 @@ class JointQueries(Classifier):
         result[encoded.unseen_rows] = -np.inf
         return np.fmax(result, -np.inf, out=result)  # NaN comes from overflow, far out in a tail
 
-    def _log_evidence(self, given: Mapping[Hashable, Any], argument: str) -> float:
-        X, y = read_assignment(given, self._fit.schema, self._fit.target, argument)
+    def _log_evidence(self, given: Mapping[Hashable, Any]) -> float:
+        X, y = read_assignment(given, self._fit.schema, self._fit.target, "given")
         evidence = float(self._joint.log_density(X, y)[0]) if given else 0.0
         if not evidence > _LEAST_LOG_EVIDENCE:
             raise ValueError(
@@ -230,7 +228,7 @@ class JointQueries(Classifier):
 
         cells = max(state.cells_per_row, schema.n_columns * len(self._fit.target.classes))
         blocks = list(row_blocks(len(evidence.y), cells, WORK_CELLS)) or [slice(0, 0)]
-        return _join(map(block, blocks), schema.is_sparse or evidence.table.is_sparse)
+        return _join(map(block, blocks), evidence.table.is_sparse)
 
     def _best_guess(self, X: Array, y: Array) -> Array:
         sizes, state, gaps = self._fit.schema.sizes, self._joint, np.isnan(X)

@@ -345,3 +345,47 @@ def test_an_array_of_another_width_is_refused(model):
     X, y = counts()
     with pytest.raises(ValueError, match=r"2 features.*3 features"):
         clone(model).fit(X, y).predict(X[:, :2])
+
+
+def test_weights_count_as_rows_in_telling_levels_from_identifiers():
+    X, y = pd.DataFrame({"town": [f"town {i}" for i in range(60)]}), np.arange(60) % 2
+    weighted = bw.NaiveBayes().fit(X, y, sample_weight=np.full(60, 3))
+    repeated = bw.NaiveBayes().fit(pd.concat([X] * 3), np.tile(y, 3))
+    assert_allclose(weighted.predict_proba(X), repeated.predict_proba(X))
+
+
+def test_an_unused_first_category_cannot_be_the_reference():
+    X, y = mixed_table()
+    island = pd.Categorical(X["island"], ["atoll", "east", "north", "west"])
+    with pytest.raises(ValueError, match=r"'island'.*no row has 'atoll'"):
+        bw.LogisticRegression(0).fit(X.assign(island=island), y)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_the_unit_of_a_constant_column_changes_p_of_x_by_the_jacobian_alone(unit):
+    X, y = counts()
+    X, query = np.column_stack([X, np.full(60, 2.5)]), np.array([[1, 1, 2, 2.5], [1, 1, 2, 2.5001]])
+    units = np.array([1, 1, 1, unit])
+    plain = bw.GaussianNB().fit(X, y).score_samples(query)
+    rescaled = bw.GaussianNB().fit(X * units, y).score_samples(query * units)
+    assert_allclose(rescaled + np.log(unit), plain, rtol=1e-6)
+
+
+@each([bw.BernoulliNB(), bw.MultinomialNB(), bw.LogisticRegression(), bw.GaussianNB()])
+def test_a_model_of_dense_rows_reads_sparse_ones(model):
+    X, y = counts()
+    model = clone(model).fit(X, y)
+    assert_allclose(model.predict_proba(sparse.csr_array(X)), model.predict_proba(X))
+
+
+def test_a_model_of_sparse_rows_imputes_dense_ones():
+    X, y = counts()
+    X, query = np.sign(X), np.array([[np.nan, 1, 0], [1, np.nan, np.nan]])
+    imputed = bw.BernoulliNB().fit(sparse.csr_array(X), y).impute(query)
+    assert imputed.tolist() == bw.BernoulliNB().fit(X, y).impute(query).tolist()
+
+
+def test_a_series_as_class_prior_is_read_by_label():
+    X, y = mixed_table()
+    model = bw.NaiveBayes(class_prior=pd.Series({"tern": 0.5, "auk": 0.3, "gull": 0.2})).fit(X, y)
+    assert_allclose(np.exp(model.class_log_prior_), [0.3, 0.2, 0.5])

@@ -191,3 +191,9 @@ def test_partly_missing_counts_are_refused(container):
         bw.MultinomialNB().fit(container(X), y)
     with pytest.raises(ValueError, match="total"):
         bw.MultinomialNB().fit(container(np.nan_to_num(X)), y).predict(container(X))
+
+
+def test_a_posterior_warns_where_a_class_never_showed_a_gaussian_column():
+    X, y = mixed_table()
+    with pytest.warns(UserWarning, match="Class 'gull' has no value in column 'mass'"):
+        bw.NaiveBayes(inference="posterior").fit(X.assign(mass=X["mass"].mask(y == "gull")), y)

@@ -403,3 +403,16 @@ def test_merge_needs_a_fitted_generative_model():
         fitted.merge(bw.NaiveBayes())
     with pytest.raises(TypeError, match="generative"):
         fitted.merge(bw.LogisticRegression().fit(X, y))
+
+
+def test_gaps_among_correlated_columns_are_refused_even_if_they_were_constant_at_the_time():
+    gappy = np.array([[1, np.nan], [np.nan, 5], [1, 5], [1, 5]])
+    model = bw.LinearDiscriminantAnalysis().partial_fit(gappy, [0, 0, 0, 1])
+    with pytest.raises(ValueError, match="has gaps in some of them"):
+        model.partial_fit(np.array([[2.0, 3], [4, 1]]), [0, 1])
+
+
+def test_a_prior_without_a_mode_is_refused_at_the_first_batch():
+    X, y = birds()
+    with pytest.raises(ValueError, match=r"alpha=-0\.5 has no mode"):
+        bw.BernoulliNB(-0.5).partial_fit(X[["ringed"]], y)

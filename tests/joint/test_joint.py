@@ -248,3 +248,11 @@ class TestWithMarginal:
             conditional.predict_proba(X.assign(mass=3900.0)),
             atol=1e-9,
         )
+
+
+def test_a_copy_with_another_marginal_has_a_conditional_of_its_own():
+    X, y = mixed_table()
+    model = bw.Joint(LogisticRegression(max_iter=1000)).fit(X := X[NUMBERS], y)
+    before = model.predict_proba(X)
+    model.with_marginal(X[:40]).conditional_.fit(X, y[::-1])
+    assert_array_equal(model.predict_proba(X), before)

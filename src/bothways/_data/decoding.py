@@ -8,7 +8,7 @@ from scipy import sparse
 
 from bothways._arrays import Array, Matrix, dense, stored_cells, with_cells
 from bothways._data.containers import dtype_kind, write_table
-from bothways._data.schema import Reading, Schema
+from bothways._data.schema import Reading, Schema, column_names
 from bothways._data.table import Coded, Column, Table, is_missing
 
 
@@ -43,7 +43,9 @@ def decode_into(table: Table, X: Matrix, schema: Schema, order: Sequence[int]) -
             column = np.where(gaps, X[:, j] + schema.levels(j)[0], original)
         columns.append(column)
         dtypes.append(_dtype(schema, j, dtype))
-    return write_table(table.container, schema.named(order), columns, dtypes, table.index)
+    return write_table(
+        table.container, column_names(table.names, order), columns, dtypes, table.index
+    )
 
 
 def _with_categories(column: Coded, categories: tuple[Any, ...]) -> Coded:

@@ -6,19 +6,21 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from bothways._arrays import (
     CACHE_CELLS,
     WORK_CELLS,
     Array,
     Matrix,
+    dense,
     row_blocks,
     row_width,
     stored_cells,
     sum_of_squares,
     with_cells,
 )
-from bothways._data.schema import Reading, Schema
+from bothways._data.schema import Schema
 from bothways._data.table import Coded, Column, Table, as_coded, compact, is_missing
 from bothways._messages import listed, progress, warn
 
@@ -50,8 +52,9 @@ class Encoded:
         self.unseen: dict[int, list[Any]] = {}
         self.unseen_rows = np.zeros(table.n_rows, bool)
         self._source = table
-        self._thresholded = ~np.isnan(schema.threshold)
-        self._counted = schema.reading == Reading.COUNT
+        self._checks = schema.checks
+        self._sparse = table.is_sparse and schema.keeps_sparse
+        self._gaps_unchecked = schema.complete
         if table.is_sparse:
             self._require_sparse_readable()
             self._table = table
@@ -67,9 +70,9 @@ class Encoded:
 
     def blocks(self, cells_per_row: float = 0) -> Iterator[slice]:
         """Cut the rows for work that holds `cells_per_row` cells for each."""
-        if self._table.is_sparse:
+        if self._sparse:
             cells = max(row_width(self._table.matrix), cells_per_row)
-            return row_blocks(self.n_rows, cells, 2 * WORK_CELLS)
+            return row_blocks(self.n_rows, cells, WORK_CELLS)
         width = self.schema.n_columns
         budget = max(CACHE_CELLS, min(_FEWEST_BLOCK_ROWS * max(width, cells_per_row), WORK_CELLS))
         return row_blocks(self.n_rows, max(width, cells_per_row), int(budget))
@@ -88,22 +91,24 @@ class Encoded:
         return result
 
     def __getitem__(self, rows: slice) -> Matrix:
-        block = self._table.numbers(rows)
-        if self.schema.empty.any() and not self._table.is_sparse:
+        block, checks = self._table.numbers(rows), self._checks
+        block = block if self._sparse else dense(block)
+        if not self._sparse and checks.empty.any():
             block = np.where(self.schema.empty, np.nan, block)
         cells = stored_cells(block)
         finite = math.isfinite(sum_of_squares(cells))
         if not finite:
             self._refuse(block, np.isinf(cells), "", "Mark unknown values as NaN.")
-            if self.schema.complete:
+            if self._gaps_unchecked:
                 self._refuse_gaps()
-        if self._counted.any() and np.fmin.reduce(cells, axis=None, initial=0) < 0:
-            negative = (cells < 0) & self._per_cell(self._counted, block)
+                self._gaps_unchecked = False
+        if checks.counted.any() and np.fmin.reduce(cells, axis=None, initial=0) < 0:
+            negative = (cells < 0) & self._per_cell(checks.counted, block)
             self._refuse(block, negative, "Negative values in data: ", "A count is 0 or more.")
-        if self._thresholded.any():
-            threshold = self._per_cell(self.schema.threshold, block)
+        if checks.thresholded.any():
+            threshold = self._per_cell(checks.threshold, block)
             above = (cells > threshold).astype(float)
-            if not (finite and self._thresholded.all()):
+            if not (finite and checks.thresholded.all()):
                 above = np.where(np.isnan(cells + threshold), cells, above)
             return with_cells(block, above)
         return block
@@ -129,7 +134,7 @@ class Encoded:
         column, schema = as_coded(self._source.column(j)), self.schema
         if schema.empty[j]:
             return np.full(self.n_rows, np.nan)
-        if not schema.sizes[j] or self._thresholded[j]:
+        if not schema.sizes[j] or not np.isnan(schema.threshold[j]):
             if text := [value for value in column.present() if isinstance(value, str)]:
                 raise ValueError(
                     f"Column {listed(schema.named([j]))} held numbers in training, "
@@ -150,31 +155,34 @@ class Encoded:
 
     def _not_zero_one(self) -> list[int]:
         """Find the columns that held only 0 and 1 in training, and now hold more."""
-        strict = self.schema.binary_numbers & ~self._thresholded
+        strict, n_columns = self._checks.zero_or_one, self.schema.n_columns
         if not strict.any():
             return []
-        other = np.zeros_like(strict)
-        for rows in row_blocks(self.n_rows, len(strict)):
+        other = np.zeros(n_columns, bool)
+        for rows in row_blocks(self.n_rows, n_columns):
             block = self._source.numbers(rows)
             other |= ((block != 0) & (block != 1) & ~np.isnan(block)).any(0)
         return np.flatnonzero(strict & other).tolist()
 
     def _require_sparse_readable(self) -> None:
         schema, X = self.schema, self._source.matrix
-        if schema.values or (schema.threshold < 0).any():
+        if schema.values or (self._checks.thresholded.any() and np.any(self._checks.threshold < 0)):
             raise ValueError("A sparse X cannot hold levels, nor be cut at a negative binarize.")
-        if (strict := schema.binary_numbers & ~self._thresholded).any():
-            other = (X.data != 0) & (X.data != 1) & ~np.isnan(X.data) & strict[X.indices]
+        if (strict := self._checks.zero_or_one).any():
+            other = (
+                (X.data != 0)
+                & (X.data != 1)
+                & ~np.isnan(X.data)
+                & (strict[X.indices] if strict.ndim else strict)
+            )
             self._refuse(X, other, "", "With binarize=None it must hold only 0 and 1.")
 
     def _per_cell(self, per_column: Array, block: Matrix) -> Array:
-        if (per_column == per_column[0]).all():
-            return per_column[0]
-        return per_column[block.indices] if self._table.is_sparse else per_column
+        return per_column[block.indices] if self._sparse and per_column.ndim else per_column
 
     def _refuse(self, block: Matrix, bad: Array, lead: str, advice: str) -> None:
         if bad.any():
-            j = block.indices[bad][0] if self._table.is_sparse else bad.nonzero()[1][0]
+            j = block.indices[bad][0] if sparse.issparse(block) else bad.nonzero()[1][0]
             name, value = listed(self.schema.named([j])), stored_cells(block)[bad][0]
             raise ValueError(f"{lead}Column {name} holds {value:g}. {advice}")
 

@@ -73,13 +73,19 @@ class Evidence:
         """Read a table. A `partial` one may lack columns, and may hold the target."""
         table, order = read_table(X), list(range(schema.n_columns))
         labels = None if y is None else read_labels(y, table.n_rows)
-        if table.names is not None and schema.names is not None:
+        by_name = table.names is not None and schema.names is not None
+        if partial and table.names is not None:  # in a query, an array's columns have names too
+            by_name |= not set(table.names).isdisjoint([target.name, *schema.named()])
+        if by_name:
             position = _positions(table.names, schema, target if partial else None)
             if partial:
                 table, labels = _widen(table, schema, target)
             own = [position[name] for name in table.names or () if name in position]
             order = own if len(own) == len(position) else order
-        table = align(table, schema)
+        table = align(
+            table,
+            schema if schema.names or not by_name else replace(schema, names=tuple(schema.named())),
+        )
         encoded = Encoded(table, schema)
         encoded.refuse_unseen()
         codes = np.full(table.n_rows, -1) if labels is None else target.encode(labels)
@@ -121,4 +127,4 @@ def _widen(table: Table, schema: Schema, target: Target) -> tuple[Table, Labels 
     gaps = np.full(table.n_rows, np.nan)
     columns = [table.column(own[name]) if name in own else gaps for name in schema.named()]
     dtypes = ["" if name in absent else table.dtypes[own[name]] for name in schema.named()]
-    return replace(table.with_columns(columns), names=schema.names, dtypes=dtypes), labels
+    return replace(table.with_columns(columns), names=tuple(schema.named()), dtypes=dtypes), labels

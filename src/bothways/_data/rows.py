@@ -156,8 +156,9 @@ class Sample:
     def survey(self, request: Request) -> Survey:
         """Describe the data; a model that refuses gaps takes only the labelled rows."""
         n_unlabelled = int(np.count_nonzero(self.labels.column.codes < 0))
-        table = self.labelled().table if request.complete else self.table
-        return Survey(Schema.survey(table, request), Target.survey(self.labels), n_unlabelled)
+        used = self.labelled() if request.complete else self
+        schema = Schema.survey(used.table, request, used.weight)
+        return Survey(schema, Target.survey(self.labels), n_unlabelled)
 
     def encode(self, schema: Schema, target: Target) -> LocalRows:
         used = self.labelled() if schema.complete else self

@@ -23,7 +23,7 @@ class Reading(IntEnum):
     COUNT = 1  # a number that is not negative
     BINARY = 2
     CATEGORICAL = 3
-    NATIVE = 4  # numbers as numbers, anything else as levels
+    NATIVE = 4  # numbers as numbers, anything else (booleans too) as levels
     GUESSED = 5  # as NATIVE, but a column of 0 and 1 is binary
 
 
@@ -33,6 +33,20 @@ class Request(NamedTuple):
     reading: Array
     threshold: Array  # numbers above it read as 1 and the rest as 0; NaN for none
     complete: bool = False  # gaps are refused
+
+
+class Checks(NamedTuple):
+    """One value for each column, or a single one where all columns agree."""
+
+    empty: Array
+    counted: Array
+    zero_or_one: Array
+    thresholded: Array
+    threshold: Array
+
+
+def _summed_up(values: Array) -> Array:
+    return values[0] if (values == values[0]).all() else values
 
 
 def column_names(names: Sequence[Hashable] | None, index: Iterable[int]) -> list[Hashable]:
@@ -64,15 +78,17 @@ class Schema:
     declared: tuple[int, ...]
 
     @classmethod
-    def survey(cls, table: Table, request: Request) -> "Schema":
+    def survey(cls, table: Table, request: Request, weight: Array) -> "Schema":
         """Describe a table, reading no more of it than is needed."""
-        labels = {dtype: str(dtype) for dtype in set(table.dtypes)}
+        distinct = set(table.dtypes if table.matrix is None else table.dtypes[:1])
+        labels = {dtype: str(dtype) for dtype in distinct}
         uniform = (*labels.values(),) * len(table.dtypes) if len(labels) == 1 else None
         dtypes = uniform or tuple(labels[dtype] for dtype in table.dtypes)
         threshold = request.threshold.copy()
-        if any(dtype_kind(label) == "bool" for label in labels.values()):
+        truth = np.zeros(len(dtypes), bool)
+        if not table.is_sparse and "bool" in map(dtype_kind, labels.values()):
             truth = np.array([dtype_kind(dtype) == "bool" for dtype in dtypes])
-            threshold[truth & ~np.isnan(threshold)] = 0
+        threshold[truth & ~np.isnan(threshold)] = 0
 
         coded = table.coded
         for j in np.flatnonzero(request.reading == Reading.CATEGORICAL).tolist():
@@ -83,9 +99,10 @@ class Schema:
         }
         values = {j: levels for j, levels in values.items() if levels}
         declared = tuple(j for j in values if coded[j].declared)
-        filled = {j: int(np.count_nonzero(coded[j].codes >= 0)) for j in values}
+        filled = {j: int(np.maximum(weight, 1) @ (coded[j].codes >= 0)) for j in values}
         threshold[list(values)] = np.nan
         low, high, zero_one = _ranges(table, request.reading, threshold, list(values))
+        zero_one |= truth
         return cls(
             table.container, table.names, dtypes, table.n_rows, request.reading, threshold,
             request.complete, low, high, zero_one, values, filled, declared,
@@ -110,9 +127,8 @@ class Schema:
     @cached_property
     def binary_numbers(self) -> Array:
         """Mark the columns of numbers that are read as two levels."""
-        binary = (self.reading == Reading.BINARY) | (
-            (self.reading == Reading.GUESSED) & self.zero_one
-        )
+        by_content = (self.reading == Reading.GUESSED) | (self.reading == Reading.NATIVE)
+        binary = (self.reading == Reading.BINARY) | (by_content & self.zero_one)
         binary[list(self.values)] = False
         return binary & ~self.empty
 
@@ -128,6 +144,22 @@ class Schema:
         """Mark the columns that can take only one value."""
         single = (self.low == self.high) & (self.sizes == 0) & (self.reading != Reading.COUNT)
         return single | (self.sizes == 1)
+
+    @cached_property
+    def checks(self) -> "Checks":
+        """What encoding must do to each block of rows, worked out once."""
+        thresholded = ~np.isnan(self.threshold)
+        masks = self.empty, self.reading == Reading.COUNT, self.binary_numbers & ~thresholded
+        return Checks(
+            *(_summed_up(mask) for mask in (*masks, thresholded)), _summed_up(self.threshold)
+        )
+
+    @cached_property
+    def keeps_sparse(self) -> bool:
+        """Whether the model has formulas for sparse rows; if not, it gets them dense by blocks."""
+        discrete = np.isin(self.reading, (Reading.BINARY, Reading.COUNT)).all()
+        plain = (discrete or self.complete) and not (self.empty | self.constant).any()
+        return self.is_sparse or bool(plain)
 
     def levels(self, j: int) -> tuple[Any, ...]:
         """Return the values that the codes 0, 1, ... of a column stand for."""
@@ -222,7 +254,7 @@ def _ranges(
     """Scan rows until every column is known to vary, and whether it holds only 0 and 1."""
     n_columns = len(reading)
     if table.is_sparse:  # its columns are taken as they come, however rarely used
-        return np.zeros(n_columns), np.full(n_columns, np.inf), np.ones(n_columns, bool)
+        return np.zeros(n_columns), np.full(n_columns, np.inf), reading == Reading.BINARY
     low, high = np.full((2, n_columns), np.nan)
     zero_one = (reading == Reading.GUESSED) | ((reading == Reading.BINARY) & np.isnan(threshold))
     zero_one[coded] = False

@@ -36,6 +36,11 @@ class Coded(NamedTuple):
 type Column = Array | Coded
 
 
+def _repeated(dtype: Any, count: int) -> Any:
+    """List one dtype for every column, at no cost however many there are."""
+    return np.broadcast_to(np.array(dtype, object), count)
+
+
 @dataclass(frozen=True)
 class Table:
     """A view of the user's table: one numeric matrix, or else separate columns.
@@ -100,6 +105,10 @@ def as_coded(column: Column) -> Coded:
     """Code a column by its distinct values, whatever they are."""
     if isinstance(column, Coded):
         return column
+    if column.dtype.kind in "iu" and len(column):
+        low, high = int(column.min()), int(column.max())
+        if high - low < 100:  # small codes need no hashing
+            return Coded((column - low).astype(np.int8), tuple(range(low, high + 1)))
     codes, values = pd.factorize(column)
     return Coded(compact(codes, len(values)), tuple(values.tolist()))
 
@@ -128,7 +137,7 @@ def read_table(X: Any) -> Table:
         raise TypeError(f"X must be an array or a DataFrame in memory; got a {type(X).__name__}.")
     else:
         table = _read_array(as_array(X))
-    if not table.dtypes:
+    if not len(table.dtypes):
         raise ValueError(
             f"X has no columns: 0 feature(s) (shape=({table.n_rows}, 0)) "
             "while a minimum of 1 is required."
@@ -258,12 +267,12 @@ def _read_sparse(X: Any) -> Table:
     if X.dtype.kind == "c":
         raise ValueError("Complex data not supported, but X holds complex numbers.")
     if X.format == "csr":
-        matrix = sparse.csr_array((X.data, X.indices, X.indptr), shape=X.shape)
+        matrix = X if container == "sparse_array" else sparse.csr_array(X)
     if X.format != "csr" or not (X.has_canonical_format or _is_duplicate_free(matrix)):
         # Duplicate entries add up, and must do so in float64, where they cannot overflow.
         entries = X.tocoo()
         matrix = sparse.csr_array((entries.data.astype(float), entries.coords), shape=X.shape)
-    return Table(container, None, [X.dtype] * X.shape[1], X.shape[0], matrix)
+    return Table(container, None, _repeated(X.dtype, X.shape[1]), X.shape[0], matrix)
 
 
 def _is_duplicate_free(X: sparse.csr_array) -> bool:
@@ -275,7 +284,7 @@ def _is_duplicate_free(X: sparse.csr_array) -> bool:
 def _read_array(X: Array) -> Table:
     _require_two_dimensions(X)
     if X.dtype.kind in "biuf":
-        return Table("numpy", None, [X.dtype] * X.shape[1], len(X), X)
+        return Table("numpy", None, _repeated(X.dtype, X.shape[1]), len(X), X)
     read = [read_column(column, f"column 'x{j}'") for j, column in enumerate(X.T)]
     return _from_columns("numpy", None, read, len(X))
 

@@ -1,6 +1,5 @@
 """The presets of GenerativeClassifier with correlated Gaussian columns."""
 
-from copy import copy
 from numbers import Integral
 from typing import Any, Literal
 
@@ -8,11 +7,10 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from bothways._arrays import Array, Matrix, has_gaps, inverse_root
-from bothways._data.partitions import map_rows
 from bothways._data.rows import Rows, Survey
 from bothways._data.table import is_dask
 from bothways._generative.linear import linear_scores
-from bothways._generative.naive_bayes import AutoPreset
+from bothways._generative.preset import AutoPreset
 from bothways._generative.state import GenerativeState
 from bothways._inference.settings import Sampling
 from bothways._records import storable
@@ -107,11 +105,8 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         """
         state, (centre, directions) = self._state, self._projection()
         if is_dask(X):
-            model = copy(self)
-            return map_rows(
-                lambda x: np.asarray(model.transform(x)), X, directions.shape[1:], float
-            )
-        index = state.network.blocks[1].columns.index
+            return self._lazily("transform", X, directions.shape[1:])
+        index = state.network.family_blocks[0].columns.index
 
         def project(block: Matrix) -> Array:
             filled = state.mean(block, np.full(len(block), -1)) if has_gaps(block) else block

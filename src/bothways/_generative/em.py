@@ -10,6 +10,7 @@ from bothways._data.rows import Batch, Rows, Sums
 from bothways._generative.mixture import Product
 from bothways._generative.network import Network, columns_of
 from bothways._messages import progress
+from bothways.families._distribution import Distribution
 
 MAX_ITERATIONS = 5000
 _TOLERANCE = 1e-8
@@ -30,7 +31,7 @@ def with_soft_labels(batch: Batch, probabilities: Callable[[Matrix], Array]) -> 
     )
 
 
-def class_probabilities(distribution: Product, X: Matrix) -> Array:
+def class_probabilities(distribution: Distribution, X: Matrix) -> Array:
     """Return P(y | x) as (classes, rows), under the first draw."""
     return softmax(distribution.discriminants(X)[0])
 
@@ -38,9 +39,7 @@ def class_probabilities(distribution: Product, X: Matrix) -> Array:
 def run_em(network: Network, rows: Rows, tolerance: float = _TOLERANCE) -> tuple[Params, bool]:
     """Climb from the labelled rows' answer to a mode; also say whether it converged."""
     # A start on the boundary, as maximum likelihood can be, is one that EM never leaves.
-    smoothed = network.with_blocks(
-        block.with_columns(alpha=max(block.columns.alpha, 1)) for block in network.blocks
-    )
+    smoothed = network.with_alpha_at_least(1)
     values = smoothed.mode(rows.sum(lambda batch: network.statistics(batch.take(batch.y >= 0))))
     position, last_change = _position(network, values), np.inf
     for _ in progress(range(MAX_ITERATIONS), "EM"):

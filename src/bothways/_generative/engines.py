@@ -1,20 +1,19 @@
 """Choosing how to fit a network, from its families and its data."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from bothways._arrays import Array, Matrix
+from bothways._arrays import Array, Matrix, Params
 from bothways._data.rows import Batch, Rows, Sums
 from bothways._generative.em import MAX_ITERATIONS, class_probabilities, run_em, with_soft_labels
 from bothways._generative.gibbs import Gibbs
 from bothways._generative.graph import build_graph
 from bothways._generative.inspection import inspected
-from bothways._generative.network import Network, columns_of
+from bothways._generative.network import Network, columns_of, is_sufficient
 from bothways._generative.state import GenerativeState
 from bothways._inference.diagnostics import check_draws
 from bothways._inference.nuts import sample_nuts
@@ -30,7 +29,7 @@ def prepare(network: Network, rows: Rows, unlabelled: bool) -> tuple[Network, Su
     statistics = None
     if network.is_conjugate and not unlabelled:
         statistics = rows.sum(network.statistics)
-        if not any(own.partial for own in statistics):
+        if is_sufficient(statistics):
             return network.described(statistics), statistics
 
     n_classes = len(network.classes)
@@ -40,7 +39,7 @@ def prepare(network: Network, rows: Rows, unlabelled: bool) -> tuple[Network, Su
     if unlabelled and any(block.columns.within_variance.size for block in network.blocks):
         # A few labels say little about variances within classes. A pilot fit, under the broad
         # prior that evenly shared rows give, lets the unlabelled rows speak too.
-        pilot = network.distribution(run_em(_with_mode(network), rows, _PILOT_TOLERANCE)[0])
+        pilot = network.distribution(_pilot(network, rows))
         network = _prepared(network, rows, partial(class_probabilities, pilot))
     return network, statistics
 
@@ -52,22 +51,24 @@ def infer(
     network, statistics = prepare(network, rows, unlabelled)
     state = partial(GenerativeState, network, sampling=sampling, coupled=unlabelled)
 
-    if network.is_conjugate and (sampling is None or sampling.nuts is None):
-        if statistics is not None and not any(own.partial for own in statistics):
-            return GenerativeState.of_statistics(network, statistics, sampling).checked()
+    shortcuts = network.is_conjugate and (sampling is None or sampling.nuts is None)
+    if is_sufficient(statistics):
+        # This also refuses an improper posterior before NUTS is let loose on it.
+        closed_form = GenerativeState.of_statistics(network, statistics, sampling).checked()
+        if shortcuts:
+            return closed_form
+    if shortcuts:
         if sampling is None:
             mode, converged = run_em(network, rows)
             if not converged:
                 warn(f"EM did not converge in {MAX_ITERATIONS:,} iterations.", ConvergenceWarning)
             return state("em", stored=network.labelled(mode))
         if (gibbs := Gibbs(network, rows.whole())).applies:
-            start, _ = run_em(_with_mode(network), rows, _PILOT_TOLERANCE)
+            start = _pilot(network, rows)
             draws = network.labelled(gibbs.sample(start, sampling), sampling.chains)
             check_draws(draws)
             return state("gibbs", statistics=statistics, stored=draws)
 
-    if statistics is not None and not any(own.partial for own in statistics):
-        GenerativeState.of_statistics(network, statistics, sampling).checked()  # it is proper
     model = build_graph(network, rows.whole())
     if sampling is None:
         surface = Surface(model)
@@ -82,9 +83,6 @@ def _prepared(network: Network, rows: Rows, probabilities: Callable[[Matrix], Ar
     return network.with_blocks(block.prepared(partial(total, block)) for block in network.blocks)
 
 
-def _with_mode(network: Network) -> Network:
-    """Lift an alpha below zero, which has no mode, for the sake of a starting point."""
-    return replace(
-        network,
-        blocks=tuple(b.with_columns(alpha=max(b.columns.alpha, 0)) for b in network.blocks),
-    )
+def _pilot(network: Network, rows: Rows) -> Params:
+    """Find a rough mode to start from. An alpha below zero has none, and is lifted."""
+    return run_em(network.with_alpha_at_least(0), rows, _PILOT_TOLERANCE)[0]

@@ -1,6 +1,5 @@
 """GenerativeClassifier: a class prior and one family."""
 
-from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -21,7 +20,7 @@ from bothways._generative.graph import build_graph
 from bothways._generative.independence import dependent_pairs
 from bothways._generative.layout import class_block, lay_out, request_for
 from bothways._generative.linear import linear_scores
-from bothways._generative.network import Network
+from bothways._generative.network import Network, is_sufficient
 from bothways._generative.pooling import Part, pool
 from bothways._generative.shift import mixture_weights
 from bothways._generative.state import GenerativeState
@@ -101,9 +100,10 @@ class GenerativeClassifier(JointQueries, GraphClassifier):
     @property
     def alpha_(self) -> float:
         """The strength of the prior, with "auto" resolved; of the first family among several."""
-        if np.isnan(alpha := self._state.network.blocks[1].columns.alpha):
-            raise AttributeError("This model's family has no alpha.")
-        return alpha
+        block = self._state.network.family_blocks[0]
+        if not hasattr(block.family, "alpha") or np.isnan(block.columns.alpha):
+            raise AttributeError("This model has no family with an alpha.")
+        return block.columns.alpha
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows, to get exactly the fit on all rows so far.
@@ -138,8 +138,9 @@ class GenerativeClassifier(JointQueries, GraphClassifier):
             schema, target = fit.schema + schema, fit.target + target
         if classes is not None:
             target = target.including(Target.survey(read_labels(classes)).classes)
-        if isinstance(self.class_prior, Mapping):
-            target = target.including(Target.survey(read_labels(list(self.class_prior))).classes)
+        if hasattr(self.class_prior, "keys"):
+            named = read_labels(list(self.class_prior.keys()))
+            target = target.including(Target.survey(named).classes)
         review(schema)
 
         network = self._network(schema, target)
@@ -148,7 +149,7 @@ class GenerativeClassifier(JointQueries, GraphClassifier):
         parts = [_part(fit, target) for fit in earlier]
         if survey.schema.n_rows:
             statistics = sample.encode(schema, target).sum(network.statistics)
-            if any(own.partial for own in statistics):
+            if not is_sufficient(statistics):
                 raise _not_poolable(
                     "partial_fit", "gaps (NaN) among columns that are modelled together"
                 )
@@ -175,7 +176,7 @@ class GenerativeClassifier(JointQueries, GraphClassifier):
         if not isinstance(other, GenerativeClassifier):
             raise TypeError(f"merge takes another generative classifier; got {other!r}.")
         mine, theirs = self._poolable("merge"), other._poolable("merge")
-        priors = [fit.state.network.blocks[0].family for fit in (mine, theirs)]
+        priors = [fit.state.network.class_block.family for fit in (mine, theirs)]
         if self._family() != other._family() or priors[0] != priors[1]:
             raise ValueError(f"merge needs one family and class_prior; got {self!r} and {other!r}.")
         order = mine.schema.positions(
@@ -301,11 +302,6 @@ class GenerativeClassifier(JointQueries, GraphClassifier):
         )
         return build_graph(network, rows.whole())
 
-    def _holding(self, fitted: Fitted) -> Self:
-        twin = copy(self)
-        twin._fitted = fitted
-        return twin
-
     def _poolable(self, method: str) -> Fitted:
         if self.engine_ not in ("closed-form", "exact"):
             raise _not_poolable(method, f"a model fitted by {self.engine_!r}")
@@ -318,24 +314,6 @@ class GenerativeClassifier(JointQueries, GraphClassifier):
         if sampling is not None and sampling.nuts is not None:
             raise _not_poolable(method, "NUTS")
         return sampling
-
-    def _parameter(self, name: str, constant: float | None = 0.0) -> Array:
-        """Return a parameter of the only family, over all of the table's columns.
-
-        A constant column gets `constant`, or else its own value; an ignored one gets NaN.
-        """
-        schema, blocks = self._fit.schema, self._state.network.blocks
-        if name not in self._state.point:
-            raise AttributeError(f"There is no {name}: every column is constant.")
-        value, index = self._state.point[name][0], blocks[1].columns.index
-        n_axes = sum(dim != "class" for dim in blocks[1].dims()[name])
-        fill = np.where(schema.empty, np.nan, schema.low if constant is None else constant)
-        full = np.broadcast_to(
-            fill if n_axes == 1 else fill + fill[:, None],
-            value.shape[:-n_axes] + fill.shape * n_axes,
-        ).copy()
-        full[(..., *np.ix_(*[index] * n_axes))] = value
-        return full
 
     def _facts(self) -> dict[str, str]:
         return super()._facts() | self._state.network.facts()

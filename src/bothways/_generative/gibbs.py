@@ -2,15 +2,18 @@
 
 import numpy as np
 
-from bothways._arrays import Params, draw_index, row_width, take_columns
-from bothways._data.rows import Batch, Sums
+from bothways._arrays import Array, Params, draw_index, row_width, take_columns
+from bothways._data.rows import Batch, Row, Sums
 from bothways._generative.em import class_probabilities
+from bothways._generative.mixture import Product
 from bothways._generative.network import Network
 from bothways._inference.draws import require_room_for_draws
 from bothways._inference.settings import Sampling
 from bothways._messages import progress
+from bothways.families._distribution import Distribution
 
 _WARM_UP = 200
+_SWEEPS_FOR_ONE_ROW = 10
 _MOST_COPIED_CELLS = 2**24
 
 
@@ -67,3 +70,20 @@ class Gibbs:
                 for name, value in values.items():
                     draws[name][chain * sampling.draws + position - _WARM_UP] = value[0]
         return draws
+
+
+def draw_with_row(
+    network: Network, statistics: Sums, predictive: Distribution, row: Row, rng: np.random.Generator
+) -> Product:
+    """Draw parameters from a conjugate posterior that has seen one more, incomplete row."""
+    X, y = row
+    y = y if y[0] >= 0 else draw_index(class_probabilities(predictive, X), rng)
+
+    def draw(cells: Array) -> Product:
+        pooled = statistics + network.statistics(Batch(cells, y, np.ones(1)))
+        return network.distribution(network.draw(pooled, 1, rng))
+
+    distribution = draw(X)
+    for _ in range(_SWEEPS_FOR_ONE_ROW if network.partial_rows(X)[0] else 0):
+        distribution = draw(distribution.draw(X, y, rng))
+    return distribution

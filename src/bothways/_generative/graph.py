@@ -17,7 +17,7 @@ type Declared = dict[str, Tensor]
 
 def observed_name(block: Block) -> str:
     """Name a block's observed variable: x, or x_gaussian and so on among several."""
-    return "_".join(["x", *block.columns.dim.split("_")[:-1]])
+    return f"x_{block.columns.stem}" if block.columns.stem else "x"
 
 
 def declare(network: Network) -> tuple[Any, list[Declared]]:

@@ -39,8 +39,9 @@ def _inspect(block: Block, model: Any, params: Declared, batch: Batch) -> Block:
         block, {k: np.array(v)[None] for k, v in zip(params, centre, strict=True)}, batch
     )
     arguments = {key: variable.name for key, variable in params.items()}
+    dtypes = {key: variable.dtype for key, variable in params.items()}
     separable = _factorises(block, model, unconstrained, start, batch)
-    return replace(block, arguments=arguments, separable=separable)
+    return replace(block, arguments=arguments, dtypes=dtypes, separable=separable)
 
 
 def _require_support(block: Block, params: Params, batch: Batch) -> None:

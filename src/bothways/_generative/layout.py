@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -53,19 +52,19 @@ def lay_out(family: Family, schema: Schema, target: Target, class_prior: Any) ->
             used = used[~constant[used]]
         if len(used):
             parts.append((used, part))
-    dims = _column_dims([part for _, part in parts])
+    stems = _stems([part for _, part in parts])
     if constant.any():
         parts.append((np.flatnonzero(constant), Constant()))
-        dims.append("constant_feature")
+        stems.append("constant")
 
     n_classes = len(target.classes)
     blocks = [class_block(class_prior, target)]
-    for (index, part), dim in zip(parts, dims, strict=True):
+    for (index, part), stem in zip(parts, stems, strict=True):
         if schema.is_sparse:  # its many columns are all alike
             levels = (_levels(schema, index[0]),) * len(index)
         else:
             levels = tuple(_levels(schema, j) for j in index.tolist())
-        columns = Columns(schema.names, index, schema.sizes[index], levels, n_classes, dim)
+        columns = Columns(schema.names, index, schema.sizes[index], levels, n_classes, stem)
         blocks.append(Block.type_for(part).bind(part, columns))
     network = Network(family, tuple(blocks), tuple(target.coordinate))
     return keep_names_apart(network) if network.is_conjugate else network
@@ -86,7 +85,7 @@ def keep_names_apart(network: Network, names: list[set[str]] | None = None) -> N
         names = [{*block.dims(), *block.standardised_dims()} for block in network.blocks]
     taken, blocks = {"x", "y"}, []
     for block, own in zip(network.blocks, names, strict=True):
-        prefix = block.columns.dim.removesuffix("_feature") if own & taken else ""
+        prefix = (block.columns.stem or "family") if own & taken else ""
         blocks.append(replace(block, prefix=prefix) if prefix else block)
         taken |= own
     return network.with_blocks(blocks)
@@ -116,20 +115,20 @@ def _levels(schema: Schema, j: int) -> tuple[Any, ...]:
     return (float(schema.low[j]),) if schema.constant[j] else ()
 
 
-def _column_dims(families: list[Family]) -> list[str]:
+def _stems(families: list[Family]) -> list[str]:
     if len(families) == 1:
-        return ["feature"]
-    dims, seen = [], Counter[str]()
+        return [""]
+    stems, seen = [], Counter[str]()
     for family in families:
         word = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(family).__name__).lower()
         seen[word] += 1
-        dims.append(f"{word}{seen[word] if seen[word] > 1 else ''}_feature")
-    return dims
+        stems.append(f"{word}{seen[word] if seen[word] > 1 else ''}")
+    return stems
 
 
 def _read_class_prior(class_prior: Any, classes: Array) -> tuple[float, ...]:
     given = class_prior
-    if isinstance(class_prior, Mapping) or hasattr(class_prior, "to_dict"):
+    if hasattr(class_prior, "keys"):
         by_label = dict(class_prior)
         if set(by_label) != set(classes.tolist()):
             raise ValueError(

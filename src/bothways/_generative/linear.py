@@ -24,7 +24,7 @@ def linear_scores(
     forms = []
     for i, block in enumerate(network.blocks):
         if parts is None or (form := parts[i][1].linear()) is None:
-            block = block if i else network.blocks[1]
+            block = block if i else network.family_blocks[0]
             raise ValueError(
                 f"The log-odds are not linear in column {listed(block.columns.names)} under "
                 f"{block.family!r}. They are under Bernoulli and categorical families, and, "
@@ -47,7 +47,7 @@ def linear_scores(
     first = starts[schema.sizes == 2]
     intercept = np.sum([form.intercept for form in forms], axis=0) + coefficients[:, first].sum(1)
     coefficients[:, first + 1] -= coefficients[:, first]
-    design = Design.lay_out(schema, drop_first=False)
+    design = Design.lay_out(schema)
     terms = starts[design.column] + np.maximum(design.level, 0)
     term_mean = softmax(forms[0].intercept, axis=0) @ mean[:, terms]
     return replace(design, mean=term_mean), coefficients[:, terms], intercept

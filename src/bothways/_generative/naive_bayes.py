@@ -6,40 +6,10 @@ from typing import Any, Literal
 import numpy as np
 
 from bothways._arrays import Array, log
-from bothways._generative.estimator import GenerativeClassifier
+from bothways._generative.preset import AutoPreset, Preset
 from bothways._records import storable
 from bothways.families import Bernoulli, Categorical, Family, Gaussian, Independent, Multinomial
 from bothways.families._independent import ByDtype
-
-
-class Preset(GenerativeClassifier):
-    """A GenerativeClassifier whose family follows from `alpha`."""
-
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        class_prior: Any = None,
-        inference: Any = "map",
-        random_state: Any = None,
-    ) -> None:
-        self.alpha = alpha
-        self._set_shared(class_prior, inference, random_state)
-
-
-class AutoPreset(GenerativeClassifier):
-    """A `Preset` whose `alpha` is by default chosen from the data."""
-
-    def __init__(
-        self,
-        alpha: float | Literal["auto"] = "auto",
-        *,
-        class_prior: Any = None,
-        inference: Any = "map",
-        random_state: Any = None,
-    ) -> None:
-        self.alpha = alpha
-        self._set_shared(class_prior, inference, random_state)
 
 
 @storable("BernoulliNB")

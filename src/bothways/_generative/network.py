@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -21,6 +21,11 @@ def columns_of(block: Block, batch: Batch) -> Batch:
     return Batch(take_columns(batch.X, block.columns.index), batch.y, batch.weight)
 
 
+def is_sufficient(statistics: Sums | None) -> TypeGuard[Sums]:
+    """Say whether statistics exist and have left no row out."""
+    return statistics is not None and not any(own.partial for own in statistics)
+
+
 @record("network")
 class Network:
     """Blocks that are independent of each other given the class.
@@ -36,6 +41,19 @@ class Network:
     def is_conjugate(self) -> bool:
         return all(block.is_conjugate for block in self.blocks)
 
+    @property
+    def class_block(self) -> Any:
+        return self.blocks[0]
+
+    @property
+    def family_blocks(self) -> tuple[Any, ...]:
+        return self.blocks[1:]
+
+    def with_alpha_at_least(self, least: float) -> "Network":
+        return self.with_blocks(
+            b.with_columns(alpha=max(b.columns.alpha, least)) for b in self.blocks
+        )
+
     def with_blocks(self, blocks: Iterable[Block]) -> "Network":
         return replace(self, blocks=tuple(blocks))
 
@@ -46,7 +64,7 @@ class Network:
     def facts(self) -> dict[str, str]:
         """List the columns of each family, for printing."""
         facts: dict[str, str] = {}
-        for block in self.blocks[1:]:
+        for block in self.family_blocks:
             family = repr(block.family).replace("'auto'", f"{block.columns.alpha:.3g}")
             name = type(block.family).__name__
             name += f" {len(facts) + 1}" if name in facts else ""

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse
 
 from bothways._arrays import (
-    WORK_CELLS,
     Array,
     Matrix,
     Params,
@@ -22,6 +21,7 @@ from bothways._arrays import (
 )
 from bothways._data.rows import Batch, Complete, Row, Sums
 from bothways._generative.em import class_probabilities
+from bothways._generative.gibbs import draw_with_row
 from bothways._generative.graph import declare, observed_name
 from bothways._generative.mixture import Average, Product
 from bothways._generative.network import Network, columns_of
@@ -57,6 +57,9 @@ class GenerativeState:
     def checked(self) -> "GenerativeState":
         """Raise now if the statistics give no answer; `partial_fit` may wait for more rows."""
         _ = self.point
+        if self.sampling is not None and self.statistics is not None:
+            for block, own in self.network.paired(self.statistics):
+                block.review(own, self.network.classes)
         return self
 
     def with_classes(self, block: Block) -> "GenerativeState":
@@ -115,25 +118,21 @@ class GenerativeState:
     def one_draw(self, rng: np.random.Generator, given: Row | None = None) -> Product:
         """Return p(x, y) under one draw of the parameters, or at the mode.
 
-        A new row's cells say something of the parameters too, so `given` reweights the draw.
+        A new row says something of the parameters too, so the draw is conditional on `given`.
         """
         if self.sampling is None:
             return self.at_point
-        if given is None or np.isnan(given[0]).all():
-            return self.network.distribution(self._some_draws(1, rng))
-        size = sum(value.size for value in self.point.values())
-        candidates = self._some_draws(int(np.clip(WORK_CELLS // max(size, 1), 16, 512)), rng)
-        fit = of_class(self.network.distribution(candidates).log_density(given[0]), given[1])
-        chosen = draw_index(softmax(fit), rng)
-        return self.network.distribution({name: v[chosen] for name, v in candidates.items()})
-
-    def _some_draws(self, n_draws: int, rng: np.random.Generator) -> Params:
+        network, informed = self.network, given is not None and not np.isnan(given[0]).all()
         if self.stored is None:
             assert self.statistics is not None
-            return self.network.draw(self.statistics, n_draws, rng)
-        assert self.sampling is not None
-        chosen = rng.integers(self.sampling.total, size=n_draws)
-        return {name: value[chosen] for name, value in self.stored.values.items()}
+            if given is not None and informed:
+                return draw_with_row(network, self.statistics, self.predictive, given, rng)
+            return network.distribution(network.draw(self.statistics, 1, rng))
+        values, chosen = self.stored.values, rng.integers(self.sampling.total, size=1)
+        if given is not None and informed:
+            fit = of_class(network.distribution(values).log_density(given[0]), given[1])
+            chosen = draw_index(softmax(fit), rng)
+        return network.distribution({name: value[chosen] for name, value in values.items()})
 
     # Densities
 
@@ -175,7 +174,7 @@ class GenerativeState:
 
     def class_scores(self) -> Array:
         """Return log P(y) as (classes, 1)."""
-        block = self.network.blocks[0]
+        block = self.network.class_block
         return log_softmax(
             block.distribution(block.own(self.point)).log_density(np.empty((1, 0)))[0]
         )
@@ -228,7 +227,7 @@ class GenerativeState:
 
     def observed(self, X: Matrix) -> Draws:
         """Return the observed variables of x as one draw; sparse rows are left out."""
-        blocks = [] if sparse.issparse(X) else self.network.blocks[1:]
+        blocks = [] if sparse.issparse(X) else self.network.family_blocks
         values = {observed_name(b): take_columns(X, b.columns.index)[None] for b in blocks}
         dims: Dims = {observed_name(b): ("row", b.columns.dim) for b in blocks}
         return Draws(values, dims, self.network.coords() if blocks else {})

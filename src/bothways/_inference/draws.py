@@ -13,6 +13,8 @@ from bothways._records import record
 type Dims = dict[str, tuple[str, ...]]
 type Coords = dict[str, Sequence[Hashable]]
 
+_STANDARDISED = ("standard_mean", "standard_precision", "standard_coef")
+
 
 @record("draws")
 class Draws:
@@ -46,7 +48,7 @@ class Draws:
 
     def in_user_units(self) -> "Draws":
         """Drop the standardised variables, which exist for the sake of samplers."""
-        return self.only(n for n in self.values if not n.split("::")[-1].startswith("standard_"))
+        return self.only(n for n in self.values if n.split("::")[-1] not in _STANDARDISED)
 
     def mean(self) -> Params:
         return {name: value.mean(0, keepdims=True) for name, value in self.values.items()}

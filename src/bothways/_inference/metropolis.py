@@ -13,7 +13,7 @@ from bothways._inference.settings import Sampling
 
 _WARM_UP = 50
 _THINNING = (1, 4, 16)  # of each attempt; the later ones refit the proposal
-_FEWEST_PROPOSALS = 2000  # for the diagnostics to mean something
+_FEWEST_CHECKED = 2000  # draws, for the diagnostics to mean something
 _MIN_ESS_SHARE = 0.25
 
 
@@ -27,9 +27,9 @@ def sample_metropolis(
     """
     rng, size = sampling.rng(), len(mode)
     centre, root, dof = mode, inverse_root(hessian).T, 6 + size
+    n_draws = max(sampling.draws, _FEWEST_CHECKED // sampling.chains, 100)
     for thinning in _THINNING:
-        thinning *= max(1, _FEWEST_PROPOSALS // sampling.total)
-        length = _WARM_UP + thinning * sampling.draws
+        length = _WARM_UP + thinning * n_draws
         standard = rng.standard_normal((sampling.chains * length, size))
         standard /= np.sqrt(rng.chisquare(dof, (len(standard), 1)) / dof)
         proposals = centre + standard @ root.T
@@ -43,7 +43,11 @@ def sample_metropolis(
         if k < MAX_PARETO_K and least_ess(checked, sampling.chains) >= _MIN_ESS_SHARE * len(kept):
             moved = visited == np.arange(visited.size).reshape(visited.shape)
             rate = moved[:, _WARM_UP:].reshape(-1, thinning).mean(1)
-            return proposals[kept], {"lp": target[kept], "acceptance_rate": rate}
+            asked = np.linspace(0, len(kept), sampling.total, endpoint=False).astype(int)
+            return proposals[kept[asked]], {
+                "lp": target[kept[asked]],
+                "acceptance_rate": rate[asked],
+            }
 
         weight = np.exp(log_weight)
         if 1 / (weight @ weight) < max(size * (size + 3) / 2, 30):

@@ -1,7 +1,7 @@
 """The Joint estimator."""
 
 import warnings
-from copy import copy
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -130,9 +130,9 @@ class Joint(JointQueries):
         schema = replace(old + new, n_rows=new.n_rows, low=low, high=high)
         review(schema)
         marginal = self._fit_marginal(sample.encode(schema, _ONE_CLASS).whole(), schema)
-        twin, state = copy(self), replace(self._fit.state, marginal=marginal, schema=schema)
-        twin._fitted = Fitted(schema, self._fit.target, state)
-        return twin
+        state = replace(self._fit.state, marginal=marginal, schema=schema)
+        state = replace(state, conditional=deepcopy(state.conditional))
+        return self._holding(Fitted(schema, self._fit.target, state))
 
     def _family(self) -> Family:
         return ByDtype(covariance="full") if self.marginal is None else self.marginal

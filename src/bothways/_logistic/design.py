@@ -29,10 +29,15 @@ class Design:
     total_weight: float = 0.0
 
     @classmethod
-    def lay_out(cls, schema: Schema, *, drop_first: bool) -> "Design":
+    def lay_out(
+        cls, schema: Schema, *, drop_first: bool = False, intercept: bool = True
+    ) -> "Design":
         """Give two levels one term, and more levels one each unless `drop_first`."""
         sizes = schema.sizes
         skipped = (sizes > 0) & ((sizes <= 2) | drop_first)
+        own_intercept = drop_first and schema.low[schema.constant & (sizes == 0)].any()
+        if not (intercept or own_intercept):  # then nothing else stands for a first level
+            skipped[sorted(schema.values)[: 1 if drop_first else None]] = False
         counts = np.where(sizes, sizes - skipped, ~schema.empty)
         column = np.arange(len(sizes)).repeat(counts)
         within = np.arange(len(column)) - (counts.cumsum() - counts)[column]
@@ -66,7 +71,7 @@ class Design:
     @cached_property
     def _is_identity(self) -> bool:
         in_order = np.array_equal(self.column, np.arange(self.schema.n_columns))
-        return in_order and bool((self.schema.sizes <= 2).all())
+        return in_order and bool((self.level != 0).all())
 
     @cached_property
     def _has_levels(self) -> bool:

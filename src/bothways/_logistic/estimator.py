@@ -172,9 +172,8 @@ class LogisticRegression(GraphClassifier):
             )
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise TypeError(f"fit_intercept must be True or False; got {self.fit_intercept!r}.")
-        design = Design.lay_out(
-            survey.schema, drop_first=self.alpha == 0 and self.coef_prior is None
-        )
+        unpenalised = self.alpha == 0 and self.coef_prior is None
+        design = Design.lay_out(survey.schema, drop_first=unpenalised, intercept=self.fit_intercept)
         if not len(design):
             raise ValueError(f"Column {listed(survey.schema.named())} has one level only.")
         design, classes = design.measured(rows), tuple(survey.target.coordinate)

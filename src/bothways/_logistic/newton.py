@@ -3,18 +3,17 @@
 from contextlib import suppress
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 from sklearn.exceptions import ConvergenceWarning
 
-from bothways._arrays import Array
-from bothways._data.rows import Rows
+from bothways._arrays import Array, inverse_root
 from bothways._logistic.model import Logit
 from bothways._logistic.objective import Evaluation, Objective
 from bothways._messages import listed, progress, warn
 
 _MAX_ITERATIONS = 200
-_PILOT_ROWS_PER_PARAMETER = 200
+_PILOT_ROWS_PER_PARAMETER = 100
 _FEWEST_PILOT_ROWS = 10_000
+_FEWEST_OF_A_CLASS = 20
 
 
 class NoMaximumError(ValueError):
@@ -23,21 +22,31 @@ class NoMaximumError(ValueError):
 
 def find_mode(objective: Objective, start: Array | None = None) -> tuple[Array, Array | None]:
     """Return the mode (contrasts, terms + 1), and the Hessian there if the model is narrow."""
-    model = objective.model
-    point, hessian = np.zeros(model.shape) if start is None else start, None
-    n_pilot = max(_PILOT_ROWS_PER_PARAMETER * point.size, _FEWEST_PILOT_ROWS)
-    pilot: Rows | None = None if objective.is_wide else objective.rows.subsample(n_pilot)
-    if pilot is not None and start is None:
-        # A subsample gives a close start, and a Hessian good enough for the first steps.
-        with suppress(NoMaximumError):
-            point, hessian, _ = _iterate(Objective(model, pilot), point, None)
+    point, hessian = _pilot(objective) if start is None else (start, None)
     point, hessian, converged = _iterate(objective, point, hessian)
     if not converged:
         warn(
-            f"Newton's method did not converge in {_MAX_ITERATIONS} iterations. Raise alpha.",
+            "Newton's method did not converge. Raise alpha, or rescale the columns.",
             ConvergenceWarning,
         )
     return point, hessian
+
+
+def _pilot(objective: Objective) -> tuple[Array, Array | None]:
+    """Fit a subsample, for a close start and a Hessian good enough for the first steps."""
+    model = objective.model
+    zeros = np.zeros(model.shape)
+    n_rows = max(_PILOT_ROWS_PER_PARAMETER * zeros.size, _FEWEST_PILOT_ROWS)
+    rows = None if objective.is_wide else objective.rows.subsample(n_rows)
+    if (
+        rows
+        and np.bincount(rows.whole().y, minlength=len(model.classes)).min() >= _FEWEST_OF_A_CLASS
+    ):
+        with suppress(NoMaximumError):
+            point, hessian, converged = _iterate(Objective(model, rows), zeros, None)
+            if converged:
+                return point, hessian
+    return zeros, None
 
 
 def _iterate(
@@ -45,6 +54,8 @@ def _iterate(
 ) -> tuple[Array, Array | None, bool]:
     model, borrowed = objective.model, hessian is not None
     here = objective.evaluate(point, curvature=not borrowed)
+    if borrowed and not here.loss <= model.design.total_weight * np.log(len(model.classes)):
+        return _iterate(objective, np.zeros(model.shape), None)  # zero is the better start
     if model.alpha == 0 and not borrowed:
         _require_full_rank(model, here.hessian)
     last_decrement, n_rows = np.inf, model.design.total_weight
@@ -52,7 +63,9 @@ def _iterate(
         hessian = hessian if here.hessian is None else here.hessian
         step = here.solve(here.gradient) if here.solve else _solve(hessian, here.gradient)
         # Twice what the loss has left to fall, and the step's squared length in standard errors.
-        decrement = float((step * here.gradient).sum())
+        # No curvature exceeds rows x parameters, which bounds it even if the step is no good.
+        floor = np.square(here.gradient).sum() / (n_rows * point.size + 1)
+        decrement = float(max((step * here.gradient).sum(), floor))
         # The more rows, the more nearly quadratic the loss, and the more the last step gains.
         size = here.loss if model.alpha else n_rows
         tolerance = max(min(1e-4, 1e-13 * size * max(n_rows, 1)), 1e-15 * here.loss)
@@ -63,7 +76,9 @@ def _iterate(
             return point - step, hessian, True
         closing = decrement**2 < tolerance * min(last_decrement, 100 * decrement)
         borrowed = borrowed and decrement < last_decrement / 4 and not closing
-        point, here, full_step = _line_search(objective, point, step, here, curvature=not borrowed)
+        if (better := _line_search(objective, point, step, here, curvature=not borrowed)) is None:
+            break
+        point, here, full_step = better
         last_decrement = decrement if full_step else 0
     if model.alpha == 0:
         raise _separation(model, step)
@@ -72,21 +87,20 @@ def _iterate(
 
 def _line_search(
     objective: Objective, point: Array, step: Array, here: Evaluation, *, curvature: bool
-) -> tuple[Array, Evaluation, bool]:
-    for halvings in range(40):
+) -> tuple[Array, Evaluation, bool] | None:
+    for halvings in range(60):
         trial = point - step / 2**halvings
         there = objective.evaluate(trial, curvature=curvature)
         if there.loss <= here.loss * (1 + 1e-12):
-            break
-    return trial, there, halvings == 0
+            return trial, there, halvings == 0
+    return None
 
 
 def _solve(hessian: Array | None, gradient: Array) -> Array:
     assert hessian is not None
-    try:
-        step = cho_solve(
-            cho_factor(hessian, check_finite=False), gradient.ravel(), check_finite=False
-        )
+    try:  # not SciPy's solver: its BLAS is another one, whose threads would fight NumPy's
+        root = inverse_root(hessian)
+        step = root.T @ (root @ gradient.ravel())
     except np.linalg.LinAlgError:  # the prior's curvature is lost in the rounding of the data's
         step = np.linalg.pinv(hessian, hermitian=True) @ gradient.ravel()
     return step.reshape(gradient.shape)
@@ -95,6 +109,17 @@ def _solve(hessian: Array | None, gradient: Array) -> Array:
 def _require_full_rank(model: Logit, hessian: Array | None) -> None:
     design = model.design
     culprits = (design.variance == 0) & (design.mean == model.centre)
+    for j in design.schema.declared:
+        if (
+            (own := design.column == j).any()
+            and design.level[own][0]
+            and np.isclose(design.mean[own].sum(), 1, 0, 1e-12)
+        ):
+            raise NoMaximumError(
+                f"With alpha=0 the first level of column {listed(design.schema.named([j]))} is the "
+                f"reference, but no row has {design.schema.levels(j)[0]!r}. Remove unused "
+                "categories."
+            )
     if hessian is not None and not culprits.any():
         size = model.shape[1]
         values, vectors = np.linalg.eigh(hessian[:size, :size])

@@ -11,6 +11,7 @@ from bothways._arrays import (
     Array,
     Matrix,
     Params,
+    beside_zeros,
     by_row_blocks,
     dense,
     dot_rows,
@@ -56,9 +57,7 @@ class Scores:
 
     def for_every_class(self, scores: Array) -> Array:
         """Give the first of two classes its scores of zero."""
-        return (
-            np.concatenate([np.zeros_like(scores), scores], 1) if self.model.is_binary else scores
-        )
+        return beside_zeros(scores) if self.model.is_binary else scores
 
 
 @record("logistic state")

@@ -12,6 +12,7 @@ from bothways._arrays import (
     Array,
     Matrix,
     Params,
+    beside_zeros,
     class_sums,
     dense,
     dot_rows,
@@ -125,7 +126,9 @@ class BernoulliBlock(DirichletBlock):
             rows = np.flatnonzero((batch.y == k) & (batch.weight == removed))
             mass = concentration[None, None, int(k)]
             # An outcome that no row of the class shows is never scored: keep it positive.
-            ratio = np.where(mass > removed, mass - removed, 1) / (self.sums(mass) - removed)
+            ratio = np.where(mass > removed, mass - removed, 1) / np.maximum(
+                self.sums(mass) - removed, 1e-9
+            )
             own = Flips(ratio[..., 1::2], ratio[..., ::2])
             scores[int(k), rows] = own.log_density(batch.X[rows])[0, 0]
         return scores
@@ -133,6 +136,15 @@ class BernoulliBlock(DirichletBlock):
 
 def _interleave(zeros: Array, ones: Array) -> Array:
     return np.stack([zeros, ones], axis=-1).reshape(*ones.shape[:-1], -1)
+
+
+def _scores(X: Matrix, log_odds: Array, log_zero: Array, all_zeros: Array) -> Array:
+    scores = dot_rows(log_odds, X)
+    if np.isnan(scores[0, 0]).any():
+        ones, gaps = split_gaps(X)
+        scores = dot_rows(log_odds, ones) - dot_rows(log_zero, gaps)
+    scores += all_zeros
+    return scores
 
 
 class Flips(Distribution):
@@ -149,16 +161,22 @@ class Flips(Distribution):
         log_zero = np.log(self.zero)
         return np.log(self.one) - log_zero, log_zero, log_zero.sum(-1, keepdims=True)
 
+    @cached_property
+    def _contrasts(self) -> tuple[Array, ...] | None:
+        """`_log_odds` less those of the first class, which saves a pass over the rows."""
+        if self._log_odds is None or self.one.shape[1] == 1:
+            return None
+        return tuple(part[:, 1:] - part[:, :1] for part in self._log_odds)
+
     def log_density(self, X: Matrix) -> Array:
         if self._log_odds is None:
             return self._log_density_with_certainties(*split_gaps(X))
-        log_odds, log_zero, all_zeros = self._log_odds
-        scores = dot_rows(log_odds, X)
-        if np.isnan(scores[0, 0]).any():
-            ones, gaps = split_gaps(X)
-            scores = dot_rows(log_odds, ones) - dot_rows(log_zero, gaps)
-        scores += all_zeros
-        return scores
+        return _scores(X, *self._log_odds)
+
+    def discriminants(self, X: Matrix) -> Array:
+        if self._contrasts is None:
+            return self.log_density(X)
+        return beside_zeros(_scores(X, *self._contrasts))
 
     def _log_density_with_certainties(self, ones: Matrix, gaps: Matrix | None) -> Array:
         not_zeros = ones if gaps is None else ones + gaps

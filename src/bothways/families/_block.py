@@ -29,6 +29,7 @@ class Block:
     columns: Columns
     prefix: str = ""  # of its variables' names, where they would clash with another block's
     arguments: dict[str, str] = field(default_factory=dict)  # variable behind each parameter
+    dtypes: dict[str, str] = field(default_factory=dict)  # of the parameters, in the graph
     separable: bool = False  # a graph was found to factorise over columns
 
     declared_by: ClassVar[type] = Family
@@ -99,13 +100,16 @@ class Block:
 
     def own(self, values: Params) -> Params:
         """Pick the parameters of `likelihood` from the values of the model's variables."""
-        return {key: values[self.variable(name)] for key, name in self.arguments.items()}
+        return {
+            key: values[self.variable(name)].astype(self.dtypes[key], copy=False)
+            for key, name in self.arguments.items()
+        }
 
     def declare(self) -> dict[str, Tensor]:
         """Add the prior to the open model, and return the parameters as named variables."""
         with pm.Model(name=self.prefix) as model:
             params = self.family.prior(self.columns)
-            if not isinstance(params, dict):
+            if not isinstance(params, dict) or not (params or self.is_conjugate):
                 name = type(self.family).__name__
                 raise TypeError(f"{name}.prior must return a dict of variables, got {params!r}.")
             named = {}
@@ -119,6 +123,17 @@ class Block:
     def known(self, x: Tensor) -> dict[str, Any]:
         """Return the entries of `params` that come from the data, not from the prior."""
         return {}
+
+    def conditions(self, X: Matrix) -> Array:
+        """Return what the density of each row is conditional on: (rows, any)."""
+        return np.empty((X.shape[0], 0))
+
+    def templates(self, n_rows: int, rng: np.random.Generator) -> Array:
+        """Return rows that hold nothing but conditions like those of training."""
+        return np.zeros((n_rows, len(self.columns)))
+
+    def review(self, statistics: Any, classes: Sequence[Hashable]) -> None:
+        """Warn where the posterior rests on the prior alone."""
 
     def likelihood(self, params: dict[str, Tensor], y: Tensor, x: Tensor) -> Tensor:
         """Return the family's distribution of rows like `x`."""
@@ -203,8 +218,18 @@ class ConjugateBlock(Block, ABC):
 
     def own(self, values: Params) -> Params:
         if not self.is_conjugate:
-            return super().own(values)
+            params = super().own(values)
+            return self._in_full_shape(params) if self.keeps_likelihood else params
         return {name: values[self.variable(name)] for name in self.dims()}
+
+    def _in_full_shape(self, params: Params) -> Params:
+        """Spell out what a user's prior leaves to broadcasting, for the formulas."""
+        lengths = {"class": self.columns.n_classes} | {d: len(c) for d, c in self.coords().items()}
+        full = {}
+        for name, dims in self.dims().items():
+            value = np.expand_dims(params[name], tuple(range(1, len(dims) + 2 - params[name].ndim)))
+            full[name] = np.broadcast_to(value, (len(value), *(lengths[dim] for dim in dims)))
+        return full
 
     def log_likelihood(
         self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Array | None = None
@@ -227,7 +252,15 @@ class ConjugateBlock(Block, ABC):
 
     def partial_rows(self, X: Matrix) -> Array:
         """Mark the rows that `statistics` must leave out."""
-        return np.zeros(X.shape[0], bool)
+        if not self.joins_columns:
+            return np.zeros(X.shape[0], bool)
+        gaps = np.isnan(X)
+        return gaps.any(1) & ~gaps.all(1)
+
+    @property
+    def joins_columns(self) -> bool:
+        """Whether a gap beside observed cells ends conjugacy."""
+        return False
 
     def standardised(self, params: Params) -> Params:
         """Return the graph's free variables, which carry no units."""

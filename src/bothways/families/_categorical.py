@@ -39,7 +39,7 @@ class Categorical(Family):
         from bothways.families._priors import ragged_dirichlet
 
         name = "level_probability"
-        dims = "class", _level_dim(columns)
+        dims = "class", columns.qualified("level")
         return {
             name: ragged_dirichlet(name, 1 + self.alpha, columns.n_classes, columns.sizes, dims)
         }
@@ -54,10 +54,6 @@ class Categorical(Family):
         position = (sizes.cumsum(0) - sizes) + np.minimum(level, sizes - 1)
         padded = params["level_probability"][:, position] * (level < sizes)
         return pm.Categorical.dist(padded[y])
-
-
-def _level_dim(columns: Columns) -> str:
-    return columns.dim.removesuffix("feature") + "level"
 
 
 @record("Categorical block")
@@ -77,12 +73,12 @@ class CategoricalBlock(DirichletBlock):
         return self.columns.sizes
 
     def dims(self) -> dict[str, tuple[str, ...]]:
-        return {self.parameter: ("class", _level_dim(self.columns))}
+        return {self.parameter: ("class", self.columns.qualified("level"))}
 
     def coords(self) -> dict[str, Sequence[Hashable]]:
         pairs = zip(self.columns.names, self.columns.levels, strict=True)
         labels = [f"{name}={level}" for name, levels in pairs for level in levels]
-        return super().coords() | {_level_dim(self.columns): labels}
+        return super().coords() | {self.columns.qualified("level"): labels}
 
     def known(self, x: Tensor) -> dict[str, Any]:
         return {"sizes": self.sizes}

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from bothways._arrays import Array, Matrix, count_gaps, dense, dot_rows, log
+from bothways._arrays import Array, Matrix, beside_zeros, count_gaps, dense, dot_rows, log
 from bothways._messages import listed
 
 
@@ -66,6 +67,16 @@ class LogDot:
     def __init__(self, probability: Array) -> None:
         self.log_probability = log(probability)
         self._impossible = (probability == 0) * 1.0 if (probability == 0).any() else None
+
+    @cached_property
+    def _contrasts(self) -> Array:
+        return self.log_probability[:, 1:] - self.log_probability[:, :1]
+
+    def against_first_class(self, counts: Matrix) -> Array:
+        """Return the sums less those of the first class, which saves a pass, where it can."""
+        if self._impossible is not None or not self._contrasts.size:
+            return self(counts)
+        return beside_zeros(dot_rows(self._contrasts, counts))
 
     def __call__(self, counts: Matrix) -> Array:
         if self._impossible is None:

@@ -48,7 +48,7 @@ class Columns:
     sizes: Array
     levels: tuple[tuple[Any, ...], ...]
     n_classes: int
-    dim: str = "feature"  # ArviZ keeps "column" for its grids of plots
+    stem: str = ""  # tells this family's dimensions from those of others in the model
     alpha: float = math.nan
     mean: Array = _unset()
     sd: Array = _unset()
@@ -58,6 +58,15 @@ class Columns:
     def names(self) -> list[Hashable]:
         """The user's names for the columns."""
         return column_names(self.table_names, self.index.tolist())
+
+    def qualified(self, word: str) -> str:
+        """Name a dimension of this family's own."""
+        return f"{self.stem}_{word}" if self.stem else word
+
+    @property
+    def dim(self) -> str:
+        """The column dimension. ArviZ keeps the name "column" for its grids of plots."""
+        return self.qualified("feature")
 
     @property
     def dims(self) -> tuple[str, str]:

@@ -39,7 +39,7 @@ class ClassPrior(Family):
 
 @record("class block")
 class ClassBlock(DirichletBlock):
-    """P(y) as a block of no columns, so that engines need no special case for it."""
+    """P(y) as a block of no columns, so that it has statistics and a posterior like any other."""
 
     declared_by = ClassPrior
 
@@ -137,7 +137,7 @@ class ConstantBlock(DirichletBlock):
     @property
     def sd(self) -> Array:
         # At this width, a level's log density is its log probability: zero.
-        width = _CONSTANT_WIDTH * np.maximum(np.abs(self.value), 1)
+        width = _CONSTANT_WIDTH * np.where(self.value, np.abs(self.value), 1)
         return np.where(self.columns.sizes, (2 * np.pi) ** -0.5, width)
 
     def dims(self) -> dict[str, tuple[str, ...]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from bothways._arrays import Array, Params, group_rows, has_gaps, inverse_root, 
 from bothways._data.rows import Batch
 from bothways._data.schema import Reading
 from bothways._lazy import pm, pt
-from bothways._messages import listed
+from bothways._messages import listed, warn
 from bothways._records import record, storable
 from bothways._symbolic import Tensor
 from bothways.families._block import ConjugateBlock, Total, refuse_to_gather
@@ -162,9 +163,18 @@ class GaussianBlock(ConjugateBlock):
         log_root = pt.log((root * identity).sum(-1)).sum(-1)[which]
         return -((whitened**2).sum(-1) + seen.sum(1) * np.log(2 * np.pi)) / 2 - log_root
 
-    def partial_rows(self, X: Array) -> Array:
-        gaps = np.isnan(X)
-        return self.full & gaps.any(1) & ~gaps.all(1)
+    @property
+    def joins_columns(self) -> bool:
+        return self.full
+
+    def review(self, statistics: Moments, classes: Sequence[Hashable]) -> None:
+        for k in np.flatnonzero((statistics.count == 0).any(1)).tolist():
+            unseen = np.broadcast_to(statistics.count[k] == 0, len(self.columns))
+            warn(
+                f"Class {classes[k]!r} has no value in column "
+                f"{listed(compress(self.columns.names, unseen))}. Its mean there has only a nearly "
+                "flat prior, so a row with a value is unlikely to be given that class."
+            )
 
     def statistics(self, batch: Batch) -> Moments:
         shape = self.columns.n_classes, bool(self.family.shared)

@@ -74,6 +74,11 @@ class ByDtype(_Composite):
             (index[sizes > 2], Categorical(**alpha)),
         ]
         if (numbers := index[(sizes == 0) & ~schema.empty[index]]).size:
+            if self.alpha != "auto" and self.alpha < 0:
+                raise ValueError(
+                    f"alpha={self.alpha} suits only discrete families, and column "
+                    f"{listed(schema.named(numbers))} is Gaussian. Name its family in families."
+                )
             choices.insert(0, (numbers, Gaussian(self.covariance, **alpha)))
         return choices
 
@@ -117,6 +122,8 @@ def _as_names(columns: Any) -> tuple[Hashable, ...]:
 
 def _locate(columns: Sequence[Hashable], names: Sequence[Hashable]) -> list[int]:
     position: dict[Hashable, int] = {name: j for j, name in enumerate(names)}
+    if tuple(columns) in position:  # one name of several levels
+        return [position[tuple(columns)]]
     if not any(isinstance(name, Integral) for name in names):
         position |= {j: j for j in range(len(names))}
     if unknown := [name for name in columns if name not in position]:

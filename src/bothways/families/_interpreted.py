@@ -1,6 +1,7 @@
 """P(x | y) for a family that is known by its graph alone."""
 
 from functools import cached_property
+from threading import RLock
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -51,14 +52,16 @@ class _Functions:
 
 # Kept beside the blocks and not in them, so that a fitted model holds no functions.
 _FUNCTIONS: WeakKeyDictionary[Any, _Functions] = WeakKeyDictionary()
+_LOCK = RLock()  # a PyTensor function keeps its inputs and outputs in storage of its own
 
 
 class Interpreted(Distribution):
     """Evaluates the family's own `likelihood`, without compiling it."""
 
     def __init__(self, block: Any, params: Params) -> None:
-        if block not in _FUNCTIONS:
-            _FUNCTIONS[block] = _Functions(block, params)
+        with _LOCK:
+            if block not in _FUNCTIONS:
+                _FUNCTIONS[block] = _Functions(block, params)
         self._block, self._functions = block, _FUNCTIONS[block]
         self._values = [params[key] for key in self._functions.params]
         self._shape = len(self._values[0]), block.columns.n_classes
@@ -72,45 +75,53 @@ class Interpreted(Distribution):
     def terms(self, X: Array) -> Array:
         seen = ~np.isnan(X) if self.by_column else self._block.whole_rows(X)[:, None]
         x = without_gaps(X)
-        terms = self._for_every_class(self._functions.score, x)
+        terms = self._for_every_class("score", x)
         if self._functions.rows.dtype.startswith(("int", "uint")):
             fractional = x % 1 != 0  # which PyMC would silently round down
-            terms = np.where(
-                fractional if self.by_column else fractional.any(1)[:, None], -np.inf, terms
-            )
+            outside = fractional if self.by_column else fractional.any(1)[:, None]
+            terms = np.where(outside, -np.inf, terms)
         return np.where(seen, terms, 0)
 
     def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
         if not self.by_column:
             self._block.whole_rows(X)
-        return np.where(np.isnan(X), self._forward(0, y, without_gaps(X), rng), X)
+        return np.where(
+            np.isnan(X), self._forward(0, y, self._block.templates(len(X), rng), rng), X
+        )
+
+    def replicate(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
+        return self._forward(0, y, np.nan_to_num(X), rng).astype(float)
+
+    def conditions(self, X: Array) -> Array:
+        return self._block.conditions(X)
 
     def mean(self, X: Array) -> Array:
-        blank = np.zeros((1, X.shape[1]))
-        if self._functions.mean is not None:
-            return np.where(np.isnan(X), self._for_every_class(self._functions.mean, blank), X)
-        return np.where(np.isnan(X), self._simulated_mean, X)
+        return np.where(np.isnan(X), self._class_means, X)
 
     @cached_property
-    def _simulated_mean(self) -> Array:
-        n_draws, n_classes = self._shape
-        each, rng = -(-_DRAWS_FOR_A_MEAN // n_draws), np.random.default_rng(0)
-        y = np.arange(n_classes).repeat(each)
-        x = np.zeros((len(y), len(self._block.columns)))
-        rows = np.stack([self._forward(draw, y, x, rng) for draw in range(n_draws)])
+    def _class_means(self) -> Array:
+        (n_draws, n_classes), rng = self._shape, np.random.default_rng(0)
+        each = -(-_DRAWS_FOR_A_MEAN // n_draws)
+        with _LOCK:
+            has_formula = self._functions.mean is not None
+        if has_formula:
+            rows = self._for_every_class("mean", self._block.templates(each, rng))
+        else:
+            y = np.arange(n_classes).repeat(each)
+            x = self._block.templates(len(y), rng)
+            rows = np.stack([self._forward(draw, y, x, rng) for draw in range(n_draws)])
         return rows.reshape(n_draws, n_classes, each, -1).mean(2, keepdims=True)
 
     def _forward(self, draw: int, y: Array, x: Array, rng: np.random.Generator) -> Array:
-        function = self._functions.draw
-        pm.pytensorf.reseed_rngs(
-            [shared for shared in function.get_shared() if hasattr(shared.get_value(), "spawn")],
-            int(rng.integers(2**32)),
-        )
-        return function(*(value[draw] for value in self._values), y, x)
+        with _LOCK:
+            function = self._functions.draw
+            generators = [s for s in function.get_shared() if hasattr(s.get_value(), "spawn")]
+            pm.pytensorf.reseed_rngs(generators, int(rng.integers(2**32)))
+            return function(*(value[draw] for value in self._values), y, x)
 
-    def _for_every_class(self, function: Any, x: Array) -> Array:
+    def _for_every_class(self, name: str, x: Array) -> Array:
         n_classes = self._shape[1]
         y = np.arange(n_classes).repeat(len(x))
-        with np.errstate(all="ignore"):  # the graph masks what lies outside the support
-            result = function(*self._values, y, np.tile(x, (n_classes, 1)))
+        with _LOCK, np.errstate(all="ignore"):  # the graph masks what lies outside the support
+            result = getattr(self._functions, name)(*self._values, y, np.tile(x, (n_classes, 1)))
         return result.reshape(self._shape[0], n_classes, len(x), -1)

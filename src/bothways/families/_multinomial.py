@@ -84,6 +84,17 @@ class MultinomialBlock(DirichletBlock):
     def known(self, x: Tensor) -> dict[str, Any]:
         return {"total": pt.round(x.sum(-1)).astype("int64")}
 
+    def conditions(self, X: Matrix) -> Array:
+        return np.rint(self.counted(X).sum(axis=1))[:, None]
+
+    def templates(self, n_rows: int, rng: np.random.Generator) -> Array:
+        totals, frequency = self.total_frequencies()
+        return np.eye(1, len(self.columns)) * rng.choice(totals, (n_rows, 1), p=frequency)
+
+    def total_frequencies(self) -> tuple[Array, Array]:
+        weight = np.array(list(self.totals.values()))
+        return np.array(list(self.totals)), weight / weight.sum()
+
     def has_own_density(self, X: Array) -> bool:
         return self.keeps_likelihood and bool((X % 1).any())
 
@@ -111,7 +122,7 @@ class MultinomialBlock(DirichletBlock):
 
     def statistics(self, batch: Batch) -> Counts:
         X, y, weight = batch
-        totals = X @ np.ones(X.shape[1])
+        totals = X.sum(axis=1) if sparse.issparse(X) else X @ np.ones(X.shape[1])
         if np.isnan(totals).any():
             return self.statistics(batch.take(self.whole_rows(X)))
         distinct, which = np.unique(np.minimum(np.ceil(totals - 0.5), 2**62), return_inverse=True)
@@ -155,20 +166,18 @@ class Shares(Distribution):
         self.cells_per_row = 2 * share.shape[0] * share.shape[1]
 
     def log_density(self, X: Matrix) -> Array:
-        return self.discriminants(X) + _log_coefficient(self.block.counted(X))
+        X = self.block.counted(X)
+        return self._log_dot(X) + _log_coefficient(X)
 
     def discriminants(self, X: Matrix) -> Array:
-        return self._log_dot(self.block.counted(X))
+        return self._log_dot.against_first_class(self.block.counted(X))
 
     def terms(self, X: Matrix) -> Array:
         return xlogy(dense(self.block.counted(X)), self.share[:, :, None])
 
     def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
-        missing = ~self.block.whole_rows(X)
-        totals, frequency = self._totals()
-        filled = X.copy()
-        drawn = rng.choice(totals, missing.sum(), p=frequency)
-        filled[missing] = rng.multinomial(drawn, self.share[0, y[missing]])
+        missing, filled = ~self.block.whole_rows(X), X.copy()
+        filled[missing] = self.replicate(self.block.templates(missing.sum(), rng), y[missing], rng)
         return filled
 
     def replicate(self, X: Matrix, y: Array, rng: np.random.Generator) -> Matrix:
@@ -182,19 +191,15 @@ class Shares(Distribution):
         return sparse.csr_array((np.ones(len(rows)), (rows, words)), shape=X.shape)
 
     def conditions(self, X: Matrix) -> Array:
-        return np.rint(self.block.counted(X).sum(axis=1))[:, None]
+        return self.block.conditions(X)
 
     def mean(self, X: Array) -> Array:
-        totals, frequency = self._totals()
+        totals, frequency = self.block.total_frequencies()
         return np.where(np.isnan(X), (totals @ frequency) * self.share[:, :, None], X)
 
     def linear(self) -> Linear | None:
         mean = self.mean(np.full((1, self.share.shape[-1]), np.nan))[0, :, 0]
         return Linear(self._log_dot.log_probability[0], np.zeros(len(mean)), mean)
-
-    def _totals(self) -> tuple[Array, Array]:
-        weight = np.array(list(self.block.totals.values()))
-        return np.array(list(self.block.totals)), weight / weight.sum()
 
 
 class Urns(Shares):
@@ -203,6 +208,9 @@ class Urns(Shares):
     def __init__(self, block: MultinomialBlock, concentration: Array) -> None:
         self.concentration, self._mass = concentration, concentration.sum(1, keepdims=True)
         super().__init__(block, (concentration / self._mass)[None])
+
+    def log_density(self, X: Matrix) -> Array:
+        return self.discriminants(X) + _log_coefficient(self.block.counted(X))
 
     def discriminants(self, X: Matrix) -> Array:
         return self.without(X, np.zeros((len(self._mass), X.shape[0])))[None]

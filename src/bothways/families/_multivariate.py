@@ -13,6 +13,7 @@ import numpy as np
 from bothways._arrays import (
     WORK_CELLS,
     Array,
+    by_row_blocks,
     dot_rows,
     group_rows,
     has_gaps,
@@ -44,7 +45,7 @@ class MultivariateNormal(Distribution):
         self.whitener = inverse_root(covariance)
         self._shared = covariance.shape[1] == 1
         self._centre = mean.mean((0, 1))
-        self.cells_per_row = mean.size
+        self.cells_per_row = mean.size / (mean.shape[-1] if self._shared and dof is None else 1)
 
     @cached_property
     def precision(self) -> Array:
@@ -59,6 +60,9 @@ class MultivariateNormal(Distribution):
         return log_diagonal(self.whitener)[..., None]
 
     def log_density(self, X: Array) -> Array:
+        return by_row_blocks(self._log_density, X, self.location.size)
+
+    def _log_density(self, X: Array) -> Array:
         if has_gaps(X):
             offset, log_root = self._complete_for_every_class(X)
             whitened = self.whitener @ offset.mT

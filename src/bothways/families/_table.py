@@ -43,7 +43,7 @@ class Table(Family):
     def prior(self, columns: Columns) -> dict[str, Tensor]:
         """Declare `cell_probability` (class, cell), the last column varying fastest."""
         concentration = np.full((columns.n_classes, columns.sizes.prod()), 1.0 + self.alpha)
-        dims = "class", _cell_dim(columns)
+        dims = "class", columns.qualified("cell")
         return {"cell_probability": pm.Dirichlet("cell_probability", concentration, dims=dims)}
 
     def likelihood(self, params: dict[str, Tensor], y: Tensor) -> Tensor:
@@ -53,10 +53,6 @@ class Table(Family):
         """
         cell = pm.Categorical.dist(params["cell_probability"][y])
         return cell[:, None] // _strides(params["sizes"]) % params["sizes"]
-
-
-def _cell_dim(columns: Columns) -> str:
-    return columns.dim.removesuffix("feature") + "cell"
 
 
 def _strides(sizes: Array) -> Array:
@@ -98,12 +94,12 @@ class TableBlock(DirichletBlock):
         return self.columns.sizes.prod(keepdims=True)
 
     def dims(self) -> dict[str, tuple[str, ...]]:
-        return {self.parameter: ("class", _cell_dim(self.columns))}
+        return {self.parameter: ("class", self.columns.qualified("cell"))}
 
     def coords(self) -> dict[str, Sequence[Hashable]]:
         pairs = zip(self.columns.names, self.columns.levels, strict=True)
         cells = itertools.product(*([f"{name}={v}" for v in levels] for name, levels in pairs))
-        return super().coords() | {_cell_dim(self.columns): [" & ".join(c) for c in cells]}
+        return super().coords() | {self.columns.qualified("cell"): [" & ".join(c) for c in cells]}
 
     def known(self, x: Tensor) -> dict[str, Any]:
         return {"sizes": self.columns.sizes}
@@ -129,9 +125,9 @@ class TableBlock(DirichletBlock):
     def outcomes(self, X: Array) -> Array:
         return X @ _strides(self.columns.sizes)[:, None]
 
-    def partial_rows(self, X: Array) -> Array:
-        gaps = np.isnan(X)
-        return gaps.any(1) & ~gaps.all(1)
+    @property
+    def joins_columns(self) -> bool:
+        return True
 
     def statistics(self, batch: Batch) -> Counts:
         n_cells, n_classes = self.sizes[0], self.columns.n_classes
