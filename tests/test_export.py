@@ -59,7 +59,7 @@ def test_arviz_plots_it(exported):
 
 def test_pymc_finds_the_same_densities_on_the_graph(exported):
     model, table, tree, _ = exported
-    draws = xr.DataTree.from_dict({"posterior": tree.posterior.to_dataset().isel(draw=slice(3))})
+    draws = xr.DataTree.from_dict({"posterior": tree.posterior.to_dataset().isel(draw=slice(5))})
     settings = {
         "model": model.build_model(table, y),
         "extend_inferencedata": False,
@@ -72,7 +72,7 @@ def test_pymc_finds_the_same_densities_on_the_graph(exported):
             pm.stats.compute_log_prior(draws, **settings),
         )
     for group, expected in zip(("log_likelihood", "log_prior"), theirs, strict=True):
-        ours = tree[group].to_dataset().isel(draw=slice(3))
+        ours = tree[group].to_dataset().isel(draw=slice(5))
         kept = {"chain", "draw", "row"}
         totals = [sum(v.sum(set(v.dims) - kept) for v in d.values()) for d in (ours, expected)]
         assert_allclose(*totals, rtol=1e-9)
