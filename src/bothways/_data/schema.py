@@ -150,9 +150,7 @@ class Schema:
         """What encoding must do to each block of rows, worked out once."""
         thresholded = ~np.isnan(self.threshold)
         masks = self.empty, self.reading == Reading.COUNT, self.binary_numbers & ~thresholded
-        return Checks(
-            *(_summed_up(mask) for mask in (*masks, thresholded)), _summed_up(self.threshold)
-        )
+        return Checks._make(map(_summed_up, (*masks, thresholded, self.threshold)))
 
     @cached_property
     def keeps_sparse(self) -> bool:
