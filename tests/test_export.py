@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 from scipy import sparse, stats
+from sklearn.base import clone
 
 import bothways as bw
 from bothways._symbolic import interpreted_mode
@@ -111,8 +112,11 @@ def test_boolean_classes_and_sparse_rows_export_and_write(tmp_path):
     assert tree.posterior["share"].sel({"class": ["True"]}).shape == (2, 400, 1, 5)
 
 
-def test_intervals_are_the_quantiles_of_the_draws(exported):
-    model, table, *_ = exported
+@pytest.mark.parametrize("labels", [y, y == "auk"], ids=["three classes", "two classes"])
+@pytest.mark.parametrize("case", CASES)
+def test_intervals_are_the_quantiles_of_the_draws(case, labels):
+    estimator, table, *_ = CASES[case]
+    model = clone(estimator).set_params(inference="posterior", random_state=0).fit(table, labels)
     draws = model.predict_proba_draws(table[:7])
     expected = draws.quantile([0.1, 0.9], ["chain", "draw"]).transpose("row", "class", ...)
     assert draws.dims == ("chain", "draw", "row", "class")

@@ -1,8 +1,7 @@
 """Blocked array arithmetic shared by every model.
 
 Behind the schema a table is a float64 matrix (rows, columns), dense or CSR, with NaN for
-a gap and 0, 1, ... for levels. Scores are laid out (draws, classes, rows), so that
-sums over the few classes run along contiguous rows.
+a gap and 0, 1, ... for levels.
 """
 
 import math
@@ -163,103 +162,6 @@ def dot_rows(coefficients: Array, X: Matrix) -> Array:
     else:
         product = np.ascontiguousarray((X @ flat.T).T)
     return product.reshape(*coefficients.shape[:-1], X.shape[0])
-
-
-def beside_zeros(scores: Array) -> Array:
-    """Put a first class, whose scores are zero, before scores (draws, classes, rows)."""
-    return np.concatenate([np.zeros_like(scores[:, :1]), scores], axis=1)
-
-
-def log(values: Array) -> Array:
-    """Take logarithms, where that of zero is -inf and no accident."""
-    with np.errstate(divide="ignore"):
-        return np.log(values)
-
-
-def log_sum_exp(scores: Array, axis: int) -> Array:
-    """Compute log(sum(exp(scores))), several times faster than SciPy's general version."""
-    peak = scores.max(axis, keepdims=True)
-    peak[~np.isfinite(peak)] = 0
-    return log(np.exp(scores - peak).sum(axis)) + peak.squeeze(axis)
-
-
-def log_mean_exp(scores: Array) -> Array:
-    """Average densities over the leading axis of draws, in logarithms."""
-    return log_sum_exp(scores, 0) - math.log(len(scores))
-
-
-def softmax(scores: Array, axis: int = -2) -> Array:
-    """Turn scores (..., classes, rows) into probabilities."""
-    if scores.shape[axis] == 2:
-        return _two_way_softmax(scores, axis)
-    shifted = scores - scores.max(axis, keepdims=True)
-    np.exp(shifted, out=shifted)
-    shifted /= shifted.sum(axis, keepdims=True)
-    return shifted
-
-
-def _two_way_softmax(scores: Array, axis: int) -> Array:
-    """Compute 1 / (1 + the odds against each class), with one exponential for both."""
-    against = np.empty_like(scores, float)
-    (first, second), (against_first, against_second) = (
-        np.split(a, 2, axis) for a in (scores, against)
-    )
-    with np.errstate(over="ignore", divide="ignore"):
-        np.exp(np.subtract(second, first, out=against_first), out=against_first)
-        np.divide(1, against_first, out=against_second)
-    against += 1
-    return np.divide(1, against, out=against)
-
-
-def log_softmax(scores: Array) -> Array:
-    """Turn scores (..., classes, rows) into log probabilities."""
-    shifted = scores - scores.max(-2, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(-2, keepdims=True))
-
-
-def of_class(scores: Array, y: Array) -> Array:
-    """Pick from scores (..., classes, rows) each row's class, or their log sum where y < 0."""
-    picked = scores[..., y, np.arange(len(y))]
-    if (y < 0).any():
-        picked[..., y < 0] = log_sum_exp(scores[..., y < 0], -2)
-    return picked
-
-
-def draw_index(probability: Array, rng: np.random.Generator) -> Array:
-    """Draw one option for each row from probabilities (options, rows)."""
-    cumulative = probability.cumsum(0)
-    return (cumulative <= rng.random(cumulative.shape[1]) * cumulative[-1]).sum(0)
-
-
-def inverse_root(matrix: Array) -> Array:
-    """Invert the Cholesky factors of positive-definite matrices (..., size, size).
-
-    The result W is lower triangular, and W'W is the inverse of `matrix`.
-    """
-    return invert_lower(np.sqrt(matrix) if matrix.shape[-1] == 1 else np.linalg.cholesky(matrix))
-
-
-def invert_lower(lower: Array) -> Array:
-    """Invert lower-triangular matrices (..., size, size)."""
-    size = lower.shape[-1]
-    reciprocal = 1 / lower.diagonal(0, -2, -1)
-    if size == 1:
-        return reciprocal[..., None]
-    unit = lower * reciprocal[..., None]  # a unit diagonal frees the result from the units
-    if size > 32 or lower.size < 16 * size**3:
-        return np.linalg.inv(unit) * reciprocal[..., None, :]
-    # For many small matrices, substitution across the batch beats a LAPACK call for each.
-    unit = np.moveaxis(unit, (-2, -1), (0, 1)).copy()
-    inverse = np.zeros_like(unit)
-    for i in range(size):
-        inverse[i, :i] = -np.einsum("j...,jk...->k...", unit[i, :i], inverse[:i, :i])
-        inverse[i, i] = 1
-    return np.ascontiguousarray(np.moveaxis(inverse, (0, 1), (-2, -1))) * reciprocal[..., None, :]
-
-
-def log_diagonal(matrix: Array) -> Array:
-    """Return the log determinant of triangular matrices (..., size, size)."""
-    return np.log(matrix.diagonal(0, -2, -1)).sum(-1)
 
 
 def require_room(shape: Sequence[int], what: str, advice: str) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from bothways._arrays import Array, Matrix, log_softmax, softmax
+from bothways._arrays import Array, Matrix
 from bothways._data.encoding import Encoded, align
 from bothways._data.partitions import map_rows
 from bothways._data.review import review
@@ -19,6 +19,7 @@ from bothways._data.schema import Request
 from bothways._data.table import is_dask, read_table
 from bothways._data.target import read_labels
 from bothways._messages import listed, warn
+from bothways._scores import log_softmax, softmax
 from bothways._state import Fitted, State
 from bothways._storage import save
 

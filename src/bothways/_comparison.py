@@ -8,21 +8,13 @@ import numpy as np
 from scipy.special import ndtr
 from sklearn.base import clone
 
-from bothways._arrays import (
-    WORK_CELLS,
-    Array,
-    log_softmax,
-    log_sum_exp,
-    of_class,
-    row_blocks,
-    row_width,
-    take_rows,
-)
+from bothways._arrays import WORK_CELLS, Array, row_blocks, row_width, take_rows
 from bothways._data.rows import Batch
 from bothways._graph_classifier import GraphClassifier
 from bothways._inference.diagnostics import MAX_PARETO_K, smooth_importance
 from bothways._lazy import arviz_stats, xr
 from bothways._messages import progress, warn
+from bothways._scores import log_softmax, log_sum_exp, of_class
 from bothways._state import GraphState
 
 _MOST_REPEATED_ROWS = 10**7

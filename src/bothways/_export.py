@@ -5,22 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from bothways._arrays import (
-    WORK_CELLS,
-    Array,
-    Params,
-    draw_index,
-    of_class,
-    require_room,
-    row_blocks,
-    softmax,
-    take_rows,
-)
+from bothways._arrays import WORK_CELLS, Array, Params, require_room, row_blocks, take_rows
 from bothways._data.rows import Batch
 from bothways._data.target import Target
 from bothways._inference.draws import Draws, labelled, labelled_chains
 from bothways._lazy import xr
 from bothways._messages import listed, progress
+from bothways._scores import draw_index, of_class, softmax
 from bothways._state import GraphState
 from bothways._symbolic import interpret, is_proper, log_densities, over_draws
 

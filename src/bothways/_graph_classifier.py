@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from copy import copy
+from functools import partial
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
-from bothways._arrays import Array, Matrix, require_room, softmax
+from bothways._arrays import Array, Matrix, require_room
 from bothways._classifier import Classifier
 from bothways._data.encoding import Encoded
 from bothways._data.partitions import map_rows, read_sample
@@ -19,6 +20,7 @@ from bothways._export import to_datatree
 from bothways._inference.draws import coordinate
 from bothways._inference.settings import Sampling, read_inference
 from bothways._lazy import xr
+from bothways._scores import softmax, softmax_quantiles
 from bothways._state import Fitted, GraphState
 
 
@@ -99,7 +101,7 @@ class GraphClassifier(Classifier, ABC):
         tail = (sampling.total, len(self._fit.target.classes))
         advice = "Pass fewer rows, or use predict_interval, which never holds them all."
         require_room((encoded.n_rows, *tail), "The probability draws", advice)
-        draws = self._over_draws(encoded, lambda p: p.transpose(2, 0, 1), tail)
+        draws = self._over_draws(encoded, lambda s: softmax(s).transpose(2, 0, 1), tail)
         values = draws.reshape(-1, sampling.chains, sampling.draws, tail[1]).transpose(1, 2, 0, 3)
         leading = {"chain": np.arange(sampling.chains), "draw": np.arange(sampling.draws)}
         return xr.DataArray(values, leading | self._coords(encoded), (*leading, "row", "class"))
@@ -118,7 +120,8 @@ class GraphClassifier(Classifier, ABC):
         xarray.DataArray of dims (row, class, bound)
             `bound` is "lower" or "upper".
         """
-        total, tails = self._sampling("predict_interval").total, interval_tails(prob)
+        self._sampling("predict_interval")
+        tails = interval_tails(prob)
         tail, dims = (len(self._fit.target.classes), 2), ("row", "class", "bound")
         coords = {"class": self._fit.target.coordinate, "bound": ["lower", "upper"]}
         if is_dask(X):
@@ -128,19 +131,9 @@ class GraphClassifier(Classifier, ABC):
             )
             return xr.DataArray(lazy, coords, dims)
 
-        below, share = np.divmod(tails * (total - 1), 1)
-        nearest = np.minimum(below.astype(int) + np.array([[0], [1]]), total - 1)
-
-        def bounds(probability: Array) -> Array:
-            # np.quantile's answer; a vectorised sort is several times faster than its selection.
-            ordered = np.ascontiguousarray(probability.transpose(2, 1, 0))
-            ordered.sort()
-            return ordered[..., nearest[0]] * (1 - share) + ordered[..., nearest[1]] * share
-
         encoded = self._encode(X)
-        return xr.DataArray(
-            self._over_draws(encoded, bounds, tail), self._coords(encoded) | coords, dims
-        )
+        bounds = self._over_draws(encoded, partial(softmax_quantiles, levels=tails), tail)
+        return xr.DataArray(bounds, self._coords(encoded) | coords, dims)
 
     def explain(self, X: Any) -> Any:
         """Split each row's log-odds into a baseline and a term for each column.
@@ -234,9 +227,7 @@ class GraphClassifier(Classifier, ABC):
 
     def _over_draws(self, encoded: Encoded, finish: Any, tail: tuple[int, ...]) -> Array:
         scorer = self._fit.state.scorer()
-        return self._over_scores(
-            encoded, scorer.discriminants, scorer.cells_per_row, lambda s: finish(softmax(s)), tail
-        )
+        return self._over_scores(encoded, scorer.discriminants, scorer.cells_per_row, finish, tail)
 
     def _coords(self, encoded: Encoded) -> dict[str, Any]:
         index = encoded.index

@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose
 from scipy.stats import ks_2samp
 from sklearn.base import clone
 
-from bothways._arrays import of_class, softmax
 from bothways._conformance.case import N_DRAWS, Case, Graph
 from bothways._data.decoding import decode
 from bothways._data.schema import Reading
 from bothways._generative.estimator import GenerativeClassifier
 from bothways._generative.state import GenerativeState
+from bothways._scores import of_class, softmax
 from bothways.families._dirichlet import DirichletBlock
 
 _SIGMAS = 4.5  # of Monte Carlo error that a correct family may stray by

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from bothways._arrays import Array, Matrix, has_gaps, inverse_root
+from bothways._arrays import Array, Matrix, has_gaps
 from bothways._data.rows import Rows, Survey
 from bothways._data.table import is_dask
 from bothways._generative.linear import linear_scores
@@ -14,6 +14,7 @@ from bothways._generative.preset import AutoPreset
 from bothways._generative.state import GenerativeState
 from bothways._inference.settings import Sampling
 from bothways._records import storable
+from bothways._triangular import inverse_root
 from bothways.families import Family, Gaussian
 
 

@@ -5,11 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from bothways._arrays import Array, Matrix, Params, softmax
+from bothways._arrays import Array, Matrix, Params
 from bothways._data.rows import Batch, Rows, Sums
 from bothways._generative.mixture import Product
 from bothways._generative.network import Network, columns_of
 from bothways._messages import progress
+from bothways._scores import softmax
 from bothways.families._distribution import Distribution
 
 MAX_ITERATIONS = 5000

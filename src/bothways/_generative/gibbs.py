@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bothways._arrays import Array, Params, draw_index, row_width, take_columns
+from bothways._arrays import Array, Params, row_width, take_columns
 from bothways._data.rows import Batch, Row, Sums
 from bothways._generative.em import class_probabilities
 from bothways._generative.mixture import Product
@@ -10,6 +10,7 @@ from bothways._generative.network import Network
 from bothways._inference.draws import require_room_for_draws
 from bothways._inference.settings import Sampling
 from bothways._messages import progress
+from bothways._scores import draw_index
 from bothways.families._distribution import Distribution
 
 _WARM_UP = 200

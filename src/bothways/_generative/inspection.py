@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from bothways._arrays import Params, of_class
+from bothways._arrays import Params
 from bothways._data.rows import Batch
 from bothways._generative.graph import Declared
 from bothways._generative.layout import keep_names_apart
 from bothways._generative.network import Network, columns_of
 from bothways._lazy import pm, pt
 from bothways._messages import listed
+from bothways._scores import of_class
 from bothways._symbolic import interpret, starting_values, without_gaps
 from bothways.families._block import Block
 

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from bothways._arrays import Array, softmax
+from bothways._arrays import Array
 from bothways._data.schema import Schema
 from bothways._generative.mixture import Product
 from bothways._generative.network import Network
 from bothways._logistic.design import Design
 from bothways._messages import listed
+from bothways._scores import softmax
 from bothways.families._distribution import Distribution
 
 

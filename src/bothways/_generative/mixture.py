@@ -5,15 +5,8 @@ from functools import reduce
 
 import numpy as np
 
-from bothways._arrays import (
-    Array,
-    Matrix,
-    by_row_blocks,
-    dense,
-    log_mean_exp,
-    log_sum_exp,
-    take_columns,
-)
+from bothways._arrays import Array, Matrix, by_row_blocks, dense, take_columns
+from bothways._scores import log_mean_exp, log_sum_exp
 from bothways.families._distribution import Distribution
 
 

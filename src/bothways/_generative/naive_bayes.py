@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bothways._arrays import Array, log
+from bothways._arrays import Array
 from bothways._generative.preset import AutoPreset, Preset
 from bothways._records import storable
+from bothways._scores import log
 from bothways.families import Bernoulli, Categorical, Family, Gaussian, Independent, Multinomial
 from bothways.families._independent import ByDtype
 

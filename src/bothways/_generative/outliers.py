@@ -5,19 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from bothways._arrays import (
-    Array,
-    Matrix,
-    by_row_blocks,
-    dense,
-    draw_index,
-    group_rows,
-    has_gaps,
-    log_sum_exp,
-    members,
-)
+from bothways._arrays import Array, Matrix, by_row_blocks, dense, group_rows, has_gaps, members
 from bothways._generative.mixture import Product
 from bothways._messages import progress
+from bothways._scores import draw_index, log_sum_exp
 from bothways.families._distribution import Distribution
 
 _PARAMETER_SETS, _ROWS_PER_SET = 200, 50

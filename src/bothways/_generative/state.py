@@ -8,17 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bothways._arrays import (
-    Array,
-    Matrix,
-    Params,
-    draw_index,
-    log_softmax,
-    of_class,
-    require_room,
-    softmax,
-    take_columns,
-)
+from bothways._arrays import Array, Matrix, Params, require_room, take_columns
 from bothways._data.rows import Batch, Complete, Row, Sums
 from bothways._generative.em import class_probabilities
 from bothways._generative.gibbs import draw_with_row
@@ -29,6 +19,7 @@ from bothways._generative.outliers import outlier_pvalues
 from bothways._inference.draws import Dims, Draws, require_room_for_draws
 from bothways._inference.settings import Sampling
 from bothways._records import record
+from bothways._scores import draw_index, log_softmax, of_class, softmax
 from bothways.families._block import Block
 from bothways.families._distribution import Distribution
 

@@ -11,12 +11,8 @@ from bothways._arrays import (
     Matrix,
     count_gaps,
     dense,
-    draw_index,
     group_rows,
-    log,
     members,
-    of_class,
-    softmax,
     take_columns,
 )
 from bothways._data.decoding import decode
@@ -25,6 +21,7 @@ from bothways._data.schema import Schema
 from bothways._generative.state import GenerativeState
 from bothways._messages import progress, warn
 from bothways._records import record
+from bothways._scores import draw_index, log, of_class, softmax
 
 MOST_ENUMERATED = 4096
 _ROUND = 2048  # completions of a row that are drawn at a time

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bothways._arrays import Array, inverse_root
+from bothways._arrays import Array
 from bothways._data.rows import Rows
 from bothways._inference.diagnostics import check_draws
 from bothways._inference.draws import Draws, require_room_for_draws
@@ -14,6 +14,7 @@ from bothways._logistic.model import Logit
 from bothways._logistic.newton import find_mode
 from bothways._logistic.objective import MAX_HESSIAN_SIZE, Objective
 from bothways._logistic.state import LogisticState, log_odds_ratios
+from bothways._triangular import inverse_root
 
 
 def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:

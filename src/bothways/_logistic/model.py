@@ -8,12 +8,13 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import helmert
 
-from bothways._arrays import Array, Params, softmax
+from bothways._arrays import Array, Params
 from bothways._data.rows import Batch
 from bothways._inference.draws import Coords, Draws
 from bothways._lazy import pm, pt
 from bothways._logistic.design import Design
 from bothways._records import record
+from bothways._scores import softmax
 from bothways._symbolic import Tensor, matrix_product, observe
 
 

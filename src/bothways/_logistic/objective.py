@@ -8,19 +8,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from bothways._arrays import (
-    Array,
-    Matrix,
-    dense,
-    dot_rows,
-    log_softmax,
-    log_sum_exp,
-    row_blocks,
-    take_rows,
-    with_cells,
-)
+from bothways._arrays import Array, Matrix, dense, dot_rows, row_blocks, take_rows, with_cells
 from bothways._data.rows import Batch, HeldRows, Rows, Sums
 from bothways._logistic.model import Logit
+from bothways._scores import log_softmax, log_sum_exp
 
 MAX_HESSIAN_SIZE = 1024
 _FAR = 100  # standard deviations from zero, beyond which terms are centred before any product

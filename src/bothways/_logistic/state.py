@@ -7,23 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from bothways._arrays import (
-    Array,
-    Matrix,
-    Params,
-    beside_zeros,
-    by_row_blocks,
-    dense,
-    dot_rows,
-    log_mean_exp,
-    log_softmax,
-    softmax,
-)
+from bothways._arrays import Array, Matrix, Params, by_row_blocks, dense, dot_rows
 from bothways._data.rows import Batch
 from bothways._inference.draws import Draws
 from bothways._inference.settings import Sampling
 from bothways._logistic.model import Logit
 from bothways._records import record
+from bothways._scores import beside_zeros, log_mean_exp, log_softmax, softmax
 
 
 def log_odds_ratios(model: Logit, coef: Array) -> Array:

@@ -8,21 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from bothways._arrays import (
-    Array,
-    Matrix,
-    Params,
-    beside_zeros,
-    class_sums,
-    dense,
-    dot_rows,
-    log,
-    split_gaps,
-)
+from bothways._arrays import Array, Matrix, Params, class_sums, dense, dot_rows, split_gaps
 from bothways._data.rows import Batch
 from bothways._data.schema import Reading
 from bothways._lazy import pm, pt
 from bothways._records import record, storable
+from bothways._scores import beside_zeros, log
 from bothways._symbolic import Tensor, matrix_product
 from bothways.families._dirichlet import Counts, DirichletBlock
 from bothways.families._distribution import Distribution, Linear, LogDot

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from bothways._arrays import Array, Params, log
+from bothways._arrays import Array, Params
 from bothways._data.rows import Batch
 from bothways._data.schema import Reading
 from bothways._lazy import pm
 from bothways._records import record, storable
+from bothways._scores import log
 from bothways._symbolic import Tensor
 from bothways.families._dirichlet import Counts, DirichletBlock
 from bothways.families._distribution import Distribution, Linear

@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from bothways._arrays import Array, Params, log
+from bothways._arrays import Array, Params
 from bothways._data.rows import Batch
 from bothways._records import record
+from bothways._scores import log
 from bothways.families._block import ConjugateBlock
 from bothways.families._distribution import Distribution
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bothways._arrays import Array, Matrix, beside_zeros, count_gaps, dense, dot_rows, log
+from bothways._arrays import Array, Matrix, count_gaps, dense, dot_rows
 from bothways._messages import listed
+from bothways._scores import beside_zeros, log
 
 
 class Linear(NamedTuple):

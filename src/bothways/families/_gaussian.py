@@ -7,13 +7,14 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from bothways._arrays import Array, Params, group_rows, has_gaps, inverse_root, require_room
+from bothways._arrays import Array, Params, group_rows, has_gaps, require_room
 from bothways._data.rows import Batch
 from bothways._data.schema import Reading
 from bothways._lazy import pm, pt
 from bothways._messages import listed, warn
 from bothways._records import record, storable
 from bothways._symbolic import Tensor
+from bothways._triangular import inverse_root
 from bothways.families._block import ConjugateBlock, Total, refuse_to_gather
 from bothways.families._dirichlet import tally_columns
 from bothways.families._distribution import Distribution

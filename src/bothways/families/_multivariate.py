@@ -17,12 +17,11 @@ from bothways._arrays import (
     dot_rows,
     group_rows,
     has_gaps,
-    inverse_root,
-    log_diagonal,
     members,
     row_blocks,
 )
 from bothways._data.rows import Batch
+from bothways._triangular import inverse_root, log_diagonal
 from bothways.families._distribution import Distribution, Linear
 from bothways.families._normal import log_kernel
 

@@ -8,12 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from bothways._arrays import Array, Params, draw_index, group_rows, log, members, row_blocks
+from bothways._arrays import Array, Params, group_rows, members, row_blocks
 from bothways._data.rows import Batch
 from bothways._data.schema import Reading
 from bothways._lazy import pm, pt
 from bothways._messages import listed
 from bothways._records import record, storable
+from bothways._scores import draw_index, log
 from bothways._symbolic import Tensor
 from bothways.families._block import ConjugateBlock, refuse_to_gather
 from bothways.families._dirichlet import Counts, DirichletBlock

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from bothways._arrays import Array, inverse_root, invert_lower, log_diagonal, row_blocks
+from bothways._arrays import Array, row_blocks
 from bothways._data.rows import Batch
+from bothways._triangular import inverse_root, invert_lower, log_diagonal
 from bothways.families._moments import Moments, pool, spread
 from bothways.families._normal import log_kernel
 
