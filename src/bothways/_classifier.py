@@ -151,7 +151,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Survey and check a whole training set, and encode it."""
         survey = sample.survey(request)
         require_classes(survey, 1)
-        review(survey.schema)
+        review(survey.schema, survey.target)
         require_classes(survey, 2)
         return survey, sample.encode(survey.schema, survey.target)
 

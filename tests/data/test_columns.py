@@ -211,6 +211,9 @@ def test_text_at_predict_is_refused_in_a_column_of_numbers(model, frame):
         (["12%", "7%", "30%"], "12%"),
         (["$4.20", "$3.70", "$5"], r"\$5"),
         (["4.2", "3.7", "5.0"], "4.2"),
+        (["39.2 mm", "37.8 mm", "40 mm"], "37.8 mm"),
+        (["21.5°C", "19.0°C", "?"], "19.0°C"),
+        ([f"{mass}g" for mass in range(100, 130)], "100g"),
     ],
     ids=str,
 )
@@ -235,7 +238,15 @@ def test_the_way_out_of_numbers_read_as_text_works(read):
 
 
 @pytest.mark.parametrize(
-    "cells", [["0-2", "3-5", "6-8"], ["1", "2", "3+"], ["1st", "2nd", "3rd"], ["y", "n", "?"]]
+    "cells",
+    [
+        ["0-2", "3-5", "6-8"],
+        ["1", "2", "3+"],
+        ["1st", "2nd", "3rd"],
+        ["y", "n", "?"],
+        ["12 months", "36 months", "60 months"],
+        ["0-2 km", "3-5 km", "6-8 km"],
+    ],
 )
 def test_levels_that_merely_hold_digits_are_levels(cells):
     fitted = fit_beside_numbers(bw.NaiveBayes(), pd.DataFrame, cells)
@@ -244,11 +255,20 @@ def test_levels_that_merely_hold_digits_are_levels(cells):
 
 @each([bw.BernoulliNB(), *CATEGORICAL, *GUESSING])
 @either_frame
-@pytest.mark.parametrize("twin", ["yes ", "YES", " Yes"])
-def test_levels_that_differ_only_in_case_or_spaces_warn_once(model, frame, twin):
+@pytest.mark.parametrize("twin", ["yes ", "YES", " Yes", "Yes.", "Ｙｅｓ"])
+def test_levels_that_are_spelt_alike_warn_once(model, frame, twin):
     with pytest.warns(UserWarning, match=f"'odd'(?=.*'Yes')(?=.*'{twin}')") as caught:
         fit_beside_numbers(model, frame, ["Yes", twin, twin])
     assert len(caught) == 1
+
+
+@each(GUESSING)
+@pytest.mark.parametrize("twin", ["Zoë ", "zoë", "Zoe\u0308"])
+def test_labels_that_are_spelt_alike_warn_once(model, twin):
+    y = pd.Series(["Zoë", twin, "Ann"] * 2, name="author")
+    with pytest.warns(UserWarning, match="'author'.*differ only") as caught:
+        fitted = clone(model).fit(np.arange(6.0)[:, None], y)
+    assert (len(caught), len(fitted.classes_)) == (1, 3)
 
 
 @each(GUESSING)

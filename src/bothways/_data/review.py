@@ -1,17 +1,21 @@
 """Checks that a training table is what its model takes it for."""
 
 import re
-from collections import defaultdict
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from bothways._data.schema import Reading, Schema
+from bothways._data.target import Target
 from bothways._messages import listed, warn
 
 _NUMBER = re.compile(
     r"[-+−(<>]?\s?[$€£]?\s?[-+]?[.,]?\d([\d\s.,'’_]*\d)?\.?(e[-+]?\d+)?\s?[%$€£)]?"
 )
+_UNIT = re.compile(r"(?<=\d)\s?(°|[^\W\d])[^\s\d]*$")
 _DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d)([ T].*)?")
 _INTEGER = re.compile(r"[-+]?\d+")
 _PLACEHOLDERS = {"", "?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
@@ -19,7 +23,7 @@ _MOST_INTEGER_LEVELS = 20
 _IDENTIFIER_ROWS, _IDENTIFIER_SHARE = 50, 0.9
 
 
-def review(schema: Schema) -> None:
+def review(schema: Schema, target: Target) -> None:
     """Raise on columns that cannot be read as asked, and warn of doubtful ones."""
     if schema.n_rows == 0:
         raise ValueError("There are no rows to fit: X is empty, or every sample_weight is zero.")
@@ -44,6 +48,7 @@ def review(schema: Schema) -> None:
     if schema.empty.any():
         empty = listed(schema.named(np.flatnonzero(schema.empty)))
         warn(f"Column {empty} is entirely missing, and is ignored.")
+    _review_spelling(repr(target.name), target.classes.tolist())
 
 
 def _review_levels(schema: Schema, j: int) -> None:
@@ -76,19 +81,25 @@ def _review_levels(schema: Schema, j: int) -> None:
                 f"values in {filled:,} rows. Drop it, turn text into word counts, or "
                 "give it a categorical dtype to keep it."
             )
+    _review_spelling(name, levels)
+
+
+def _review_spelling(name: str, levels: Iterable[Any]) -> None:
     spellings = defaultdict(list)
     for level in levels:
-        spellings[" ".join(str(level).casefold().split())].append(level)
+        folded = unicodedata.normalize("NFKC", str(level)).casefold()
+        spellings[" ".join(folded.split()).removesuffix(".")].append(level)
     if alike := [level for group in spellings.values() if len(group) > 1 for level in group]:
         warn(
-            f"Column {name} has levels that differ only in case or spaces: {listed(alike)}. "
-            "They are kept apart; if they are the same, clean the column first."
+            f"Column {name} has levels that differ only in case, spaces, Unicode form or a final "
+            f"stop: {listed(alike)}. They are kept apart; if they are the same, clean the column "
+            "first."
         )
 
 
 def _refuse_numbers_as_text(name: str, levels: tuple[Any, ...]) -> None:
     """Refuse a column of mostly numbers, unless they are a few plain codes like '1', '2', '3+'."""
-    text = [str(level).strip().lower() for level in levels]
+    text = _without_unit([str(level).strip().lower() for level in levels])
     numbers = [value for value in text if _NUMBER.fullmatch(value)]
     placeholders = [value for value in text if value in _PLACEHOLDERS]
     words = len(text) - len(numbers) - len(placeholders)
@@ -103,6 +114,15 @@ def _refuse_numbers_as_text(name: str, levels: tuple[Any, ...]) -> None:
         "Read the file with na_values=, decimal= or thousands=, or convert the column with "
         "pandas.to_numeric. If these are levels, give the column a categorical dtype."
     )
+
+
+def _without_unit(text: list[str]) -> list[str]:
+    """Drop a unit, as in '39.2 mm', that most values end in."""
+    units = Counter(match[0].strip() for match in map(_UNIT.search, text) if match)
+    for unit, count in units.most_common(1):
+        if count > len(text) / 2:
+            return [value.removesuffix(unit).rstrip() for value in text]
+    return text
 
 
 def _parses(value: Any) -> bool:

@@ -141,7 +141,7 @@ class GenerativeClassifier(JointQueries, GraphClassifier):
         if hasattr(self.class_prior, "keys"):
             named = read_labels(list(self.class_prior.keys()))
             target = target.including(Target.survey(named).classes)
-        review(schema)
+        review(schema, target)
 
         network = self._network(schema, target)
         if not network.is_conjugate:
@@ -186,8 +186,8 @@ class GenerativeClassifier(JointQueries, GraphClassifier):
             extra = set(theirs.schema.named()).difference(mine.schema.named())
             raise ValueError(f"Only the other model has column {listed(extra)}.")
         schema = mine.schema + (theirs.schema if order is None else theirs.schema.reordered(order))
-        review(schema)
         target = mine.target + theirs.target
+        review(schema, target)
         parts = [
             _part(mine, target),
             _part(theirs, target, None if order is None else order.argsort()),

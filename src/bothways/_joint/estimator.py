@@ -128,7 +128,7 @@ class Joint(JointQueries):
         # The levels of both worlds stay known, but only the new rows say what varies.
         low, high = np.where(old.empty, np.nan, [new.low, new.high])
         schema = replace(old + new, n_rows=new.n_rows, low=low, high=high)
-        review(schema)
+        review(schema, _ONE_CLASS)
         marginal = self._fit_marginal(sample.encode(schema, _ONE_CLASS).whole(), schema)
         state = replace(self._fit.state, marginal=marginal, schema=schema)
         state = replace(state, conditional=deepcopy(state.conditional))
