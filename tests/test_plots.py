@@ -2,6 +2,7 @@
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -62,3 +63,19 @@ def test_the_bars_of_an_explanation_add_up_to_the_log_odds(most, ax):
 def test_an_unknown_column_is_named(ax):
     with pytest.raises(ValueError, match="no column 'wing'"):
         bw.plots.class_densities(bw.NaiveBayes().fit(X, y), X, y, "wing", ax=ax)
+
+
+def test_of_many_levels_the_most_common_are_drawn(ax):
+    codes = np.arange(30).repeat(np.arange(30) + 1)
+    table, labels = pd.DataFrame({"site": [f"s{code:02}" for code in codes]}), codes % 2
+    bw.plots.class_densities(bw.NaiveBayes(alpha=0).fit(table, labels), table, labels, "site", ax)
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == [f"s{i}" for i in range(10, 30)]
+    assert ax.get_xlabel() == "site: 20 of 30 levels"
+    assert ax.lines[1].get_ydata()[-1] == pytest.approx(30 / np.sum(labels == 1))
+
+
+def test_an_explanation_shows_the_rows_values(ax):
+    case = pd.DataFrame([{"length": 41.5, "mass": np.nan, "island": "east", "ringed": True}])
+    bw.plots.explain(bw.NaiveBayes().fit(X, y), case, ax=ax)
+    expected = {"baseline", "length = 41.5", "mass = unknown", "island = east", "ringed = True"}
+    assert {tick.get_text() for tick in ax.get_yticklabels()} == expected

@@ -426,3 +426,9 @@ def test_imputing_keeps_the_names_of_the_caller():
     X, y = mixed_table()
     model = bw.GaussianNB().fit(X[NUMBERS].to_numpy(), y)
     assert list(model.impute(hide(X[NUMBERS], 0.2))) == NUMBERS
+
+
+@pytest.mark.parametrize("value", [(40, 45), [40, 45], pd.Interval(40, 45)])
+def test_a_range_in_a_query_is_refused_as_such(value):
+    with pytest.raises(ValueError, match="given takes one value for 'length', not a range"):
+        bw.NaiveBayes().fit(*mixed_table()).prob({"bird": "auk"}, given={"length": value})

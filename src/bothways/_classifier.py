@@ -17,7 +17,7 @@ from bothways._data.review import review
 from bothways._data.rows import Rows, Survey, read_weights
 from bothways._data.schema import Request
 from bothways._data.table import is_dask, read_table
-from bothways._data.target import read_labels
+from bothways._data.target import read_labels, warn_if_shuffled
 from bothways._messages import listed, warn
 from bothways._scores import log_softmax, softmax
 from bothways._state import Fitted, State
@@ -124,6 +124,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """
         predicted = np.asarray(self.predict(X))
         labels = read_labels(y, len(predicted)).column
+        warn_if_shuffled(X, y=y, sample_weight=sample_weight)
         weight = read_weights(sample_weight, len(predicted)) * (labels.codes >= 0)
         if not weight.any():
             raise ValueError("There is nothing to score: no row has a label and a weight.")

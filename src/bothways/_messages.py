@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NoReturn
 
 _PACKAGE = str(Path(__file__).parent)
 _QUIET_SECONDS = 3.0
@@ -20,6 +21,19 @@ def listed(items: Iterable[object], most: int = 8) -> str:
     shown = [repr(item.item() if hasattr(item, "item") else item) for item in items]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+class Absent:
+    """Stands where other estimators have a method, to say why this one does not."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        raise AttributeError(f"{owner.__name__} has no {self.name}: {self.reason}.")
 
 
 def progress[T](items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:

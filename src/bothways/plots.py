@@ -15,7 +15,7 @@ from bothways._queries import JointQueries
 
 __all__ = ["class_densities", "decision_boundary", "explain"]
 
-_GRID = 100
+_GRID, _MOST_LEVELS = 100, 20
 
 
 def class_densities(model: JointQueries, X: Any, y: Any, column: Hashable, ax: Any = None) -> Any:
@@ -27,6 +27,7 @@ def class_densities(model: JointQueries, X: Any, y: Any, column: Hashable, ax: A
     X : table of shape (n_rows, n_features)
     y : array-like of shape (n_rows,)
     column : column name
+        Of a column with more than 20 levels, the 20 most common in X are drawn.
     ax : matplotlib.axes.Axes, optional
 
     Returns
@@ -38,7 +39,11 @@ def class_densities(model: JointQueries, X: Any, y: Any, column: Hashable, ax: A
     schema, (cells, codes), j = model._fit.schema, _rows(model, X, y), _position(model, column)
     values, size = cells[:, j], schema.sizes[j]
     whole = (dense(model._encode(model.sample(8, random_state=0)[0])[:])[:, j] % 1 == 0).all()
-    grid = np.arange(size) if size else np.unique(_span(values).round()) if whole else _span(values)
+    if size:
+        counts = np.bincount(values[~np.isnan(values)].astype(int), minlength=size)
+        grid = np.sort(np.argsort(-counts, kind="stable")[:_MOST_LEVELS])
+    else:
+        grid = np.unique(_span(values).round()) if whole else _span(values)
     rows = np.full((len(grid), schema.n_columns), np.nan)
     rows[:, j] = grid
     log_class = model._joint.log_joint(np.full((1, schema.n_columns), np.nan))
@@ -49,16 +54,18 @@ def class_densities(model: JointQueries, X: Any, y: Any, column: Hashable, ax: A
         own, style = values[(codes == k) & ~np.isnan(values)], {"color": f"C{k}"}
         if size:
             width = 0.8 / len(density)
-            position = grid - 0.4 + (k + 0.5) * width
-            share = np.bincount(own.astype(int), minlength=size) / max(len(own), 1)
+            position = np.arange(len(grid)) - 0.4 + (k + 0.5) * width
+            share = np.bincount(own.astype(int), minlength=size)[grid] / max(len(own), 1)
             ax.bar(position, share, width, alpha=0.3, **style)
             ax.plot(position, density[k], "o", label=str(label), **style)
         else:
             ax.hist(own, bins, density=len(own) > 0, alpha=0.3, **style)
             ax.plot(grid, density[k], label=str(label), **style)
     if size:
-        ax.set_xticks(grid, [str(level) for level in schema.levels(j)])
-    ax.set(xlabel=str(column), ylabel=f"{'probability' if size else 'density'} within the class")
+        slant = {"rotation": 45, "ha": "right"} if len(grid) > 6 else {}
+        ax.set_xticks(range(len(grid)), [str(schema.levels(j)[code]) for code in grid], **slant)
+    ax.set_xlabel(f"{column}: {len(grid)} of {size:,} levels" if size > len(grid) else str(column))
+    ax.set_ylabel(f"{'probability' if size else 'density'} within the class")
     ax.legend(title=str(model._fit.target.name), fontsize="small")
     return ax
 
@@ -104,13 +111,15 @@ def decision_boundary(
     rows[:, pair] = np.column_stack([axis.ravel() for axis in mesh])
     grid, ax = decode(rows, schema), _axes(ax)
 
-    probability = model.predict_proba(grid)
+    probability, area = model.predict_proba(grid), np.clip(10_000 / len(cells), 4, 22)
     for k, label in enumerate(model.classes_):
         lead = (probability[:, k] - np.delete(probability, k, 1).max(1)).reshape(_GRID, _GRID)
         ax.contourf(*mesh, lead, [0, 1.01], colors=f"C{k}", alpha=0.12)
         if lead.min() < 0 < lead.max():
             ax.contour(*mesh, lead, [0], colors="0.2", linewidths=1)
-        ax.scatter(*cells[codes == k][:, pair].T, s=14, color=f"C{k}", label=str(label), zorder=3)
+        points = cells[codes == k][:, pair]
+        above = 4 - len(points) / len(cells)  # a rare class is drawn over a common one
+        ax.scatter(*points.T, s=area, color=f"C{k}", lw=0, label=str(label), zorder=above)
     if (codes < 0).any():
         ax.scatter(*cells[codes < 0][:, pair].T, s=6, color="0.45", label="unlabelled", zorder=2)
     if isinstance(model, GraphClassifier) and model._fit.state.sampling is not None:
@@ -141,11 +150,13 @@ def explain(model: GraphClassifier, X: Any, row: int = 0, most: int = 12, ax: An
     -------
     matplotlib.axes.Axes
     """
-    terms = model.explain(getattr(X, "iloc", X)[[row]])[0]
+    case = getattr(X, "iloc", X)[[row]]
+    terms, cells = model.explain(case)[0], _cells_as_text(model, case)
     second, first = np.argsort(terms.values.sum(1))[-2:]
     log_odds, names = terms.values[first] - terms.values[second], terms["term"].values
     order = np.argsort(-np.abs(log_odds), kind="stable")
-    bars, labels = list(log_odds[order[:most]]), list(names[order[:most]])
+    bars = list(log_odds[order[:most]])
+    labels = [f"{name} = {cells[name]}" if name in cells else name for name in names[order[:most]]]
     if len(order) > most:
         bars.append(log_odds[order[most:]].sum())
         labels.append(f"{len(order) - most} others")
@@ -173,6 +184,18 @@ def _rows(model: Classifier, X: Any, y: Any) -> tuple[Array, Array]:
     schema = model._fit.schema
     batch = Sample.read(X, y).aligned(schema).encode(schema, model._fit.target).whole()
     return dense(batch.X), batch.y
+
+
+def _cells_as_text(model: Classifier, case: Any) -> dict[str, str]:
+    schema = model._fit.schema
+
+    def text(j: int, cell: float) -> str:
+        if np.isnan(cell):
+            return "unknown"
+        return str(schema.levels(j)[int(cell)]) if schema.sizes[j] else f"{cell:.5g}"
+
+    cells = zip(schema.named(), dense(model._encode(case)[:])[0], strict=True)
+    return {str(name): text(j, cell) for j, (name, cell) in enumerate(cells)}
 
 
 def _position(model: Classifier, column: Hashable) -> int:

@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+from contextlib import redirect_stdout
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -29,6 +30,8 @@ if __name__ == "__main__":
     print(machine())
     for name in sys.argv[1:] or BENCHMARKS:
         try:
-            print(import_module(f"tests.benchmarks.{name}").report(), flush=True)
+            with redirect_stdout(sys.stderr):  # samplers print their progress
+                report = import_module(f"tests.benchmarks.{name}").report()
+            print(report, flush=True)
         except pytest.skip.Exception as reason:
             print(f"Left out {name}: {reason}\n", flush=True)

@@ -54,12 +54,11 @@ def on_the_graph(estimator, X, y, seed, **settings):
 def with_bambi(X, y, seed):
     import bambi
 
+    # Its chains stick on raw columns, so it gets the same model in standardised units.
     table = pd.get_dummies(X, drop_first=True, dtype=float)
-    priors = {
-        "common": bambi.Prior("Normal", mu=0, sigma=1),
-        "Intercept": bambi.Prior("Logistic", mu=0, s=1),
-    }
-    data = table.assign(label=pd.factorize(y, sort=True)[0])
+    priors = {name: bambi.Prior("Normal", mu=0, sigma=sd) for name, sd in table.std().items()}
+    priors["Intercept"] = bambi.Prior("Logistic", mu=0, s=1)
+    data = (table / table.std()).assign(label=pd.factorize(y, sort=True)[0])
     model = bambi.Model(f"label ~ {' + '.join(table)}", data, "bernoulli", priors)
     return model.fit(
         inference_method="nutpie", random_seed=seed, compute_convergence_checks=False, **NUTS
@@ -139,7 +138,7 @@ def report():
                 "The smallest bulk effective sample size of 4 x 1,000 draws, over the wall time "
                 "from the table to a DataTree; best of two runs with a warm compile cache. "
                 "`pm.sample` runs nutpie with its defaults on `build_model`'s graph, and Bambi "
-                "runs nutpie under the same priors. Complete rows only.",
+                "runs nutpie on the same model, with its columns standardised. Complete rows only.",
                 ["Model", "Engine", "bothways", "Peer", "Peer's", "Ratio", "Aim"],
                 rates,
             ),

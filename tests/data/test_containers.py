@@ -292,3 +292,14 @@ def test_a_model_shares_no_memory_with_its_input_or_its_attributes(model):
 def test_no_rows_give_no_predictions(model, container):
     X = container(BITS * [1, 2, 3.5])
     assert clone(model).fit(X, CODES).predict_proba(X[:0]).shape == (0, 2)
+
+
+def test_rows_that_pandas_would_pair_otherwise_warn():
+    X, y = mixed_table()
+    model, shuffled = bw.NaiveBayes().fit(X, y), y.sample(frac=1, random_state=0)
+    for use in (bw.NaiveBayes().fit, model.score, model.impute):
+        with pytest.warns(UserWarning, match="X and y have the same index in different orders"):
+            use(X, shuffled)
+    with pytest.warns(UserWarning, match="X and sample_weight"):
+        bw.NaiveBayes().fit(X, y, pd.Series(1.0, shuffled.index))
+    assert model.score(X, y.set_axis(y.index + 1)) == model.score(X, y)

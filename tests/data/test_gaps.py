@@ -195,5 +195,6 @@ def test_partly_missing_counts_are_refused(container):
 
 def test_a_posterior_warns_where_a_class_never_showed_a_gaussian_column():
     X, y = mixed_table()
-    with pytest.warns(UserWarning, match="Class 'gull' has no value in column 'mass'"):
-        bw.NaiveBayes(inference="posterior").fit(X.assign(mass=X["mass"].mask(y == "gull")), y)
+    with pytest.warns(UserWarning, match="'auk', 'tern' has no value in column 'mass'.*drawn") as w:
+        bw.NaiveBayes(inference="posterior").fit(X.assign(mass=X["mass"].where(y == "gull")), y)
+    assert len(w) == 1

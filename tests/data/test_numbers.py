@@ -339,3 +339,12 @@ def test_duplicate_sparse_entries_add_up_without_overflow(model, layout):
     expected = model().fit(summed, [0, 1]).predict_log_proba(summed)
     assert_allclose(model().fit(X, [0, 1]).predict_log_proba(X), expected, atol=1e-8)
     assert X.nnz == 5
+
+
+def test_a_column_that_sets_classes_far_apart_leaves_the_others_exact():
+    y = np.arange(40) % 2
+    X = np.random.default_rng(0).standard_normal((40, 3)) + np.outer(y, [1, 1e8, 0])
+    model = bw.GaussianNB(alpha=0).fit(X, y)
+    X[::3, 0] = X[::4, 1] = np.nan
+    cells = stats.norm(model.theta_, np.sqrt(model.var_)).logpdf(X[:, None])
+    assert_allclose(model.predict_joint_log_proba(X), np.nansum(cells, -1) + np.log(0.5), 1e-10)

@@ -256,3 +256,14 @@ def test_a_copy_with_another_marginal_has_a_conditional_of_its_own():
     before = model.predict_proba(X)
     model.with_marginal(X[:40]).conditional_.fit(X, y[::-1])
     assert_array_equal(model.predict_proba(X), before)
+
+
+def test_a_class_without_a_complete_row_names_the_column():
+    X, y = mixed_table()
+    with pytest.raises(ValueError, match=r"Class 'gull'.*Drop column 'mass',"):
+        bw.Joint(bw.LogisticRegression()).fit(X.assign(mass=X["mass"].mask(y == "gull")), y)
+
+
+def test_asking_for_a_posterior_says_why_there_is_none():
+    with pytest.raises(AttributeError, match=r"no predict_interval.*conditional_"):
+        bw.Joint(bw.LogisticRegression()).predict_interval([[0]])

@@ -86,7 +86,8 @@ class Encoded:
     ) -> Array:
         """Fill an array (rows, *tail) with a function of each block."""
         result = np.empty((self.n_rows, *tail), dtype)
-        for rows in progress(self.blocks(cells_per_row), "Scoring blocks of rows"):
+        blocks = list(self.blocks(cells_per_row))
+        for rows in progress(blocks, "Scoring blocks of rows", len(blocks)):
             result[rows] = function(self[rows])
         return result
 

@@ -6,13 +6,14 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bothways._arrays import Array, Matrix
 from bothways._data.decoding import decode_into
 from bothways._data.encoding import Encoded, align
 from bothways._data.schema import Schema
-from bothways._data.table import Table, as_coded, read_column, read_table
-from bothways._data.target import Labels, Target, read_labels
+from bothways._data.table import CellError, Table, as_coded, read_column, read_table
+from bothways._data.target import Labels, Target, read_labels, warn_if_shuffled
 from bothways._messages import listed
 
 
@@ -25,6 +26,11 @@ def read_assignment(
     position = _positions(values, schema, target)
     row, label = np.full((1, schema.n_columns), np.nan, object), np.full(1, None)
     for name, value in values.items():
+        if isinstance(value, list | tuple | set | range | slice | pd.Interval):
+            raise CellError(
+                f"{argument} takes one value for {name!r}, not a range or a set; got {value!r}. "
+                "Add up the answers for each level, or count the rows of a large sample."
+            )
         if name not in position:
             label[0] = value
         elif schema.empty[position[name]]:
@@ -73,6 +79,7 @@ class Evidence:
         """Read a table. A `partial` one may lack columns, and may hold the target."""
         table, order = read_table(X), list(range(schema.n_columns))
         labels = None if y is None else read_labels(y, table.n_rows)
+        warn_if_shuffled(X, y=y)
         by_name = table.names is not None and schema.names is not None
         if partial and table.names is not None:  # in a query, an array's columns have names too
             by_name |= not set(table.names).isdisjoint([target.name, *schema.named()])

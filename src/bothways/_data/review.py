@@ -57,8 +57,8 @@ def _review_levels(schema: Schema, j: int) -> None:
         odd = [level for level in levels if not _parses(level)] or levels
         raise ValueError(
             f"Column {name} holds text or categories ({listed(odd, 3)}), but this model needs "
-            "numbers there. Convert it with pandas.to_numeric, or use NaiveBayes, which gives "
-            "each column a family of its own."
+            "numbers there. Use NaiveBayes, which gives each column a family of its own, keep "
+            "the numeric columns alone, or convert numbers in text with pandas.to_numeric."
         )
     if reading == Reading.BINARY and len(levels) > 2:
         raise ValueError(

@@ -12,7 +12,7 @@ from bothways._arrays import CACHE_CELLS, Array, Matrix
 from bothways._data.encoding import Encoded, align
 from bothways._data.schema import Request, Schema
 from bothways._data.table import Table, as_array, read_table
-from bothways._data.target import Labels, Target, read_labels
+from bothways._data.target import Labels, Target, read_labels, warn_if_shuffled
 from bothways._records import storable
 
 type Row = tuple[Array, Array]  # cells (rows, columns) and labels (rows,), as far as known
@@ -128,6 +128,7 @@ class Sample:
     def read(cls, X: Any, y: Any, sample_weight: Any = None) -> "Sample":
         table = read_table(X)
         labels = read_labels(y, table.n_rows)
+        warn_if_shuffled(X, y=y, sample_weight=sample_weight)
         sample = cls(table, labels, read_weights(sample_weight, table.n_rows), None)
         return sample if sample_weight is None else sample.take(sample.weight > 0)
 

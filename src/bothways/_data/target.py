@@ -47,6 +47,19 @@ def read_labels(y: Any, n_rows: int | None = None) -> Labels:
     return Labels(as_coded(column), "y" if name is None else name, container, str(dtype))
 
 
+def warn_if_shuffled(X: Any, **others: Any) -> None:
+    """Warn where pandas would pair the rows otherwise than by position."""
+    for name, other in others.items():
+        if not (isinstance(X, pd.DataFrame) and isinstance(other, pd.Series | pd.DataFrame)):
+            continue
+        mine, theirs = X.index, other.index
+        if not mine.equals(theirs) and mine.is_unique and mine.isin(theirs).all():
+            warn(
+                f"X and {name} have the same index in different orders, but their rows are paired "
+                f"by position. Pass {name}.loc[X.index], or {name}.to_numpy() if that is meant."
+            )
+
+
 def _as_vector(y: Array) -> Array:
     if y.ndim == 2 and y.shape[1] == 1:
         warn(

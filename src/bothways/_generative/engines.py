@@ -5,11 +5,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
-from bothways._arrays import Array, Matrix, Params
+from bothways._arrays import Array, Matrix
 from bothways._data.rows import Batch, Rows, Sums
-from bothways._generative.em import MAX_ITERATIONS, class_probabilities, run_em, with_soft_labels
+from bothways._generative.em import class_probabilities, find_mode, rough_mode, with_soft_labels
 from bothways._generative.gibbs import Gibbs
 from bothways._generative.graph import build_graph
 from bothways._generative.inspection import inspected
@@ -19,9 +18,6 @@ from bothways._inference.diagnostics import check_draws
 from bothways._inference.nuts import sample_nuts
 from bothways._inference.optimise import Surface
 from bothways._inference.settings import Sampling
-from bothways._messages import warn
-
-_PILOT_TOLERANCE = 1e-4
 
 
 def prepare(network: Network, rows: Rows, unlabelled: bool) -> tuple[Network, Sums | None]:
@@ -39,7 +35,7 @@ def prepare(network: Network, rows: Rows, unlabelled: bool) -> tuple[Network, Su
     if unlabelled and any(block.columns.within_variance.size for block in network.blocks):
         # A few labels say little about variances within classes. A pilot fit, under the broad
         # prior that evenly shared rows give, lets the unlabelled rows speak too.
-        pilot = network.distribution(_pilot(network, rows))
+        pilot = network.distribution(rough_mode(network, rows))
         network = _prepared(network, rows, partial(class_probabilities, pilot))
     return network, statistics
 
@@ -59,12 +55,9 @@ def infer(
             return closed_form
     if shortcuts:
         if sampling is None:
-            mode, converged = run_em(network, rows)
-            if not converged:
-                warn(f"EM did not converge in {MAX_ITERATIONS:,} iterations.", ConvergenceWarning)
-            return state("em", stored=network.labelled(mode))
+            return state("em", stored=network.labelled(find_mode(network, rows)))
         if (gibbs := Gibbs(network, rows.whole())).applies:
-            start = _pilot(network, rows)
+            start = rough_mode(network, rows)
             draws = network.labelled(gibbs.sample(start, sampling), sampling.chains)
             check_draws(draws)
             return state("gibbs", statistics=statistics, stored=draws)
@@ -81,8 +74,3 @@ def _prepared(network: Network, rows: Rows, probabilities: Callable[[Matrix], Ar
         return rows.sum(lambda b: function(columns_of(block, with_soft_labels(b, probabilities))))
 
     return network.with_blocks(block.prepared(partial(total, block)) for block in network.blocks)
-
-
-def _pilot(network: Network, rows: Rows) -> Params:
-    """Find a rough mode to start from. An alpha below zero has none, and is lifted."""
-    return run_em(network.with_alpha_at_least(0), rows, _PILOT_TOLERANCE)[0]

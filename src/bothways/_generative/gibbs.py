@@ -64,7 +64,8 @@ class Gibbs:
 
         draws = {name: np.empty((sampling.total, *v.shape[1:])) for name, v in start.items()}
         length, values = _WARM_UP + sampling.draws, start
-        for step in progress(range(sampling.chains * length), "Gibbs", sampling.chains * length):
+        n_sweeps = sampling.chains * length
+        for step in progress(range(n_sweeps), "Gibbs, for gaps or missing labels", n_sweeps):
             chain, position = divmod(step, length)
             values = sweep(values if position else start)
             if position >= _WARM_UP:

@@ -1,6 +1,6 @@
 """A predictive check of the dependence between columns within classes."""
 
-from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 from scipy.stats import rankdata
@@ -36,9 +36,11 @@ def dependent_pairs(state: GenerativeState, batch: Batch, sizes: Array) -> tuple
     def association(table: Array) -> Array:
         return np.array([own.association(table[rows]) for rows, own in features])
 
-    def replicates(count: int) -> Iterator[Array]:
-        for _ in progress(range(count), "Replicating", count):
-            yield association(state.one_draw(rng).replicate(X, y, rng))
+    total = 3 * _N_CALIBRATION + N_REPLICATES
+    replicates = (
+        association(state.one_draw(rng).replicate(X, y, rng))
+        for _ in progress(range(total), "Replicating the table", total)
+    )
 
     def distance(associations: Array) -> Array:
         squares = np.square(associations - expected).sum(0)
@@ -48,11 +50,11 @@ def dependent_pairs(state: GenerativeState, batch: Batch, sizes: Array) -> tuple
     def discrepancy(associations: Array) -> Array:
         return np.triu((distance(associations) - typical) / spread, 1)
 
-    expected = sum(replicates(_N_CALIBRATION)) / _N_CALIBRATION
-    calibration = np.array([distance(found) for found in replicates(2 * _N_CALIBRATION)])
+    expected = sum(islice(replicates, _N_CALIBRATION)) / _N_CALIBRATION
+    calibration = np.array([distance(found) for found in islice(replicates, 2 * _N_CALIBRATION)])
     typical, spread = calibration.mean(0), calibration.std(0)
     spread[spread < 1e-9] = np.inf  # a constant column has no dependence to check
-    worst = np.sort([discrepancy(found).max() for found in replicates(N_REPLICATES)])
+    worst = np.sort([discrepancy(found).max() for found in replicates])
     observed = discrepancy(association(X))
     return observed, (N_REPLICATES - worst.searchsorted(observed) + 1) / (N_REPLICATES + 1)
 

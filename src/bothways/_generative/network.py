@@ -68,9 +68,8 @@ class Network:
             family = repr(block.family).replace("'auto'", f"{block.columns.alpha:.3g}")
             name = type(block.family).__name__
             name += f" {len(facts) + 1}" if name in facts else ""
-            facts[name] = (
-                f"{listed(block.columns.names)}  {family.removeprefix(type(block.family).__name__)}"
-            )
+            settings = family.removeprefix(type(block.family).__name__).removesuffix("()")
+            facts[name] = f"{listed(block.columns.names)}  {settings}".rstrip()
         return facts
 
     def statistics(self, batch: Batch) -> Sums:
@@ -97,6 +96,10 @@ class Network:
 
     def draw(self, statistics: Sums, n_draws: int, rng: np.random.Generator) -> Params:
         return self.collect(lambda block, own: block.draw(own, n_draws, rng), statistics)
+
+    def admits(self, values: Params) -> bool:
+        """Say whether values are possible parameters of every block."""
+        return all(block.admits(own) for block in self.blocks if (own := block.own(values)))
 
     def standardised(self, values: Params) -> Params:
         """Return the values of the graph's free variables."""

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from bothways._arrays import count_gaps, take_columns
+from bothways._arrays import count_gaps, dense, take_columns
 from bothways._data.decoding import decode
 from bothways._data.review import review
 from bothways._data.rows import Batch, HeldRows, Sample
@@ -22,7 +22,7 @@ from bothways._generative.layout import lay_out, request_for
 from bothways._generative.state import GenerativeState
 from bothways._inference.settings import draw_seed
 from bothways._joint.state import ProductState
-from bothways._messages import listed, warn
+from bothways._messages import Absent, listed, warn
 from bothways._queries import JointQueries
 from bothways._records import storable
 from bothways._state import Fitted
@@ -30,6 +30,10 @@ from bothways.families import Family
 from bothways.families._independent import ByDtype
 
 _ONE_CLASS = Target("y", np.zeros(1, int), "numpy", "int64")
+_NO_GRAPH = (
+    "its conditional may be any classifier, so it has no graph and no posterior. Ask "
+    "conditional_ about complete rows, or use a generative model"
+)
 
 
 @storable("Joint")
@@ -50,6 +54,12 @@ class Joint(JointQueries):
     random_state : int or numpy.random.Generator, optional
         Seeds the Monte Carlo integration.
     """
+
+    build_model = Absent(_NO_GRAPH)
+    to_arviz = Absent(_NO_GRAPH)
+    predict_proba_draws = Absent(_NO_GRAPH)
+    predict_interval = Absent(_NO_GRAPH)
+    explain = Absent(_NO_GRAPH)
 
     def __init__(
         self, conditional: Any, marginal: Family | None = None, random_state: Any = None
@@ -146,9 +156,12 @@ class Joint(JointQueries):
         complete = count_gaps(take_columns(batch.X, inputs)) == 0
         X, y, weight = batch.take(complete)
         if (absent := np.setdiff1d(np.arange(len(target.classes)), y)).size:
+            gaps = np.isnan(dense(batch.X[np.isin(batch.y, absent)])).sum(0) * ~schema.empty
+            worst = listed(schema.named(np.flatnonzero(gaps == gaps.max())))
             raise ValueError(
                 f"Class {listed(target.classes[absent])} has no row without gaps (NaN) to fit "
-                "the conditional on. A generative model uses incomplete rows."
+                f"the conditional on. Drop column {worst}, which has the most, or use a "
+                "generative model, which learns from incomplete rows."
             )
         if not complete.all():
             warn(

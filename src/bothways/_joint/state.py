@@ -77,19 +77,22 @@ class ProductState:
 
     def mean(self, X: Array, y: Array) -> Array:
         filled = self.marginal.mean(X, np.zeros_like(y))
-        for i in np.flatnonzero(y >= 0):
-            total, mass = np.zeros(X.shape[1]), np.empty(0)
-            for step in range(_RELATIVE_ROUNDS):
-                ((cloud, probability),) = self._clouds(X[i, None], step)
+        pending = labelled = np.flatnonzero(y >= 0)
+        total, (mass, square, error) = np.zeros(X.shape), np.zeros((3, len(X)))
+        for step in range(_RELATIVE_ROUNDS):
+            clouds = self._clouds(X[pending], step)
+            for i, (cloud, probability) in zip(pending, clouds, strict=True):
                 weight = cloud.weight * probability[y[i]]
-                total, mass = total + weight @ cloud.rows, np.append(mass, weight)
+                total[i] += weight @ cloud.rows
+                mass[i] += weight.sum()
+                square[i] += weight @ weight
                 # The mean's error, in conditional standard deviations.
-                error = 0 if cloud.exact else np.linalg.norm(mass) / max(mass.sum(), 1e-300)
-                if error <= 2 * _RELATIVE_ERROR:
-                    break
-            _warn_if_rough(error)
-            filled[i] = np.where(np.isnan(X[i]), total / mass.sum(), X[i])
-        return filled
+                error[i] = 0 if cloud.exact else np.sqrt(square[i]) / max(mass[i], 1e-300)
+            if not (pending := np.flatnonzero(error > 2 * _RELATIVE_ERROR)).size:
+                break
+        _warn_if_rough(error.max(initial=0))
+        filled[labelled] = total[labelled] / mass[labelled, None]
+        return np.where(np.isnan(X), filled, X)
 
     def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
         def complete(X: Array, y: Array) -> Row:

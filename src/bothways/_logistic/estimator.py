@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,23 +21,14 @@ from bothways._logistic.engines import infer
 from bothways._logistic.model import Logit
 from bothways._logistic.objective import MAX_HESSIAN_SIZE
 from bothways._logistic.state import LogisticState, log_odds_ratios
-from bothways._messages import listed, warn
+from bothways._messages import Absent, listed, warn
 from bothways._records import storable
 from bothways._state import Fitted
 from bothways.families._family import check_alpha
 
-
-class _NeedsJoint:
-    """Stands where a joint model has a method, to say why this one does not."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, instance: object, owner: type) -> NoReturn:
-        raise AttributeError(
-            f"{owner.__name__} has no {self.name}: it models P(y | x) and knows nothing of "
-            "P(x). bothways.Joint(LogisticRegression()) adds that."
-        )
+_NO_MARGINAL = (
+    "it models P(y | x) and knows nothing of P(x). bothways.Joint(LogisticRegression()) adds that"
+)
 
 
 @storable("LogisticRegression")
@@ -62,13 +53,13 @@ class LogisticRegression(GraphClassifier):
         Seeds the posterior draws.
     """
 
-    sample = _NeedsJoint()
-    score_samples = _NeedsJoint()
-    predict_joint_log_proba = _NeedsJoint()
-    prob = _NeedsJoint()
-    log_prob = _NeedsJoint()
-    impute = _NeedsJoint()
-    outlier_pvalue = _NeedsJoint()
+    sample = Absent(_NO_MARGINAL)
+    score_samples = Absent(_NO_MARGINAL)
+    predict_joint_log_proba = Absent(_NO_MARGINAL)
+    prob = Absent(_NO_MARGINAL)
+    log_prob = Absent(_NO_MARGINAL)
+    impute = Absent(_NO_MARGINAL)
+    outlier_pvalue = Absent(_NO_MARGINAL)
 
     def __init__(
         self,

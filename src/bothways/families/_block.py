@@ -274,6 +274,10 @@ class ConjugateBlock(Block, ABC):
         """Name the parameters and their dimensions."""
 
     @abstractmethod
+    def admits(self, params: Params) -> bool:
+        """Say whether the likelihood is defined at these parameters."""
+
+    @abstractmethod
     def formulas(self, params: Params) -> Distribution:
         """Return P(x | y) at each draw of the parameters, in NumPy."""
 

@@ -54,6 +54,9 @@ class DirichletBlock(ConjugateBlock):
     def from_params(self, params: Params) -> Array:
         return params[self.parameter]
 
+    def admits(self, params: Params) -> bool:
+        return bool((self.from_params(params) >= 0).all())
+
     def concentration(self, statistics: Counts) -> Array:
         return statistics.counts + (1 + self.columns.alpha)
 

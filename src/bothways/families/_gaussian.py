@@ -169,12 +169,14 @@ class GaussianBlock(ConjugateBlock):
         return self.full
 
     def review(self, statistics: Moments, classes: Sequence[Hashable]) -> None:
-        for k in np.flatnonzero((statistics.count == 0).any(1)).tolist():
-            unseen = np.broadcast_to(statistics.count[k] == 0, len(self.columns))
+        if (unseen := statistics.count == 0).any():
+            names = self.columns.names
+            columns = compress(names, np.broadcast_to(unseen.any(0), len(names)))
             warn(
-                f"Class {classes[k]!r} has no value in column "
-                f"{listed(compress(self.columns.names, unseen))}. Its mean there has only a nearly "
-                "flat prior, so a row with a value is unlikely to be given that class."
+                f"Class {listed(compress(classes, unseen.any(1)))} has no value in column "
+                f"{listed(columns)}. Its mean there has only a nearly flat prior: a row with a "
+                "value is unlikely to be given that class, and values drawn or imputed for the "
+                "class mean nothing. If the column does not apply, make that a level of its own."
             )
 
     def statistics(self, batch: Batch) -> Moments:
@@ -270,6 +272,11 @@ class GaussianBlock(ConjugateBlock):
         root = whitener * np.sqrt(self.columns.within_variance).reshape(shape)[:, None]
         values = self._to_params(whitened, root.mT @ root).values()
         return dict(zip(self.standardised_dims(), values, strict=True))
+
+    def admits(self, params: Params) -> bool:
+        mean, covariance = self._from_params(params)
+        sd = np.sqrt(self.columns.within_variance).reshape(mean.shape[-2:])
+        return bool((np.linalg.eigvalsh(covariance / sd[:, :, None] / sd[:, None]) > 1e-12).all())
 
     def formulas(self, params: Params) -> Distribution:
         mean, covariance = self._from_params(params)

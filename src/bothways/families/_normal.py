@@ -30,9 +30,16 @@ class IndependentNormal(Distribution):
     def __init__(self, mean: Array, variance: Array, dof: Array | None = None) -> None:
         self.location, self.variance, self.dof = mean, variance, dof
         self._centre = mean.mean((0, 1))
-        near = (np.square(mean - self._centre) < _FAR**2 * variance).all()
-        self._expands = dof is None and bool(near)
-        self.cells_per_row = mean.size / (mean.shape[-1] if self._expands else 1)
+        near = (np.square(mean - self._centre) < _FAR**2 * variance).all((0, 1))
+        self._expands = near & (dof is None)
+        self.cells_per_row = mean[..., 0].size * max(int((~self._expands).sum()), 1)
+
+    @cached_property
+    def _near_and_far(self) -> list[tuple[Array, "IndependentNormal"]]:
+        return [
+            (columns, IndependentNormal(self.location[..., columns], self.variance[..., columns]))
+            for columns in (self._expands, ~self._expands)
+        ]
 
     @cached_property
     def _polynomial(self) -> tuple[Array, Array, Array]:
@@ -41,8 +48,10 @@ class IndependentNormal(Distribution):
         return -0.5 / self.variance, offset / self.variance, constant
 
     def log_density(self, X: Array) -> Array:
-        if not self._expands:
+        if not self._expands.any():
             return self.terms(X).sum(-1)
+        if not self._expands.all():
+            return np.add(*(part.log_density(X[:, own]) for own, part in self._near_and_far))
         square, slope, constant = self._polynomial
         centred = X - self._centre
         scores = dot_rows(slope, centred)
