@@ -47,14 +47,12 @@ def take_rows(X: Matrix, rows: slice) -> Matrix:
     return _csr(X.data[first:last], X.indices[first:last], starts, X.shape[1])
 
 
-def _csr(cells: Array, columns: Array, starts: Array, n_columns: int) -> Matrix:
-    """Wrap arrays as they are: SciPy's constructor would copy a view of a larger buffer."""
-    matrix = sparse.csr_array((len(starts) - 1, n_columns), dtype=cells.dtype)
-    matrix.data, matrix.indices, matrix.indptr = (
-        cells,
-        columns,
-        starts.astype(columns.dtype, copy=False),
-    )
+def _csr(cells: Array, columns: Array, starts: Array, n_columns: int, *, T: bool = False) -> Matrix:
+    """Wrap arrays as they are: SciPy's constructor, and so `.T`, copies views of large buffers."""
+    shape = len(starts) - 1, n_columns
+    matrix = sparse.csc_array(shape[::-1]) if T else sparse.csr_array(shape)
+    matrix.data, matrix.indices = cells, columns
+    matrix.indptr = starts.astype(columns.dtype, copy=False)
     return matrix
 
 
@@ -141,7 +139,8 @@ def class_sums(X: Matrix, y: Array, weight: Array, n_classes: int) -> Array:
         index = np.promote_types(X.indices.dtype, np.int32 if width < 2**31 else np.int64)
         columns = (y * n_columns).astype(index).repeat(np.diff(X.indptr))
         columns += X.indices
-        return (weight @ _csr(X.data, columns, X.indptr, width)).reshape(n_classes, n_columns)
+        sums = _csr(X.data, columns, X.indptr, width, T=True) @ weight
+        return sums.reshape(n_classes, n_columns)
     if n_classes * X.size > CACHE_CELLS:  # one pass, which repays the cost of setting it up
         return sparse.csc_array((weight, y, np.arange(n_rows + 1)), (n_classes, n_rows)) @ X
     membership = np.zeros((n_classes, n_rows))

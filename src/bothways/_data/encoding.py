@@ -108,6 +108,8 @@ class Encoded:
             self._refuse(block, negative, "Negative values in data: ", "A count is 0 or more.")
         if checks.thresholded.any():
             threshold = self._per_cell(checks.threshold, block)
+            if self._sparse and np.all(threshold < 1) and (cells == 1).all():
+                return block
             above = (cells > threshold).astype(float)
             if not (finite and checks.thresholded.all()):
                 above = np.where(np.isnan(cells + threshold), cells, above)
