@@ -55,7 +55,11 @@ def growth():
     X, y = dense_table(500_000, 50, 5)
     gappy = np.where(np.random.default_rng(0).random((50_000, 50)) < 0.2, np.nan, X[:50_000])
     cases = [(model.__name__, model(), X) for model in MODELS]
-    cases += [(f"{model.__name__}, 20% gaps", model(), gappy) for model in (LDA, QDA)]
+    cases += [
+        (f"{model.__name__}, alpha={alpha}, 20% gaps", model(alpha), gappy)
+        for model in (LDA, QDA)
+        for alpha in (0, "auto")
+    ]
     rows = []
     for name, model, table in cases:
         sizes = len(table) // 10, len(table)

@@ -8,7 +8,15 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from bothways._arrays import CACHE_CELLS, Array, Matrix
+from bothways._arrays import (
+    CACHE_CELLS,
+    WORK_CELLS,
+    Array,
+    Matrix,
+    row_blocks,
+    row_width,
+    take_rows,
+)
 from bothways._data.encoding import Encoded, align
 from bothways._data.schema import Request, Schema
 from bothways._data.table import Table, as_array, read_table
@@ -93,7 +101,10 @@ class HeldRows:
     batch: Batch
 
     def sum[T](self, function: Callable[[Batch], T], cells_per_row: float = 0) -> T:
-        return function(self.batch)
+        X, y, weight = self.batch
+        blocks = row_blocks(len(y), max(row_width(X), cells_per_row), WORK_CELLS // 4)
+        parts = (function(Batch(take_rows(X, rows), y[rows], weight[rows])) for rows in blocks)
+        return reduce(operator.add, parts)
 
     def whole(self) -> Batch:
         return self.batch

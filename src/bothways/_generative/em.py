@@ -78,7 +78,7 @@ class _Leaps:
     """
 
     def __init__(self, network: Network) -> None:
-        self.network, self.longest = network, 1.0
+        self.network, self.longest = network, 4.0
         self.path: list[Params] = []
 
     def __call__(self, values: Params) -> Params:
@@ -89,7 +89,7 @@ class _Leaps:
         first, second, third = (_position(self.network, point) for point in path)
         speed, bend = np.linalg.norm([second - first, third - 2 * second + first], axis=1)
         if (np.abs(third - second) > _SETTLED * (1 + np.abs(third))).any():
-            self.longest = max(1.0, self.longest / 4)
+            self.longest = max(4.0, self.longest / 4)
             return values
         length = min(speed / max(bend, 1e-300), self.longest)
         self.longest *= 4 if length == self.longest else 1
