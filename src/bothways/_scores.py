@@ -48,9 +48,8 @@ def softmax(scores: Array, axis: int = -2) -> Array:
 def _two_way_softmax(scores: Array, axis: int) -> Array:
     """Compute 1 / (1 + the odds against each class), with one exponential for both."""
     against = np.empty_like(scores, float)
-    (first, second), (against_first, against_second) = (
-        np.split(a, 2, axis) for a in (scores, against)
-    )
+    first, second = scores.swapaxes(0, axis)[:, None]
+    against_first, against_second = against.swapaxes(0, axis)[:, None]
     with np.errstate(over="ignore", divide="ignore"):
         np.exp(np.subtract(second, first, out=against_first), out=against_first)
         np.divide(1, against_first, out=against_second)

@@ -32,6 +32,6 @@ if __name__ == "__main__":
         try:
             with redirect_stdout(sys.stderr):  # samplers print their progress
                 report = import_module(f"tests.benchmarks.{name}").report()
-            print(report, flush=True)
+            print(report.rstrip(), end="\n\n", flush=True)
         except pytest.skip.Exception as reason:
             print(f"Left out {name}: {reason}\n", flush=True)

@@ -5,12 +5,12 @@ import pandas as pd
 from scipy import stats
 
 import bothways as bw
-from tests.benchmarks.small_data import markdown
+from tests.benchmarks.measure import markdown
 from tests.calibration import CASES, N_RANKED, coverage, narrowed, simulate, uniformity
 from tests.support import hide
 
 N_SIMULATIONS = {"exact": 400, "laplace-mh": 150, "gibbs": 50}
-N_TABLES, N_ROWS = 50, 60
+N_TABLES, N_ROWS = 200, 60
 COLUMNS = {  # given the generator and the classes; with the inference, and the share hidden
     "Gaussian": (lambda rng, y: y + rng.standard_normal(N_ROWS), "map", 0),
     "Log-normal": (lambda rng, y: (1 + y) * rng.lognormal(size=N_ROWS), "map", 0),

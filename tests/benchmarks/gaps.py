@@ -14,7 +14,8 @@ from sklearn.model_selection import StratifiedShuffleSplit
 from sklearn.preprocessing import StandardScaler
 
 import bothways as bw
-from tests.benchmarks.small_data import markdown, numeric_tables
+from tests.benchmarks.measure import markdown
+from tests.benchmarks.small_data import numeric_tables
 
 SHARES, N_SPLITS = (0.1, 0.3, 0.5), 5
 

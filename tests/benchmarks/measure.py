@@ -2,6 +2,8 @@
 
 import time
 
+import pandas as pd
+
 
 def seconds(function):
     start = time.perf_counter()
@@ -27,7 +29,13 @@ def against(ratio, target):
     return [shown if ratio >= target else f"**{shown}, missed**", f"{target:g}x"]
 
 
+def markdown(table):
+    def cell(value):
+        return f"{value:.3f}" if isinstance(value, float) else str(value)
+
+    lines = [table.columns, ["---"] * table.shape[1], *table.itertuples(index=False)]
+    return "\n".join(f"| {' | '.join(map(cell, line))} |" for line in lines)
+
+
 def section(title, method, header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    table = "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
-    return f"## {title}\n\n{method}\n\n{table}\n"
+    return f"## {title}\n\n{method}\n\n{markdown(pd.DataFrame(rows, columns=header))}\n"

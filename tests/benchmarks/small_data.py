@@ -8,6 +8,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedShuffleSplit
 
 import bothways as bw
+from tests.benchmarks.measure import markdown
 from tests.support import reference_table
 
 N_ROWS, N_SPLITS = 60, 10
@@ -23,14 +24,6 @@ PAIRS = {
         ),
     ),
 }
-
-
-def markdown(table):
-    def cell(value):
-        return f"{value:.3f}" if isinstance(value, float) else str(value)
-
-    lines = [table.columns, ["---"] * table.shape[1], *table.itertuples(index=False)]
-    return "\n".join(f"| {' | '.join(map(cell, line))} |" for line in lines)
 
 
 def numeric_tables():

@@ -74,7 +74,9 @@ class Encoded:
             cells = max(row_width(self._table.matrix), cells_per_row)
             return row_blocks(self.n_rows, cells, WORK_CELLS)
         width = self.schema.n_columns
-        budget = max(CACHE_CELLS, min(_FEWEST_BLOCK_ROWS * max(width, cells_per_row), WORK_CELLS))
+        # Larger blocks take fewer calls, and are still a small share of a large table.
+        usual = min(max(self.n_rows * width // 48, CACHE_CELLS), 2 * CACHE_CELLS)
+        budget = max(usual, min(_FEWEST_BLOCK_ROWS * max(width, cells_per_row), WORK_CELLS))
         return row_blocks(self.n_rows, max(width, cells_per_row), int(budget))
 
     def map(
