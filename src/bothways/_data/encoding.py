@@ -174,16 +174,13 @@ class Encoded:
         if schema.values or (self._checks.thresholded.any() and np.any(self._checks.threshold < 0)):
             raise ValueError("A sparse X cannot hold levels, nor be cut at a negative binarize.")
         if (strict := self._checks.zero_or_one).any():
-            other = (
-                (X.data != 0)
-                & (X.data != 1)
-                & ~np.isnan(X.data)
-                & (strict[X.indices] if strict.ndim else strict)
-            )
+            other = (X.data != 0) & (X.data != 1) & ~np.isnan(X.data) & self._per_cell(strict, X)
             self._refuse(X, other, "", "With binarize=None it must hold only 0 and 1.")
 
     def _per_cell(self, per_column: Array, block: Matrix) -> Array:
-        return per_column[block.indices] if self._sparse and per_column.ndim else per_column
+        return (
+            per_column[block.indices] if per_column.ndim and sparse.issparse(block) else per_column
+        )
 
     def _refuse(self, block: Matrix, bad: Array, lead: str, advice: str) -> None:
         if bad.any():

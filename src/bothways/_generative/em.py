@@ -63,8 +63,7 @@ def _climb(
     for step in progress(range(_MAX_ITERATIONS), "EM, for gaps or missing labels"):
         start = advance(values)
         values = network.mode(rows.sum(partial(_expect, network, network.distribution(start))))
-        before, after = _position(network, start), _position(network, values)
-        change = (np.abs(after - before) / (1 + np.abs(after))).max(initial=0)
+        change = _change(_position(network, start), _position(network, values))
         least, when = min((least, when), (change, step))
         if change < tolerance or (change < _ROUNDING and step > when + _PATIENCE):
             return values, True
@@ -87,10 +86,10 @@ class _Leaps:
             return values
         path, self.path = self.path, []
         first, second, third = (_position(self.network, point) for point in path)
-        speed, bend = np.linalg.norm([second - first, third - 2 * second + first], axis=1)
-        if (np.abs(third - second) > _SETTLED * (1 + np.abs(third))).any():
+        if _change(second, third) > _SETTLED:
             self.longest = max(4.0, self.longest / 4)
             return values
+        speed, bend = np.linalg.norm([second - first, third - 2 * second + first], axis=1)
         length = min(speed / max(bend, 1e-300), self.longest)
         self.longest *= 4 if length == self.longest else 1
         while length > 1.1:
@@ -108,6 +107,10 @@ def _expect(network: Network, distribution: Product, batch: Batch) -> Sums:
         block.expected_statistics(columns_of(block, batch), part)
         for block, (_, part) in zip(network.blocks, distribution.parts, strict=True)
     )
+
+
+def _change(before: Array, after: Array) -> float:
+    return (np.abs(after - before) / (1 + np.abs(after))).max(initial=0)
 
 
 def _position(network: Network, values: Params) -> Array:

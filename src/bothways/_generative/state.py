@@ -113,14 +113,16 @@ class GenerativeState:
         """
         if self.sampling is None:
             return self.at_point
-        network, informed = self.network, given is not None and not np.isnan(given[0]).all()
+        if given is not None and np.isnan(given[0]).all():
+            given = None
+        network = self.network
         if self.stored is None:
             assert self.statistics is not None
-            if given is not None and informed:
+            if given is not None:
                 return draw_with_row(network, self.statistics, self.predictive, given, rng)
             return network.distribution(network.draw(self.statistics, 1, rng))
         values, chosen = self.stored.values, rng.integers(self.sampling.total, size=1)
-        if given is not None and informed:
+        if given is not None:
             fit = of_class(network.distribution(values).log_density(given[0]), given[1])
             chosen = draw_index(softmax(fit), rng)
         return network.distribution({name: value[chosen] for name, value in values.items()})

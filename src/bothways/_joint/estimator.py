@@ -140,8 +140,8 @@ class Joint(JointQueries):
         schema = replace(old + new, n_rows=new.n_rows, low=low, high=high)
         review(schema, _ONE_CLASS)
         marginal = self._fit_marginal(sample.encode(schema, _ONE_CLASS).whole(), schema)
-        state = replace(self._fit.state, marginal=marginal, schema=schema)
-        state = replace(state, conditional=deepcopy(state.conditional))
+        conditional = deepcopy(self.conditional_)
+        state = replace(self._fit.state, conditional=conditional, marginal=marginal, schema=schema)
         return self._holding(Fitted(schema, self._fit.target, state))
 
     def _family(self) -> Family:
