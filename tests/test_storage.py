@@ -1,56 +1,22 @@
 """Stored models come back whole, and a bad file or a failed write loses nothing."""
 
-from functools import partial
-from pathlib import Path
-
 import h5netcdf
-import numpy as np
 import pandas as pd
 import polars as pl
 import pymc as pm
 import pytest
 import xarray as xr
-from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
-from sklearn.base import clone
+from numpy.testing import assert_allclose
 from sklearn.exceptions import NotFittedError
 from sklearn.tree import DecisionTreeClassifier
 
 import bothways as bw
 from bothways import _storage
-from bothways.families import Gaussian, Independent, Table
-from tests.support import StudentT, hide, mixed_table
+from tests.released import CASES, COUNTS, CUSTOM, NUMBERS, STORED, X, y
+from tests.support import mixed_table
 
-X, y = mixed_table(60)
-NUMBERS, LEVELS = X[["length", "mass"]], X[["island", "ringed"]]
-COUNTS = sparse.csr_array(np.random.default_rng(0).poisson(0.3, (60, 200)))
-FEW = {"inference": bw.Posterior(draws=300, chains=1), "random_state": 0}
-BLOCKS = Independent([(["length", "mass"], Gaussian("full")), (["island", "ringed"], Table())])
-
-
-def student_prior(name, dims):
-    return pm.StudentT(name, nu=3, sigma=2.5, dims=dims)
-
-
-CASES = {
-    "mixed": (bw.NaiveBayes(), X.astype({"island": "category"}).assign(one=2.5), y),
-    "polars": (bw.NaiveBayes(**FEW), pl.from_pandas(X), pl.from_pandas(y)),
-    "bernoulli": (bw.BernoulliNB(class_prior={True: 0.2, False: 0.8}), COUNTS, y == "auk"),
-    "categorical": (bw.CategoricalNB(), LEVELS, y.astype("category")),
-    "multinomial": (bw.MultinomialNB(**FEW), COUNTS, y.to_numpy(str)),
-    "gaussian": (bw.GaussianNB(random_state=np.random.default_rng(0)), NUMBERS.to_numpy(), y),
-    "lda": (bw.LinearDiscriminantAnalysis(**FEW), NUMBERS.set_axis([7, 3], axis=1), y),
-    "em": (bw.GenerativeClassifier(BLOCKS), hide(X, 0.1), hide(y, 0.1, seed=1)),
-    "gibbs": (bw.QuadraticDiscriminantAnalysis(**FEW), hide(NUMBERS, 0.03), y),
-    "family": (bw.NaiveBayes(families={"mass": StudentT()}), X, y),
-    "newton": (bw.LogisticRegression(), X, y),
-    "metropolis": (bw.LogisticRegression(**FEW), NUMBERS, y == "auk"),
-    "partial": (bw.LogisticRegression(coef_prior=partial(pm.Normal, sigma=2)), LEVELS, y),
-    "function": (bw.LogisticRegression(coef_prior=student_prior), LEVELS, y),
-    "joint": (bw.Joint(bw.LogisticRegression(), random_state=0), X, y),
-}
-CUSTOM = [StudentT, student_prior]
-FORMAT_1 = Path(__file__).parent / "stored" / "format_1"
+FORMAT_1 = STORED / "format_1"
+QUICK = [name for name in CASES if "nuts" not in name]
 
 
 @pytest.fixture
@@ -68,10 +34,9 @@ def assert_identical(first, second):
         assert (first != second).sum() == 0
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", QUICK)
 def test_a_loaded_model_predicts_and_samples_identically(case, path):
-    estimator, table, labels = CASES[case]
-    model = clone(estimator).fit(table, labels)
+    model, table = CASES[case].fit(), CASES[case].X
     model.save(path)
     loaded = bw.load(path, custom=CUSTOM)
 
@@ -85,18 +50,6 @@ def test_a_loaded_model_predicts_and_samples_identically(case, path):
             assert_identical(*pair)
     if model.engine_ in ("exact", "gibbs", "laplace-mh"):
         assert loaded.to_arviz().identical(model.to_arviz())
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_a_format_1_file_still_opens_whole(case):
-    estimator, table, labels = CASES[case]
-    loaded = bw.load(FORMAT_1 / f"{case}.nc", custom=CUSTOM)
-    # The rows come from a seeded generator, so the file must agree with a new fit on them.
-    refitted = clone(estimator).fit(table, labels)
-    tolerance = {"gibbs": 0.05, "laplace-mh": 0.05, "find-map": 1e-3}.get(loaded.engine_, 1e-6)
-    assert_allclose(loaded.predict_proba(table), refitted.predict_proba(table), atol=tolerance)
-    assert_array_equal(loaded.classes_, refitted.classes_, strict=True)
-    assert dict(loaded.params_.sizes) == dict(refitted.params_.sizes)
 
 
 def test_a_loaded_model_goes_on_with_partial_fit(path):

@@ -1,0 +1,185 @@
+"""Models of every kind, and the answers that earlier releases gave from them.
+
+`uv run -m tests.released FOLDER` fits each case whose file FOLDER lacks, saves it, and records
+the loaded file's answers beside it. What is there already is never rewritten.
+"""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pymc as pm
+from scipy import sparse
+from sklearn.base import clone
+
+import bothways as bw
+from bothways.families import Bernoulli, Gaussian, Independent, Multinomial, Table
+from tests.support import StudentT, hide, mixed_table
+
+STORED = Path(__file__).parent / "stored"
+
+X, y = mixed_table(60)
+NUMBERS, LEVELS = X[["length", "mass"]], X[["island", "ringed"]]
+COUNTS = sparse.csr_array(np.random.default_rng(0).poisson(0.3, (60, 200)))
+WORDS = X.assign(**dict(zip("uvw", np.random.default_rng(0).poisson(2, (3, 60)), strict=True)))
+FEW = {"inference": bw.Posterior(draws=300, chains=1), "random_state": 0}
+SHORT = {"inference": bw.NUTS(300, 1, progressbar=False, quiet=True), "random_state": 0}
+BLOCKS = Independent([(["length", "mass"], Gaussian("full")), (["island", "ringed"], Table())])
+TWICE = {"length": Gaussian(alpha=2), ("u", "v", "w"): Multinomial(0.5)}
+
+
+class Sceptical(Bernoulli):
+    def prior(self, columns):
+        return {"probability": pm.Beta("chance", 2, 6, dims=columns.dims)}
+
+
+def student_prior(name, dims):
+    return pm.StudentT(name, nu=3, sigma=2.5, dims=dims)
+
+
+CUSTOM = [StudentT, Sceptical, student_prior]
+
+
+class Case(NamedTuple):
+    estimator: Any
+    X: Any
+    y: Any
+    route: Any = lambda model, X, y: model.fit(X, y)
+
+    def fit(self):
+        return self.route(clone(self.estimator), self.X, self.y)
+
+
+def weighted(model, X, y):
+    return model.fit(X, y, np.arange(len(y)) % 4 / 2)
+
+
+def partitioned(model, X, y):
+    return model.fit(*(dd.from_pandas(part, npartitions=3) for part in (X, y)))
+
+
+def streamed(model, X, y):
+    return model.partial_fit(X[:1], y[:1]).partial_fit(X[1:], y[1:])
+
+
+def shifted(model, X, y):
+    return model.fit(X, y).with_class_prior([0.5, 0.3, 0.2])
+
+
+def converted(model, X, y):
+    return model.fit(X, y).to_logistic()
+
+
+def moved(model, X, y):
+    return model.fit(X, y).with_marginal(X[:30])
+
+
+CASES = {
+    "mixed": Case(bw.NaiveBayes(), X.astype({"island": "category"}).assign(one=2.5), y),
+    "polars": Case(bw.NaiveBayes(**FEW), pl.from_pandas(X), pl.from_pandas(y)),
+    "bernoulli": Case(bw.BernoulliNB(class_prior={True: 0.2, False: 0.8}), COUNTS, y == "auk"),
+    "categorical": Case(bw.CategoricalNB(), LEVELS, y.astype("category")),
+    "multinomial": Case(bw.MultinomialNB(**FEW), COUNTS, y.to_numpy(str)),
+    "gaussian": Case(bw.GaussianNB(random_state=np.random.default_rng(0)), NUMBERS.to_numpy(), y),
+    "lda": Case(bw.LinearDiscriminantAnalysis(**FEW), NUMBERS.set_axis([7, 3], axis=1), y),
+    "em": Case(bw.GenerativeClassifier(BLOCKS), hide(X, 0.1), hide(y, 0.1, seed=1)),
+    "gibbs": Case(bw.QuadraticDiscriminantAnalysis(**FEW), hide(NUMBERS, 0.03), y),
+    "family": Case(bw.NaiveBayes(families={"mass": StudentT()}), X, y),
+    "newton": Case(bw.LogisticRegression(), X, y),
+    "metropolis": Case(bw.LogisticRegression(**FEW), NUMBERS, y == "auk"),
+    "partial": Case(bw.LogisticRegression(coef_prior=partial(pm.Normal, sigma=2)), LEVELS, y),
+    "function": Case(bw.LogisticRegression(coef_prior=student_prior), LEVELS, y),
+    "joint": Case(bw.Joint(bw.LogisticRegression(), random_state=0), X, y),
+    "gaps": Case(bw.NaiveBayes(**FEW), hide(X, 0.2), y),
+    "blocks": Case(bw.GenerativeClassifier(BLOCKS, **FEW), X, y),
+    "twice": Case(bw.NaiveBayes(families=TWICE), WORDS, y, weighted),
+    "qda": Case(bw.QuadraticDiscriminantAnalysis(alpha=0), NUMBERS, y),
+    "correlated_gaps": Case(bw.LinearDiscriminantAnalysis(alpha=3), hide(NUMBERS, 0.2), y),
+    "gibbs_in_part": Case(
+        bw.NaiveBayes(families={("length", "mass"): Gaussian("full", alpha=3)}, **FEW),
+        hide(X, 0.05),
+        y,
+    ),
+    "unlabelled": Case(bw.NaiveBayes(), X, hide(y, 0.3)),
+    "unlabelled_gibbs": Case(bw.CategoricalNB(**FEW), LEVELS, hide(y, 0.1)),
+    "unlabelled_sparse": Case(bw.MultinomialNB(), COUNTS, hide(y, 0.2)),
+    "unlabelled_family": Case(bw.GenerativeClassifier(StudentT()), NUMBERS, hide(y, 0.2)),
+    "threshold": Case(bw.BernoulliNB(binarize=1.5), WORDS[["u", "v", "ringed"]], y),
+    "subclass": Case(bw.NaiveBayes(families={"ringed": Sceptical()}), X, y),
+    "nuts": Case(bw.BernoulliNB(**SHORT), X[["ringed"]], y),
+    "family_nuts": Case(bw.NaiveBayes(families={"mass": StudentT()}, **SHORT), X, y),
+    "logistic_nuts": Case(bw.LogisticRegression(**SHORT), LEVELS, y == "auk"),
+    "logistic_sparse": Case(bw.LogisticRegression(fit_intercept=False), COUNTS, y),
+    "dask": Case(bw.NaiveBayes(), X, y, partitioned),
+    "dask_logistic": Case(bw.LogisticRegression(), X, y, partitioned),
+    "streamed": Case(bw.LinearDiscriminantAnalysis(n_components=1), NUMBERS, y, streamed),
+    "shifted": Case(bw.NaiveBayes(**FEW), X, y, shifted),
+    "converted": Case(bw.LinearDiscriminantAnalysis(), NUMBERS, y, converted),
+    "moved": Case(bw.Joint(bw.GaussianNB(), Gaussian(), random_state=0), NUMBERS, y, moved),
+}
+
+
+def answers(model, X, y):
+    """Ask a fitted model all that it can answer. Names that end in ~ depend on its random draws."""
+    rows, labels = X[:6], y[:6]
+    found = {
+        "engine": model.engine_,
+        "classes": model.classes_,
+        "probabilities": model.predict_proba(X),
+        **{f"parameter {name}": value for name, value in model.params_.items()},
+        **{f"dimensions {name}": value.dims for name, value in model.params_.items()},
+        **{f"coordinate {name}": value for name, value in model.params_.coords.items()},
+    }
+    if hasattr(model, "sample"):
+        gappy = hide(rows, 0.3) if isinstance(rows, pd.DataFrame) and "u" not in rows else rows
+        drawn, drawn_labels = model.sample(5, random_state=1)
+        found |= {
+            "densities": model.score_samples(gappy),
+            "gappy probabilities": model.predict_proba(gappy),
+            "outliers~": model.outlier_pvalue(rows[:1]),
+            "drawn labels~": drawn_labels,
+            **by_column("imputed", model.impute(gappy)),
+            **by_column("drawn~", drawn),
+        }
+    if hasattr(model, "explain"):
+        found["explanation"] = model.explain(rows)
+    if hasattr(model, "odds_ratios") and model.engine_ != "closed-form":
+        found["odds ratios"] = model.odds_ratios()
+    if hasattr(model, "to_arviz") and model.inference != "map":
+        posterior = model.to_arviz().posterior
+        found["intervals~"] = model.predict_interval(rows)
+        found["variables"] = sorted(posterior.data_vars)
+        found |= {f"last draw {name}~": value[-1, -1] for name, value in posterior.items()}
+    if hasattr(model, "merge") and model.engine_ in ("closed-form", "exact"):
+        found["continued"] = model.merge(model).partial_fit(rows, labels).predict_proba(rows)
+        if model.engine_ == "exact":
+            found["left out"] = bw.loo(model, X, y).elpd_i
+    return {name: plain(value) for name, value in found.items()}
+
+
+def by_column(name, table):
+    if sparse.issparse(table) or isinstance(table, np.ndarray):
+        return {name: sparse.csr_array(table).toarray()}
+    found = {f"{column} {name}": table[column] for column in table.columns}
+    return found | {f"dtypes {name}": [str(dtype) for dtype in table.dtypes]}
+
+
+def plain(value):
+    array = np.asarray(value)
+    return array if array.dtype.kind in "biuf" else array.astype(object).astype(str)
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir(exist_ok=True)
+    for name in sys.argv[2:] or CASES:
+        case, path = CASES[name], folder / f"{name}.nc"
+        if not path.exists():
+            case.fit().save(path)
+        if not (record := path.with_suffix(".npz")).exists():
+            np.savez_compressed(record, **answers(bw.load(path, CUSTOM), case.X, case.y))

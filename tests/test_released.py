@@ -1,0 +1,48 @@
+"""Files of earlier releases open whole, and new fits give the answers that those releases gave."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import bothways as bw
+from tests.released import CASES, CUSTOM, STORED, answers
+
+RELEASED = STORED / "format_1_34af28c"
+OPTIMISER, MONTE_CARLO = {"em": 1e-6, "find-map": 1e-3}, ("gibbs", "laplace-mh", "nuts")
+
+
+def assert_recorded(model, case, path, tolerance, skip=lambda name: False):
+    found, recorded = answers(model, case.X, case.y), np.load(path.with_suffix(".npz"))
+    assert set(found) == set(recorded)
+    for name, expected in recorded.items():
+        if skip(name):
+            continue
+        if expected.dtype.kind == "f":
+            assert_allclose(found[name], expected, tolerance, tolerance, err_msg=name)
+        else:
+            assert_array_equal(found[name], expected, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(STORED.glob("*/*.nc")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+def test_a_stored_model_gives_the_answers_recorded_beside_it(path):
+    assert_recorded(bw.load(path, CUSTOM), CASES[path.stem], path, 1e-9)
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("*.nc")), ids=lambda path: path.stem)
+def test_a_new_fit_gives_the_released_answers(path):
+    recorded, case = np.load(path.with_suffix(".npz")), CASES[path.stem]
+    if (engine := str(recorded["engine"])) == "nuts":
+        pytest.skip("tests/inference/test_nuts.py compiles these graphs, and checks their draws")
+    model = case.fit()
+    if engine in MONTE_CARLO:
+        # 300 draws of probabilities whose posterior standard deviation is at most 0.15.
+        assert_allclose(model.predict_proba(case.X), recorded["probabilities"], atol=0.04)
+        assert_recorded(
+            model, case, path, 0, lambda name: recorded[name].dtype.kind != "U" or "~" in name
+        )
+    elif engine in OPTIMISER:
+        assert_recorded(model, case, path, OPTIMISER[engine], lambda name: "outliers" in name)
+    else:
+        assert_recorded(model, case, path, 1e-9)
