@@ -7,6 +7,7 @@ its observed data look like leaves that intact.
 
 import warnings
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
@@ -16,22 +17,23 @@ from scipy import special, stats
 from sklearn.exceptions import ConvergenceWarning
 
 import bothways as bw
-from bothways.families import Gaussian, _gaussian, _wishart
+from bothways.families import Gaussian, Moments
+from bothways.families._math import wishart
 
 N_RANKED = 49  # draws that the truth is ranked among
 
 
 @contextmanager
-def fixed_gaussian_prior(mean, variance, mean_strength=_wishart.MEAN_STRENGTH):
+def fixed_gaussian_prior(mean, variance, mean_strength=wishart.MEAN_STRENGTH):
     """Give Gaussian priors this centre and these variances (Series by column), not the data's."""
 
-    def with_moments(block, moments):
-        centre, within = (v[list(block.columns.names)].to_numpy(float) for v in (mean, variance))
-        return block.with_columns(mean=centre, sd=np.sqrt(within), within_variance=within)
+    def describe(moments, columns):
+        centre, within = (v[columns.names].to_numpy(float) for v in (mean, variance))
+        return replace(columns, mean=centre, sd=np.sqrt(within), within_variance=within)
 
     with (
-        mock.patch.object(_gaussian.GaussianBlock, "with_moments", with_moments),
-        mock.patch.object(_wishart, "MEAN_STRENGTH", mean_strength),
+        mock.patch.object(Moments, "describe", describe),
+        mock.patch.object(wishart, "MEAN_STRENGTH", mean_strength),
     ):
         yield
 

@@ -3,8 +3,10 @@
 import subprocess
 import sys
 
+import pytest
+
 import bothways as bw
-from bothways import _messages
+from bothways._util import messages
 from tests.support import mixed_table
 
 
@@ -17,11 +19,16 @@ def test_a_fitted_model_prints_its_engine_classes_and_columns():
     assert str(bw.NaiveBayes()) == "NaiveBayes()"
 
 
-def test_only_long_work_shows_progress(capsys, monkeypatch):
-    assert list(_messages.progress("ab", "Quick")) == ["a", "b"]
-    monkeypatch.setattr(_messages, "_QUIET_SECONDS", -1)
-    list(_messages.progress("ab", "Slow", 2))
-    assert capsys.readouterr().err.startswith("\rSlow: 0 of 2")
+@pytest.mark.parametrize(
+    ("quiet_seconds", "terminal", "shown"), [(3, True, False), (0, True, True), (0, False, False)]
+)
+def test_only_long_work_in_a_terminal_shows_progress(
+    quiet_seconds, terminal, shown, capsys, monkeypatch
+):
+    monkeypatch.setattr(messages, "_QUIET_SECONDS", quiet_seconds)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    assert list(messages.progress("ab", "Work", 2)) == ["a", "b"]
+    assert ("Work" in capsys.readouterr().err) == shown
 
 
 def test_the_fast_routes_are_silent_and_never_import_pymc():

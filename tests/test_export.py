@@ -12,7 +12,7 @@ from scipy import sparse, stats
 from sklearn.base import clone
 
 import bothways as bw
-from bothways._symbolic import interpreted_mode
+from bothways._util.symbolic import interpreted_mode
 from tests.support import emails, hide, mixed_table
 
 X, y = mixed_table(120)

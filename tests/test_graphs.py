@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse, stats
 
 import bothways as bw
-from bothways._symbolic import interpreted_mode
+from bothways._util.symbolic import interpreted_mode
 from bothways.families import Table
 from tests.support import emails, hide, mixed_table
 

@@ -11,8 +11,13 @@ RELEASED = STORED / "format_1_34af28c"
 OPTIMISER, MONTE_CARLO = {"em": 1e-6, "find-map": 1e-3}, ("gibbs", "laplace-mh", "nuts")
 
 
+def recorded_beside(path):
+    with np.load(path.with_suffix(".npz")) as record:
+        return dict(record)
+
+
 def assert_recorded(model, case, path, tolerance, skip=lambda name: False):
-    found, recorded = answers(model, case.X, case.y), np.load(path.with_suffix(".npz"))
+    found, recorded = answers(model, case.X, case.y), recorded_beside(path)
     assert set(found) == set(recorded)
     for name, expected in recorded.items():
         if skip(name):
@@ -32,7 +37,7 @@ def test_a_stored_model_gives_the_answers_recorded_beside_it(path):
 
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("*.nc")), ids=lambda path: path.stem)
 def test_a_new_fit_gives_the_released_answers(path):
-    recorded, case = np.load(path.with_suffix(".npz")), CASES[path.stem]
+    recorded, case = recorded_beside(path), CASES[path.stem]
     if (engine := str(recorded["engine"])) == "nuts":
         pytest.skip("tests/inference/test_nuts.py compiles these graphs, and checks their draws")
     model = case.fit()

@@ -3,13 +3,15 @@
 from importlib.metadata import version
 
 from bothways import families, plots, testing
-from bothways._comparison import compare, loo
-from bothways._generative.discriminant import (
+from bothways._estimators.comparison import compare, loo
+from bothways._estimators.discriminant import (
     LinearDiscriminantAnalysis,
     QuadraticDiscriminantAnalysis,
 )
-from bothways._generative.estimator import GenerativeClassifier
-from bothways._generative.naive_bayes import (
+from bothways._estimators.generative import GenerativeClassifier
+from bothways._estimators.joint import Joint
+from bothways._estimators.logistic import LogisticRegression
+from bothways._estimators.naive_bayes import (
     BernoulliNB,
     CategoricalNB,
     GaussianNB,
@@ -17,9 +19,7 @@ from bothways._generative.naive_bayes import (
     NaiveBayes,
 )
 from bothways._inference.settings import NUTS, Posterior
-from bothways._joint.estimator import Joint
-from bothways._logistic.estimator import LogisticRegression
-from bothways._storage import load
+from bothways._storage.models import load
 
 __version__ = version("bothways")
 __all__ = [

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from bothways._arrays import Array, dense
-from bothways._classifier import Classifier
 from bothways._data.decoding import decode
 from bothways._data.rows import Sample
-from bothways._graph_classifier import GraphClassifier
-from bothways._messages import listed
-from bothways._queries import JointQueries
+from bothways._estimators.base import Classifier
+from bothways._estimators.graphical import GraphClassifier
+from bothways._estimators.queries import JointQueries
+from bothways._util.arrays import Array, dense
+from bothways._util.messages import listed
 
 __all__ = ["class_densities", "decision_boundary", "explain"]
 
@@ -46,8 +46,8 @@ def class_densities(model: JointQueries, X: Any, y: Any, column: Hashable, ax: A
         grid = np.unique(_span(values).round()) if whole else _span(values)
     rows = np.full((len(grid), schema.n_columns), np.nan)
     rows[:, j] = grid
-    log_class = model._joint.log_joint(np.full((1, schema.n_columns), np.nan))
-    density, ax = np.exp(model._joint.log_joint(rows) - log_class), _axes(ax)
+    log_class = model._state.log_joint(np.full((1, schema.n_columns), np.nan))
+    density, ax = np.exp(model._state.log_joint(rows) - log_class), _axes(ax)
     bins = np.arange(grid[0], grid[-1] + 2) - 0.5 if whole else np.linspace(grid[0], grid[-1], 31)
 
     for k, label in enumerate(model.classes_):
@@ -122,7 +122,7 @@ def decision_boundary(
         ax.scatter(*points.T, s=area, color=f"C{k}", lw=0, label=str(label), zorder=above)
     if (codes < 0).any():
         ax.scatter(*cells[codes < 0][:, pair].T, s=6, color="0.45", label="unlabelled", zorder=2)
-    if isinstance(model, GraphClassifier) and model._fit.state.sampling is not None:
+    if isinstance(model, GraphClassifier) and model._state.sampling is not None:
         lower, upper = model.predict_interval(grid, prob).values.T
         best = np.arange(len(lower))[:, None] == probability.argmax(1)
         overlap = np.where(best, 0, upper).max(0) - np.where(best, lower, 0).max(0)
@@ -192,7 +192,7 @@ def _cells_as_text(model: Classifier, case: Any) -> dict[str, str]:
     def text(j: int, cell: float) -> str:
         if np.isnan(cell):
             return "unknown"
-        return str(schema.levels(j)[int(cell)]) if schema.sizes[j] else f"{cell:.5g}"
+        return format(schema.value(j, cell), "" if schema.sizes[j] else ".5g")
 
     cells = zip(schema.named(), dense(model._encode(case)[:])[0], strict=True)
     return {str(name): text(j, cell) for j, (name, cell) in enumerate(cells)}

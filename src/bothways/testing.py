@@ -2,9 +2,6 @@
 
 from typing import Any
 
-from bothways._conformance.case import Case
-from bothways._conformance.examples import example_rows
-from bothways._conformance.laws import LAWS
 from bothways.families import Family
 
 __all__ = ["check_family"]
@@ -22,7 +19,10 @@ def check_family(family: Family, X: Any = None, y: Any = None, *, random_state: 
     5. A gap equals summing or integrating that cell out.
     6. Draws agree with the density, and with the graph's own forward draws.
     7. Row order, column order and level names change no probability; nor do the units and
-       offsets of Gaussian columns.
+       offsets of real columns.
+    8. Posterior draws and the posterior mean agree with the posterior's density.
+    9. Leave-one-out equals a refit without the row, under the same prior.
+    10. Imputed means, the terms of `explain` and the class scores agree with the density.
 
     What concerns a closed form applies where there is one, under a proper prior.
 
@@ -39,6 +39,10 @@ def check_family(family: Family, X: Any = None, y: Any = None, *, random_state: 
     AssertionError
         Naming the first law that fails.
     """
+    from bothways._conformance.case import Case
+    from bothways._conformance.examples import example_rows
+    from bothways._conformance.laws import LAWS
+
     if (X is None) != (y is None):
         raise ValueError("check_family takes X and y together, or neither.")
     if X is None:

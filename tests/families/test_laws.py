@@ -12,8 +12,8 @@ from bothways.families import (
     Multinomial,
     Table,
     _bernoulli,
-    _wishart,
 )
+from bothways.families._math import wishart
 from bothways.testing import check_family
 from tests.support import StudentT, mixed_table
 
@@ -83,13 +83,12 @@ def test_draws_that_stray_from_the_density_are_caught():
 
 
 def test_a_closed_form_that_is_not_the_graphs_is_caught(monkeypatch):
-    monkeypatch.setattr(_wishart, "MEAN_STRENGTH", 1e-3)
+    monkeypatch.setattr(wishart, "MEAN_STRENGTH", 1e-3)
     with pytest.raises(AssertionError, match="law 1"):
         check_family(Gaussian())
 
 
 def test_a_wrong_mode_is_caught(monkeypatch):
-    block = _bernoulli.BernoulliBlock
-    monkeypatch.setattr(block, "mode", block.posterior_mean)
+    monkeypatch.setattr(_bernoulli.Beta, "mode", _bernoulli.Beta.mean)
     with pytest.raises(AssertionError, match="law 2"):
         check_family(Bernoulli())

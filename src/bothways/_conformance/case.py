@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pytensor
 from sklearn.exceptions import ConvergenceWarning
 
-from bothways._arrays import Array, Params
 from bothways._data.rows import Batch
-from bothways._generative.estimator import GenerativeClassifier
+from bothways._estimators.generative import GenerativeClassifier
 from bothways._generative.graph import build_graph
 from bothways._generative.state import GenerativeState
-from bothways._inference.settings import Sampling
-from bothways._lazy import pytensor
-from bothways._symbolic import interpret, is_proper, log_densities
+from bothways._util.arrays import Array, Params
+from bothways._util.symbolic import interpret, is_proper, log_densities
 from bothways.families import Family
-from bothways.families._distribution import Distribution
+from bothways.families._distribution import Predictive
+from bothways.families._product import ProductPosterior
 
 N_DRAWS = 6000
 
@@ -31,8 +31,11 @@ class Case:
         self.X, self.y = pd.DataFrame(X).reset_index(drop=True), np.asarray(y)
         self.model = self.fit(self.X, self.y)
         self.schema, self.state = self.model._fit.schema, self.model._state
-        self.network, self.batch = self.state.network, self.model._known_rows(self.X, self.y)[0]
-        self.tolerance = 1e-8 if self.network.is_conjugate else 1e-3
+        self.factors, self.batch = (
+            self.state.network.factors,
+            self.model._known_rows(self.X, self.y)[0],
+        )
+        self.tolerance = 1e-8 if self.factors.are_conjugate else 1e-3
 
     def fit(self, X: Any, y: Any, weight: Any = None) -> GenerativeClassifier:
         # A negative alpha has no mode, so such a family is tried at its posterior mean.
@@ -48,22 +51,17 @@ class Case:
 
     @cached_property
     def has_evidence(self) -> bool:
-        return self.network.is_conjugate and is_proper(self.state.prior_model())
+        return self.factors.are_conjugate and is_proper(self.state.prior_model())
 
-    def predictive(self, batch: Batch) -> Distribution:
-        """Return the posterior predictive given other rows, with the prior held fixed."""
-        statistics = self.network.statistics(batch)
-        return GenerativeState.of_statistics(self.network, statistics, Sampling(1, 1, 0)).predictive
+    def posterior(self, batch: Batch) -> ProductPosterior:
+        """Return the posterior given other rows, with the prior held fixed."""
+        return self.factors.update(self.factors.statistics(batch))
 
     def log_evidences(self, batch: Batch, n_points: int) -> list[float]:
         """Return the graph's log density less the closed-form log posterior, at random points."""
-        graph, statistics = Graph(self.state, batch), self.network.statistics(batch)
-        points = [self.network.draw(statistics, 1, self.rng) for _ in range(n_points)]
-        return [
-            graph.log_density(point)
-            - sum(b.log_posterior(own, b.own(point)) for b, own in self.network.paired(statistics))
-            for point in points
-        ]
+        graph, posterior = Graph(self.state, batch), self.posterior(batch)
+        points = [posterior.draw(1, self.rng) for _ in range(n_points)]
+        return [graph.log_density(point) - posterior.log_density(point) for point in points]
 
     @cached_property
     def cuttable(self) -> list[int]:
@@ -87,12 +85,12 @@ class Case:
         X[-1], y[::5] = np.nan, -1
         return Batch(X, y, self.rng.uniform(0.5, 2, len(y)))
 
-    def densities(self) -> Iterator[Distribution]:
+    def densities(self) -> Iterator[Predictive]:
         yield self.state.at_point
         if self.has_evidence:
-            yield self.predictive(self.batch)
+            yield self.posterior(self.batch).predictive()
 
-    def along(self, distribution: Distribution, row: Array, j: int) -> tuple[Array, Array]:
+    def along(self, distribution: Predictive, row: Array, j: int) -> tuple[Array, Array]:
         """Return values of one cell, and p(x, y) times each one's width: (classes, values)."""
         column = self.batch.X[:, j]
         if self.schema.sizes[j]:
@@ -111,7 +109,7 @@ class Case:
         """Rows drawn at the fitted parameters."""
         like = self.batch.X[np.arange(N_DRAWS) % len(self.y)]
         y = self.rng.choice(
-            len(self.network.classes), N_DRAWS, p=np.exp(self.state.class_scores()[:, 0])
+            len(self.model.classes_), N_DRAWS, p=np.exp(self.state.class_scores()[:, 0])
         )
         return Batch(self.state.at_point.replicate(like, y, self.rng), y, np.ones(N_DRAWS))
 
@@ -120,10 +118,10 @@ class Graph:
     """A network's PyMC graph, as functions of the values that a fit holds."""
 
     def __init__(self, state: GenerativeState, batch: Batch) -> None:
-        self.network, self.model = state.network, build_graph(state.network, batch)
+        self.factors, self.model = state.network.factors, build_graph(state.network, batch)
 
     def _free(self, values: Params) -> list[Array]:
-        free = self.network.standardised(values) if self.network.is_conjugate else values
+        free = values | self.factors.where(lambda factor: factor.is_conjugate).standardised(values)
         return [free[rv.name][0] for rv in self.model.free_RVs]
 
     @cached_property
@@ -151,6 +149,6 @@ class Graph:
         """Draw the observed variables again and again, at fixed parameters."""
         draw = interpret(self.model.free_RVs, self.model.observed_RVs)
         tables = [draw(*self._free(values)) for _ in range(n_tables)]
-        y, *blocks = (np.concatenate(variable) for variable in zip(*tables, strict=True))
-        index = np.concatenate([block.columns.index for block in self.network.blocks])
-        return np.hstack(blocks)[:, index.argsort()].astype(float), y
+        y, *parts = (np.concatenate(variable) for variable in zip(*tables, strict=True))
+        index = np.concatenate([factor.columns.index for factor in self.factors])
+        return np.hstack(parts)[:, index.argsort()].astype(float), y

@@ -1,4 +1,4 @@
-"""The seven laws, each checked against the graph or against arithmetic on the density."""
+"""The laws, each checked against the graph or against arithmetic on the density."""
 
 import itertools
 from typing import Any
@@ -10,11 +10,10 @@ from sklearn.base import clone
 
 from bothways._conformance.case import N_DRAWS, Case, Graph
 from bothways._data.decoding import decode
-from bothways._data.schema import Reading
-from bothways._generative.estimator import GenerativeClassifier
+from bothways._data.support import Kind
+from bothways._estimators.generative import GenerativeClassifier
 from bothways._generative.state import GenerativeState
-from bothways._scores import of_class, softmax
-from bothways.families._dirichlet import DirichletBlock
+from bothways._util.scores import log_softmax, of_class, softmax
 
 _SIGMAS = 4.5  # of Monte Carlo error that a correct family may stray by
 
@@ -29,11 +28,13 @@ def graph_is_the_posterior(case: Case) -> None:
     if case.has_evidence:
         X, y, _ = case.batch
         chain_rule = sum(
-            case.predictive(case.batch.take(np.arange(i))).log_density(X[i, None])[0, y[i], 0]
+            case.posterior(case.batch.take(np.arange(i)))
+            .predictive()
+            .log_density(X[i, None])[0, y[i], 0]
             for i in range(len(y))
         )
         # A prior worth a million rows has terms that large, and their rounding errors.
-        strength = max(block.columns.alpha for block in case.network.blocks)
+        strength = np.nanmax([factor.columns.alpha for factor in case.factors])
         assert_allclose(
             case.log_evidences(case.batch, 3), chain_rule, rtol=0, atol=1e-8 + 1e-12 * strength
         )
@@ -48,7 +49,7 @@ def mode_is_stationary(case: Case) -> None:
     gappy = case.fit(decode(X, case.schema), labels, weight)._state
     # The general route checks its own gradient, and `fit` has raised if that failed.
     for state, batch in [(case.state, case.batch), (gappy, case.incomplete)]:
-        if state.network.is_conjugate and _is_interior(state):
+        if case.factors.are_conjugate and _is_interior(state):
             assert_allclose(Graph(state, batch).gradient(state.point), 0, atol=1e-4)
 
 
@@ -58,21 +59,23 @@ def predictive_is_normalised(case: Case) -> None:
     if case.has_evidence:
         rest = case.batch.take(np.arange(1, len(y)))
         ratio = case.log_evidences(case.batch, 1)[0] - case.log_evidences(rest, 1)[0]
-        assert_allclose(case.predictive(rest).log_density(X[:1])[0, y[0], 0], ratio, atol=1e-6)
+        assert_allclose(
+            case.posterior(rest).predictive().log_density(X[:1])[0, y[0], 0], ratio, atol=1e-6
+        )
     nothing = np.full(X.shape[1], np.nan)
     for distribution in case.densities():
         for j in case.cuttable:
             assert_allclose(
                 case.along(distribution, nothing, j)[1].sum(), 1, rtol=100 * case.tolerance
             )
-        for block in case.network.blocks:
-            if block.reading == Reading.COUNT:
-                words = itertools.combinations_with_replacement(range(len(block.columns)), 2)
+        for factor in case.factors:
+            if factor.family.support.kind == "amounts":
+                words = itertools.combinations_with_replacement(range(len(factor.columns)), 2)
                 counts = np.array(
-                    [np.bincount(pair, minlength=len(block.columns)) for pair in words]
+                    [np.bincount(pair, minlength=len(factor.columns)) for pair in words]
                 )
                 rows = np.tile(nothing, (len(counts), 1))
-                rows[:, block.columns.index] = counts
+                rows[:, factor.columns.index] = counts
                 assert_allclose(np.exp(distribution.log_density(rows)).sum(), 1, rtol=1e-8)
 
 
@@ -81,7 +84,7 @@ def statistics_add_up(case: Case) -> None:
     X, y, weight = case.X, case.y, case.rng.integers(1, 4, len(case.y))
     repeated = case.fit(X.loc[X.index.repeat(weight)], y.repeat(weight))
     _assert_same_probabilities(case, case.fit(X, y, weight), X, repeated)
-    if case.network.is_conjugate:
+    if case.factors.are_conjugate:
         first = case.rng.random(len(y)) < 0.5
         one, other = (clone(case.model).partial_fit(X[r], y[r]) for r in (first, ~first))
         _assert_same_probabilities(case, one.merge(other), X)
@@ -130,20 +133,77 @@ def presentation_is_irrelevant(case: Case) -> None:
     """Row order, column order, level names, units and offsets change no probability."""
     X, order = case.X.copy(), case.rng.permutation(len(case.y))
     for j, name in enumerate(X.columns):
-        if case.schema.reading[j] == Reading.REAL:
+        if (
+            case.schema.kind[j] == Kind.REAL
+            and np.isinf([case.schema.lower[j], case.schema.upper[j]]).all()
+        ):
             X[name] = 1e4 * (X[name] + 100)
-        elif case.schema.reading[j] == Reading.CATEGORICAL:
+        elif case.schema.kind[j] == Kind.LEVELS:
             X[name] = X[name].map(
                 {level: f"level {-i}" for i, level in enumerate(X[name].unique())}
             )
-    if case.network.is_conjugate:  # a user's prior may treat its columns unequally
+    if case.factors.are_conjugate:  # a user's prior may treat its columns unequally
         X = X[X.columns[::-1]]
     _assert_same_probabilities(case, case.fit(X.iloc[order], case.y[order]), X)
 
 
+def posterior_draws_match_its_density(case: Case) -> None:
+    """Posterior draws and the posterior mean agree with the posterior's density."""
+    if not case.has_evidence:
+        return
+    posterior = case.posterior(case.batch)
+    draws = posterior.draw(N_DRAWS, case.rng)
+    for name, mean in posterior.mean().items():
+        error = _SIGMAS * draws[name].std(0) / np.sqrt(N_DRAWS) + 1e-9 * np.abs(mean[0])
+        assert (np.abs(draws[name].mean(0) - mean[0]) <= error).all(), f"The mean of {name} is off."
+    # Under draws from one density, its ratio to any other has an expectation of 1. Rows that
+    # count a little more, or less, make densities that tell draws too wide from too narrow.
+    points = [{name: v[i, None] for name, v in draws.items()} for i in range(N_DRAWS // 6)]
+    own = np.array([posterior.log_density(point) for point in points])
+    step = 1 / np.sqrt(2 * sum(value[0].size for value in draws.values()))
+    for weight in (1 - step / 2, 1 + step):
+        other = case.posterior(case.batch._replace(weight=case.batch.weight * weight))
+        ratio = np.exp([other.log_density(point) for point in points] - own)
+        assert abs(ratio.mean() - 1) <= _SIGMAS * ratio.std() / np.sqrt(len(ratio)) + 1e-9, (
+            "The draws have another density."
+        )
+
+
+def leaving_out_is_refitting(case: Case) -> None:
+    """Leave-one-out equals a refit without the row, under the same prior."""
+    if not case.has_evidence:
+        return
+    batch = case.batch._replace(weight=case.incomplete.weight)
+    if (scores := case.posterior(batch).left_out(batch)) is not None:
+        for i in range(0, len(batch.y), 7):
+            refit = case.posterior(batch.take(np.arange(len(batch.y)) != i)).predictive()
+            expected = log_softmax(refit.log_density(batch.X[i, None])[0])
+            assert_allclose(log_softmax(scores[:, i, None]), expected, rtol=0, atol=1e-7)
+
+
+def shortcuts_match_the_density(case: Case) -> None:
+    """Imputed means, the terms of `explain` and the class scores agree with the density."""
+    for distribution in case.densities():
+        for X in (case.batch.X, case.incomplete.X):
+            expected = softmax(distribution.log_density(X))
+            assert_allclose(softmax(distribution.discriminants(X)), expected, rtol=0, atol=1e-8)
+            assert_allclose(softmax(distribution.terms(X).sum(-1)), expected, rtol=0, atol=1e-8)
+        for j in (j for j in case.cuttable if not case.schema.sizes[j]):
+            row = case.batch.X[j].copy()
+            (values, mass), row[j] = case.along(distribution, row, j), np.nan
+            mass = mass / mass.sum(1, keepdims=True)
+            mean = mass @ values
+            sd = np.sqrt((mass * (values - mean[:, None]) ** 2).sum(1))
+            found = distribution.mean(row[None])[0, :, 0, j]
+            # Where PyMC has no formula for a mean, it is that of a few thousand draws.
+            assert_allclose((found - mean) / sd, 0, atol=100 * case.tolerance)
+
+
 def _is_interior(state: GenerativeState) -> bool:
-    discrete = [block for block in state.network.blocks if isinstance(block, DirichletBlock)]
-    return all(b.from_params(b.own(state.point)).min() > 1e-6 for b in discrete if b.dims())
+    """Say whether the mode is away from the bounds of 0 and 1 that probabilities and rates have."""
+    bounded = state.network.factors.where(lambda f: f.family.support.kind != "real")
+    values = [value for factor in bounded for value in factor.params(state.point).values()]
+    return all(np.minimum(np.abs(v), np.abs(1 - v)).min() > 1e-6 for v in values)
 
 
 def _assert_same_probabilities(
@@ -161,4 +221,7 @@ LAWS = (
     gaps_are_integrated,
     draws_match_the_density,
     presentation_is_irrelevant,
+    posterior_draws_match_its_density,
+    leaving_out_is_refitting,
+    shortcuts_match_the_density,
 )

@@ -7,8 +7,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from bothways._arrays import Array
 from bothways._data.table import Coded, Column
+from bothways._util.arrays import Array
 
 
 def dtype_kind(dtype: str) -> str:

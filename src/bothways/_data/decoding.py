@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bothways._arrays import Array, Matrix, dense, stored_cells, with_cells
 from bothways._data.containers import dtype_kind, write_table
-from bothways._data.schema import Reading, Schema, column_names
-from bothways._data.table import Coded, Column, Table, is_missing
+from bothways._data.schema import Schema, column_names
+from bothways._data.support import Kind
+from bothways._data.table import Coded, Column, UserTable, is_missing
+from bothways._util.arrays import Array, Matrix, dense, stored_cells, with_cells
 
 
 def decode(X: Matrix, schema: Schema, keep: Sequence[int] | None = None) -> Any:
@@ -22,7 +23,7 @@ def decode(X: Matrix, schema: Schema, keep: Sequence[int] | None = None) -> Any:
     return write_table(schema.container, schema.named(keep), columns, dtypes)
 
 
-def decode_into(table: Table, X: Matrix, schema: Schema, order: Sequence[int]) -> Any:
+def decode_into(table: UserTable, X: Matrix, schema: Schema, order: Sequence[int]) -> Any:
     """Write an aligned table back as it came, with its gaps filled from X.
 
     `order` lists the training columns in the order that they are to be written.
@@ -63,7 +64,7 @@ def _decode_column(cells: Array, schema: Schema, j: int) -> Column:
 
 def _dtype(schema: Schema, j: int, dtype: str) -> str:
     """Widen whole numbers to floats where the model takes them for continuous."""
-    continuous = schema.reading[j] in (Reading.REAL, Reading.GUESSED) and not schema.sizes[j]
+    continuous = schema.kind[j] in (Kind.REAL, Kind.GUESSED) and not schema.sizes[j]
     if continuous and dtype_kind(dtype) in ("bool", "int"):
         return "object" if dtype.endswith("object") else ""
     return dtype

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bothways._arrays import (
+from bothways._data.schema import Schema
+from bothways._data.table import Coded, Column, UserTable, as_coded, compact, is_missing
+from bothways._util.arrays import (
     CACHE_CELLS,
     WORK_CELLS,
     Array,
@@ -20,14 +22,12 @@ from bothways._arrays import (
     sum_of_squares,
     with_cells,
 )
-from bothways._data.schema import Schema
-from bothways._data.table import Coded, Column, Table, as_coded, compact, is_missing
-from bothways._messages import listed, progress, warn
+from bothways._util.messages import listed, progress, warn
 
 _FEWEST_BLOCK_ROWS = 256
 
 
-def align(table: Table, schema: Schema, owner: str = "the model") -> Table:
+def align(table: UserTable, schema: Schema, owner: str = "the model") -> UserTable:
     """Put a table's columns in the order of training: by name where both have names."""
     order = schema.positions(table.names, len(table.dtypes), owner)
     if order is None:
@@ -45,7 +45,7 @@ class Encoded:
     A level that training never saw becomes a gap; `unseen` and `unseen_rows` record it.
     """
 
-    def __init__(self, table: Table, schema: Schema) -> None:
+    def __init__(self, table: UserTable, schema: Schema) -> None:
         self.schema = schema
         self.n_rows = table.n_rows
         self.index = table.index
@@ -105,9 +105,7 @@ class Encoded:
             if self._gaps_unchecked:
                 self._refuse_gaps()
                 self._gaps_unchecked = False
-        if checks.counted.any() and np.fmin.reduce(cells, axis=None, initial=0) < 0:
-            negative = (cells < 0) & self._per_cell(checks.counted, block)
-            self._refuse(block, negative, "Negative values in data: ", "A count is 0 or more.")
+        self._require_support(block)
         if checks.thresholded.any():
             threshold = self._per_cell(checks.threshold, block)
             if self._sparse and np.all(threshold < 1) and (cells == 1).all():
@@ -176,6 +174,21 @@ class Encoded:
         if (strict := self._checks.zero_or_one).any():
             other = (X.data != 0) & (X.data != 1) & ~np.isnan(X.data) & self._per_cell(strict, X)
             self._refuse(X, other, "", "With binarize=None it must hold only 0 and 1.")
+
+    def _require_support(self, block: Matrix) -> None:
+        cells, checks = stored_cells(block), self._checks
+        for bound, extreme, sign in (checks.lower, np.fmin, -1), (checks.upper, np.fmax, 1):
+            nearest = sign * (sign * bound).min()
+            if math.isinf(nearest) or extreme.reduce(cells, None, initial=nearest) == nearest:
+                continue
+            if (outside := sign * (cells - self._per_cell(bound, block)) > 0).any():
+                limit = np.broadcast_to(self._per_cell(bound, block), cells.shape)[outside][0]
+                lead = "Negative values in data: " if limit == 0 and sign < 0 else ""
+                side = "more" if sign < 0 else "less"
+                self._refuse(block, outside, lead, f"Its family takes {limit:g} or {side}.")
+        if checks.whole.any():
+            fractional = (cells > np.floor(cells)) & self._per_cell(checks.whole, block)
+            self._refuse(block, fractional, "", "Its family takes whole numbers.")
 
     def _per_cell(self, per_column: Array, block: Matrix) -> Array:
         return (

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bothways._arrays import Array, Matrix
 from bothways._data.decoding import decode_into
 from bothways._data.encoding import Encoded, align
 from bothways._data.schema import Schema
-from bothways._data.table import CellError, Table, as_coded, read_column, read_table
+from bothways._data.table import CellError, UserTable, as_coded, read_column, read_table
 from bothways._data.target import Labels, Target, read_labels, warn_if_shuffled
-from bothways._messages import listed
+from bothways._util.arrays import Array, Matrix
+from bothways._util.messages import listed
 
 
 def read_assignment(
@@ -45,7 +45,7 @@ def read_assignment(
         columns = [
             read_column(x, f"column {n!r}")[0] for n, x in zip(schema.named(), row.T, strict=True)
         ]
-        table = Table("numpy", None, schema.dtypes, 1, None, columns)
+        table = UserTable("numpy", None, schema.dtypes, 1, None, columns)
     encoded = Encoded(table, schema)
     encoded.refuse_unseen()
     return encoded[:], target.encode(read_labels(label)).astype(np.intp)
@@ -53,10 +53,8 @@ def read_assignment(
 
 def describe(row: Array, y: int, schema: Schema, target: Target) -> str:
     """Spell out what is known of an encoded row."""
-    known = {
-        schema.named([j])[0]: schema.levels(j)[int(row[j])] if schema.sizes[j] else float(row[j])
-        for j in np.flatnonzero(~np.isnan(row))[:12].tolist()
-    }
+    seen = np.flatnonzero(~np.isnan(row))[:12].tolist()
+    known = {schema.named([j])[0]: schema.value(j, row[j]) for j in seen}
     if y >= 0:
         known[target.name] = target.classes.tolist()[y]
     return ", ".join(f"{name}={value!r}" for name, value in known.items())
@@ -66,7 +64,7 @@ def describe(row: Array, y: int, schema: Schema, target: Target) -> str:
 class Evidence:
     """A table whose gaps are to be filled, and its labels (-1 where unknown)."""
 
-    table: Table
+    table: UserTable
     encoded: Encoded
     y: Array
     order: list[int]  # of the training columns in the user's table
@@ -123,7 +121,7 @@ def _positions(names: Any, schema: Schema, target: Target | None) -> dict[Hashab
     return position
 
 
-def _widen(table: Table, schema: Schema, target: Target) -> tuple[Table, Labels | None]:
+def _widen(table: UserTable, schema: Schema, target: Target) -> tuple[UserTable, Labels | None]:
     """Add the training columns that a table lacks as gaps, and take out its labels."""
     own = {name: j for j, name in enumerate(table.names or ())}
     labels = None

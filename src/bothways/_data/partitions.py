@@ -15,8 +15,9 @@ import numpy as np
 
 from bothways._data.encoding import align
 from bothways._data.rows import Batch, Sample, Survey
-from bothways._data.schema import Request, Schema
-from bothways._data.table import Table, is_dask, read_table
+from bothways._data.schema import Schema
+from bothways._data.support import Request
+from bothways._data.table import UserTable, is_dask, read_table
 from bothways._data.target import Target
 
 _FAN_IN = 8
@@ -40,7 +41,7 @@ def map_rows(
     tail: tuple[int, ...],
     dtype: Any,
     *,
-    sized: bool = False,
+    sized: bool,
 ) -> Any:
     """Apply a row-wise function to each partition, as a lazy array (rows, *tail).
 
@@ -63,7 +64,7 @@ def map_rows(
 class PartitionedSample:
     """A `Sample` whose partitions are read where they lie."""
 
-    header: Table
+    header: UserTable
     parts: Sequence[tuple[Any, Any, Any]]
     order: Schema | None = None
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from bothways._data.schema import Reading, Schema
+from bothways._data.schema import Schema
+from bothways._data.support import Kind
 from bothways._data.target import Target
-from bothways._messages import listed, warn
+from bothways._util.messages import listed, warn
 
 _NUMBER = re.compile(
     r"[-+−(<>]?\s?[$€£]?\s?[-+]?[.,]?\d([\d\s.,'’_]*\d)?\.?(e[-+]?\d+)?\s?[%$€£)]?"
@@ -52,22 +53,22 @@ def review(schema: Schema, target: Target) -> None:
 
 
 def _review_levels(schema: Schema, j: int) -> None:
-    name, levels, reading = listed(schema.named([j])), schema.values[j], schema.reading[j]
-    if reading in (Reading.REAL, Reading.COUNT):
+    name, levels, kind = listed(schema.named([j])), schema.values[j], schema.kind[j]
+    if kind in (Kind.REAL, Kind.INTEGER, Kind.AMOUNTS):
         odd = [level for level in levels if not _parses(level)] or levels
         raise ValueError(
             f"Column {name} holds text or categories ({listed(odd, 3)}), but this model needs "
             "numbers there. Use NaiveBayes, which gives each column a family of its own, keep "
             "the numeric columns alone, or convert numbers in text with pandas.to_numeric."
         )
-    if reading == Reading.BINARY and len(levels) > 2:
+    if kind == Kind.BINARY and len(levels) > 2:
         raise ValueError(
             f"Column {name} has {len(levels)} levels ({listed(levels, 5)}), but a Bernoulli "
             "column has two. Use CategoricalNB or NaiveBayes."
         )
     if any(isinstance(level, float) and np.isinf(level) for level in levels):
         raise ValueError(f"Column {name} holds inf. Mark unknown values as NaN.")
-    if reading in (Reading.NATIVE, Reading.GUESSED) and j not in schema.declared:
+    if kind in (Kind.ANY, Kind.GUESSED) and j not in schema.declared:
         if len(dates := [v for v in levels if _DATE.fullmatch(str(v))]) > len(levels) / 2:
             raise ValueError(
                 f"Column {name} holds dates ({listed(dates, 3)}). Derive numbers or categories "

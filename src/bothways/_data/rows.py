@@ -8,7 +8,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from bothways._arrays import (
+from bothways._data.encoding import Encoded, align
+from bothways._data.schema import Schema
+from bothways._data.support import Request
+from bothways._data.table import UserTable, as_array, read_table
+from bothways._data.target import Labels, Target, read_labels, warn_if_shuffled
+from bothways._util.arrays import (
     CACHE_CELLS,
     WORK_CELLS,
     Array,
@@ -17,11 +22,6 @@ from bothways._arrays import (
     row_width,
     take_rows,
 )
-from bothways._data.encoding import Encoded, align
-from bothways._data.schema import Request, Schema
-from bothways._data.table import Table, as_array, read_table
-from bothways._data.target import Labels, Target, read_labels, warn_if_shuffled
-from bothways._records import storable
 
 type Row = tuple[Array, Array]  # cells (rows, columns) and labels (rows,), as far as known
 type Complete = Callable[[Array, Array], Row]
@@ -40,13 +40,16 @@ class Batch(NamedTuple):
             return self
         return Batch(self.X[rows], self.y[rows], self.weight[rows])
 
+    def weight_by_class(self, n_classes: int) -> Array:
+        """Return each row's weight under its own class, and else 0: (classes, rows)."""
+        return (np.arange(n_classes)[:, None] == self.y) * self.weight
 
-@storable("sums")
-class Sums(tuple[Any, ...]):
-    """A tuple that adds entry by entry."""
 
-    def __add__(self, other: Any) -> "Sums":
-        return Sums(a + b for a, b in zip(self, other, strict=True))
+class Sums(dict[Any, Any]):
+    """A dict that adds key by key."""
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(self | {k: self[k] + v if k in self else v for k, v in other.items()})
 
 
 class Rows(Protocol):
@@ -130,7 +133,7 @@ class Survey:
 class Sample:
     """The user's X, y and weights, read and checked, without the rows of weight zero."""
 
-    table: Table
+    table: UserTable
     labels: Labels
     weight: Array
     kept: Array | None  # positions of these rows among the user's, if any were dropped
@@ -144,7 +147,7 @@ class Sample:
         return sample if sample_weight is None else sample.take(sample.weight > 0)
 
     @property
-    def header(self) -> Table:
+    def header(self) -> UserTable:
         """Return a table with these columns, for a model to choose families by."""
         return self.table
 

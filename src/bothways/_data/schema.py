@@ -3,43 +3,26 @@
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bothways._arrays import Array, row_blocks
 from bothways._data.containers import common_dtype, dtype_kind
-from bothways._data.table import Table, as_coded
-from bothways._messages import listed
-from bothways._records import record
-
-
-class Reading(IntEnum):
-    """How a model wants a column read."""
-
-    REAL = 0
-    COUNT = 1  # a number that is not negative
-    BINARY = 2
-    CATEGORICAL = 3
-    NATIVE = 4  # numbers as numbers, anything else (booleans too) as levels
-    GUESSED = 5  # as NATIVE, but a column of 0 and 1 is binary
-
-
-class Request(NamedTuple):
-    """A model's wishes for a table, one entry a column."""
-
-    reading: Array
-    threshold: Array  # numbers above it read as 1 and the rest as 0; NaN for none
-    complete: bool = False  # gaps are refused
+from bothways._data.support import Kind, Request
+from bothways._data.table import UserTable, as_coded, canonical
+from bothways._util.arrays import Array, row_blocks
+from bothways._util.messages import listed
+from bothways._util.records import record
 
 
 class Checks(NamedTuple):
     """One value for each column, or a single one where all columns agree."""
 
     empty: Array
-    counted: Array
+    lower: Array
+    upper: Array
+    whole: Array
     zero_or_one: Array
     thresholded: Array
     threshold: Array
@@ -51,10 +34,10 @@ def _summed_up(values: Array) -> Array:
 
 def column_names(names: Sequence[Hashable] | None, index: Iterable[int]) -> list[Hashable]:
     """Name columns; those of an array are x0, x1, ..."""
-    return [f"x{j}" if names is None else names[j] for j in index]
+    return [f"x{j}" if names is None else canonical(names[j]) for j in index]
 
 
-@record("schema")
+@record
 class Schema:
     """The columns of the training table. Schemas of parts add up to that of the whole.
 
@@ -67,7 +50,9 @@ class Schema:
     names: tuple[Hashable, ...] | None
     dtypes: tuple[str, ...]
     n_rows: int
-    reading: Array
+    kind: Array
+    lower: Array
+    upper: Array
     threshold: Array
     complete: bool
     low: Array
@@ -78,7 +63,7 @@ class Schema:
     declared: tuple[int, ...]
 
     @classmethod
-    def survey(cls, table: Table, request: Request, weight: Array) -> "Schema":
+    def survey(cls, table: UserTable, request: Request, weight: Array) -> "Schema":
         """Describe a table, reading no more of it than is needed."""
         distinct = set(table.dtypes if table.matrix is None else table.dtypes[:1])
         labels = {dtype: str(dtype) for dtype in distinct}
@@ -91,7 +76,7 @@ class Schema:
         threshold[truth & ~np.isnan(threshold)] = 0
 
         coded = table.coded
-        for j in np.flatnonzero(request.reading == Reading.CATEGORICAL).tolist():
+        for j in np.flatnonzero(request.kind == Kind.LEVELS).tolist():
             coded[j] = as_coded(table.column(j))
         values = {
             j: column.values if column.declared else _sorted_levels(column.present())
@@ -101,11 +86,12 @@ class Schema:
         declared = tuple(j for j in values if coded[j].declared)
         filled = {j: int(np.maximum(weight, 1) @ (coded[j].codes >= 0)) for j in values}
         threshold[list(values)] = np.nan
-        low, high, zero_one = _ranges(table, request.reading, threshold, list(values))
+        low, high, zero_one = _ranges(table, request.kind, threshold, list(values))
         zero_one |= truth
+        kind, lower, upper, _, complete = request
         return cls(
-            table.container, table.names, dtypes, table.n_rows, request.reading, threshold,
-            request.complete, low, high, zero_one, values, filled, declared,
+            table.container, table.names, dtypes, table.n_rows, kind, lower, upper, threshold,
+            complete, low, high, zero_one, values, filled, declared,
         )  # fmt: skip
 
     @property
@@ -127,8 +113,8 @@ class Schema:
     @cached_property
     def binary_numbers(self) -> Array:
         """Mark the columns of numbers that are read as two levels."""
-        by_content = (self.reading == Reading.GUESSED) | (self.reading == Reading.NATIVE)
-        binary = (self.reading == Reading.BINARY) | (by_content & self.zero_one)
+        by_content = (self.kind == Kind.GUESSED) | (self.kind == Kind.ANY)
+        binary = (self.kind == Kind.BINARY) | (by_content & self.zero_one)
         binary[list(self.values)] = False
         return binary & ~self.empty
 
@@ -142,20 +128,21 @@ class Schema:
     @cached_property
     def constant(self) -> Array:
         """Mark the columns that can take only one value."""
-        single = (self.low == self.high) & (self.sizes == 0) & (self.reading != Reading.COUNT)
+        single = (self.low == self.high) & (self.sizes == 0) & (self.kind != Kind.AMOUNTS)
         return single | (self.sizes == 1)
 
     @cached_property
     def checks(self) -> "Checks":
         """What encoding must do to each block of rows, worked out once."""
         thresholded = ~np.isnan(self.threshold)
-        masks = self.empty, self.reading == Reading.COUNT, self.binary_numbers & ~thresholded
-        return Checks._make(map(_summed_up, (*masks, thresholded, self.threshold)))
+        numbers = self.empty, self.lower, self.upper, self.kind == Kind.INTEGER
+        binary = self.binary_numbers & ~thresholded, thresholded, self.threshold
+        return Checks._make(map(_summed_up, (*numbers, *binary)))
 
     @cached_property
     def keeps_sparse(self) -> bool:
         """Whether the model has formulas for sparse rows; if not, it gets them dense by blocks."""
-        discrete = np.isin(self.reading, (Reading.BINARY, Reading.COUNT)).all()
+        discrete = np.isin(self.kind, (Kind.BINARY, Kind.AMOUNTS)).all()
         plain = (discrete or self.complete) and not (self.empty | self.constant).any()
         return self.is_sparse or bool(plain)
 
@@ -171,6 +158,10 @@ class Schema:
         below = 0 if np.isnan(self.threshold[j]) else math.floor(self.threshold[j])
         return below, below + 1
 
+    def value(self, j: int, cell: float) -> Any:
+        """Return what an encoded cell stands for."""
+        return self.levels(j)[int(cell)] if self.sizes[j] else float(cell)
+
     def positions(self, names: Sequence[Hashable] | None, count: int, owner: str) -> Array | None:
         """Locate the training columns among others; None where they are already in order."""
         if self.names is None or names is None:
@@ -182,18 +173,18 @@ class Schema:
             return None
         if names == self.names:
             return None
-        position = {name: j for j, name in enumerate(names)}
-        if absent := [name for name in self.names if name not in position]:
+        position = {canonical(name): j for j, name in enumerate(names)}
+        if absent := [name for name in self.named() if name not in position]:
             raise ValueError(
                 f"X lacks the training column {listed(absent)}. "
                 "If its values are unknown, add it and leave it empty."
             )
-        return np.array([position[name] for name in self.names])
+        return np.array([position[name] for name in self.named()])
 
     def reordered(self, order: Array) -> "Schema":
         """Take the columns in another order."""
         moved = {int(old): new for new, old in enumerate(order)}
-        per_column = ("reading", "threshold", "low", "high", "zero_one")
+        per_column = ("kind", "lower", "upper", "threshold", "low", "high", "zero_one")
         return replace(
             self,
             names=tuple(self.named(order)),
@@ -247,14 +238,14 @@ def _sorted_levels(values: Iterable[Any]) -> tuple[Any, ...]:
 
 
 def _ranges(
-    table: Table, reading: Array, threshold: Array, coded: list[int]
+    table: UserTable, kind: Array, threshold: Array, coded: list[int]
 ) -> tuple[Array, Array, Array]:
     """Scan rows until every column is known to vary, and whether it holds only 0 and 1."""
-    n_columns = len(reading)
+    n_columns = len(kind)
     if table.is_sparse:  # its columns are taken as they come, however rarely used
-        return np.zeros(n_columns), np.full(n_columns, np.inf), reading == Reading.BINARY
+        return np.zeros(n_columns), np.full(n_columns, np.inf), kind == Kind.BINARY
     low, high = np.full((2, n_columns), np.nan)
-    zero_one = (reading == Reading.GUESSED) | ((reading == Reading.BINARY) & np.isnan(threshold))
+    zero_one = (kind == Kind.GUESSED) | ((kind == Kind.BINARY) & np.isnan(threshold))
     zero_one[coded] = False
     undecided = np.arange(n_columns)
     for rows in row_blocks(table.n_rows, n_columns):

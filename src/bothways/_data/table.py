@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bothways._arrays import CACHE_CELLS, Array, Matrix, take_rows
-from bothways._messages import listed
+from bothways._util.arrays import CACHE_CELLS, Array, Matrix, take_rows
+from bothways._util.messages import listed
 
 
 class CellError(TypeError, ValueError):
@@ -42,7 +42,7 @@ def _repeated(dtype: Any, count: int) -> Any:
 
 
 @dataclass(frozen=True)
-class Table:
+class UserTable:
     """A view of the user's table: one numeric matrix, or else separate columns.
 
     Nothing is copied that can be shared, and nothing shared is ever written to.
@@ -79,7 +79,7 @@ class Table:
                 block[:, j] = column[rows]
         return block
 
-    def take(self, keep: Array) -> "Table":
+    def take(self, keep: Array) -> "UserTable":
         """Keep the rows that a mask marks."""
         if keep.all():
             return self
@@ -87,7 +87,7 @@ class Table:
         columns = [take_cells(column, keep) for column in self.columns]
         return replace(self, n_rows=int(keep.sum()), matrix=matrix, columns=columns, index=None)
 
-    def with_columns(self, columns: Sequence[Column]) -> "Table":
+    def with_columns(self, columns: Sequence[Column]) -> "UserTable":
         return replace(self, matrix=None, columns=columns)
 
 
@@ -118,12 +118,19 @@ def compact(codes: Array, n_values: int) -> Array:
     return codes.astype(np.min_scalar_type(-n_values - 2), copy=False)
 
 
+def canonical(name: Hashable) -> Hashable:
+    """Spell a name so that it can be looked up: NaN equals nothing, but `np.nan` is itself."""
+    if isinstance(name, tuple):
+        return tuple(map(canonical, name))
+    return np.nan if isinstance(name, float) and name != name else name
+
+
 def is_dask(X: Any) -> bool:
     """Say whether X is a Dask collection."""
     return type(X).__module__.partition(".")[0] in ("dask", "dask_expr")
 
 
-def read_table(X: Any) -> Table:
+def read_table(X: Any) -> UserTable:
     """Read a DataFrame, a sparse matrix, or anything that NumPy takes for a 2-D array."""
     if isinstance(X, pd.DataFrame):
         table = _read_pandas(X)
@@ -223,8 +230,8 @@ def _unreadable(name: str, content: str) -> CellError:
     )
 
 
-def _read_pandas(X: pd.DataFrame) -> Table:
-    names = tuple(X.columns.tolist())
+def _read_pandas(X: pd.DataFrame) -> UserTable:
+    names = tuple(map(canonical, X.columns.tolist()))
     if not X.columns.is_unique:
         repeated = listed(name for name, count in Counter(names).items() if count > 1)
         raise ValueError(f"X has duplicate column names: {repeated}. Rename or drop them.")
@@ -232,12 +239,12 @@ def _read_pandas(X: pd.DataFrame) -> Table:
     # Joining columns is quicker than visiting each, but may copy: only for small frames.
     uniform = len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype)
     if uniform and dtypes[0].kind in "biuf" and X.size <= CACHE_CELLS:
-        return Table("pandas", names, dtypes, len(X), X.to_numpy(), index=X.index)
+        return UserTable("pandas", names, dtypes, len(X), X.to_numpy(), index=X.index)
     read = [read_column(series, f"column {name!r}") for name, series in X.items()]
     return _from_columns("pandas", names, read, len(X), X.index)
 
 
-def _read_frame(frame: nw.DataFrame[Any]) -> Table:
+def _read_frame(frame: nw.DataFrame[Any]) -> UserTable:
     read = [_read_series(series, f"column {series.name!r}") for series in frame.iter_columns()]
     return _from_columns(str(frame.implementation), tuple(frame.columns), read, len(frame))
 
@@ -261,7 +268,7 @@ def _read_series(series: Any, name: str) -> tuple[Column, str]:
     return Coded(compact(codes.to_numpy(), len(values)), tuple(values), declared), label
 
 
-def _read_sparse(X: Any) -> Table:
+def _read_sparse(X: Any) -> UserTable:
     container = "sparse_matrix" if sparse.isspmatrix(X) else "sparse_array"
     _require_two_dimensions(X)
     if X.dtype.kind == "c":
@@ -272,7 +279,7 @@ def _read_sparse(X: Any) -> Table:
         # Duplicate entries add up, and must do so in float64, where they cannot overflow.
         entries = X.tocoo()
         matrix = sparse.csr_array((entries.data.astype(float), entries.coords), shape=X.shape)
-    return Table(container, None, _repeated(X.dtype, X.shape[1]), X.shape[0], matrix)
+    return UserTable(container, None, _repeated(X.dtype, X.shape[1]), X.shape[0], matrix)
 
 
 def _is_duplicate_free(X: sparse.csr_array) -> bool:
@@ -281,10 +288,10 @@ def _is_duplicate_free(X: sparse.csr_array) -> bool:
     return bool((marks + sparse.csr_array(X.shape, dtype=bool)).nnz == X.nnz)
 
 
-def _read_array(X: Array) -> Table:
+def _read_array(X: Array) -> UserTable:
     _require_two_dimensions(X)
     if X.dtype.kind in "biuf":
-        return Table("numpy", None, _repeated(X.dtype, X.shape[1]), len(X), X)
+        return UserTable("numpy", None, _repeated(X.dtype, X.shape[1]), len(X), X)
     read = [read_column(column, f"column 'x{j}'") for j, column in enumerate(X.T)]
     return _from_columns("numpy", None, read, len(X))
 
@@ -295,9 +302,9 @@ def _from_columns(
     read: list[tuple[Column, Any]],
     n_rows: int,
     index: Any = None,
-) -> Table:
+) -> UserTable:
     columns, dtypes = [column for column, _ in read], [dtype for _, dtype in read]
-    return Table(container, names, dtypes, n_rows, None, columns, index)
+    return UserTable(container, names, dtypes, n_rows, None, columns, index)
 
 
 def _require_two_dimensions(X: Any) -> None:

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
-from bothways._arrays import Array
 from bothways._data.containers import common_dtype, dtype_kind, write_column
 from bothways._data.table import Coded, as_array, as_coded, compact, read_column
-from bothways._messages import listed, warn
-from bothways._records import record
+from bothways._util.arrays import Array
+from bothways._util.messages import listed, warn
+from bothways._util.records import record
 
 
 class Labels(NamedTuple):
@@ -72,7 +72,7 @@ def _as_vector(y: Array) -> Array:
     return y
 
 
-@record("target")
+@record
 class Target:
     """The classes, in sorted order, and how to hand labels back as they came."""
 

@@ -1,1 +1,1 @@
-"""Joint models P(y) P(x | y): a network of blocks, its graph, its engines and its estimators."""
+"""Joint models P(y) P(x | y): their graph, their engines and their fitted state."""

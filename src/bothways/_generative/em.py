@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from bothways._arrays import Array, Matrix, Params
 from bothways._data.rows import Batch, Rows, Sums
-from bothways._generative.mixture import Product
-from bothways._generative.network import Network, columns_of
-from bothways._messages import progress, warn
-from bothways._scores import softmax
-from bothways.families._distribution import Distribution
+from bothways._util.arrays import Array, Matrix, Params
+from bothways._util.messages import progress, warn
+from bothways._util.scores import softmax
+from bothways.families._base import Conjugate
+from bothways.families._distribution import Predictive
+from bothways.families._product import Factors, Product
 
 _MAX_ITERATIONS = 5000
 _TOLERANCE, _ROUGH_TOLERANCE = 1e-8, 1e-4
@@ -34,39 +34,41 @@ def with_soft_labels(batch: Batch, probabilities: Callable[[Matrix], Array]) -> 
     )
 
 
-def class_probabilities(distribution: Distribution, X: Matrix) -> Array:
+def class_probabilities(distribution: Predictive, X: Matrix) -> Array:
     """Return P(y | x) as (classes, rows), under the first draw."""
     return softmax(distribution.discriminants(X)[0])
 
 
-def find_mode(network: Network, rows: Rows) -> Params:
+def find_mode(factors: Factors, rows: Rows) -> Params:
     """Climb from the labelled rows' answer to a mode, and warn if it is not reached."""
-    values, converged = _climb(network, rows, _TOLERANCE, _Leaps(network))
+    values, converged = _climb(factors, rows, _TOLERANCE, _Leaps())
     if not converged:
         warn(f"EM did not converge in {_MAX_ITERATIONS:,} iterations.", ConvergenceWarning)
     return values
 
 
-def rough_mode(network: Network, rows: Rows) -> Params:
+def rough_mode(factors: Factors, rows: Rows) -> Params:
     """Find a place to start from. An alpha below zero has no mode, and is lifted."""
     # Priors are derived from it, so it takes no leaps: their length depends on column order.
-    return _climb(network.with_alpha_at_least(0), rows, _ROUGH_TOLERANCE, lambda values: values)[0]
+    return _climb(factors.with_alpha_at_least(0), rows, _ROUGH_TOLERANCE, None)[0]
 
 
 def _climb(
-    network: Network, rows: Rows, tolerance: float, advance: Callable[[Params], Params]
+    factors: Factors, rows: Rows, tolerance: float, leaps: "_Leaps | None"
 ) -> tuple[Params, bool]:
     # A start on the boundary, as maximum likelihood can be, is one that EM never leaves.
-    smoothed = network.with_alpha_at_least(1)
-    values = smoothed.mode(rows.sum(lambda batch: network.statistics(batch.take(batch.y >= 0))))
-    least, when = np.inf, 0
+    labelled = rows.sum(lambda batch: factors.statistics(batch.take(batch.y >= 0)))
+    values = factors.with_alpha_at_least(1).update(labelled).mode()
+    position, least, when = _position(factors, values), np.inf, 0
     for step in progress(range(_MAX_ITERATIONS), "EM, for gaps or missing labels"):
-        start = advance(values)
-        values = network.mode(rows.sum(partial(_expect, network, network.distribution(start))))
-        change = _change(_position(network, start), _position(network, values))
+        posterior = factors.update(rows.sum(partial(_expect, factors, factors.at(values))))
+        values, before = posterior.mode(), position
+        change = _change(before, position := _position(factors, values))
         least, when = min((least, when), (change, step))
         if change < tolerance or (change < _ROUNDING and step > when + _PATIENCE):
             return values, True
+        if leaps and (leap := leaps(values, position, posterior)):
+            values, position = leap, _position(factors, leap)
     return values, False
 
 
@@ -76,36 +78,33 @@ class _Leaps:
     EM crawls where gaps hide most of what there is to know of a parameter.
     """
 
-    def __init__(self, network: Network) -> None:
-        self.network, self.longest = network, 4.0
-        self.path: list[Params] = []
+    def __init__(self) -> None:
+        self.longest, self.path = 4.0, list[tuple[Params, Array]]()
 
-    def __call__(self, values: Params) -> Params:
-        self.path.append(values)
+    def __call__(self, values: Params, position: Array, posterior: Conjugate) -> Params | None:
+        self.path.append((values, position))
         if len(self.path) < 3:
-            return values
-        path, self.path = self.path, []
-        first, second, third = (_position(self.network, point) for point in path)
+            return None
+        (path, (first, second, third)), self.path = zip(*self.path, strict=True), []
         if _change(second, third) > _SETTLED:
             self.longest = max(4.0, self.longest / 4)
-            return values
+            return None
         speed, bend = np.linalg.norm([second - first, third - 2 * second + first], axis=1)
         length = min(speed / max(bend, 1e-300), self.longest)
         self.longest *= 4 if length == self.longest else 1
         while length > 1.1:
             shares = (1 - length) ** 2, 2 * length * (1 - length), length**2
             leap = {name: np.stack([p[name] for p in path], -1) @ shares for name in values}
-            if self.network.admits(leap):
-                return leap
+            with np.errstate(all="ignore"):
+                if np.isfinite(posterior.log_density(leap)):
+                    return leap
             length = (length + 1) / 2
-        return values
+        return None
 
 
-def _expect(network: Network, distribution: Product, batch: Batch) -> Sums:
-    batch = with_soft_labels(batch, partial(class_probabilities, distribution))
-    return Sums(
-        block.expected_statistics(columns_of(block, batch), part)
-        for block, (_, part) in zip(network.blocks, distribution.parts, strict=True)
+def _expect(factors: Factors, distribution: Product, batch: Batch) -> Sums:
+    return factors.statistics(
+        with_soft_labels(batch, partial(class_probabilities, distribution)), distribution
     )
 
 
@@ -113,5 +112,5 @@ def _change(before: Array, after: Array) -> float:
     return (np.abs(after - before) / (1 + np.abs(after))).max(initial=0)
 
 
-def _position(network: Network, values: Params) -> Array:
-    return np.concatenate([[], *(v.ravel() for v in network.standardised(values).values())])
+def _position(factors: Factors, values: Params) -> Array:
+    return np.concatenate([[], *(v.ravel() for v in factors.standardised(values).values())])

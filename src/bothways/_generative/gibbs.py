@@ -2,16 +2,14 @@
 
 import numpy as np
 
-from bothways._arrays import Array, Params, row_width, take_columns
 from bothways._data.rows import Batch, Row, Sums
 from bothways._generative.em import class_probabilities
-from bothways._generative.mixture import Product
-from bothways._generative.network import Network
 from bothways._inference.draws import require_room_for_draws
 from bothways._inference.settings import Sampling
-from bothways._messages import progress
-from bothways._scores import draw_index
-from bothways.families._distribution import Distribution
+from bothways._util.arrays import Array, Params, row_width
+from bothways._util.messages import progress
+from bothways._util.scores import draw_index
+from bothways.families._product import Factors
 
 _WARM_UP = 200
 _SWEEPS_FOR_ONE_ROW = 10
@@ -21,10 +19,10 @@ _MOST_COPIED_CELLS = 2**24
 class Gibbs:
     """The rows that are drawn anew in each sweep, and the statistics of the rest."""
 
-    def __init__(self, network: Network, batch: Batch) -> None:
-        self.network = network
-        latent = (batch.y < 0) | network.partial_rows(batch.X)
-        self.settled = network.statistics(batch.take(~latent))
+    def __init__(self, factors: Factors, batch: Batch) -> None:
+        self.factors = factors
+        latent = (batch.y < 0) | factors.latent_rows(batch.X)
+        self.settled = factors.statistics(batch.take(~latent))
         self.latent = batch.take(latent)
 
     @property
@@ -37,30 +35,26 @@ class Gibbs:
     def sample(self, start: Params, sampling: Sampling) -> Params:
         """Run every chain from `start`."""
         require_room_for_draws(sampling.total, start)
-        network, rng = self.network, sampling.rng()
+        factors, rng = self.factors, sampling.rng()
         X, y, _ = self.latent.take(
             np.arange(len(self.latent.y)).repeat(self.latent.weight.astype(int))
         )
         weight, unlabelled = np.ones(len(y)), y < 0
         X_unlabelled = X[unlabelled]
-        cells = [take_columns(X, block.columns.index) for block in network.blocks]
-        partial = [
-            np.flatnonzero(b.partial_rows(x)) for b, x in zip(network.blocks, cells, strict=True)
-        ]
+        cells = {factor: factor.cells(X) for factor in factors}
+        latent = {factor: np.flatnonzero(factor.form.latent_rows(x)) for factor, x in cells.items()}
 
         def sweep(values: Params) -> Params:
-            distribution = network.distribution(values)
+            distribution, statistics = factors.at(values), Sums()
             if X_unlabelled.shape[0]:
                 y[unlabelled] = draw_index(class_probabilities(distribution, X_unlabelled), rng)
-            statistics = []
-            for block, (_, part), x, rows in zip(
-                network.blocks, distribution.parts, cells, partial, strict=True
-            ):
+            for factor, part in distribution.parts.items():
+                x, rows = cells[factor], latent[factor]
                 if rows.size:
                     x = x.copy()
                     x[rows] = part.draw(x[rows], y[rows], rng)
-                statistics.append(block.statistics(Batch(x, y, weight)))
-            return network.draw(self.settled + Sums(statistics), 1, rng)
+                statistics[factor.name] = factor.form.statistics(Batch(x, y, weight))
+            return factors.update(self.settled + statistics).draw(1, rng)
 
         draws = {name: np.empty((sampling.total, *v.shape[1:])) for name, v in start.items()}
         length, values = _WARM_UP + sampling.draws, start
@@ -74,18 +68,15 @@ class Gibbs:
         return draws
 
 
-def draw_with_row(
-    network: Network, statistics: Sums, predictive: Distribution, row: Row, rng: np.random.Generator
-) -> Product:
+def draw_with_row(factors: Factors, statistics: Sums, row: Row, rng: np.random.Generator) -> Params:
     """Draw parameters from a conjugate posterior that has seen one more, incomplete row."""
+
+    def draw(cells: Array) -> Params:
+        pooled = statistics + factors.statistics(Batch(cells, y, np.ones(1)))
+        return factors.update(pooled).draw(1, rng)
+
     X, y = row
-    y = y if y[0] >= 0 else draw_index(class_probabilities(predictive, X), rng)
-
-    def draw(cells: Array) -> Product:
-        pooled = statistics + network.statistics(Batch(cells, y, np.ones(1)))
-        return network.distribution(network.draw(pooled, 1, rng))
-
-    distribution = draw(X)
-    for _ in range(_SWEEPS_FOR_ONE_ROW if network.partial_rows(X)[0] else 0):
-        distribution = draw(distribution.draw(X, y, rng))
-    return distribution
+    values = draw(X)
+    for _ in range(_SWEEPS_FOR_ONE_ROW if factors.latent_rows(X)[0] else 0):
+        values = draw(factors.at(values).draw(X, y, rng))
+    return values

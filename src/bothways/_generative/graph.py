@@ -3,92 +3,72 @@
 from typing import Any
 
 import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
 from scipy import sparse
 
-from bothways._arrays import Array, Matrix, take_columns
 from bothways._data.rows import Batch
 from bothways._generative.network import Network
-from bothways._lazy import pm, pt
-from bothways._symbolic import Tensor, observe, without_gaps
-from bothways.families._block import Block
+from bothways._util.arrays import Array, Matrix, Tensor, has_gaps, without_gaps
+from bothways._util.symbolic import observe
+from bothways.families._base import SparseDensity
+from bothways.families._factor import Factor
 
 type Declared = dict[str, Tensor]
 
 
-def observed_name(block: Block) -> str:
-    """Name a block's observed variable: x, or x_gaussian and so on among several."""
-    return f"x_{block.columns.stem}" if block.columns.stem else "x"
-
-
-def declare(network: Network) -> tuple[Any, list[Declared]]:
-    """Return a model that holds only the priors, and each block's parameters."""
+def declare(network: Network) -> tuple[Any, dict[Factor, Declared]]:
+    """Return a model that holds only the priors, and each factor's parameters."""
     with pm.Model(coords=network.coords(), model=None) as model:
-        return model, [block.declare() for block in network.blocks]
+        return model, network.factors.declare()
 
 
 def build_graph(network: Network, batch: Batch) -> Any:
     """Return the model, with the labelled rows observed and the others as a mixture."""
-    model, params = declare(network)
-    (classes, *blocks), (class_params, *block_params) = network.blocks, params
-    rows = np.flatnonzero(batch.y >= 0)
+    (model, params), classes = declare(network), network.classes
     X, y, weight = batch.take(batch.y >= 0)
     with model:
-        model.add_coord("row", rows)
-        label = _observe_classes(classes, class_params, y, weight)
-        for block, own in zip(blocks, block_params, strict=True):
-            _observe(block, own, label, take_columns(X, block.columns.index), weight)
+        model.add_coord("row", np.flatnonzero(batch.y >= 0))
+        (probability,) = params[classes].values() or [pt.as_tensor(network.fixed_classes)]
+        label = observe(
+            "y", lambda p: pm.Categorical.dist(p, shape=y.shape), [probability], y, ("row",), weight
+        )
+        for factor in network.features:
+            _observe(factor, params[factor], label, factor.cells(X), weight)
 
-        if len(rows) < len(batch.y):
+        if len(y) < len(batch.y):
             X, _, weight = batch.take(batch.y < 0)
-            every = np.arange(len(network.classes))
-            log_joint = pm.logp(classes.family.likelihood(class_params, every), every)
-            for block, own in zip(blocks, block_params, strict=True):
-                log_joint += _under_every_class(block, own, take_columns(X, block.columns.index))
+            log_joint = pt.log(probability) + sum(
+                _under_every_class(f, params[f], f.cells(X)) for f in network.features
+            )
             pm.Potential("unlabelled", (weight * pt.logsumexp(log_joint, axis=1)).sum())
     return model
 
 
-def _observe_classes(block: Block, params: Declared, y: Array, weight: Array) -> Tensor:
-    def distribution(*values: Tensor) -> Tensor:
-        return block.family.likelihood(dict(zip(params, values, strict=True)), y)
-
-    if not params:
-        params = {"class_probability": pt.as_tensor(block.family.fixed)}
-    return observe("y", distribution, list(params.values()), y, ("row",), weight)
-
-
-def _observe(block: Block, params: Declared, y: Tensor, X: Matrix, weight: Array) -> None:
+def _observe(factor: Factor, params: Declared, y: Tensor, X: Matrix, weight: Array) -> None:
     if sparse.issparse(X):
-        own_class = block.sparse_log_likelihood(params, X)[np.arange(len(weight)), y]
-        pm.Potential(observed_name(block), (weight * own_class).sum())
+        own_class = _under_every_class(factor, params, X)[np.arange(len(weight)), y]
+        pm.Potential(factor.observed_name, (weight * own_class).sum())
         return
-    x, seen = _masked(X)
+    # NaN in `observed` would make PyMC add latent cells, and a mode would then optimise them.
+    x = without_gaps(X)
 
     def distribution(y: Tensor, *values: Tensor) -> Tensor:
-        return block.likelihood(dict(zip(params, values, strict=True)), y, pt.as_tensor(x))
+        return factor.likelihood(dict(zip(params, values, strict=True)), y, pt.as_tensor(x))
 
     def log_density(value: Tensor, y: Tensor, *values: Tensor) -> Tensor:
-        return block.log_likelihood(dict(zip(params, values, strict=True)), y, value, seen)
+        return factor.log_likelihood(dict(zip(params, values, strict=True)), y, value, X)
 
-    plain = seen is None and not block.has_own_density(X)
-    inputs, dims = [y, *params.values()], ("row", block.columns.dim)
-    observe(
-        observed_name(block), distribution, inputs, x, dims, weight, None if plain else log_density
-    )
+    density = log_density if has_gaps(X) or factor.own_density(X) else None
+    inputs, dims = [y, *params.values()], ("row", factor.columns.dim)
+    observe(factor.observed_name, distribution, inputs, x, dims, weight, density)
 
 
-def _under_every_class(block: Block, params: Declared, X: Matrix) -> Tensor:
+def _under_every_class(factor: Factor, params: Declared, X: Matrix) -> Tensor:
     """Return log p(x | y) as (rows, classes)."""
-    if sparse.issparse(X):
-        return block.sparse_log_likelihood(params, X)
-    n_classes = block.columns.n_classes
-    x, seen = _masked(X.repeat(n_classes, axis=0))
-    y = np.tile(np.arange(n_classes), len(X))
-    terms = block.log_likelihood(params, pt.as_tensor(y), pt.as_tensor(x), seen)
-    return (terms.sum(1) if terms.ndim == 2 else terms).reshape((len(X), n_classes))
-
-
-def _masked(X: Array) -> tuple[Array, Array | None]:
-    # NaN in `observed` would make PyMC add latent cells, and a mode would then optimise them.
-    seen = ~np.isnan(X)
-    return (X, None) if seen.all() else (without_gaps(X), seen)
+    if sparse.issparse(X) and isinstance(factor.form, SparseDensity):
+        return factor.form.sparse_log_likelihood(params, X)
+    n_classes = factor.columns.n_classes
+    y, X = np.tile(np.arange(n_classes), len(X)), X.repeat(n_classes, axis=0)
+    terms = factor.log_likelihood(params, pt.as_tensor(y), pt.as_tensor(without_gaps(X)), X)
+    return (terms.sum(1) if terms.ndim == 2 else terms).reshape((-1, n_classes))

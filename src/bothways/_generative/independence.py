@@ -5,10 +5,10 @@ from itertools import islice
 import numpy as np
 from scipy.stats import rankdata
 
-from bothways._arrays import Array, dense, members
 from bothways._data.rows import Batch
 from bothways._generative.state import GenerativeState
-from bothways._messages import progress
+from bothways._util.arrays import Array, dense, members
+from bothways._util.messages import progress
 
 MAX_FEATURES = 1000
 N_REPLICATES = 399  # so that 0.05 and 0.01 are attainable levels

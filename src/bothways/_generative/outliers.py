@@ -1,22 +1,27 @@
 """How unusual a row is among the model's own rows with the same cells observed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import sparse
 
-from bothways._arrays import Array, Matrix, by_row_blocks, dense, group_rows, has_gaps, members
-from bothways._generative.mixture import Product
-from bothways._messages import progress
-from bothways._scores import draw_index, log_sum_exp
-from bothways.families._distribution import Distribution
+from bothways._generative.network import Network
+from bothways._util.arrays import Array, Matrix, by_row_blocks, dense, group_rows, has_gaps, members
+from bothways._util.messages import progress
+from bothways._util.scores import draw_index, log_sum_exp
+from bothways.families._base import Conditional
+from bothways.families._distribution import Predictive
+from bothways.families._factor import Factor
+from bothways.families._product import Product
 
 _PARAMETER_SETS, _ROWS_PER_SET = 200, 50
 
 type OneDraw = Callable[[np.random.Generator], Product]
 
 
-def outlier_pvalues(X: Matrix, predictive: Distribution, one_draw: OneDraw) -> Array:
+def outlier_pvalues(
+    X: Matrix, network: Network, predictive: Predictive, one_draw: OneDraw
+) -> Array:
     """Rank each row's p(x) among those of simulated rows, which are given its gaps."""
 
     def log_density(rows: Matrix) -> Array:
@@ -26,12 +31,10 @@ def outlier_pvalues(X: Matrix, predictive: Distribution, one_draw: OneDraw) -> A
     with np.errstate(over="ignore", invalid="ignore"):
         scores = np.fmax(log_density(X), -np.inf)
     bars = scores + 1e-9 * (1 + np.abs(np.nan_to_num(scores, neginf=0)))  # a tie is "as low"
-    conditions = np.column_stack(
-        [np.zeros(len(scores)), one_draw(np.random.default_rng(0)).conditions(X)]
-    )
+    conditions = np.column_stack([np.zeros(len(scores)), *_conditions(network, X)])
     pvalues = np.empty(len(scores))
     for alike in progress(members(group_rows(conditions)[1]), "Outliers"):
-        reference = _simulate(one_draw, X[alike[:1]])
+        reference = _simulate(one_draw, network.classes, X[alike[:1]])
         patterns = [alike]
         if has_gaps(X[alike]):
             patterns = [alike[same] for same in members(group_rows(np.isnan(dense(X[alike])))[1])]
@@ -43,12 +46,18 @@ def outlier_pvalues(X: Matrix, predictive: Distribution, one_draw: OneDraw) -> A
     return np.where(np.isneginf(scores), 0, pvalues)
 
 
-def _simulate(one_draw: OneDraw, like: Matrix) -> Matrix:
+def _conditions(network: Network, X: Matrix) -> Iterator[Array]:
+    for factor in network.features:
+        if isinstance(factor.offered, Conditional):
+            yield factor.offered.conditions(factor.cells(X))
+
+
+def _simulate(one_draw: OneDraw, classes: Factor, like: Matrix) -> Matrix:
     """Draw complete rows from the predictive, always the same ones."""
     rng, rows, parts = np.random.default_rng(0), like[np.zeros(_ROWS_PER_SET, int)], []
     for _ in range(_PARAMETER_SETS):
         distribution = one_draw(rng)
-        classes = distribution.parts[0][1].log_density(rows)[0]
-        drawn = distribution.replicate(rows, draw_index(np.exp(classes), rng), rng)
+        y = draw_index(np.exp(distribution.parts[classes].log_density(rows)[0]), rng)
+        drawn = distribution.replicate(rows, y, rng)
         parts.append(sparse.csr_array(drawn) if sparse.issparse(like) else drawn)
     return sparse.vstack(parts, format="csr") if sparse.issparse(like) else np.vstack(parts)

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
-from bothways._arrays import Array
-from bothways._messages import warn
+from bothways._util.arrays import Array
+from bothways._util.messages import warn
 
 
 def mixture_weights(likelihood: Array) -> Array:

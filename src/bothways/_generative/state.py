@@ -8,34 +8,35 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bothways._arrays import Array, Matrix, Params, require_room, take_columns
 from bothways._data.rows import Batch, Complete, Row, Sums
 from bothways._generative.em import class_probabilities
 from bothways._generative.gibbs import draw_with_row
-from bothways._generative.graph import declare, observed_name
-from bothways._generative.mixture import Average, Product
-from bothways._generative.network import Network, columns_of
+from bothways._generative.network import Network
 from bothways._generative.outliers import outlier_pvalues
-from bothways._inference.draws import Dims, Draws, require_room_for_draws
+from bothways._inference.draws import Draws, require_room_for_draws
 from bothways._inference.settings import Sampling
-from bothways._records import record
-from bothways._scores import draw_index, log_softmax, of_class, softmax
-from bothways.families._block import Block
-from bothways.families._distribution import Distribution
+from bothways._util.arrays import Array, Dims, Matrix, Params, require_room
+from bothways._util.records import record
+from bothways._util.scores import draw_index, log_softmax, of_class, softmax
+from bothways.families._base import Reviewed
+from bothways.families._distribution import Predictive
+from bothways.families._factor import Factor
+from bothways.families._math.average import Average
+from bothways.families._product import Factors, PredictiveProduct, Product, ProductPosterior
 
 _SCORING_DRAWS = 100  # any one statistic gives valid p-values, so a rough p(x) will do
 
 
-@record("generative state")
+@record
 class GenerativeState:
-    """A network with either its statistics, from which all follows, or stored draws."""
+    """A network, with each factor's sufficient statistics or else its stored draws."""
 
     network: Network
-    engine: str
+    engine: str  # the slowest that ran
     sampling: Sampling | None
-    statistics: Sums | None = None
-    stored: Draws | None = None
-    coupled: bool = False  # unlabelled rows tie the blocks' posteriors together
+    statistics: Sums
+    stored: Draws
+    coupled: bool = False  # unlabelled rows tie the factors' posteriors together
 
     likelihood_name = "joint"
 
@@ -43,27 +44,42 @@ class GenerativeState:
     def of_statistics(
         cls, network: Network, statistics: Sums, sampling: Sampling | None
     ) -> "GenerativeState":
-        return cls(network, "closed-form" if sampling is None else "exact", sampling, statistics)
+        engine = "closed-form" if sampling is None else "exact"
+        return cls(network, engine, sampling, statistics, Draws({}, {}, {}))
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether every factor was fitted in closed form."""
+        return self.engine in ("closed-form", "exact")
+
+    def with_draws(self, engine: str, draws: Draws) -> "GenerativeState":
+        return replace(self, engine=engine, stored=self.stored | draws)
+
+    def has_fitted(self, factor: Factor) -> bool:
+        return factor.name in self.statistics or (factor.is_conjugate and self._stores(factor))
+
+    def _stores(self, factor: Factor) -> bool:
+        stored = all(factor.variable(name) in self.stored.values for name in factor.form.dims())
+        return stored and not self.is_closed
 
     def checked(self) -> "GenerativeState":
         """Raise now if the statistics give no answer; `partial_fit` may wait for more rows."""
         _ = self.point
-        if self.sampling is not None and self.statistics is not None:
-            for block, own in self.network.paired(self.statistics):
-                block.review(own, self.network.classes)
+        for factor in self._exact if self.sampling else ():
+            if isinstance(factor.form, Reviewed):
+                factor.form.review(self.statistics[factor.name], self.network.labels)
         return self
 
-    def with_classes(self, block: Block) -> "GenerativeState":
+    def with_classes(self, classes: Factor) -> "GenerativeState":
         """Swap in a fixed P(y)."""
-        old, *rest = self.network.blocks
-        stored = self.stored and self.stored.only(
-            n for n in self.stored.values if n not in old.dims()
+        kept = self.stored.only(
+            n for n in self.stored.values if n not in self.network.classes.dims()
         )
-        return replace(self, network=self.network.with_blocks([block, *rest]), stored=stored)
+        return replace(self, network=replace(self.network, classes=classes), stored=kept)
 
     def thinned(self, n_draws: int) -> "GenerativeState":
         """Keep about `n_draws` of the stored draws."""
-        if self.stored is None or self.sampling is None:
+        if not self.stored.values or self.sampling is None:
             return self
         step = max(1, self.sampling.total // n_draws)
         values = {name: value[::step] for name, value in self.stored.values.items()}
@@ -72,39 +88,41 @@ class GenerativeState:
     # Parameters
 
     @cached_property
+    def _exact(self) -> Factors:
+        """The factors whose draws come from their statistics and the seed, and are never kept."""
+        return self.network.factors.where(
+            lambda f: f.name in self.statistics and not self._stores(f)
+        )
+
+    @cached_property
+    def _posterior(self) -> ProductPosterior:
+        return self._exact.update(self.statistics)
+
+    @cached_property
     def point(self) -> Params:
         """The mode or the posterior mean, as one draw."""
-        if self.stored is not None:
-            return self.stored.mean()
-        assert self.statistics is not None
-        if self.sampling is None:
-            return self.network.mode(self.statistics)
-        return self.network.collect(lambda block, own: block.posterior_mean(own), self.statistics)
+        exact = self._posterior.mode() if self.sampling is None else self._posterior.mean()
+        return exact | self.stored.mean()
+
+    def _labelled(self, values: Params, chains: int = 1) -> Draws:
+        dims = self.network.factors.where(lambda factor: factor.is_conjugate).dims()
+        coords = self.stored.coords | self.network.coords()
+        return Draws(values, self.stored.dims | dims, coords, chains, self.stored.stats)
 
     def parameters(self) -> Draws:
-        if self.stored is None:
-            return self.network.labelled(self.point)
-        return replace(self.stored, values=self.point).in_user_units()
+        return self._labelled(self.point).in_user_units()
 
     def values(self) -> Params:
-        """Return all posterior draws. Exact ones are made from the seed, and never kept."""
-        if self.stored is not None:
-            return self.stored.values
-        assert self.statistics is not None and self.sampling is not None
-        require_room_for_draws(self.sampling.total, self.point)
-        return self.network.draw(self.statistics, self.sampling.total, self.sampling.rng())
+        """Return all posterior draws."""
+        assert self.sampling is not None
+        require_room_for_draws(self.sampling.total, self._posterior.mean())
+        return self._posterior.draw(self.sampling.total, self.sampling.rng()) | self.stored.values
 
     def draws(self) -> Draws:
         """Return all posterior draws, those of the graph's free variables among them."""
         assert self.sampling is not None
-        if not self.network.is_conjugate:
-            assert self.stored is not None
-            return self.stored
-        values = self.values()
-        draws = self.network.labelled(
-            values | self.network.standardised(values), self.sampling.chains
-        )
-        return replace(draws, stats=self.stored.stats) if self.stored else draws
+        values, conjugate = self.values(), self.network.factors.where(lambda f: f.is_conjugate)
+        return self._labelled(values | conjugate.standardised(values), self.sampling.chains)
 
     def one_draw(self, rng: np.random.Generator, given: Row | None = None) -> Product:
         """Return p(x, y) under one draw of the parameters, or at the mode.
@@ -113,44 +131,45 @@ class GenerativeState:
         """
         if self.sampling is None:
             return self.at_point
-        if given is not None and np.isnan(given[0]).all():
-            given = None
-        network = self.network
-        if self.stored is None:
-            assert self.statistics is not None
+        if given is None or np.isnan(given[0]).all():
+            given, values = None, self._posterior.draw(1, rng)
+        elif self._exact:
+            X, y = given
+            given = X, y if y[0] >= 0 else draw_index(class_probabilities(self.predictive, X), rng)
+            values = draw_with_row(self._exact, self.statistics, given, rng)
+        else:
+            values = {}
+        if stored := self.stored.values:
+            chosen = rng.integers(self.sampling.total, size=1)
             if given is not None:
-                return draw_with_row(network, self.statistics, self.predictive, given, rng)
-            return network.distribution(network.draw(self.statistics, 1, rng))
-        values, chosen = self.stored.values, rng.integers(self.sampling.total, size=1)
-        if given is not None:
-            fit = of_class(network.distribution(values).log_density(given[0]), given[1])
-            chosen = draw_index(softmax(fit), rng)
-        return network.distribution({name: value[chosen] for name, value in values.items()})
+                rest = self.network.factors.where(lambda factor: factor not in self._exact)
+                fit = of_class(rest.at(stored).log_density(given[0]), given[1])
+                chosen = draw_index(softmax(fit), rng)
+            values |= {name: value[chosen] for name, value in stored.items()}
+        return self.network.factors.at(values)
 
     # Densities
 
     @cached_property
     def at_point(self) -> Product:
-        return self.network.distribution(self.point)
+        return self.network.factors.at(self.point)
 
     @cached_property
-    def predictive(self) -> Distribution:
+    def predictive(self) -> Predictive:
         """p(x, y) at the mode, or averaged over the posterior."""
         if self.sampling is None:
             return self.at_point
         if self.coupled:
-            return Average(self.network.distribution(self.values()))
-        statistics = self.statistics or [None] * len(self.network.blocks)
-        parts = []
-        for block, own in zip(self.network.blocks, statistics, strict=True):
-            if own is not None and not own.partial:
-                part = block.predictive(own)
-            else:
-                part = block.distribution(block.own(self.values()))
-                if block.own(self.values()):
-                    part = Average(part, factorises=block.factorises)
-            parts.append((block.columns.index, part))
-        return Product(parts)
+            return Average(self.network.factors.at(self.stored.values))
+        return PredictiveProduct({f: self._predictive_of(f) for f in self.network.factors})
+
+    def _predictive_of(self, factor: Factor) -> Predictive:
+        if factor.name in self.statistics:
+            return factor.form.update(self.statistics[factor.name]).predictive()
+        if not (params := factor.params(self.stored.values)):
+            return factor.at(params)
+        separable = not factor.family.support.joint if factor.is_conjugate else factor.separable
+        return Average(factor.at(params), factorises=separable)
 
     @property
     def cells_per_row(self) -> float:
@@ -167,13 +186,11 @@ class GenerativeState:
 
     def class_scores(self) -> Array:
         """Return log P(y) as (classes, 1)."""
-        block = self.network.class_block
-        return log_softmax(
-            block.distribution(block.own(self.point)).log_density(np.empty((1, 0)))[0]
-        )
+        classes = self.network.classes
+        return log_softmax(classes.at(classes.params(self.point)).log_density(np.empty((1, 0)))[0])
 
-    def scorer(self) -> Distribution:
-        return self.network.distribution(self.values())
+    def scorer(self) -> Product:
+        return self.network.factors.at(self.values())
 
     def terms(self, X: Matrix) -> Array:
         return self.predictive.terms(X)[0]
@@ -181,16 +198,14 @@ class GenerativeState:
     def term_columns(self) -> list[Array]:
         return [
             columns
-            for index, part in self.at_point.parts
-            for columns in (index[:, None] if part.by_column else [index])
+            for factor, part in self.at_point.parts.items()
+            for columns in (
+                factor.columns.index[:, None] if part.by_column else [factor.columns.index]
+            )
         ]
 
     def left_out(self, batch: Batch) -> Array | None:
-        if self.engine != "exact" or self.statistics is None:
-            return None
-        pairs = self.network.paired(self.statistics)
-        with np.errstate(invalid="ignore", divide="ignore"):  # the caller refuses NaN
-            return np.sum([b.left_out(own, columns_of(b, batch)) for b, own in pairs], axis=0)
+        return self._posterior.left_out(batch) if self.engine == "exact" else None
 
     # Rows
 
@@ -211,19 +226,24 @@ class GenerativeState:
         return complete
 
     def outlier_pvalues(self, X: Matrix) -> Array:
-        return outlier_pvalues(X, self.thinned(_SCORING_DRAWS).predictive, self.one_draw)
+        return outlier_pvalues(
+            X, self.network, self.thinned(_SCORING_DRAWS).predictive, self.one_draw
+        )
 
     # ArviZ
 
     def prior_model(self) -> Any:
+        from bothways._generative.graph import declare
+
         return declare(self.network)[0]
 
     def observed(self, X: Matrix) -> Draws:
         """Return the observed variables of x as one draw; sparse rows are left out."""
-        blocks = [] if sparse.issparse(X) else self.network.family_blocks
-        values = {observed_name(b): take_columns(X, b.columns.index)[None] for b in blocks}
-        dims: Dims = {observed_name(b): ("row", b.columns.dim) for b in blocks}
-        return Draws(values, dims, self.network.coords() if blocks else {})
+        if sparse.issparse(X):
+            return Draws({}, {}, {})
+        values = {f.observed_name: f.cells(X)[None] for f in self.network.features}
+        dims: Dims = {f.observed_name: ("row", f.columns.dim) for f in self.network.features}
+        return Draws(values, dims, self.network.coords())
 
     def replicated(self, X: Matrix, y: Array, rng: np.random.Generator) -> Iterator[Params]:
         """Yield, for each draw, new rows of the classes y (draws, rows) with the gaps of X."""
@@ -233,7 +253,7 @@ class GenerativeState:
         require_room((len(y), *X.shape), "The posterior predictive draws", advice)
         values = self.values()
         for draw, classes in enumerate(y):
-            one = self.network.distribution({n: v[draw : draw + 1] for n, v in values.items()})
+            one = self.network.factors.at({n: v[draw : draw + 1] for n, v in values.items()})
             yield self.observed(
                 np.where(np.isnan(X), np.nan, one.replicate(X, classes, rng))
             ).values

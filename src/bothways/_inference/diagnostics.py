@@ -3,9 +3,9 @@
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from bothways._arrays import Array
 from bothways._inference.draws import Draws
-from bothways._messages import warn
+from bothways._util.arrays import Array
+from bothways._util.messages import warn
 
 MAX_R_HAT = 1.01
 MIN_ESS_PER_CHAIN = 100
@@ -49,7 +49,7 @@ def smooth_importance(log_ratios: Array) -> tuple[Array, Array]:
     return log_weights, np.nan_to_num(k, nan=np.inf, posinf=np.inf)
 
 
-def check_draws(draws: Draws) -> None:
+def check_draws(draws: Draws) -> Draws:
     """Warn of divergences, a high R-hat and a low effective sample size."""
     from arviz_stats.base import array_stats
 
@@ -76,3 +76,4 @@ def check_draws(draws: Draws) -> None:
             "Ask for more draws, or strengthen the prior.",
             ConvergenceWarning,
         )
+    return draws

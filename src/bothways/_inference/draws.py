@@ -1,22 +1,19 @@
 """Values of a model's variables, with their labels. A mode is the case of one draw."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
-from bothways._arrays import Array, Params, require_room
-from bothways._lazy import xr
-from bothways._records import record
-
-type Dims = dict[str, tuple[str, ...]]
-type Coords = dict[str, Sequence[Hashable]]
+from bothways._util.arrays import Array, Coords, Dims, Params, require_room
+from bothways._util.records import record
 
 _STANDARDISED = ("standard_mean", "standard_precision", "standard_coef")
 
 
-@record("draws")
+@record
 class Draws:
     """Arrays that lead with all chains' draws end to end."""
 
@@ -42,6 +39,11 @@ class Draws:
             if dim in used and labels is not None
         }
         return cls(values, dims, coords, chains, stats or {})
+
+    def __or__(self, other: "Draws") -> "Draws":
+        """Join the variables of two independent sets of as many draws."""
+        mappings = self.values | other.values, self.dims | other.dims, self.coords | other.coords
+        return Draws(*mappings, max(self.chains, other.chains), self.stats | other.stats)
 
     def only(self, names: Iterable[str]) -> "Draws":
         return replace(self, values={name: self.values[name] for name in names})

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bothways._arrays import Array, Params
 from bothways._inference.diagnostics import MAX_PARETO_K, least_ess, smooth_importance
 from bothways._inference.settings import Sampling
-from bothways._triangular import inverse_root
+from bothways._util.arrays import Array, Params
+from bothways._util.triangular import inverse_root
 
 _WARM_UP = 50
 _THINNING = (1, 4, 16)  # of each attempt; the later ones refit the proposal

@@ -3,11 +3,12 @@
 import os
 from typing import Any
 
-from bothways._arrays import Params
+import pymc as pm
+
 from bothways._inference.diagnostics import check_draws
 from bothways._inference.draws import Draws
 from bothways._inference.settings import Sampling
-from bothways._lazy import pm
+from bothways._util.arrays import Params
 
 
 def sample_nuts(model: Any, sampling: Sampling, **defaults: Any) -> Draws:
@@ -35,8 +36,7 @@ def sample_nuts(model: Any, sampling: Sampling, **defaults: Any) -> Draws:
             if stat.ndim == 1 and stat.dtype.kind in "biuf"
         },
     )
-    check_draws(draws)
-    return draws
+    return check_draws(draws)
 
 
 def _end_to_end(group: Any) -> Params:

@@ -7,14 +7,15 @@ each coordinate is measured in its own posterior width, and the result is checke
 from typing import Any
 
 import numpy as np
+import pytensor
+import pytensor.tensor as pt
 from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
-from bothways._arrays import Array, Params
 from bothways._inference.draws import Draws
-from bothways._lazy import pt, pytensor
-from bothways._messages import progress, warn
-from bothways._symbolic import interpret, starting_values
+from bothways._util.arrays import Array, Params
+from bothways._util.messages import progress, warn
+from bothways._util.symbolic import interpret, starting_values
 
 _ROUNDS = 6
 _TOLERANCE = 1e-4  # posterior widths between the answer and the mode
@@ -66,10 +67,11 @@ class Surface:
             raise ValueError("The log density or its gradient is not finite at the prior's centre.")
         for _ in progress(range(_ROUNDS), "Finding the mode"):
             width = self._widths(point, width)
-            if not (unsettled := self._unsettled(point, width)).any():
+            unsettled, kinked = self._slopes(point, width)
+            if not unsettled.any():
                 return point, width
-            point = self._descend(point, width)
-        if (unsettled := self._unsettled(point, width)).any():
+            point = self._descend(point, width * ~kinked)
+        if (unsettled := self._slopes(point, width)[0]).any():
             warn(
                 f"The search for the mode did not converge in {str(self._owner[unsettled][0])!r}. "
                 "The density may have no maximum, as in many hierarchical models; "
@@ -110,16 +112,16 @@ class Surface:
                     break
         return width
 
-    def _unsettled(self, point: Array, width: Array) -> Array:
+    def _slopes(self, point: Array, width: Array) -> tuple[Array, Array]:
+        """Mark the coordinates that can still descend, and those that sit at a kink."""
         gradient = self.loss(point)[1]
-        unsettled = np.abs(gradient * width) > _TOLERANCE
+        steep, kinked = np.abs(gradient * width) > _TOLERANCE, np.zeros(len(point), bool)
         # At a kink, as under a Laplace prior, the gradient never vanishes: it changes sign.
-        for i in np.flatnonzero(unsettled):
+        for i in np.flatnonzero(steep):
             step = np.eye(1, len(point), i)[0] * width[i] * np.sign(gradient[i]) * 10 * _TOLERANCE
-            if self.loss(point - step)[1][i] * gradient[i] > -(gradient[i] ** 2) / 100:
-                break
-            unsettled[i] = False
-        return unsettled
+            beyond = self.loss(point - step)[1][i]
+            kinked[i] = beyond * gradient[i] < 0 and abs(beyond - gradient[i]) * width[i] > 0.02
+        return steep & ~kinked, kinked
 
     def as_draws(self, point: Array) -> Draws:
         return Draws.of_model(self.model, self.values(point))

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from bothways._records import record, storable
+from bothways._util.records import record
 
 
-@storable("Posterior")
 @dataclass(frozen=True)
 class Posterior:
     """Sample the posterior by the fastest correct route.
@@ -29,7 +28,6 @@ class Posterior:
         _require_counts(draws=self.draws, chains=self.chains)
 
 
-@storable("NUTS")
 @dataclass(frozen=True, init=False)
 class NUTS:
     """Always sample the graph with `pm.sample`.
@@ -53,7 +51,7 @@ class NUTS:
         vars(self).update(draws=draws, chains=chains, pm_sample_kwargs=pm_sample_kwargs)
 
 
-@record("sampling")
+@record
 class Sampling:
     """A request for draws, with its seed settled."""
 

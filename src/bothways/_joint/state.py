@@ -5,7 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bothways._arrays import (
+from bothways._data.decoding import decode
+from bothways._data.rows import Complete, Row
+from bothways._data.schema import Schema
+from bothways._generative.state import GenerativeState
+from bothways._util.arrays import (
     WORK_CELLS,
     Array,
     Matrix,
@@ -15,13 +19,9 @@ from bothways._arrays import (
     members,
     take_columns,
 )
-from bothways._data.decoding import decode
-from bothways._data.rows import Complete, Row
-from bothways._data.schema import Schema
-from bothways._generative.state import GenerativeState
-from bothways._messages import progress, warn
-from bothways._records import record
-from bothways._scores import draw_index, log, of_class, softmax
+from bothways._util.messages import progress, warn
+from bothways._util.records import record
+from bothways._util.scores import draw_index, log, of_class, softmax
 
 MOST_ENUMERATED = 4096
 _ROUND = 2048  # completions of a row that are drawn at a time
@@ -31,7 +31,7 @@ _LARGE_ERROR = 0.05
 _MOST_REJECTIONS = 2**21
 
 
-class Cloud(NamedTuple):
+class Completions(NamedTuple):
     """Completions of one row, with their probabilities given the rest of it."""
 
     rows: Array
@@ -39,8 +39,8 @@ class Cloud(NamedTuple):
     exact: bool
 
 
-@record("joint state")
-class ProductState:
+@record
+class JointFit:
     """P(y | x) P(x). The marginal is a generative model of a single class."""
 
     conditional: Any
@@ -80,14 +80,14 @@ class ProductState:
         pending = labelled = np.flatnonzero(y >= 0)
         total, (mass, square, error) = np.zeros(X.shape), np.zeros((3, len(X)))
         for step in range(_RELATIVE_ROUNDS):
-            clouds = self._clouds(X[pending], step)
-            for i, (cloud, probability) in zip(pending, clouds, strict=True):
-                weight = cloud.weight * probability[y[i]]
-                total[i] += weight @ cloud.rows
+            scored = self._scored_completions(X[pending], step)
+            for i, (completions, probability) in zip(pending, scored, strict=True):
+                weight = completions.weight * probability[y[i]]
+                total[i] += weight @ completions.rows
                 mass[i] += weight.sum()
                 square[i] += weight @ weight
                 # The mean's error, in conditional standard deviations.
-                error[i] = 0 if cloud.exact else np.sqrt(square[i]) / max(mass[i], 1e-300)
+                error[i] = 0 if completions.exact else np.sqrt(square[i]) / max(mass[i], 1e-300)
             if not (pending := np.flatnonzero(error > 2 * _RELATIVE_ERROR)).size:
                 break
         _warn_if_rough(error.max(initial=0))
@@ -137,11 +137,14 @@ class ProductState:
         pending, rounds, error = np.arange(len(X)), np.zeros(len(X)), np.zeros(len(X))
         exact = np.zeros(len(X), bool)
         for step in range(_RELATIVE_ROUNDS):
-            for i, (cloud, probability) in zip(
-                pending, self._clouds(X[pending], step), strict=True
+            for i, (completions, probability) in zip(
+                pending, self._scored_completions(X[pending], step), strict=True
             ):
-                moments[..., i] += probability @ cloud.weight, probability**2 @ cloud.weight
-                exact[i] = cloud.exact
+                moments[..., i] += (
+                    probability @ completions.weight,
+                    probability**2 @ completions.weight,
+                )
+                exact[i] = completions.exact
             rounds[pending] += 1
             mean, square = moments / rounds
             errors = np.sqrt(np.maximum(square - mean**2, 0) / (rounds * _ROUND))
@@ -154,41 +157,41 @@ class ProductState:
         _warn_if_rough(error.max())
         return mean
 
-    def _clouds(self, X: Array, step: int) -> Iterator[tuple[Cloud, Array]]:
+    def _scored_completions(self, X: Array, step: int) -> Iterator[tuple[Completions, Array]]:
         """Yield each row's completions and P(y | x) at them, calling the conditional in bulk."""
-        held: list[Cloud] = []
+        held: list[Completions] = []
         n_cells = 0
         for i, row in enumerate(progress(X, "Integrating gaps", len(X))):
             # Every row meets the same random numbers, so no answer depends on its neighbours.
-            held.append(self._cloud(row, np.random.default_rng([self.seed, step])))
+            held.append(self._completions(row, np.random.default_rng([self.seed, step])))
             n_cells += held[-1].rows.size
             if n_cells >= WORK_CELLS or i == len(X) - 1:
                 probability = np.exp(self._log_conditional(np.vstack([c.rows for c in held])))
-                ends = np.cumsum([len(cloud.rows) for cloud in held])
+                ends = np.cumsum([len(completions.rows) for completions in held])
                 yield from zip(held, np.split(probability, ends[:-1], axis=1), strict=True)
                 held, n_cells = [], 0
 
-    def _cloud(self, row: Array, rng: np.random.Generator) -> Cloud:
+    def _completions(self, row: Array, rng: np.random.Generator) -> Completions:
         gaps = np.flatnonzero(np.isnan(row) & ~self.schema.empty)
         sizes = self.schema.sizes[gaps]
         if not (sizes.all() and np.log2(sizes).sum() <= np.log2(MOST_ENUMERATED)):
-            return Cloud(
+            return Completions(
                 self._propose(np.tile(row, (_ROUND, 1)), rng), np.full(_ROUND, 1 / _ROUND), False
             )
         rows = np.tile(row, (sizes.prod(), 1))
         rows[:, gaps] = np.indices(tuple(sizes)).reshape(len(gaps), len(rows)).T
-        return Cloud(rows, softmax(self.marginal.log_joint(rows)[0], axis=0), True)
+        return Completions(rows, softmax(self.marginal.log_joint(rows)[0], axis=0), True)
 
     def _draw_given(self, row: Array, y: int, n: int, rng: np.random.Generator) -> Array:
         """Complete a row n times given its class: from the enumeration, or else by rejection."""
         accepted, n_accepted, n_rejected = [], 0, 0
         while n_accepted < n:
-            cloud = self._cloud(row, rng)
-            chance = np.exp(self._log_conditional(cloud.rows)[y])
-            if cloud.exact:
-                weight = cloud.weight * chance
-                return rng.choice(cloud.rows, n, p=weight / weight.sum())
-            accepted.append(cloud.rows[rng.random(len(chance)) < chance])
+            completions = self._completions(row, rng)
+            chance = np.exp(self._log_conditional(completions.rows)[y])
+            if completions.exact:
+                weight = completions.weight * chance
+                return rng.choice(completions.rows, n, p=weight / weight.sum())
+            accepted.append(completions.rows[rng.random(len(chance)) < chance])
             n_accepted += len(accepted[-1])
             n_rejected = 0 if len(accepted[-1]) else n_rejected + len(chance)
             if n_rejected > _MOST_REJECTIONS:

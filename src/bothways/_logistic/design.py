@@ -7,17 +7,17 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import sparse
 
-from bothways._arrays import Array, Matrix, has_gaps, row_blocks, with_cells
 from bothways._data.rows import Batch, Rows, Sums
 from bothways._data.schema import Schema
-from bothways._messages import listed
-from bothways._records import record
-from bothways.families._moments import Moments
+from bothways._util.arrays import Array, Matrix, has_gaps, row_blocks, with_cells
+from bothways._util.messages import listed
+from bothways._util.records import record
+from bothways.families._math.moments import Moments
 
 _SPARSE_TERMS_PER_COLUMN = 16
 
 
-@record("design")
+@record
 class Design:
     """Each term's column and level (-1 for a number), with its mean and variance."""
 
@@ -47,8 +47,8 @@ class Design:
     def measured(self, rows: Rows) -> "Design":
         """Find the terms' means and variances."""
         if self.schema.is_sparse:
-            total, sums = rows.sum(lambda batch: Sums([batch.weight.sum(), batch.weight @ batch.X]))
-            mean = sums / total
+            sums = rows.sum(lambda batch: Sums(rows=batch.weight.sum(), X=batch.weight @ batch.X))
+            total, mean = sums["rows"], sums["X"] / sums["rows"]
             variance = rows.sum(partial(_sparse_squares, mean)) / total
         else:
             moments = rows.sum(self._moments, len(self))

@@ -2,19 +2,17 @@
 
 import numpy as np
 
-from bothways._arrays import Array
 from bothways._data.rows import Rows
 from bothways._inference.diagnostics import check_draws
 from bothways._inference.draws import Draws, require_room_for_draws
 from bothways._inference.metropolis import sample_metropolis
-from bothways._inference.nuts import sample_nuts
-from bothways._inference.optimise import Surface
 from bothways._inference.settings import Sampling
 from bothways._logistic.model import Logit
 from bothways._logistic.newton import find_mode
 from bothways._logistic.objective import MAX_HESSIAN_SIZE, Objective
 from bothways._logistic.state import LogisticState, log_odds_ratios
-from bothways._triangular import inverse_root
+from bothways._util.arrays import Array
+from bothways._util.triangular import inverse_root
 
 
 def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
@@ -30,7 +28,11 @@ def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
         if sampling.nuts is None and narrow and (draws := _metropolis(model, rows, mode, sampling)):
             return LogisticState(model, "laplace-mh", sampling, draws)
 
-    graph = model.build_graph(rows.whole())
+    from bothways._inference.nuts import sample_nuts
+    from bothways._inference.optimise import Surface
+    from bothways._logistic.graph import build_graph
+
+    graph = build_graph(model, rows.whole())
     if sampling is not None:
         # Coefficients of correlated columns are correlated, which a diagonal metric ignores.
         return LogisticState(
@@ -53,9 +55,7 @@ def _metropolis(model: Logit, rows: Rows, start: Array, sampling: Sampling) -> D
     if (found := sample_metropolis(objective.log_density, mode.ravel(), hessian, sampling)) is None:
         return None
     points, stats = found
-    draws = model.labelled(points.reshape(-1, *model.shape), sampling.chains, stats)
-    check_draws(draws)
-    return draws
+    return check_draws(model.labelled(points.reshape(-1, *model.shape), sampling.chains, stats))
 
 
 def _is_definite(hessian: Array) -> bool:

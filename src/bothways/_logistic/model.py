@@ -1,24 +1,20 @@
-"""Logistic regression as a PyMC graph, and the standardised coordinates that it is fitted in."""
+"""The constants of a logistic regression, and the standardised coordinates that it is fitted in."""
 
 from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import helmert
 
-from bothways._arrays import Array, Params
-from bothways._data.rows import Batch
-from bothways._inference.draws import Coords, Draws
-from bothways._lazy import pm, pt
+from bothways._inference.draws import Draws
 from bothways._logistic.design import Design
-from bothways._records import record
-from bothways._scores import softmax
-from bothways._symbolic import Tensor, matrix_product, observe
+from bothways._util.arrays import Array, Coords, Params
+from bothways._util.records import record
+from bothways._util.scores import softmax
 
 
-@record("logit")
+@record
 class Logit:
     """P(y | x) = softmax(intercept + coef x), with coefficients N(0, 1 / alpha).
 
@@ -68,56 +64,6 @@ class Logit:
     def coords(self) -> Coords:
         contrasts = list(range(len(self.classes) - 1))
         return {"class": list(self.classes), "term": self.design.named(), "contrast": contrasts}
-
-    def declare(self) -> tuple[Any, Tensor, Tensor]:
-        """Return a model of the priors, its coefficients, and its scores at the centre."""
-        dims = (*self.class_dims, "term")
-        with pm.Model(coords=self.coords(), model=None) as model:
-            if self.coef_prior is None:
-                coef = pm.Deterministic("coef", self._normal_coefficients(), dims=dims)
-            elif (coef := self.coef_prior("coef", dims=dims)) is not model.named_vars.get("coef"):
-                name = "coef" if "coef" not in model.named_vars else None
-                if name is None or not hasattr(coef, "ndim"):
-                    raise ValueError("coef_prior must return the variable that it names 'coef'.")
-                coef = pm.Deterministic(name, coef, dims=dims)
-
-            # A uniform prior on probabilities is proper, yet leaves the intercept's mode free.
-            if not self.fit_intercept:
-                return model, coef, pt.zeros(coef.shape[:-1])
-            if self.is_binary:
-                at_centre = pm.math.logit(pm.Beta("probability_at_mean", 1, 1))
-            else:
-                flat = np.ones(len(self.classes))
-                at_centre = pt.log(pm.Dirichlet("probability_at_mean", flat, dims="class"))
-                at_centre -= at_centre.mean()
-            pm.Deterministic("intercept", at_centre - coef @ self.centre, dims=self.class_dims)
-        return model, coef, at_centre
-
-    def _normal_coefficients(self) -> Tensor:
-        dims = ("term",) if self.is_binary else ("contrast", "term")
-        if self.alpha:
-            standard = pm.Normal("standard_coef", 0, self.scale / np.sqrt(self.alpha), dims=dims)
-        else:
-            standard = pm.Flat("standard_coef", dims=dims)
-        return (standard if self.is_binary else self.basis @ standard) / self.scale
-
-    def build_graph(self, batch: Batch) -> Any:
-        """Return the model with y observed."""
-        model, coef, at_centre = self.declare()
-        terms = self.design.whole(batch.X)
-        with model:
-            model.add_coord("row", np.arange(len(batch.y)))
-            if sparse.issparse(terms):
-                product = matrix_product(terms, pt.atleast_2d(coef).T)
-                scores = (product[:, 0] if self.is_binary else product) - coef @ self.centre
-            else:
-                scores = (pm.Data("x", terms, dims=("row", "term")) - self.centre) @ coef.T
-            likelihood = pm.Bernoulli if self.is_binary else pm.Categorical
-            inputs = [scores + at_centre]
-            observe(
-                "y", lambda s: likelihood.dist(logit_p=s), inputs, batch.y, ("row",), batch.weight
-            )
-        return model
 
     def labelled(self, points: Array, chains: int = 1, stats: Params | None = None) -> Draws:
         """Turn points (draws, contrasts, terms + 1) into the graph's variables."""

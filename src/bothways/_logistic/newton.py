@@ -5,11 +5,11 @@ from contextlib import suppress
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from bothways._arrays import Array
 from bothways._logistic.model import Logit
 from bothways._logistic.objective import Evaluation, Objective
-from bothways._messages import listed, progress, warn
-from bothways._triangular import inverse_root
+from bothways._util.arrays import Array
+from bothways._util.messages import listed, progress, warn
+from bothways._util.triangular import inverse_root
 
 _MAX_ITERATIONS = 200
 _PILOT_ROWS_PER_PARAMETER = 100

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from bothways._arrays import Array, Matrix, dense, dot_rows, row_blocks, take_rows, with_cells
 from bothways._data.rows import Batch, HeldRows, Rows, Sums
 from bothways._logistic.model import Logit
-from bothways._scores import log_softmax, log_sum_exp
+from bothways._util.arrays import Array, Matrix, dense, dot_rows, row_blocks, take_rows, with_cells
+from bothways._util.scores import log_softmax, log_sum_exp
 
 MAX_HESSIAN_SIZE = 1024
 _FAR = 100  # standard deviations from zero, beyond which terms are centred before any product
@@ -62,7 +62,7 @@ class Objective:
         sums = self.rows.sum(block_sums, len(self.model.design))
         if self.jacobian:
             sums += self._centred_sums(point, curvature, self._rows_at_centre())
-        loss, gradient, hessian = sums
+        loss, gradient, hessian = sums.values()
         if not curvature:
             return Evaluation(loss + prior_loss, gradient + prior_gradient)
         hessian = self._pull_back(self._pull_back(hessian).mT).mT.transpose(0, 2, 1, 3)
@@ -124,7 +124,8 @@ class Objective:
 
     def _centred_sums(self, point: Array, curvature: bool, batch: Batch) -> Sums:
         loss, gradient, probability = self._slope(point, batch)
-        return Sums([loss, gradient, self._hessian(batch, probability) if curvature else 0])
+        hessian = self._hessian(batch, probability) if curvature else 0
+        return Sums(loss=loss, gradient=gradient, hessian=hessian)
 
     def _hessian(self, batch: Batch, probability: Array) -> Array:
         """Return (contrasts, contrasts, terms + 1, terms + 1), over centred terms."""

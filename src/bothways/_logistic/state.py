@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from bothways._arrays import Array, Matrix, Params, by_row_blocks, dense, dot_rows
 from bothways._data.rows import Batch
 from bothways._inference.draws import Draws
 from bothways._inference.settings import Sampling
 from bothways._logistic.model import Logit
-from bothways._records import record
-from bothways._scores import beside_zeros, log_mean_exp, log_softmax, softmax
+from bothways._util.arrays import Array, Matrix, Params, by_row_blocks, dense, dot_rows
+from bothways._util.records import record
+from bothways._util.scores import beside_zeros, log_mean_exp, log_softmax, softmax
 
 
 def log_odds_ratios(model: Logit, coef: Array) -> Array:
@@ -50,7 +50,7 @@ class Scores:
         return beside_zeros(scores) if self.model.is_binary else scores
 
 
-@record("logistic state")
+@record
 class LogisticState:
     """Coefficients, with the standard errors of the log odds ratios after a MAP fit."""
 
@@ -116,7 +116,9 @@ class LogisticState:
         return None
 
     def prior_model(self) -> Any:
-        return self.model.declare()[0]
+        from bothways._logistic.graph import declare
+
+        return declare(self.model)[0]
 
     def observed(self, X: Matrix) -> Draws:
         return Draws({}, {}, {})

@@ -8,21 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from bothways._arrays import Array, Matrix, Params, class_sums, dense, dot_rows, split_gaps
 from bothways._data.rows import Batch
-from bothways._data.schema import Reading
-from bothways._lazy import pm, pt
-from bothways._records import record, storable
-from bothways._scores import beside_zeros, log
-from bothways._symbolic import Tensor, matrix_product
-from bothways.families._dirichlet import Counts, DirichletBlock
-from bothways.families._distribution import Distribution, Linear, LogDot
-from bothways.families._family import Columns, Family, check_alpha
+from bothways._data.support import Support
+from bothways._util.arrays import (
+    Array,
+    Matrix,
+    Params,
+    Tensor,
+    class_sums,
+    dense,
+    split_gaps,
+)
+from bothways._util.scores import log
+from bothways.families._columns import Columns
+from bothways.families._dirichlet import Dirichlet, DirichletForm, Smoothed
+from bothways.families._distribution import (
+    Distribution,
+    LinearScores,
+)
+from bothways.families._math.affine import Affine
 
 
-@storable("Bernoulli")
 @dataclass(frozen=True)
-class Bernoulli(Family):
+class Bernoulli(Smoothed):
     """Binary columns, independent within a class, each with a Beta(1 + alpha) prior.
 
     Parameters
@@ -35,56 +43,50 @@ class Bernoulli(Family):
         two-level text need no threshold.
     """
 
-    alpha: float = 1.0
     binarize: float | None = 0.0
 
     def __post_init__(self) -> None:
-        check_alpha(self.alpha, above=-1)
+        super().__post_init__()
         threshold: Any = self.binarize
         if threshold is not None and not (isinstance(threshold, Real) and math.isfinite(threshold)):
             raise ValueError(f"binarize must be a finite number or None; got {threshold!r}.")
 
+    @property
+    def support(self) -> Support:  # type: ignore[override]
+        threshold = math.nan if self.binarize is None else self.binarize
+        return Support("binary", threshold=threshold, sparse=True)
+
     def prior(self, columns: Columns) -> dict[str, Tensor]:
         """Declare `probability` (class, feature), that of each column's second level."""
+        import pymc as pm
+
         shape = 1 + self.alpha
         return {"probability": pm.Beta("probability", shape, shape, dims=columns.dims)}
 
     def likelihood(self, params: dict[str, Tensor], y: Tensor) -> Tensor:
         """Return the distribution (n_rows, n_columns) of rows of classes `y`."""
+        import pymc as pm
+
         return pm.Bernoulli.dist(params["probability"][y])
 
+    def closed_form(self, columns: Columns) -> "BernoulliForm":
+        return BernoulliForm(self, columns)
 
-@record("Bernoulli block")
-class BernoulliBlock(DirichletBlock):
+
+class BernoulliForm(DirichletForm[Bernoulli]):
     """Counts of zeros and ones, interleaved."""
 
-    declared_by = Bernoulli
-    reading = Reading.BINARY
-    has_sparse_formulas = True
     parameter = "probability"
 
-    @staticmethod
-    def threshold(family: Bernoulli) -> float:
-        return np.nan if family.binarize is None else family.binarize
-
-    @staticmethod
-    def pools(family: Any) -> bool:
-        return True
-
-    @property
-    def sizes(self) -> Array:
-        return self.columns.sizes
-
-    def dims(self) -> dict[str, tuple[str, ...]]:
-        return {"probability": self.columns.dims}
-
     def sparse_log_likelihood(self, params: dict[str, Tensor], X: Matrix) -> Tensor:
-        log_one, log_zero = pt.log(params["probability"]).T, pt.log1p(-params["probability"]).T
+        from bothways._util.symbolic import matrix_product
+
+        log_one, log_zero = np.log(params["probability"]).T, np.log1p(-params["probability"]).T
         ones, gaps = split_gaps(X)
         total = matrix_product(ones, log_one - log_zero) + log_zero.sum(0)
         return total if gaps is None else total - matrix_product(gaps, log_zero)
 
-    def statistics(self, batch: Batch) -> Counts:
+    def statistics(self, batch: Batch, current: Any = None) -> Array:
         X, y, weight = batch
         n_classes = self.columns.n_classes
         seen = np.bincount(y, weight, n_classes)[:, None]
@@ -95,7 +97,13 @@ class BernoulliBlock(DirichletBlock):
             seen = seen - class_sums(gaps, y, weight, n_classes)
         zeros = seen - ones
         zeros[zeros < 1e-13 * seen] = 0  # rounding must not make the impossible possible
-        return Counts(_interleave(zeros, ones))
+        return _interleave(zeros, ones)
+
+    def level_counts(self, statistics: Array) -> Array:
+        return statistics
+
+    def update(self, statistics: Array) -> "Beta":
+        return Beta(self, statistics, self.columns.alpha)
 
     def sums(self, mass: Array) -> Array:
         return (mass[..., ::2] + mass[..., 1::2]).repeat(2, axis=-1)
@@ -106,21 +114,24 @@ class BernoulliBlock(DirichletBlock):
     def from_params(self, params: Params) -> Array:
         return _interleave(1 - params["probability"], params["probability"])
 
-    def formulas(self, params: Params) -> Distribution:
-        return Flips(params["probability"])
+    def at(self, params: Params) -> Distribution:
+        return BernoulliColumns(params["probability"])
 
-    def left_out(self, statistics: Counts, batch: Batch) -> Array:
+
+class Beta(Dirichlet):
+    """The posterior, with a leave-one-out that keeps rows sparse."""
+
+    def left_out(self, batch: Batch) -> Array:
         # Only the row's own class changes, and alike for all rows of one weight.
-        scores = self.predictive(statistics).log_density(batch.X)[0]
-        concentration = self.concentration(statistics)
+        scores = self.predictive().log_density(batch.X)[0]
         for k, removed in np.unique(np.column_stack([batch.y, batch.weight]), axis=0):
             rows = np.flatnonzero((batch.y == k) & (batch.weight == removed))
-            mass = concentration[None, None, int(k)]
+            mass = self.concentration[None, None, int(k)]
             # An outcome that no row of the class shows is never scored: keep it positive.
             ratio = np.where(mass > removed, mass - removed, 1) / np.maximum(
-                self.sums(mass) - removed, 1e-9
+                self.form.sums(mass) - removed, 1e-9
             )
-            own = Flips(ratio[..., 1::2], ratio[..., ::2])
+            own = BernoulliColumns(ratio[..., 1::2], ratio[..., ::2])
             scores[int(k), rows] = own.log_density(batch.X[rows])[0, 0]
         return scores
 
@@ -129,55 +140,26 @@ def _interleave(zeros: Array, ones: Array) -> Array:
     return np.stack([zeros, ones], axis=-1).reshape(*ones.shape[:-1], -1)
 
 
-def _scores(X: Matrix, log_odds: Array, log_zero: Array, all_zeros: Array) -> Array:
-    scores = dot_rows(log_odds, X)
-    if np.isnan(scores[0, 0]).any():
-        ones, gaps = split_gaps(X)
-        scores = dot_rows(log_odds, ones) - dot_rows(log_zero, gaps)
-    scores += all_zeros
-    return scores
-
-
-class Flips(Distribution):
-    """Independent coin flips, with probabilities (draws, classes, columns)."""
+class BernoulliColumns(Distribution):
+    """Independent zeros and ones, with probabilities (draws, classes, columns)."""
 
     def __init__(self, one: Array, zero: Array | None = None) -> None:
         self.one, self.zero = one, 1 - one if zero is None else zero
         self.cells_per_row = 2 * one.shape[0] * one.shape[1]
+        self._certain = None if self.zero.all() else (self.zero == 0) * 1.0
 
     @cached_property
-    def _log_odds(self) -> tuple[Array, Array, Array] | None:
-        if not (self.one.all() and self.zero.all()):
-            return None
-        log_zero = np.log(self.zero)
-        return np.log(self.one) - log_zero, log_zero, log_zero.sum(-1, keepdims=True)
-
-    @cached_property
-    def _contrasts(self) -> tuple[Array, ...] | None:
-        """`_log_odds` less those of the first class, which saves a pass over the rows."""
-        if self._log_odds is None or self.one.shape[1] == 1:
-            return None
-        return tuple(part[:, 1:] - part[:, :1] for part in self._log_odds)
+    def _scores(self) -> Affine:
+        log_zero = np.log(self.zero + (self.zero == 0))
+        return Affine(log(self.one) - log_zero, log_zero)
 
     def log_density(self, X: Matrix) -> Array:
-        if self._log_odds is None:
-            return self._log_density_with_certainties(*split_gaps(X))
-        return _scores(X, *self._log_odds)
+        if self._certain is None:
+            return self._scores(X)
+        return np.where(Affine(-self._certain, self._certain)(X) > 0, -np.inf, self._scores(X))
 
     def discriminants(self, X: Matrix) -> Array:
-        if self._contrasts is None:
-            return self.log_density(X)
-        return beside_zeros(_scores(X, *self._contrasts))
-
-    def _log_density_with_certainties(self, ones: Matrix, gaps: Matrix | None) -> Array:
-        not_zeros = ones if gaps is None else ones + gaps
-
-        def over_zeros(values: Array) -> Array:
-            return values.sum(-1, keepdims=True) - dot_rows(values, not_zeros)
-
-        never_zero = self.zero == 0
-        scores = LogDot(self.one)(ones) + over_zeros(np.log(self.zero + never_zero))
-        return np.where(over_zeros(never_zero * 1.0) > 0, -np.inf, scores)
+        return self._scores.against_first_class(X) if self._certain is None else self.log_density(X)
 
     def terms(self, X: Matrix) -> Array:
         X = dense(X)
@@ -187,6 +169,6 @@ class Flips(Distribution):
     def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
         return np.where(np.isnan(X), rng.random(X.shape) < self.one[0, y], X)
 
-    def linear(self) -> Linear:
+    def linear(self) -> LinearScores:
         probability = _interleave(self.zero[0], self.one[0])
-        return Linear(log(probability), np.zeros(len(probability)), probability)
+        return LinearScores(log(probability), np.zeros(len(probability)), probability)

@@ -1,26 +1,27 @@
 """Independent columns of levels."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from bothways._arrays import Array, Params
 from bothways._data.rows import Batch
-from bothways._data.schema import Reading
-from bothways._lazy import pm
-from bothways._records import record, storable
-from bothways._scores import log
-from bothways._symbolic import Tensor
-from bothways.families._dirichlet import Counts, DirichletBlock
-from bothways.families._distribution import Distribution, Linear
-from bothways.families._family import Columns, Family, check_alpha
+from bothways._data.support import Support
+from bothways._util.arrays import (
+    Array,
+    Coords,
+    Params,
+    Tensor,
+)
+from bothways._util.scores import log
+from bothways.families._columns import Columns
+from bothways.families._dirichlet import DirichletForm, Smoothed
+from bothways.families._distribution import (
+    Distribution,
+    LinearScores,
+)
 
 
-@storable("Categorical")
-@dataclass(frozen=True)
-class Categorical(Family):
+class Categorical(Smoothed):
     """Columns of levels, independent within a class, each with a Dirichlet(1 + alpha) prior.
 
     Parameters
@@ -30,17 +31,14 @@ class Categorical(Family):
         posterior fit also takes -1 < alpha < 0.
     """
 
-    alpha: float = 1.0
-
-    def __post_init__(self) -> None:
-        check_alpha(self.alpha, above=-1)
+    support = Support("levels")
 
     def prior(self, columns: Columns) -> dict[str, Tensor]:
         """Declare `level_probability` (class, level), the columns' levels end to end."""
-        from bothways.families._priors import ragged_dirichlet
+        from bothways.families._math.priors import ragged_dirichlet
 
         name = "level_probability"
-        dims = "class", columns.qualified("level")
+        dims = columns.dims[0], columns.qualified("level")
         return {
             name: ragged_dirichlet(name, 1 + self.alpha, columns.n_classes, columns.sizes, dims)
         }
@@ -50,49 +48,39 @@ class Categorical(Family):
 
         `params["sizes"]` holds the number of levels of each column.
         """
+        import pymc as pm
+
         sizes = params["sizes"][:, None]
         level = np.arange(sizes.max())
         position = (sizes.cumsum(0) - sizes) + np.minimum(level, sizes - 1)
         padded = params["level_probability"][:, position] * (level < sizes)
         return pm.Categorical.dist(padded[y])
 
+    def closed_form(self, columns: Columns) -> "CategoricalForm":
+        return CategoricalForm(self, columns)
 
-@record("Categorical block")
-class CategoricalBlock(DirichletBlock):
+
+class CategoricalForm(DirichletForm[Categorical]):
     """Counts of every level of every column."""
 
-    declared_by = Categorical
-    reading = Reading.CATEGORICAL
-    parameter = "level_probability"
+    parameter, outcome_dim = "level_probability", "level"
 
-    @staticmethod
-    def pools(family: Any) -> bool:
-        return True
+    def coords(self) -> Coords:
+        labels = [label for own in self.columns.level_labels() for label in own]
+        return {self.columns.qualified("level"): labels}
 
-    @property
-    def sizes(self) -> Array:
-        return self.columns.sizes
-
-    def dims(self) -> dict[str, tuple[str, ...]]:
-        return {self.parameter: ("class", self.columns.qualified("level"))}
-
-    def coords(self) -> dict[str, Sequence[Hashable]]:
-        pairs = zip(self.columns.names, self.columns.levels, strict=True)
-        labels = [f"{name}={level}" for name, levels in pairs for level in levels]
-        return super().coords() | {self.columns.qualified("level"): labels}
-
-    def known(self, x: Tensor) -> dict[str, Any]:
+    def given(self, x: Tensor) -> dict[str, Any]:
         return {"sizes": self.sizes}
 
-    def statistics(self, batch: Batch) -> Counts:
+    def statistics(self, batch: Batch, current: Any = None) -> Array:
         width = self.sizes.sum() + 1
         position = _positions(batch.X, self.sizes) + width * batch.y[:, None]
         weight = np.broadcast_to(batch.weight[:, None], position.shape)
         counts = np.bincount(position.ravel(), weight.ravel(), self.columns.n_classes * width)
-        return Counts(counts.reshape(-1, width)[:, :-1])
+        return counts.reshape(-1, width)[:, :-1]
 
-    def formulas(self, params: Params) -> Distribution:
-        return Levels(params[self.parameter], self.sizes)
+    def at(self, params: Params) -> Distribution:
+        return CategoricalColumns(params[self.parameter], self.sizes)
 
 
 def _positions(X: Array, sizes: Array) -> Array:
@@ -100,7 +88,7 @@ def _positions(X: Array, sizes: Array) -> Array:
     return np.fmin(X + (sizes.cumsum() - sizes), sizes.sum()).astype(np.intp)
 
 
-class Levels(Distribution):
+class CategoricalColumns(Distribution):
     """Independent levels, with probabilities (draws, classes, all levels)."""
 
     def __init__(self, probability: Array, sizes: Array) -> None:
@@ -126,6 +114,6 @@ class Levels(Distribution):
         filled[rows, columns] = np.clip(found - start, 0, sizes - 1)
         return filled
 
-    def linear(self) -> Linear:
+    def linear(self) -> LinearScores:
         probability = self.probability[0]
-        return Linear(log(probability), np.zeros(len(probability)), probability)
+        return LinearScores(log(probability), np.zeros(len(probability)), probability)

@@ -1,51 +1,44 @@
 """Counts under a Dirichlet(1 + alpha) prior: the closed form of every discrete family."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from bothways._arrays import Array, Params
 from bothways._data.rows import Batch
-from bothways._records import record
-from bothways._scores import log
-from bothways.families._block import ConjugateBlock
-from bothways.families._distribution import Distribution
+from bothways._util.arrays import Array, Dims, Params
+from bothways._util.scores import log
+from bothways.families._base import ClosedForm, Family, Move, check_alpha
+from bothways.families._distribution import Predictive
 
 
-@record("counts")
-class Counts:
+@dataclass(frozen=True)
+class Smoothed(Family):
+    """A discrete family whose mode adds `alpha` pseudo-counts to each outcome."""
+
+    alpha: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_alpha(self.alpha, above=-1)
+
+
+class DirichletForm[F: Family](ClosedForm[F, Any]):
     """Weighted counts (classes, outcomes), the outcomes of several variables end to end."""
 
-    counts: Array
-    partial: float = 0.0
-    totals: dict[int, float] = field(default_factory=dict)  # weight of each multinomial total
-
-    def __add__(self, other: "Counts") -> "Counts":
-        totals = {
-            total: self.totals.get(total, 0) + other.totals.get(total, 0)
-            for total in sorted({*self.totals, *other.totals})
-        }
-        return Counts(self.counts + other.counts, self.partial + other.partial, totals)
-
-    def with_classes(self, index: Array, n_classes: int) -> "Counts":
-        counts = np.zeros((n_classes, self.counts.shape[1]))
-        counts[index] = self.counts
-        return replace(self, counts=counts)
-
-
-class DirichletBlock(ConjugateBlock):
-    """Independent Dirichlet posteriors, one for each class and each of `sizes`."""
-
     parameter: ClassVar[str]
+    outcome_dim: ClassVar[str] = "feature"
 
     @property
-    @abstractmethod
     def sizes(self) -> Array:
         """The number of outcomes of each variable."""
+        return self.columns.sizes
+
+    def dims(self) -> Dims:
+        return {self.parameter: (self.columns.dims[0], self.columns.qualified(self.outcome_dim))}
+
+    def update(self, statistics: Array) -> "Dirichlet":
+        return Dirichlet(self, statistics, self.columns.alpha)
 
     def to_params(self, probability: Array) -> Params:
         """Name the probabilities (draws, classes, outcomes) as the graph does."""
@@ -53,43 +46,6 @@ class DirichletBlock(ConjugateBlock):
 
     def from_params(self, params: Params) -> Array:
         return params[self.parameter]
-
-    def admits(self, params: Params) -> bool:
-        return bool((self.from_params(params) >= 0).all())
-
-    def concentration(self, statistics: Counts) -> Array:
-        return statistics.counts + (1 + self.columns.alpha)
-
-    def mode(self, statistics: Counts) -> Params:
-        if self.columns.alpha < 0:
-            raise ValueError(
-                f"alpha={self.columns.alpha:g} has no mode. Use alpha >= 0, or "
-                "inference='posterior'."
-            )
-        mass = statistics.counts + self.columns.alpha
-        if self.columns.alpha == 0:  # with no data and no prior, no outcome is favoured
-            mass = mass + (self.sums(mass) == 0)
-        return self.to_params((mass / self.sums(mass))[None])
-
-    def posterior_mean(self, statistics: Counts) -> Params:
-        concentration = self.concentration(statistics)
-        return self.to_params((concentration / self.sums(concentration))[None])
-
-    def draw(self, statistics: Counts, n_draws: int, rng: np.random.Generator) -> Params:
-        concentration = self.concentration(statistics)
-        mass = rng.standard_gamma(concentration, (n_draws, *concentration.shape))
-        np.maximum(mass, 1e-300, out=mass)  # a concentration near zero underflows
-        mass /= self.sums(mass)
-        return self.to_params(mass)
-
-    def log_posterior(self, statistics: Counts, params: Params) -> float:
-        concentration = self.concentration(statistics)
-        normaliser = gammaln(self.sums(concentration)) / self.sums(np.ones_like(concentration))
-        kernel = xlogy(concentration - 1, self.from_params(params)[0]) - gammaln(concentration)
-        return float((kernel + normaliser).sum())
-
-    def predictive(self, statistics: Counts) -> Distribution:
-        return self.formulas(self.posterior_mean(statistics))
 
     def sums(self, mass: Array) -> Array:
         """Give every outcome the sum over the outcomes of its variable."""
@@ -100,36 +56,76 @@ class DirichletBlock(ConjugateBlock):
         """Return the outcome (rows, variables) that each row shows, or NaN."""
         return X
 
-    def left_out(self, statistics: Counts, batch: Batch) -> Array:
-        outcomes = self.outcomes(batch.X)
+    def realigned(self, statistics: Array, move: Move) -> Array:
+        counts, outcomes = np.zeros((self.columns.n_classes, self.sizes.sum())), self.moved(move)
+        counts[np.ix_(move.classes, outcomes[outcomes >= 0])] = statistics[:, outcomes >= 0]
+        return counts
+
+    def moved(self, move: Move) -> Array:
+        """Return the new position of each outcome, or -1."""
+        levels, starts = self.columns.levels, self.sizes.cumsum() - self.sizes
+        if move.source.levels == levels and (move.columns == np.arange(len(levels))).all():
+            return np.arange(self.sizes.sum())
+        return np.concatenate(
+            [
+                starts[j] + recoded(old, levels[j]) if j >= 0 else np.full(len(old), -1)
+                for j, old in zip(move.columns, move.source.levels, strict=True)
+            ]
+        )
+
+
+def recoded(old: tuple[Any, ...], new: tuple[Any, ...]) -> Array:
+    """Return the position of each old level among the new ones."""
+    position = {level: code for code, level in enumerate(new)}
+    return np.array([position[level] for level in old])
+
+
+class Dirichlet:
+    """Independent Dirichlet posteriors, one for each class and variable."""
+
+    def __init__(self, form: DirichletForm[Any], counts: Array, alpha: float) -> None:
+        self.form, self.counts, self.alpha = form, counts, alpha
+        self.concentration = counts + (1 + alpha)
+
+    def _normalised(self, mass: Array) -> Params:
+        return self.form.to_params(mass / self.form.sums(mass))
+
+    def mode(self) -> Params:
+        if self.alpha < 0:
+            raise ValueError(
+                f"alpha={self.alpha:g} has no mode. Use alpha >= 0, or inference='posterior'."
+            )
+        mass = self.counts[None] + self.alpha
+        # With no data and no prior, no outcome is favoured.
+        return self._normalised(mass if self.alpha else mass + (self.form.sums(mass) == 0))
+
+    def mean(self) -> Params:
+        return self._normalised(self.concentration[None])
+
+    def draw(self, n_draws: int, rng: np.random.Generator) -> Params:
+        mass = rng.standard_gamma(self.concentration, (n_draws, *self.concentration.shape))
+        np.maximum(mass, 1e-300, out=mass)  # a concentration near zero underflows
+        mass /= self.form.sums(mass)
+        return self.form.to_params(mass)
+
+    def log_density(self, params: Params) -> float:
+        if not self.form.dims():
+            return 0.0
+        concentration, sums = self.concentration, self.form.sums
+        if ((probability := self.form.from_params(params)[0]) < 0).any():
+            return -np.inf
+        normaliser = gammaln(sums(concentration)) / sums(np.ones_like(concentration))
+        kernel = xlogy(concentration - 1, probability) - gammaln(concentration)
+        return float((kernel + normaliser).sum())
+
+    def predictive(self) -> Predictive:
+        return self.form.at(self.mean())
+
+    def left_out(self, batch: Batch) -> Array:
+        outcomes, sizes = self.form.outcomes(batch.X), self.form.sizes
         seen = ~np.isnan(outcomes)
-        position = np.nan_to_num(outcomes).astype(np.intp) + (self.sizes.cumsum() - self.sizes)
-        concentration = self.concentration(statistics)
-        own = np.arange(len(concentration))[:, None] == batch.y
-        removed = (own * batch.weight)[..., None] * seen
-        mass = concentration[:, position] - removed
-        return (log(mass / (self.sums(concentration)[:, position] - removed)) * seen).sum(-1)
-
-    def gather(self, parts: Sequence[tuple[ConjugateBlock, Any]]) -> Counts:
-        index, levels = self.columns.index, self.columns.levels
-        for block, statistics in parts:
-            same = np.array_equal(block.columns.index, index) and block.columns.levels == levels
-            if same and type(block) is type(self):
-                return statistics
-        tallies = tally_columns(parts)
-        counts = [np.zeros((self.columns.n_classes, size)) for size in self.sizes]
-        for j, column in enumerate(index.tolist()):
-            for level, count in tallies.get(column, {}).items():
-                counts[j][:, levels[j].index(level)] = count
-        return Counts(np.hstack(counts))
-
-
-def tally_columns(parts: Sequence[tuple[ConjugateBlock, Any]]) -> dict[int, dict[Any, Array]]:
-    """List the count in each class, by column and level, from blocks that go by cell."""
-    tallies = {}
-    for block, statistics in parts:
-        if isinstance(statistics, Counts) and block.pools(block.family):
-            counts = iter(statistics.counts.T)
-            for column, levels in zip(block.columns.index, block.columns.levels, strict=True):
-                tallies[int(column)] = {level: next(counts) for level in levels}
-    return tallies
+        position = np.nan_to_num(outcomes).astype(np.intp) + (sizes.cumsum() - sizes)
+        removed = batch.weight_by_class(len(self.counts))[..., None] * seen
+        mass = self.concentration[:, position] - removed
+        total = self.form.sums(self.concentration)[:, position] - removed
+        return (log(mass / total) * seen).sum(-1)

@@ -2,25 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from bothways._arrays import Array, Matrix, count_gaps, dense, dot_rows
-from bothways._messages import listed
-from bothways._scores import beside_zeros, log
+from bothways._util.arrays import Array, Matrix, count_gaps, dense
+from bothways._util.messages import listed
 
 
-class Linear(NamedTuple):
-    """Class scores that are linear in features: one for each number, one for each level."""
-
-    coefficients: Array  # (classes, features)
-    intercept: Array  # (classes,)
-    feature_mean: Array  # (classes, features)
-
-
-class Distribution(ABC):
+class Predictive(ABC):
     """Class-conditional densities, for each of several parameter draws.
 
     A mode or a posterior predictive is the case of one draw. Gaps are integrated out.
@@ -32,10 +22,6 @@ class Distribution(ABC):
     @abstractmethod
     def log_density(self, X: Matrix) -> Array:
         """Return log p(x | y) as (draws, classes, rows)."""
-
-    @abstractmethod
-    def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
-        """Return X with its gaps drawn given the rest of the row, under the first draw."""
 
     def discriminants(self, X: Matrix) -> Array:
         """Return `log_density`, up to any term that is the same for all classes."""
@@ -49,50 +35,78 @@ class Distribution(ABC):
         """Fill gaps in columns of numbers with their means: (draws, classes, rows, columns)."""
         return X[None, None]
 
-    def replicate(self, X: Matrix, y: Array, rng: np.random.Generator) -> Matrix:
-        """Draw complete new rows, keeping whatever the density is conditional on."""
-        return self.draw(np.full(X.shape, np.nan), y, rng)
 
-    def conditions(self, X: Matrix) -> Array:
-        """Return what `replicate` keeps of each row: (rows, any)."""
-        return np.empty((X.shape[0], 0))
+class Distribution(Predictive):
+    """Densities that rows can be drawn from."""
 
-    def linear(self) -> Linear | None:
-        """Return the discriminants of complete rows as a linear function, if they are one."""
-        return None
+    @abstractmethod
+    def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
+        """Return X with its gaps drawn given the rest of the row, under the first draw."""
 
 
-class LogDot:
-    """Sums of counts times log probabilities, in which 0 * log 0 is 0."""
+class CellByCell(Distribution):
+    """Columns that are independent given the class, each with one of SciPy's distributions.
 
-    def __init__(self, probability: Array) -> None:
-        self.log_probability = log(probability)
-        self._impossible = (probability == 0) * 1.0 if (probability == 0).any() else None
+    Parameters
+    ----------
+    distribution : scipy.stats.rv_continuous or rv_discrete
+    *parameters : ndarray of shape (n_draws, n_classes, n_columns)
+        The arguments of `distribution`, or anything that broadcasts to them.
+    """
 
-    @cached_property
-    def _contrasts(self) -> Array:
-        return self.log_probability[:, 1:] - self.log_probability[:, :1]
+    def __init__(self, distribution: Any, *parameters: Any) -> None:
+        self.distribution, self.parameters = distribution, np.broadcast_arrays(*parameters)
+        self.cells_per_row = 4 * self.parameters[0].size
 
-    def against_first_class(self, counts: Matrix) -> Array:
-        """Return the sums less those of the first class, which saves a pass, where it can."""
-        if self._impossible is not None or not self._contrasts.size:
-            return self(counts)
-        return beside_zeros(dot_rows(self._contrasts, counts))
+    def log_density(self, X: Array) -> Array:
+        return self.terms(X).sum(-1)
 
-    def __call__(self, counts: Matrix) -> Array:
-        if self._impossible is None:
-            return dot_rows(self.log_probability, counts)
-        total = dot_rows(np.where(self._impossible, 0, self.log_probability), counts)
-        return np.where(dot_rows(self._impossible, counts) > 0, -np.inf, total)
+    def terms(self, X: Array) -> Array:
+        density = getattr(self.distribution, "logpmf", None) or self.distribution.logpdf
+        return np.where(np.isnan(X), 0, density(X, *(p[:, :, None] for p in self.parameters)))
+
+    def mean(self, X: Array) -> Array:
+        return np.where(np.isnan(X), self.distribution.mean(*self.parameters)[:, :, None], X)
+
+    def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
+        drawn = self.distribution.rvs(*(p[0, y] for p in self.parameters), random_state=rng)
+        return np.where(np.isnan(X), drawn, X)
+
+
+class LinearScores(NamedTuple):
+    """Class scores that are linear in features: one for each number, one for each level."""
+
+    coefficients: Array  # (classes, features)
+    intercept: Array  # (classes,)
+    feature_mean: Array  # (classes, features)
+
+
+@runtime_checkable
+class Linear(Protocol):
+    """A distribution whose discriminants of complete rows may be linear."""
+
+    def linear(self) -> LinearScores | None: ...
+
+
+@runtime_checkable
+class Replicates(Protocol):
+    """A distribution whose new rows keep something of old ones, such as their totals."""
+
+    def replicate(self, X: Matrix, y: Array, rng: np.random.Generator) -> Matrix: ...
+
+
+def partly_observed(X: Matrix) -> Array:
+    """Mark the rows that have both gaps and values."""
+    n_gaps = count_gaps(X)
+    return (n_gaps > 0) & (n_gaps < X.shape[1])
 
 
 def whole_rows(X: Matrix, names: Sequence[object], reason: str) -> Array:
     """Mark the complete rows, and refuse any that is partly observed."""
-    n_gaps = count_gaps(X)
-    if (partial := np.flatnonzero((n_gaps > 0) & (n_gaps < X.shape[1]))).size:
+    if (partial := np.flatnonzero(partly_observed(X))).size:
         gaps = np.flatnonzero(np.isnan(dense(X[partial[:1]]))).tolist()
         raise ValueError(
             f"A row is partly missing (NaN in column {listed(names[j] for j in gaps)}), but "
             f"{reason}. Give all of these columns or none of them."
         )
-    return n_gaps == 0
+    return count_gaps(X) == 0

@@ -3,31 +3,39 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any, Literal, Self
+from typing import Literal
 
 import numpy as np
 
-from bothways._arrays import Array, Params, group_rows, has_gaps, require_room
 from bothways._data.rows import Batch
-from bothways._data.schema import Reading
-from bothways._lazy import pm, pt
-from bothways._messages import listed, warn
-from bothways._records import record, storable
-from bothways._symbolic import Tensor
-from bothways._triangular import inverse_root
-from bothways.families._block import ConjugateBlock, Total, refuse_to_gather
-from bothways.families._dirichlet import tally_columns
-from bothways.families._distribution import Distribution
-from bothways.families._family import Columns, Family, check_alpha
-from bothways.families._moments import Moments, pool, rounding_noise
-from bothways.families._multivariate import MultivariateNormal
-from bothways.families._normal import IndependentNormal
-from bothways.families._wishart import MEAN_STRENGTH, NormalWishart, best_alpha
+from bothways._data.support import Support
+from bothways._util.arrays import (
+    Array,
+    Coords,
+    Dims,
+    Params,
+    Tensor,
+    group_rows,
+    has_gaps,
+    require_room,
+)
+from bothways._util.messages import listed, warn
+from bothways._util.triangular import inverse_root
+from bothways.families._base import ClosedForm, Family, Move, Total, cannot_pool, check_alpha
+from bothways.families._columns import Columns
+from bothways.families._distribution import (
+    Distribution,
+    Predictive,
+    partly_observed,
+)
+from bothways.families._math.moments import Moments, pool, rounding_noise
+from bothways.families._math.multivariate import MultivariateNormal
+from bothways.families._math.normal import IndependentNormal
+from bothways.families._math.wishart import MEAN_STRENGTH, NormalWishart, best_alpha
 
 MAX_CORRELATED_COLUMNS = 4096
 
 
-@storable("Gaussian")
 @dataclass(frozen=True)
 class Gaussian(Family):
     """Gaussian columns under a conjugate prior worth `alpha` rows of uncorrelated data.
@@ -56,17 +64,21 @@ class Gaussian(Family):
         if not (isinstance(self.alpha, str) and self.alpha == "auto"):
             check_alpha(self.alpha)
 
+    @property
+    def support(self) -> Support:  # type: ignore[override]
+        return Support("real", joint=self.covariance == "full")
+
     def prior(self, columns: Columns) -> dict[str, Tensor]:
         """Declare `mean` (class, feature), and `variance` or `covariance`.
 
         The free variables are standardised, so that optimisers and samplers meet no units.
         The means are declared whitened, which keeps them out of the covariance's mode.
         """
-        alpha, sd, dims = (
-            columns.alpha,
-            np.sqrt(columns.within_variance),
-            _spread_dims(self, columns),
-        )
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        alpha, sd = columns.alpha, np.sqrt(columns.within_variance)
+        dims = _spread_dims(self, columns)
         if alpha:
             whitened = pm.Normal("standard_mean", 0, MEAN_STRENGTH**-0.5, dims=columns.dims)
         else:
@@ -80,20 +92,20 @@ class Gaussian(Family):
             spread = {"variance": pm.Deterministic("variance", sd**2 / precision, dims=dims)}
             offset = sd * whitened / pt.sqrt(precision)
         else:
-            from bothways.families._priors import standard_wishart
+            from bothways.families._math.priors import standard_wishart
 
             shape = (columns.n_classes, len(columns), len(columns))[-len(dims) :]
             scaled = pt.linalg.inv(standard_wishart("standard_precision", alpha, shape, dims))
             covariance = pm.Deterministic("covariance", scaled * np.outer(sd, sd), dims=dims)
             spread = {"covariance": covariance}
             offset = sd * (pt.linalg.cholesky(scaled) * whitened[:, None, :]).sum(-1)
-        return {
-            "mean": pm.Deterministic("mean", columns.mean + offset, dims=columns.dims),
-            **spread,
-        }
+        return {"mean": pm.Deterministic("mean", columns.mean + offset, dims=columns.dims)} | spread
 
     def likelihood(self, params: dict[str, Tensor], y: Tensor) -> Tensor:
         """Return the distribution (n_rows, n_columns) of rows of classes `y`."""
+        import pymc as pm
+        import pytensor.tensor as pt
+
         if self.covariance == "diagonal":
             sd = pt.sqrt(params["variance"])
             return pm.Normal.dist(params["mean"][y], sd if self.shared else sd[y])
@@ -101,22 +113,23 @@ class Gaussian(Family):
         root = pt.linalg.cholesky(params["covariance"])
         return pm.MvNormal.dist(params["mean"][y], chol=root if self.shared else root[y])
 
+    def closed_form(self, columns: Columns) -> "GaussianForm":
+        return GaussianForm(self, columns)
+
 
 def _spread_dims(family: Gaussian, columns: Columns) -> tuple[str, ...]:
     own = (columns.dim,) if family.covariance == "diagonal" else (columns.dim, f"{columns.dim}_2")
-    return own if family.shared else ("class", *own)
+    return own if family.shared else (columns.dims[0], *own)
 
 
-@record("Gaussian block")
-class GaussianBlock(ConjugateBlock):
+class GaussianForm(ClosedForm[Gaussian, Moments]):
     """Centred moments, and the normal-Wishart posterior that they give."""
 
-    declared_by = Gaussian
-    reading = Reading.REAL
-
-    @classmethod
-    def bind(cls, family: Any, columns: Columns) -> Self:
-        if family.covariance == "full":
+    def __init__(self, family: Gaussian, columns: Columns) -> None:
+        super().__init__(family, columns)
+        self.full, self.shared = family.covariance == "full", bool(family.shared)
+        self.spread = "covariance" if self.full else "variance"
+        if self.full:
             advice = "Use GaussianNB, or reduce the columns first."
             if (size := len(columns)) > MAX_CORRELATED_COLUMNS:
                 raise ValueError(
@@ -125,34 +138,24 @@ class GaussianBlock(ConjugateBlock):
                 )
             n_matrices = 1 if family.shared else columns.n_classes
             require_room((n_matrices, size, size), "The covariances", advice)
-        return super().bind(family, columns)
 
-    @staticmethod
-    def pools(family: Gaussian) -> bool:
-        return family.covariance == "diagonal"
+    def dims(self) -> Dims:
+        return {"mean": self.columns.dims, self.spread: _spread_dims(self.family, self.columns)}
 
-    @property
-    def full(self) -> bool:
-        return self.family.covariance == "full"
-
-    @property
-    def _spread(self) -> str:
-        return "covariance" if self.full else "variance"
-
-    def dims(self) -> dict[str, tuple[str, ...]]:
-        return {"mean": self.columns.dims, self._spread: _spread_dims(self.family, self.columns)}
-
-    def standardised_dims(self) -> dict[str, tuple[str, ...]]:
+    def standard_dims(self) -> Dims:
         return dict(zip(["standard_mean", "standard_precision"], self.dims().values(), strict=True))
 
-    def coords(self) -> dict[str, Sequence[Hashable]]:
-        return {dim: self.columns.names for dim in self.dims()[self._spread] if dim != "class"}
+    def coords(self) -> Coords:
+        return {f"{self.columns.dim}_2": self.columns.names} if self.full else {}
 
-    def marginal_density(
-        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Array | None
-    ) -> Tensor | None:
-        if seen is None or not self.full:
-            return None
+    def needs_own_density(self, X: Array) -> bool:
+        return self.full and has_gaps(X)
+
+    def log_likelihood(
+        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Array
+    ) -> Tensor:
+        import pytensor.tensor as pt
+
         # Cutting a missing cell loose as a standard normal at zero leaves the rest's marginal.
         first, pattern = group_rows(seen)
         kept, identity = seen[first, :, None] & seen[first, None, :], np.eye(seen.shape[1])
@@ -164,9 +167,8 @@ class GaussianBlock(ConjugateBlock):
         log_root = pt.log((root * identity).sum(-1)).sum(-1)[which]
         return -((whitened**2).sum(-1) + seen.sum(1) * np.log(2 * np.pi)) / 2 - log_root
 
-    @property
-    def joins_columns(self) -> bool:
-        return self.full
+    def latent_rows(self, X: Array) -> Array:
+        return partly_observed(X) if self.needs_own_density(X) else np.zeros(len(X), bool)
 
     def review(self, statistics: Moments, classes: Sequence[Hashable]) -> None:
         if (unseen := statistics.count == 0).any():
@@ -179,132 +181,81 @@ class GaussianBlock(ConjugateBlock):
                 "class mean nothing. If the column does not apply, make that a level of its own."
             )
 
-    def statistics(self, batch: Batch) -> Moments:
-        shape = self.columns.n_classes, bool(self.family.shared)
+    def statistics(self, batch: Batch, current: MultivariateNormal | None = None) -> Moments:
+        shape = self.columns.n_classes, self.shared
         if not self.full:
             return Moments.of_cells(batch, *shape)
         if not has_gaps(batch.X):
             return Moments.of_rows(batch, *shape)
-        moments = Moments.of_rows(batch.take(~np.isnan(batch.X).any(1)), *shape)
-        return replace(moments, partial=batch.weight[self.partial_rows(batch.X)].sum())
-
-    def expected_statistics(self, batch: Batch, distribution: Any) -> Moments:
-        if not (self.full and has_gaps(batch.X)):
-            return self.statistics(batch)
+        if current is None:
+            return Moments.of_rows(batch.take(~np.isnan(batch.X).any(1)), *shape)
         batch = batch.take(~np.isnan(batch.X).all(1))
-        filled, uncertainty = distribution.expect(batch)
-        moments = self.statistics(batch._replace(X=filled))
+        filled, uncertainty = current.expect(batch)
+        moments = Moments.of_rows(batch._replace(X=filled), *shape)
         return replace(moments, scatter=moments.scatter + uncertainty[:, None])
 
-    def rough_statistics(self, total: Total) -> Moments:
-        if not (moments := total(self.statistics)).partial:
-            return moments
+    def calibrated(self, statistics: Moments) -> Columns:
+        columns = statistics.describe(self.columns)
+        if self.family.alpha != "auto":
+            return columns
+        return replace(columns, alpha=best_alpha(statistics, columns.within_variance))
+
+    def prepared(self, total: Total) -> Columns:
+        if not total(lambda batch: self.latent_rows(batch.X).sum()):
+            return super().prepared(total)
         # Treating gaps as uncorrelated understates correlations, so "auto" errs on the safe side.
         n_classes, size = self.columns.n_classes, len(self.columns)
         cells = total(lambda batch: Moments.of_cells(batch, n_classes))
-        centre, _, variance = cells.summary(self.columns.names)
-        mean = np.where(cells.count > 0, cells.mean[..., 0], centre)
-        shape = (1, 1 if self.family.shared else n_classes, size, size)
-        uncorrelated = MultivariateNormal(mean[None], np.broadcast_to(np.diag(variance), shape))
-        return total(lambda batch: self.expected_statistics(batch, uncorrelated))
+        columns = cells.describe(self.columns)
+        mean = np.where(cells.count > 0, cells.mean[..., 0], columns.mean)
+        shape = (1, 1 if self.shared else n_classes, size, size)
+        covariance = np.broadcast_to(np.diag(columns.within_variance), shape)
+        uncorrelated = MultivariateNormal(mean[None], covariance)
+        return self.calibrated(total(lambda batch: self.statistics(batch, uncorrelated)))
 
-    def described(self, statistics: Moments) -> Self:
-        block = self.with_moments(statistics)
-        if self.family.alpha != "auto":
-            return block
-        return block.with_columns(alpha=best_alpha(statistics, block.columns.within_variance))
-
-    def gather(self, parts: Sequence[tuple[ConjugateBlock, Any]]) -> Moments:
-        position = {column: j for j, column in enumerate(self.columns.index.tolist())}
-        n_classes, size, shared = self.columns.n_classes, len(position), bool(self.family.shared)
-        count, mean = np.zeros((2, n_classes, size))
-        scatter = np.zeros((1 if shared else n_classes, size, size if self.full else 1))
-        for block, moments in parts:
-            if isinstance(moments, Moments):
-                at = np.array([position[column] for column in block.columns.index.tolist()])
-                count[:, at], mean[:, at] = moments.count, moments.mean.reshape(n_classes, -1)
-                rows = moments.scatter.reshape(len(scatter), len(at), -1)
-                scatter[:, at[:, None], at if self.full else [0]] = rows
-        # A column that was constant, or held only 0 and 1, was counted by level.
-        for column, tally in tally_columns(parts).items():
-            if (j := position.get(column)) is not None:
-                values, counts = np.array(list(tally), float), np.array(list(tally.values()))
-                count[:, j] = counts.sum(0)
-                mean[:, j] = values @ (counts / np.maximum(count[:, j], 1e-300))
-                squares = (counts * (values[:, None] - mean[:, j]) ** 2).sum(0)
-                scatter[:, j, j if self.full else 0] = pool(squares, shared)
+    def realigned(self, statistics: Moments, move: Move) -> Moments:
         if not self.full:
-            return Moments(count, mean[..., None], scatter[..., None], shared)
-        if not np.allclose(count, count[:, :1], rtol=1e-9, atol=0):
-            raise refuse_to_gather(self)
-        return Moments(count[:, :1], mean[:, None], scatter[:, None], shared)
+            return super().realigned(statistics, move)
+        n_classes, size = self.columns.n_classes, len(self.columns)
+        count, mean = np.zeros((n_classes, 1)), np.tile(move.constants, (n_classes, 1))
+        scatter = np.zeros((1 if self.shared else n_classes, size, size))
+        count[move.classes], mean[:, move.columns] = statistics.count, 0
+        mean[np.ix_(move.classes, move.columns)] = statistics.mean[:, 0]
+        matrices = [0] if self.shared else move.classes
+        scatter[np.ix_(matrices, move.columns, move.columns)] = statistics.scatter[:, 0]
+        if len(move.columns) < size and not np.allclose(count[:, 0], move.class_count, 1e-9, 0):
+            raise cannot_pool(self.family, self.columns)
+        return Moments(count, mean[:, None], scatter[:, None], self.shared)
 
-    def posterior(self, statistics: Moments) -> NormalWishart:
-        columns = self.columns
-        if columns.alpha == 0:
+    def update(self, statistics: Moments) -> "GaussianPosterior":
+        if self.columns.alpha == 0:
             self._require_regular(statistics)
-        return NormalWishart.update(
-            statistics, columns.alpha, columns.mean, columns.within_variance
-        )
+        return GaussianPosterior(self, NormalWishart.update(statistics, self.columns))
 
-    def mode(self, statistics: Moments) -> Params:
-        posterior = self.posterior(statistics)
-        return self._to_params(posterior.centre[None], posterior.covariance[None])
-
-    def posterior_mean(self, statistics: Moments) -> Params:
-        return self.mode(statistics)
-
-    def draw(self, statistics: Moments, n_draws: int, rng: np.random.Generator) -> Params:
-        return self._to_params(*self.posterior(statistics).draw(n_draws, rng))
-
-    def log_posterior(self, statistics: Moments, params: Params) -> float:
-        mean, covariance = self._from_params(params)
-        density = self.posterior(statistics).log_density(mean[0], covariance[0])
-        # The Jacobian of standardising each precision matrix.
-        power = covariance.shape[1] * (covariance.shape[-1] + 1) / 2
-        return float(density - power * np.log(self.columns.within_variance).sum())
-
-    def standardised(self, params: Params) -> Params:
-        mean, covariance = self._from_params(params)
-        shape = mean.shape[-2:]
-        whitener = inverse_root(covariance)
-        whitened = (whitener @ (mean - self.columns.mean.reshape(shape))[..., None])[..., 0]
-        root = whitener * np.sqrt(self.columns.within_variance).reshape(shape)[:, None]
-        values = self._to_params(whitened, root.mT @ root).values()
-        return dict(zip(self.standardised_dims(), values, strict=True))
-
-    def admits(self, params: Params) -> bool:
-        mean, covariance = self._from_params(params)
-        sd = np.sqrt(self.columns.within_variance).reshape(mean.shape[-2:])
-        return bool((np.linalg.eigvalsh(covariance / sd[:, :, None] / sd[:, None]) > 1e-12).all())
-
-    def formulas(self, params: Params) -> Distribution:
-        mean, covariance = self._from_params(params)
+    def at(self, params: Params) -> Distribution:
+        mean, covariance = self.from_params(params)
         if self.full:
             return MultivariateNormal(mean[:, :, 0], covariance[:, :, 0])
         return IndependentNormal(mean[..., 0], covariance[..., 0, 0])
 
-    def predictive(self, statistics: Moments) -> Distribution:
-        posterior = self.posterior(statistics)
-        dof, scale, factor = posterior.predictive()
-        if self.full:
-            return MultivariateNormal(posterior.centre[None, :, 0], scale[None, :, 0], dof, factor)
-        return IndependentNormal(
-            posterior.centre[None, ..., 0], (scale[..., 0, 0] * factor)[None], dof
-        )
+    def standardised(self, params: Params) -> Params:
+        mean, covariance = self.from_params(params)
+        shape = mean.shape[-2:]
+        whitener = inverse_root(covariance)
+        whitened = (whitener @ (mean - self.columns.mean.reshape(shape))[..., None])[..., 0]
+        root = whitener * np.sqrt(self.columns.within_variance).reshape(shape)[:, None]
+        values = self.to_params(whitened, root.mT @ root).values()
+        return dict(zip(self.standard_dims(), values, strict=True))
 
-    def left_out(self, statistics: Moments, batch: Batch) -> Array:
-        return self.posterior(statistics).left_out(batch)
-
-    def _to_params(self, mean: Array, covariance: Array) -> Params:
+    def to_params(self, mean: Array, covariance: Array) -> Params:
         """Drop the axis of groups from (draws, classes, groups, ...)."""
         spread = covariance[:, :, 0] if self.full else covariance[..., 0, 0]
         mean = mean.reshape(*mean.shape[:2], -1)
-        return {"mean": mean, self._spread: spread[:, 0] if self.family.shared else spread}
+        return {"mean": mean, self.spread: spread[:, 0] if self.shared else spread}
 
-    def _from_params(self, params: Params) -> tuple[Array, Array]:
-        mean, spread = params["mean"], params[self._spread]
-        spread = spread[:, None] if self.family.shared else spread
+    def from_params(self, params: Params) -> tuple[Array, Array]:
+        mean, spread = params["mean"], params[self.spread]
+        spread = spread[:, None] if self.shared else spread
         if self.full:
             return mean[:, :, None], spread[:, :, None]
         return mean[..., None], spread[..., None, None]
@@ -327,3 +278,36 @@ class GaussianBlock(ConjugateBlock):
                 f"With alpha=0 the covariance is singular: column {names} {cause}. "
                 "Use alpha='auto', or any alpha above 0."
             )
+
+
+@dataclass(frozen=True)
+class GaussianPosterior:
+    """A normal-Wishart posterior, in the graph's terms."""
+
+    form: GaussianForm
+    posterior: NormalWishart
+
+    def mode(self) -> Params:
+        return self.form.to_params(self.posterior.centre[None], self.posterior.covariance[None])
+
+    mean = mode
+
+    def draw(self, n_draws: int, rng: np.random.Generator) -> Params:
+        return self.form.to_params(*self.posterior.draw(n_draws, rng))
+
+    def log_density(self, params: Params) -> float:
+        (mean,), (covariance,) = self.form.from_params(params)
+        sd = np.sqrt(self.form.columns.within_variance).reshape(mean.shape[-2:])
+        if (np.linalg.eigvalsh(covariance / sd[:, :, None] / sd[:, None]) <= 1e-12).any():
+            return -np.inf
+        log_jacobian = len(covariance) * (covariance.shape[-1] + 1) * np.log(sd).sum()
+        return self.posterior.log_density(mean, covariance) - float(log_jacobian)
+
+    def predictive(self) -> Predictive:
+        centre, (dof, scale, factor) = self.posterior.centre[None], self.posterior.predictive()
+        if self.form.full:
+            return MultivariateNormal(centre[:, :, 0], scale[None, :, 0], dof, factor)
+        return IndependentNormal(centre[..., 0], (scale[..., 0, 0] * factor)[None], dof)
+
+    def left_out(self, batch: Batch) -> Array:
+        return self.posterior.left_out(batch)

@@ -1,31 +1,50 @@
-"""P(x | y) for a family that is known by its graph alone."""
+"""P(x | y) for a family that is known by its graph alone. Importing this imports PyMC."""
 
 from functools import cached_property
 from threading import RLock
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.moments.means import mean
+from pymc.exceptions import UndefinedMomentException
 
-from bothways._arrays import Array, Params
-from bothways._lazy import pm, pt
-from bothways._symbolic import Tensor, interpret, over_draws, without_gaps
+from bothways._util.arrays import Array, Params, Tensor, without_gaps
+from bothways._util.symbolic import interpret, over_draws
+from bothways.families._base import Conditional
+from bothways.families._columns import Columns
 from bothways.families._distribution import Distribution
 
 _DRAWS_FOR_A_MEAN = 4096
 
 
-class _Functions:
-    """A block's likelihood as NumPy functions, each built on first use."""
+class Graphed(Protocol):
+    """What is needed of a factor."""
 
-    def __init__(self, block: Any, params: Params) -> None:
+    @property
+    def columns(self) -> Columns: ...
+    @property
+    def offered(self) -> object: ...
+    def likelihood(self, params: dict[str, Tensor], y: Tensor, x: Tensor) -> Tensor: ...
+    def log_likelihood(
+        self, params: dict[str, Tensor], y: Tensor, x: Tensor, X: Array
+    ) -> Tensor: ...
+    def whole_rows(self, X: Array) -> Array: ...
+
+
+class _Functions:
+    """A factor's likelihood as NumPy functions, each built on first use."""
+
+    def __init__(self, factor: Graphed, params: Params) -> None:
         self.params = {
             key: pt.tensor(dtype=value.dtype, shape=value.shape[1:])
             for key, value in params.items()
         }
-        self.y, self.x = pt.lvector(), pt.tensor(shape=(None, len(block.columns)))
-        self.rows = block.likelihood(self.params, self.y, self.x)
-        self.terms = block.log_likelihood(self.params, self.y, self.x)
+        self.y, self.x = pt.lvector(), pt.tensor(shape=(None, len(factor.columns)))
+        self.rows = factor.likelihood(self.params, self.y, self.x)
+        self.terms = factor.log_likelihood(self.params, self.y, self.x, np.empty((0, 0)))
 
     def _over_draws(self, output: Tensor) -> Any:
         inputs, (batched,) = over_draws([output], list(self.params.values()))
@@ -41,16 +60,13 @@ class _Functions:
 
     @cached_property
     def mean(self) -> Any:
-        from pymc.distributions.moments.means import mean
-        from pymc.exceptions import UndefinedMomentException
-
         try:
             return self._over_draws(mean(self.rows))
         except (NotImplementedError, UndefinedMomentException):
             return None
 
 
-# Kept beside the blocks and not in them, so that a fitted model holds no functions.
+# Kept beside the factors and not in them, so that a fitted model holds no functions.
 _FUNCTIONS: WeakKeyDictionary[Any, _Functions] = WeakKeyDictionary()
 _LOCK = RLock()  # a PyTensor function keeps its inputs and outputs in storage of its own
 
@@ -58,22 +74,22 @@ _LOCK = RLock()  # a PyTensor function keeps its inputs and outputs in storage o
 class Interpreted(Distribution):
     """Evaluates the family's own `likelihood`, without compiling it."""
 
-    def __init__(self, block: Any, params: Params) -> None:
+    def __init__(self, factor: Graphed, params: Params) -> None:
         with _LOCK:
-            if block not in _FUNCTIONS:
-                _FUNCTIONS[block] = _Functions(block, params)
-        self._block, self._functions = block, _FUNCTIONS[block]
+            if factor not in _FUNCTIONS:
+                _FUNCTIONS[factor] = _Functions(factor, params)
+        self._factor, self._functions = factor, _FUNCTIONS[factor]
         self._values = [params[key] for key in self._functions.params]
-        self._shape = len(self._values[0]), block.columns.n_classes
+        self._shape = len(self._values[0]), factor.columns.n_classes
         self.by_column = self._functions.terms.ndim == 2
-        width = len(block.columns) ** (1 if self.by_column else 2)
+        width = len(factor.columns) ** (1 if self.by_column else 2)
         self.cells_per_row = 4 * self._shape[0] * self._shape[1] * width
 
     def log_density(self, X: Array) -> Array:
         return self.terms(X).sum(-1)
 
     def terms(self, X: Array) -> Array:
-        seen = ~np.isnan(X) if self.by_column else self._block.whole_rows(X)[:, None]
+        seen = ~np.isnan(X) if self.by_column else self._factor.whole_rows(X)[:, None]
         x = without_gaps(X)
         terms = self._for_every_class("score", x)
         if self._functions.rows.dtype.startswith(("int", "uint")):
@@ -84,16 +100,16 @@ class Interpreted(Distribution):
 
     def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
         if not self.by_column:
-            self._block.whole_rows(X)
-        return np.where(
-            np.isnan(X), self._forward(0, y, self._block.templates(len(X), rng), rng), X
-        )
+            self._factor.whole_rows(X)
+        return np.where(np.isnan(X), self._forward(0, y, self._typical_rows(len(X), rng), rng), X)
 
     def replicate(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
         return self._forward(0, y, np.nan_to_num(X), rng).astype(float)
 
-    def conditions(self, X: Array) -> Array:
-        return self._block.conditions(X)
+    def _typical_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
+        if isinstance(form := self._factor.offered, Conditional):
+            return form.typical_rows(n_rows, rng)
+        return np.zeros((n_rows, len(self._factor.columns)))
 
     def mean(self, X: Array) -> Array:
         return np.where(np.isnan(X), self._class_means, X)
@@ -105,10 +121,10 @@ class Interpreted(Distribution):
         with _LOCK:
             has_formula = self._functions.mean is not None
         if has_formula:
-            rows = self._for_every_class("mean", self._block.templates(each, rng))
+            rows = self._for_every_class("mean", self._typical_rows(each, rng))
         else:
             y = np.arange(n_classes).repeat(each)
-            x = self._block.templates(len(y), rng)
+            x = self._typical_rows(len(y), rng)
             rows = np.stack([self._forward(draw, y, x, rng) for draw in range(n_draws)])
         return rows.reshape(n_draws, n_classes, each, -1).mean(2, keepdims=True)
 

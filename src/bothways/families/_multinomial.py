@@ -1,17 +1,19 @@
 """Counts that share a total, such as the words of a text."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.special import gammaln, xlogy
 
-from bothways._arrays import (
+from bothways._data.rows import Batch, Sums
+from bothways._data.support import Support
+from bothways._util.arrays import (
     Array,
     Matrix,
     Params,
+    Tensor,
     class_sums,
     dense,
     has_gaps,
@@ -19,20 +21,19 @@ from bothways._arrays import (
     stored_cells,
     with_cells,
 )
-from bothways._data.rows import Batch
-from bothways._data.schema import Reading
-from bothways._lazy import pm, pt
-from bothways._records import record, storable
-from bothways._symbolic import Tensor, matrix_product
-from bothways.families._block import ConjugateBlock, refuse_to_gather
-from bothways.families._dirichlet import Counts, DirichletBlock
-from bothways.families._distribution import Distribution, Linear, LogDot, whole_rows
-from bothways.families._family import Columns, Family, check_alpha
+from bothways._util.scores import log
+from bothways.families._base import Move
+from bothways.families._columns import Columns
+from bothways.families._dirichlet import Dirichlet, DirichletForm, Smoothed
+from bothways.families._distribution import (
+    Distribution,
+    LinearScores,
+    whole_rows,
+)
+from bothways.families._math.affine import Affine
 
 
-@storable("Multinomial")
-@dataclass(frozen=True)
-class Multinomial(Family):
+class Multinomial(Smoothed):
     """Counts given their row's total, with a Dirichlet(1 + alpha) prior on the shares.
 
     Fractional counts are accepted. A partly missing row has no known total and is refused.
@@ -44,13 +45,12 @@ class Multinomial(Family):
         posterior fit also takes -1 < alpha < 0.
     """
 
-    alpha: float = 1.0
-
-    def __post_init__(self) -> None:
-        check_alpha(self.alpha, above=-1)
+    support = Support("amounts", lower=0, joint=True, constants=True, sparse=True)
 
     def prior(self, columns: Columns) -> dict[str, Tensor]:
         """Declare `share` (class, feature), which sums to one in each class."""
+        import pymc as pm
+
         concentration = np.full((columns.n_classes, len(columns)), 1.0 + self.alpha)
         return {"share": pm.Dirichlet("share", concentration, dims=columns.dims)}
 
@@ -59,56 +59,51 @@ class Multinomial(Family):
 
         `params["total"]` holds the total of each row.
         """
+        import pymc as pm
+
         return pm.Multinomial.dist(params["total"], params["share"][y])
 
+    def closed_form(self, columns: Columns) -> "MultinomialForm":
+        return MultinomialForm(self, columns)
 
-@record("Multinomial block")
-class MultinomialBlock(DirichletBlock):
+
+class MultinomialForm(DirichletForm[Multinomial]):
     """Column sums, and how often each row total occurs, for drawing new rows."""
 
-    totals: dict[int, float] = field(default_factory=dict)
-
-    declared_by = Multinomial
-    reading = Reading.COUNT
-    splits_constants = False
-    has_sparse_formulas = True
     parameter = "share"
 
     @property
     def sizes(self) -> Array:
         return np.array([len(self.columns)])
 
-    def dims(self) -> dict[str, tuple[str, ...]]:
-        return {"share": self.columns.dims}
-
-    def known(self, x: Tensor) -> dict[str, Any]:
-        return {"total": pt.round(x.sum(-1)).astype("int64")}
+    def given(self, x: Tensor) -> dict[str, Any]:
+        return {"total": x.sum(-1).round().astype("int64")}
 
     def conditions(self, X: Matrix) -> Array:
         return np.rint(self.counted(X).sum(axis=1))[:, None]
 
-    def templates(self, n_rows: int, rng: np.random.Generator) -> Array:
-        totals, frequency = self.total_frequencies()
+    def typical_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
+        totals, frequency = self.columns.constants["total"], self.columns.constants["frequency"]
         return np.eye(1, len(self.columns)) * rng.choice(totals, (n_rows, 1), p=frequency)
 
-    def total_frequencies(self) -> tuple[Array, Array]:
-        weight = np.array(list(self.totals.values()))
-        return np.array(list(self.totals)), weight / weight.sum()
+    def needs_own_density(self, X: Array) -> bool:
+        return bool((X % 1).any())  # pm.Multinomial gives fractional counts a density of zero
 
-    def has_own_density(self, X: Array) -> bool:
-        return self.keeps_likelihood and bool((X % 1).any())
-
-    def marginal_density(
-        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Array | None
+    def log_likelihood(
+        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Array
     ) -> Tensor:
-        # pm.Multinomial gives fractional counts a density of zero.
+        import pytensor.tensor as pt
+        from pymc.distributions.dist_math import logpow
+
         coefficient = pt.gammaln(x.sum(-1) + 1) - pt.gammaln(x + 1).sum(-1)
-        density = coefficient + pm.distributions.dist_math.logpow(params["share"][y], x).sum(-1)
-        return density if seen is None else density * self.whole_rows(np.where(seen, 0, np.nan))
+        density = coefficient + logpow(params["share"][y], x).sum(-1)
+        return density * self.whole_rows(np.where(seen, 0, np.nan))
 
     def sparse_log_likelihood(self, params: dict[str, Tensor], X: Matrix) -> Tensor:
+        from bothways._util.symbolic import matrix_product
+
         X = self.counted(X)
-        return matrix_product(X, pt.log(params["share"]).T) + _log_coefficient(X)[:, None]
+        return matrix_product(X, np.log(params["share"]).T) + _log_coefficient(X)[:, None]
 
     def whole_rows(self, X: Matrix) -> Array:
         return whole_rows(X, self.columns.names, "a multinomial row needs its total")
@@ -120,68 +115,77 @@ class MultinomialBlock(DirichletBlock):
         self.whole_rows(X)
         return split_gaps(X)[0]
 
-    def statistics(self, batch: Batch) -> Counts:
+    def statistics(self, batch: Batch, current: Any = None) -> Sums:
         X, y, weight = batch
         totals = X.sum(axis=1) if sparse.issparse(X) else X @ np.ones(X.shape[1])
         if np.isnan(totals).any():
             return self.statistics(batch.take(self.whole_rows(X)))
         distinct, which = np.unique(np.minimum(np.ceil(totals - 0.5), 2**62), return_inverse=True)
         histogram = zip(map(int, distinct), np.bincount(which, weight).tolist(), strict=True)
-        return Counts(class_sums(X, y, weight, self.columns.n_classes), totals=dict(histogram))
+        return Sums(counts=class_sums(X, y, weight, self.columns.n_classes), totals=Sums(histogram))
 
-    def described(self, statistics: Counts) -> Self:
-        return replace(self, totals=statistics.totals)
+    def calibrated(self, statistics: Sums) -> Columns:
+        totals = sorted(statistics["totals"])
+        weight = np.array([statistics["totals"][total] for total in totals])
+        constants = {"total": np.array(totals), "frequency": weight / weight.sum()}
+        return replace(self.columns, constants=constants)
 
-    def gather(self, parts: Sequence[tuple[ConjugateBlock, Any]]) -> Counts:
-        index = self.columns.index
-        for block, statistics in parts:
-            if np.array_equal(np.sort(block.columns.index), np.sort(index)):
-                order = block.columns.index.argsort()[index.argsort().argsort()]
-                return replace(statistics, counts=statistics.counts[:, order])
-        if parts:
-            raise refuse_to_gather(self)
-        return Counts(np.zeros((self.columns.n_classes, len(index))))
+    def realigned(self, statistics: Any, move: Move) -> Any:
+        return Sums(statistics, counts=super().realigned(statistics["counts"], move))
 
-    def formulas(self, params: Params) -> Distribution:
-        return Shares(self, params["share"])
+    def moved(self, move: Move) -> Array:
+        return move.columns
 
-    def predictive(self, statistics: Counts) -> Distribution:
-        return Urns(self, self.concentration(statistics))
+    def update(self, statistics: Any) -> "SharePosterior":
+        return SharePosterior(self, statistics["counts"], self.columns.alpha)
 
-    def left_out(self, statistics: Counts, batch: Batch) -> Array:
-        removed = (np.arange(self.columns.n_classes)[:, None] == batch.y) * batch.weight
-        scores = Urns(self, self.concentration(statistics)).without(batch.X, removed)
-        return scores + _log_coefficient(self.counted(batch.X))
+    def at(self, params: Params) -> Distribution:
+        return MultinomialRows(self, params["share"])
+
+
+class SharePosterior(Dirichlet):
+    """The posterior, whose predictive is not the likelihood at its mean."""
+
+    form: MultinomialForm
+
+    def predictive(self) -> "DirichletMultinomialRows":
+        return DirichletMultinomialRows(self.form, self.concentration)
+
+    def left_out(self, batch: Batch) -> Array:
+        scores = self.predictive().without(batch.X, batch.weight_by_class(len(self.counts)))
+        return scores + _log_coefficient(self.form.counted(batch.X))
 
 
 def _log_coefficient(X: Matrix) -> Array:
     return gammaln(X.sum(axis=1) + 1) - with_cells(X, gammaln(stored_cells(X) + 1)).sum(axis=1)
 
 
-class Shares(Distribution):
+class MultinomialRows(Distribution):
     """Multinomial rows, with shares (draws, classes, columns)."""
 
-    def __init__(self, block: MultinomialBlock, share: Array) -> None:
-        self.block, self.share, self._log_dot = block, share, LogDot(share)
+    def __init__(self, form: MultinomialForm, share: Array) -> None:
+        self.form, self.share, self._scores = form, share, Affine(log(share))
         self.cells_per_row = 2 * share.shape[0] * share.shape[1]
 
     def log_density(self, X: Matrix) -> Array:
-        X = self.block.counted(X)
-        return self._log_dot(X) + _log_coefficient(X)
+        X = self.form.counted(X)
+        return self._scores(X) + _log_coefficient(X)
 
     def discriminants(self, X: Matrix) -> Array:
-        return self._log_dot.against_first_class(self.block.counted(X))
+        return self._scores.against_first_class(self.form.counted(X))
 
     def terms(self, X: Matrix) -> Array:
-        return xlogy(dense(self.block.counted(X)), self.share[:, :, None])
+        return xlogy(dense(self.form.counted(X)), self.share[:, :, None])
 
     def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
-        missing, filled = ~self.block.whole_rows(X), X.copy()
-        filled[missing] = self.replicate(self.block.templates(missing.sum(), rng), y[missing], rng)
+        missing, filled = ~self.form.whole_rows(X), X.copy()
+        filled[missing] = self.replicate(
+            self.form.typical_rows(missing.sum(), rng), y[missing], rng
+        )
         return filled
 
     def replicate(self, X: Matrix, y: Array, rng: np.random.Generator) -> Matrix:
-        totals, width = self.conditions(X)[:, 0].astype(np.int64), X.shape[1]
+        totals, width = self.form.conditions(X)[:, 0].astype(np.int64), X.shape[1]
         if not sparse.issparse(X) or totals.max() > width:
             return rng.multinomial(totals, self.share[0, y]).astype(float)
         # Short texts over a large vocabulary are quicker drawn word by word.
@@ -190,34 +194,31 @@ class Shares(Distribution):
         words = np.clip(found - y[rows] * width, 0, width - 1)
         return sparse.csr_array((np.ones(len(rows)), (rows, words)), shape=X.shape)
 
-    def conditions(self, X: Matrix) -> Array:
-        return self.block.conditions(X)
-
     def mean(self, X: Array) -> Array:
-        totals, frequency = self.block.total_frequencies()
-        return np.where(np.isnan(X), (totals @ frequency) * self.share[:, :, None], X)
+        total = self.form.columns.constants["total"] @ self.form.columns.constants["frequency"]
+        return np.where(np.isnan(X), total * self.share[:, :, None], X)
 
-    def linear(self) -> Linear | None:
+    def linear(self) -> LinearScores | None:
         mean = self.mean(np.full((1, self.share.shape[-1]), np.nan))[0, :, 0]
-        return Linear(self._log_dot.log_probability[0], np.zeros(len(mean)), mean)
+        return LinearScores(log(self.share[0]), np.zeros(len(mean)), mean)
 
 
-class Urns(Shares):
+class DirichletMultinomialRows(MultinomialRows):
     """Dirichlet-multinomial rows, with concentrations (classes, columns)."""
 
-    def __init__(self, block: MultinomialBlock, concentration: Array) -> None:
+    def __init__(self, form: MultinomialForm, concentration: Array) -> None:
         self.concentration, self._mass = concentration, concentration.sum(1, keepdims=True)
-        super().__init__(block, (concentration / self._mass)[None])
+        super().__init__(form, (concentration / self._mass)[None])
 
     def log_density(self, X: Matrix) -> Array:
-        return self.discriminants(X) + _log_coefficient(self.block.counted(X))
+        return self.discriminants(X) + _log_coefficient(self.form.counted(X))
 
     def discriminants(self, X: Matrix) -> Array:
         return self.without(X, np.zeros((len(self._mass), X.shape[0])))[None]
 
     def without(self, X: Matrix, removed: Array) -> Array:
-        """Score rows after taking `removed` (classes, rows) copies of each out of each urn."""
-        X = sparse.csr_array(self.block.counted(X))
+        """Score rows after taking `removed` (classes, rows) copies of each out of each class."""
+        X = sparse.csr_array(self.form.counted(X))
         totals, lengths = X.sum(axis=1), np.diff(X.indptr)
         scores = -_log_rising(self._mass - removed * totals, totals)
         for k, concentration in enumerate(self.concentration):
@@ -226,7 +227,7 @@ class Urns(Shares):
         return scores
 
     def terms(self, X: Matrix) -> Array:
-        X = dense(self.block.counted(X))
+        X = dense(self.form.counted(X))
         totals = X.sum(1)
         normaliser = _log_rising(self._mass, totals) / np.where(totals > 0, totals, 1)
         return (_log_rising(self.concentration[:, None], X) - normaliser[..., None] * X)[None]

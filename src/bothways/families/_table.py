@@ -2,31 +2,36 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from bothways._arrays import Array, Params, group_rows, members, row_blocks
 from bothways._data.rows import Batch
-from bothways._data.schema import Reading
-from bothways._lazy import pm, pt
-from bothways._messages import listed
-from bothways._records import record, storable
-from bothways._scores import draw_index, log
-from bothways._symbolic import Tensor
-from bothways.families._block import ConjugateBlock, refuse_to_gather
-from bothways.families._dirichlet import Counts, DirichletBlock
-from bothways.families._distribution import Distribution
-from bothways.families._family import Columns, Family, check_alpha
+from bothways._data.support import Support
+from bothways._util.arrays import (
+    Array,
+    Coords,
+    Params,
+    Tensor,
+    group_rows,
+    members,
+    row_blocks,
+)
+from bothways._util.messages import listed
+from bothways._util.scores import draw_index, log
+from bothways.families._base import Move
+from bothways.families._columns import Columns
+from bothways.families._dirichlet import DirichletForm, Smoothed, recoded
+from bothways.families._distribution import (
+    Distribution,
+    partly_observed,
+)
 
 MAX_CELLS = 1_000_000
 
 
-@storable("Table")
-@dataclass(frozen=True)
-class Table(Family):
+class Table(Smoothed):
     """One probability for every combination of levels, with a Dirichlet(1 + alpha) prior.
 
     Parameters
@@ -36,15 +41,14 @@ class Table(Family):
         a posterior fit also takes -1 < alpha < 0.
     """
 
-    alpha: float = 1.0
-
-    def __post_init__(self) -> None:
-        check_alpha(self.alpha, above=-1)
+    support = Support("levels", joint=True, constants=True)
 
     def prior(self, columns: Columns) -> dict[str, Tensor]:
         """Declare `cell_probability` (class, cell), the last column varying fastest."""
+        import pymc as pm
+
         concentration = np.full((columns.n_classes, columns.sizes.prod()), 1.0 + self.alpha)
-        dims = "class", columns.qualified("cell")
+        dims = columns.dims[0], columns.qualified("cell")
         return {"cell_probability": pm.Dirichlet("cell_probability", concentration, dims=dims)}
 
     def likelihood(self, params: dict[str, Tensor], y: Tensor) -> Tensor:
@@ -52,8 +56,13 @@ class Table(Family):
 
         `params["sizes"]` holds the number of levels of each column.
         """
+        import pymc as pm
+
         cell = pm.Categorical.dist(params["cell_probability"][y])
         return cell[:, None] // _strides(params["sizes"]) % params["sizes"]
+
+    def closed_form(self, columns: Columns) -> "TableForm":
+        return TableForm(self, columns)
 
 
 def _strides(sizes: Array) -> Array:
@@ -72,47 +81,40 @@ def _split(probability: Any, sizes: Array, seen: Array) -> Any:
     return probability[..., order.reshape(sizes[seen].prod(), -1)]
 
 
-@record("Table block")
-class TableBlock(DirichletBlock):
+class TableForm(DirichletForm[Table]):
     """Counts of every combination of levels."""
 
-    declared_by = Table
-    reading = Reading.CATEGORICAL
-    splits_constants = False
-    parameter = "cell_probability"
+    parameter, outcome_dim = "cell_probability", "cell"
 
-    @classmethod
-    def bind(cls, family: Any, columns: Columns) -> Self:
+    def __init__(self, family: Table, columns: Columns) -> None:
         if (n_cells := math.prod(columns.sizes.tolist())) > MAX_CELLS:
             raise ValueError(
                 f"A Table over {listed(columns.names)} has {n_cells:,} cells, and the limit is "
                 f"{MAX_CELLS:,}. Split the columns into smaller tables with Independent."
             )
-        return super().bind(family, columns)
+        super().__init__(family, columns)
 
     @property
     def sizes(self) -> Array:
         return self.columns.sizes.prod(keepdims=True)
 
-    def dims(self) -> dict[str, tuple[str, ...]]:
-        return {self.parameter: ("class", self.columns.qualified("cell"))}
+    def coords(self) -> Coords:
+        cells = itertools.product(*self.columns.level_labels())
+        return {self.columns.qualified("cell"): [" & ".join(cell) for cell in cells]}
 
-    def coords(self) -> dict[str, Sequence[Hashable]]:
-        pairs = zip(self.columns.names, self.columns.levels, strict=True)
-        cells = itertools.product(*([f"{name}={v}" for v in levels] for name, levels in pairs))
-        return super().coords() | {self.columns.qualified("cell"): [" & ".join(c) for c in cells]}
-
-    def known(self, x: Tensor) -> dict[str, Any]:
+    def given(self, x: Tensor) -> dict[str, Any]:
         return {"sizes": self.columns.sizes}
 
-    def has_own_density(self, X: Array) -> bool:
-        return self.keeps_likelihood
+    def needs_own_density(self, X: Array) -> bool:
+        return True
 
-    def marginal_density(
-        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Array | None
+    def log_likelihood(
+        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Array
     ) -> Tensor:
+        import pytensor.tensor as pt
+
         sizes, probability = self.columns.sizes, params[self.parameter]
-        if seen is None:
+        if seen.all():
             return pt.log(probability[y, (x.astype("int64") * _strides(sizes)).sum(-1)])
         margins: list[tuple[Tensor, int]] = []
         start, strides = np.zeros(len(seen), int), np.zeros(seen.shape, int)
@@ -126,22 +128,18 @@ class TableBlock(DirichletBlock):
     def outcomes(self, X: Array) -> Array:
         return X @ _strides(self.columns.sizes)[:, None]
 
-    @property
-    def joins_columns(self) -> bool:
-        return True
+    def latent_rows(self, X: Array) -> Array:
+        return partly_observed(X)
 
-    def statistics(self, batch: Batch) -> Counts:
-        n_cells, n_classes = self.sizes[0], self.columns.n_classes
+    def statistics(self, batch: Batch, current: "TableRows | None" = None) -> Array:
+        n_cells, n_classes, sizes = self.sizes[0], self.columns.n_classes, self.columns.sizes
         X, y, weight = batch.take(~np.isnan(batch.X).any(1))
         position = self.outcomes(X)[:, 0].astype(np.intp) + n_cells * y
-        counts = np.bincount(position, weight, n_classes * n_cells).reshape(n_classes, -1)
-        return Counts(counts * 1.0, batch.weight[self.partial_rows(batch.X)].sum())
-
-    def expected_statistics(self, batch: Batch, distribution: Any) -> Counts:
-        counts = self.statistics(batch).counts
-        X, y, weight = batch.take(self.partial_rows(batch.X))
-        sizes, probability = self.columns.sizes, distribution.probability[0]
-        for pattern, rows, shown in distribution.patterns(X):
+        counts = np.bincount(position, weight, n_classes * n_cells).reshape(n_classes, -1) * 1.0
+        if current is None:
+            return counts
+        (X, y, weight), probability = batch.take(self.latent_rows(batch.X)), current.probability[0]
+        for pattern, rows, shown in current.patterns(X):
             cells = _split(np.arange(sizes.prod()), sizes, pattern)
             found = np.zeros((len(counts), len(cells)))
             np.add.at(found, (y[rows], shown), weight[rows])
@@ -149,28 +147,18 @@ class TableBlock(DirichletBlock):
             counts[:, cells] += (
                 found[..., None] * mass / np.maximum(mass.sum(-1), 1e-300)[..., None]
             )
-        return Counts(counts)
+        return counts
 
-    def gather(self, parts: Sequence[tuple[ConjugateBlock, Any]]) -> Counts:
-        index, n_classes = self.columns.index.tolist(), self.columns.n_classes
-        counts = np.zeros((n_classes, *self.columns.sizes))
-        for block, statistics in parts:
-            if sorted(old := block.columns.index.tolist()) != sorted(index):
-                raise refuse_to_gather(self)
-            axes = [old.index(column) for column in index]
-            codes = [
-                [levels.index(level) for level in block.columns.levels[axis]]
-                for axis, levels in zip(axes, self.columns.levels, strict=True)
-            ]
-            table = statistics.counts.reshape(n_classes, *block.columns.sizes)
-            counts[np.ix_(range(n_classes), *codes)] = table.transpose(0, *np.add(axes, 1))
-        return Counts(counts.reshape(n_classes, -1))
+    def moved(self, move: Move) -> Array:
+        strides, levels = _strides(self.columns.sizes), self.columns.levels
+        pairs = zip(move.columns, move.source.levels, strict=True)
+        return np.ravel(sum(np.ix_(*(strides[j] * recoded(old, levels[j]) for j, old in pairs))))
 
-    def formulas(self, params: Params) -> Distribution:
-        return Cells(params[self.parameter], self.columns.sizes)
+    def at(self, params: Params) -> Distribution:
+        return TableRows(params[self.parameter], self.columns.sizes)
 
 
-class Cells(Distribution):
+class TableRows(Distribution):
     """Combinations of levels, with probabilities (draws, classes, cells)."""
 
     by_column = False

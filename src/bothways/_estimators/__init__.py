@@ -1,0 +1,1 @@
+"""What users call. Each estimator reads a table, has it fitted, and asks the fitted state."""

@@ -1,0 +1,179 @@
+"""Leave-one-out comparison on log p(y | x), the one scale that both kinds of model share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.special import ndtr
+from sklearn.base import clone
+
+from bothways._data.rows import Batch
+from bothways._estimators.graphical import GraphClassifier
+from bothways._inference.diagnostics import MAX_PARETO_K, smooth_importance
+from bothways._inference.state import GraphState
+from bothways._util.arrays import WORK_CELLS, Array, row_blocks, row_width, take_rows
+from bothways._util.messages import progress, warn
+from bothways._util.scores import log_softmax, log_sum_exp, of_class
+
+_MOST_REPEATED_ROWS = 10**7
+
+
+def loo(estimator: GraphClassifier, X: Any, y: Any, sample_weight: Any = None) -> Any:
+    """Score log p(y_i | x_i, all other rows), for a posterior clone of the estimator.
+
+    Conjugate models take each row out of their statistics, which is exact. Others use
+    Pareto-smoothed importance sampling, and warn where a row's Pareto k is high.
+
+    Parameters
+    ----------
+    estimator : a generative classifier or LogisticRegression
+        It need not be fitted, and is left as it is.
+    X : table of shape (n_rows, n_features)
+    y : array-like of shape (n_rows,)
+        Unlabelled rows inform the fit, and are not scored.
+    sample_weight : array-like of shape (n_rows,), optional
+        A row of weight 3 counts as three rows, of which one is left out at a time.
+
+    Returns
+    -------
+    arviz_stats.utils.ELPDDataLOO
+    """
+    return _leave_one_out(estimator, X, y, sample_weight).for_arviz()
+
+
+def compare(
+    estimators: Mapping[str, GraphClassifier], X: Any, y: Any, sample_weight: Any = None
+) -> Any:
+    """Rank generative and discriminative models by `loo`.
+
+    Parameters
+    ----------
+    estimators : dict of str to estimator
+    X : table of shape (n_rows, n_features)
+    y : array-like of shape (n_rows,)
+    sample_weight : array-like of shape (n_rows,), optional
+
+    Returns
+    -------
+    pandas.DataFrame
+        ArviZ's comparison table, best first and unrounded, as `arviz.plot_compare` takes it.
+    """
+    import arviz_stats
+
+    if not isinstance(estimators, Mapping) or not estimators:
+        raise TypeError(f"estimators must be a dict of name to estimator; got {estimators!r}.")
+    scores = {name: _leave_one_out(m, X, y, sample_weight) for name, m in estimators.items()}
+    table = arviz_stats.compare({n: s.for_arviz() for n, s in scores.items()}, round_to="none")
+    if not (best := scores[table.index[0]]).repeats:  # ArviZ has taken each row for one
+        for name in table.index[1:]:
+            error = _standard_error(best.left_out - scores[name].left_out, best.weight)
+            worse = ndtr(-table.loc[name, "elpd_diff"] / error) if error else np.nan
+            table.loc[name, ["dse", "p_worse"]] = error, worse
+    return table
+
+
+@dataclass(frozen=True)
+class _Scores:
+    """log p(y | x) of each labelled row, with the row left out and left in."""
+
+    left_out: Array
+    fitted: Array
+    pareto_k: Array | None
+    weight: Array
+    positions: Array
+    n_draws: int
+
+    @property
+    def good_k(self) -> float:
+        return min(MAX_PARETO_K, 1 - 1 / np.log10(max(self.n_draws, 11)))
+
+    @property
+    def n_unreliable(self) -> int:
+        return 0 if self.pareto_k is None else int((self.pareto_k > self.good_k).sum())
+
+    @property
+    def repeats(self) -> bool:
+        """Whether ArviZ, which has no weights, can be shown each row as often as it counts."""
+        return bool((self.weight % 1 == 0).all() and self.weight.sum() <= _MOST_REPEATED_ROWS)
+
+    def for_arviz(self) -> Any:
+        from arviz_stats.utils import ELPDDataLOO
+
+        weight, elpd = self.weight, float(self.weight @ self.left_out)
+        rows = np.arange(len(weight)).repeat(weight.astype(int) if self.repeats else 1)
+
+        def by_row(values: Array, name: str) -> Any:
+            return xr.DataArray(values[rows], {"row": self.positions[rows]}, "row", name)
+
+        return ELPDDataLOO(
+            elpd=elpd,
+            se=_standard_error(self.left_out, weight),
+            p=float(weight @ self.fitted - elpd),
+            n_samples=0 if self.pareto_k is None else self.n_draws,
+            n_data_points=len(rows),
+            scale="log",
+            warning=self.n_unreliable > 0,
+            good_k=self.good_k,
+            elpd_i=by_row(self.left_out * (1 if self.repeats else weight), "elpd_i"),
+            pareto_k=None if self.pareto_k is None else by_row(self.pareto_k, "pareto_k"),
+        )
+
+
+def _standard_error(values: Array, weight: Array) -> float:
+    return float(np.sqrt(weight @ (values - np.average(values, weights=weight)) ** 2))
+
+
+def _leave_one_out(estimator: GraphClassifier, X: Any, y: Any, sample_weight: Any) -> _Scores:
+    if not isinstance(estimator, GraphClassifier):
+        raise TypeError(
+            "loo needs a generative classifier or bothways.LogisticRegression, which have a "
+            f"posterior; got {type(estimator).__name__}."
+        )
+    model = clone(estimator)
+    model.set_params(inference="posterior" if model.inference == "map" else model.inference)
+    state: GraphState = model.fit(X, y, sample_weight)._state
+    batch, positions = model._known_rows(X, y, sample_weight)
+    batch, positions = batch.take(batch.y >= 0), positions[batch.y >= 0]
+
+    left_out, fitted, k = _score_rows(state, batch._replace(weight=np.minimum(batch.weight, 1)))
+    if (unscored := ~np.isfinite(left_out)).any():
+        raise ValueError(
+            f"{estimator!r} cannot score row {positions[unscored.argmax()]}: without it the "
+            "posterior is improper, or its class has probability zero. Use alpha above 0, "
+            "and no zero in class_prior."
+        )
+    assert state.sampling is not None
+    scores = _Scores(left_out, fitted, k, batch.weight, positions, state.sampling.total)
+    if scores.n_unreliable:
+        warn(
+            f"Pareto k is above {scores.good_k:.2g} for {scores.n_unreliable} of {len(left_out)} "
+            f"rows under {estimator!r}: its score there is unreliable, and usually too high."
+        )
+    return scores
+
+
+def _score_rows(state: GraphState, batch: Batch) -> tuple[Array, Array, Array | None]:
+    """Return log p(y | x) with each row's weight left out, and left in; and Pareto k."""
+    X, y, weight = batch
+    exact = state.left_out(batch.take(np.arange(1))) is not None
+    scorer = None if exact else state.scorer()
+    cells = max(state.cells_per_row, row_width(X))
+    blocks = list(row_blocks(len(y), scorer.cells_per_row if scorer else 8 * cells, WORK_CELLS))
+    left_out, fitted, k = np.empty((3, len(y)))
+    for rows in progress(blocks, "Leave-one-out", len(blocks)):
+        part = Batch(take_rows(X, rows), y[rows], weight[rows])
+        if scorer is None:
+            scores = state.left_out(part)
+        else:
+            # The posterior saw the whole likelihood, so that is what the weights must undo:
+            # for a generative model p(x, y), although only p(y | x) is scored.
+            density = scorer.log_density(part.X)
+            log_weight, k[rows] = smooth_importance((-part.weight * of_class(density, part.y)).T)
+            scores = log_sum_exp(density + log_weight.T[:, None], 0)
+        assert scores is not None
+        with np.errstate(invalid="ignore"):
+            left_out[rows] = of_class(log_softmax(scores), part.y)
+        fitted[rows] = of_class(log_softmax(state.scores(part.X)), part.y)
+    return left_out, fitted, None if exact else k

@@ -1,0 +1,241 @@
+"""What every estimator with a PyMC graph shares: parameters, uncertainty and ArviZ."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from functools import partial
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bothways._data.encoding import Encoded
+from bothways._data.partitions import read_sample
+from bothways._data.rows import Batch, Rows, Sample, Survey
+from bothways._data.support import Request
+from bothways._data.table import UserTable, is_dask
+from bothways._estimators.base import Classifier, over_scores
+from bothways._inference.draws import coordinate
+from bothways._inference.export import to_datatree
+from bothways._inference.settings import Sampling, read_inference
+from bothways._inference.state import Fitted, GraphState
+from bothways._util.arrays import Array, Matrix, require_room
+from bothways._util.scores import softmax, softmax_quantiles
+
+
+class GraphClassifier[S: GraphState](Classifier[S], ABC):
+    """A classifier that a PyMC graph defines."""
+
+    inference: Any
+    random_state: Any
+
+    @abstractmethod
+    def _request(self, header: UserTable) -> Request:
+        """Say how each column is to be read."""
+
+    @abstractmethod
+    def _infer(self, survey: Survey, rows: Rows, sampling: Sampling | None) -> S:
+        """Fit the model."""
+
+    @abstractmethod
+    def _build(self, survey: Survey, rows: Rows) -> Any:
+        """Return the graph."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Find the mode or the posterior, as `inference` asks.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+            A NumPy array, a pandas or polars DataFrame, a Dask collection or, where the model
+            takes it, a SciPy sparse matrix.
+        y : array-like of shape (n_rows,)
+            Labels of any type. None or NaN makes an unlabelled row.
+        sample_weight : array-like of shape (n_rows,), optional
+            Frequencies: weight 2 equals the row twice, and weight 0 equals no row.
+
+        Returns
+        -------
+        self
+        """
+        sampling = read_inference(self.inference, self.random_state)
+        survey, rows = self._read(X, y, sample_weight)
+        self._fitted = Fitted(survey.schema, survey.target, self._infer(survey, rows, sampling))
+        return self
+
+    def build_model(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        """Return the PyMC model that defines this estimator. It needs no fit.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        y : array-like of shape (n_rows,)
+        sample_weight : array-like of shape (n_rows,), optional
+
+        Returns
+        -------
+        pymc.Model
+            With `y` observed as class indices and, in a joint model, `x` observed too. Gaps
+            and missing labels are summed out.
+        """
+        return self._build(*self._read(X, y, sample_weight))
+
+    @property
+    def params_(self) -> Any:
+        """The mode, or the posterior mean: a labelled xarray.Dataset in the user's units."""
+        return self._state.parameters().as_point()
+
+    def predict_proba_draws(self, X: Any) -> Any:
+        """Return P(y | x) under every posterior draw.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+
+        Returns
+        -------
+        xarray.DataArray of dims (chain, draw, row, class)
+        """
+        sampling, encoded = self._sampling("predict_proba_draws"), self._encode(X)
+        tail = (sampling.total, len(self._fit.target.classes))
+        advice = "Pass fewer rows, or use predict_interval, which never holds them all."
+        require_room((encoded.n_rows, *tail), "The probability draws", advice)
+        draws = _over_draws(self._state, lambda s: softmax(s).transpose(2, 0, 1), tail, encoded)
+        values = draws.reshape(-1, sampling.chains, sampling.draws, tail[1]).transpose(1, 2, 0, 3)
+        leading = {"chain": np.arange(sampling.chains), "draw": np.arange(sampling.draws)}
+        return xr.DataArray(
+            values, leading | self._coords(X, encoded.n_rows), (*leading, "row", "class")
+        )
+
+    def predict_interval(self, X: Any, prob: float = 0.89) -> Any:
+        """Return an equal-tailed posterior interval of P(y | x), in bounded memory.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        prob : float, default=0.89
+            The posterior probability between the bounds.
+
+        Returns
+        -------
+        xarray.DataArray of dims (row, class, bound)
+            `bound` is "lower" or "upper".
+        """
+        self._sampling("predict_interval")
+        finish, tail = (
+            partial(softmax_quantiles, levels=interval_tails(prob)),
+            (len(self.classes_), 2),
+        )
+        bounds = self._by_rows(X, partial(_over_draws, self._state, finish, tail), tail, sized=True)
+        coords = self._coords(X, len(bounds)) | {"bound": ["lower", "upper"]}
+        return xr.DataArray(bounds, coords, ("row", "class", "bound"))
+
+    def explain(self, X: Any) -> Any:
+        """Split each row's log-odds into a baseline and a term for each column.
+
+        Columns that interact share one term. Every term is centred over the classes, so the
+        difference between two classes is its share of their log-odds. After a MAP fit, the
+        softmax of the terms' sum is `predict_proba`.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+
+        Returns
+        -------
+        xarray.DataArray of dims (row, class, term)
+        """
+        schema, state, encoded = self._fit.schema, self._state, self._encode(X)
+        owners = state.term_columns()
+        order = sorted(
+            range(len(owners)), key=lambda t: owners[t].min(initial=schema.n_columns) if t else -1
+        )
+        tail = (len(self._fit.target.classes), len(order))
+        require_room((encoded.n_rows, *tail), "The explanation", "Pass fewer rows.")
+
+        def centred_terms(block: Matrix) -> Array:
+            terms = state.terms(block)[..., order]
+            terms[:, np.isneginf(terms.sum(-1)).all(0), 1:] = 0  # an impossible row says nothing
+            finite = np.isfinite(terms)
+            return (terms - np.where(finite, terms, 0).sum(0) / finite.sum(0)).transpose(1, 0, 2)
+
+        values = encoded.map(centred_terms, tail[0] * tail[1], tail)
+        encoded.warn_of_unseen()
+        names = [schema.named(owners[t].tolist()) for t in order[1:]]
+        labels = ["baseline", *(" & ".join(map(str, own)) for own in names)]
+        return xr.DataArray(
+            values, self._coords(X, encoded.n_rows) | {"term": labels}, ("row", "class", "term")
+        )
+
+    def to_arviz(
+        self,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: str | Iterable[str] | None = None,
+    ) -> Any:
+        """Return the posterior for ArviZ, with further groups if given the training rows.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features), optional
+        y : array-like of shape (n_rows,), optional
+        sample_weight : array-like of shape (n_rows,), optional
+            As they were given to `fit`.
+        groups : iterable of str, optional
+            Which of "observed_data", "log_likelihood", "prior", "log_prior" and
+            "posterior_predictive" to add. By default, all that exist where X is given.
+
+        Returns
+        -------
+        xarray.DataTree
+            A generative model's log likelihood is that of x and y together, and is named
+            "joint": compare models with `bothways.compare`. In the posterior predictive, x is
+            drawn given each row's label, and y given each row's x.
+        """
+        self._sampling("to_arviz")
+        if (X is None) != (y is None):
+            raise ValueError("to_arviz takes the training X and y together, or neither.")
+        rows = None if X is None else self._known_rows(X, y, sample_weight)
+        return to_datatree(self._state, self._fit.target, rows, groups)
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:
+        sample = read_sample(X, y, sample_weight)
+        return self._training_rows(sample, self._request(sample.header))
+
+    def _known_rows(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Batch, Array]:
+        """Encode training rows again; also return their positions among the user's."""
+        schema = self._fit.schema
+        sample = Sample.read(X, y, sample_weight).aligned(schema, type(self).__name__)
+        sample = sample.labelled() if schema.complete else sample
+        rows = sample.encode(schema, self._fit.target)
+        rows.X.refuse_unseen()
+        return rows.whole(), sample.positions
+
+    def _sampling(self, method: str) -> Sampling:
+        if (sampling := self._state.sampling) is None:
+            raise ValueError(
+                f"{method} needs a posterior, and this model holds only a mode (MAP). "
+                "Fit it with inference='posterior'."
+            )
+        return sampling
+
+    def _coords(self, X: Any, n_rows: int) -> dict[str, Any]:
+        indexed = isinstance(X, pd.DataFrame) and X.index.nlevels == 1
+        rows = {} if is_dask(X) else {"row": X.index.to_numpy() if indexed else np.arange(n_rows)}
+        return rows | {"class": coordinate(self._fit.target.coordinate)}
+
+
+def _over_draws(state: GraphState, finish: Any, tail: tuple[int, ...], encoded: Encoded) -> Array:
+    scorer = state.scorer()
+    return over_scores(
+        state, scorer.discriminants, scorer.cells_per_row, finish, tail, float, encoded
+    )
+
+
+def interval_tails(prob: Any) -> Array:
+    """Return the two quantiles that bound an equal-tailed interval."""
+    if not (isinstance(prob, Real) and 0 < float(prob) < 1):
+        raise ValueError(f"prob must lie between 0 and 1; got {prob!r}.")
+    return (1 + np.array([-1, 1]) * float(prob)) / 2

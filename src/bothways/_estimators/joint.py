@@ -1,0 +1,187 @@
+"""The Joint estimator."""
+
+import warnings
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
+
+from bothways._data.decoding import decode
+from bothways._data.review import review
+from bothways._data.rows import Batch, HeldRows, Sample
+from bothways._data.schema import Schema
+from bothways._data.table import read_table
+from bothways._data.target import Target
+from bothways._estimators.queries import JointQueries
+from bothways._generative.engines import infer
+from bothways._generative.network import Network, request_for
+from bothways._generative.state import GenerativeState
+from bothways._inference.settings import draw_seed
+from bothways._inference.state import Fitted
+from bothways._joint.state import JointFit
+from bothways._storage.models import storable
+from bothways._util.arrays import count_gaps, dense, take_columns
+from bothways._util.messages import Absent, listed, warn
+from bothways.families import Family
+from bothways.families._independent import ByDtype
+
+_ONE_CLASS = Target("y", np.zeros(1, int), "numpy", "int64")
+_NO_GRAPH = (
+    "its conditional may be any classifier, so it has no graph and no posterior. Ask "
+    "conditional_ about complete rows, or use a generative model"
+)
+
+
+@storable
+class Joint(JointQueries[JointFit]):
+    """P(y | x) from any classifier, times P(x) from a family: a joint distribution.
+
+    The conditional is fitted on the complete labelled rows, and the marginal on all rows.
+    Gaps are integrated over p(missing | observed): exactly where they are few and discrete,
+    and otherwise by seeded Monte Carlo.
+
+    Parameters
+    ----------
+    conditional : classifier with predict_proba
+        It is cloned, and given tables in the container and dtypes of training.
+    marginal : bothways.families.Family, optional
+        By default numbers are one correlated Gaussian, and other columns are independent.
+        The conditional sees columns as the marginal reads them: 0 or 1 under `Bernoulli`.
+    random_state : int or numpy.random.Generator, optional
+        Seeds the Monte Carlo integration.
+    """
+
+    build_model = Absent(_NO_GRAPH)
+    to_arviz = Absent(_NO_GRAPH)
+    predict_proba_draws = Absent(_NO_GRAPH)
+    predict_interval = Absent(_NO_GRAPH)
+    explain = Absent(_NO_GRAPH)
+
+    def __init__(
+        self, conditional: Any, marginal: Family | None = None, random_state: Any = None
+    ) -> None:
+        self.conditional = conditional
+        self.marginal = marginal
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        if hasattr(self.conditional, "__sklearn_tags__"):
+            tags.classifier_tags = (
+                get_tags(self.conditional).classifier_tags or tags.classifier_tags
+            )
+        return tags
+
+    @property
+    def conditional_(self) -> Any:
+        """The fitted clone of `conditional`."""
+        return self._state.conditional
+
+    @property
+    def params_(self) -> Any:
+        """The mode of the marginal's parameters: a labelled xarray.Dataset."""
+        parameters = self._state.marginal.parameters().as_point()
+        return parameters.isel({"class": 0}, drop=True, missing_dims="ignore")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the conditional and the marginal.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        y : array-like of shape (n_rows,)
+            None or NaN makes an unlabelled row, which informs the marginal.
+        sample_weight : array-like of shape (n_rows,), optional
+            Frequencies: weight 2 equals the row twice.
+
+        Returns
+        -------
+        self
+        """
+        if not hasattr(self.conditional, "predict_proba"):
+            raise TypeError(
+                f"conditional must be a classifier with predict_proba; got {self.conditional!r}."
+            )
+        seed, sample = draw_seed(self.random_state), Sample.read(X, y, sample_weight)
+        survey, rows = self._training_rows(sample, request_for(self._family(), sample.table))
+        schema, batch = survey.schema, rows.whole()
+        conditional = self._fit_conditional(batch.take(batch.y >= 0), schema, survey.target)
+        marginal = self._fit_marginal(batch, schema)
+        state = JointFit(conditional, marginal, schema, np.flatnonzero(~schema.empty), seed)
+        self._fitted = Fitted(schema, survey.target, state)
+        return self
+
+    def with_marginal(self, X: Any, sample_weight: Any = None) -> Self:
+        """Return a copy with the same conditional, and P(x) fitted to other rows.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        sample_weight : array-like of shape (n_rows,), optional
+
+        Returns
+        -------
+        Joint
+        """
+        old, no_labels = self._fit.schema, np.zeros(read_table(X).n_rows, int)
+        sample = Sample.read(X, no_labels, sample_weight).aligned(old, type(self).__name__)
+        new = sample.survey(
+            request_for(self._family(), replace(sample.table, names=old.names))
+        ).schema
+        if new.n_rows and (lost := np.flatnonzero(new.empty & ~old.empty)).size:
+            raise ValueError(f"Column {listed(old.named(lost))} is entirely missing from X.")
+        # The levels of both worlds stay known, but only the new rows say what varies.
+        low, high = np.where(old.empty, np.nan, [new.low, new.high])
+        schema = replace(old + new, n_rows=new.n_rows, low=low, high=high)
+        review(schema, _ONE_CLASS)
+        marginal = self._fit_marginal(sample.encode(schema, _ONE_CLASS).whole(), schema)
+        conditional = deepcopy(self.conditional_)
+        state = replace(self._state, conditional=conditional, marginal=marginal, schema=schema)
+        return self._holding(Fitted(schema, self._fit.target, state))
+
+    def _family(self) -> Family:
+        return ByDtype((), covariance="full") if self.marginal is None else self.marginal
+
+    def _fit_marginal(self, batch: Batch, schema: Schema) -> GenerativeState:
+        network = Network.lay_out(self._family(), schema, _ONE_CLASS, [1.0])
+        return infer(network, HeldRows(batch._replace(y=np.zeros_like(batch.y))), False, None)
+
+    def _fit_conditional(self, batch: Batch, schema: Schema, target: Target) -> Any:
+        inputs = np.flatnonzero(~schema.empty)
+        complete = count_gaps(take_columns(batch.X, inputs)) == 0
+        X, y, weight = batch.take(complete)
+        if (absent := np.setdiff1d(np.arange(len(target.classes)), y)).size:
+            gaps = np.isnan(dense(batch.X[np.isin(batch.y, absent)])).sum(0) * ~schema.empty
+            worst = listed(schema.named(np.flatnonzero(gaps == gaps.max())))
+            raise ValueError(
+                f"Class {listed(target.classes[absent])} has no row without gaps (NaN) to fit "
+                f"the conditional on. Drop column {worst}, which has the most, or use a "
+                "generative model, which learns from incomplete rows."
+            )
+        if not complete.all():
+            warn(
+                f"{np.count_nonzero(~complete):,} of {len(complete):,} labelled rows have gaps, "
+                "and are set aside when fitting the conditional. That biases it where gaps "
+                "depend on y."
+            )
+        arguments = {}
+        if has_fit_parameter(self.conditional, "sample_weight"):
+            arguments = {"sample_weight": weight} if (weight != 1).any() else {}
+        elif (weight % 1 == 0).all():
+            X, y, _ = Batch(X, y, weight).take(np.arange(len(y)).repeat(weight.astype(int)))
+        else:
+            raise ValueError(
+                f"{self.conditional!r} takes no sample_weight, so weights must be whole numbers."
+            )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*differ only in case")  # said once already
+            table = decode(X, schema, inputs.tolist())
+            return clone(self.conditional).fit(table, target.classes[y], **arguments)
+
+    def _facts(self) -> dict[str, str]:
+        return super()._facts() | self._state.marginal.network.facts()

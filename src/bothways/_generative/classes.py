@@ -1,0 +1,137 @@
+"""P(y), as a family of no columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bothways._data.rows import Batch
+from bothways._util.arrays import (
+    Array,
+    Dims,
+    Matrix,
+    Params,
+    Tensor,
+)
+from bothways._util.messages import listed
+from bothways._util.scores import log
+from bothways.families._base import Family
+from bothways.families._columns import Columns
+from bothways.families._dirichlet import Dirichlet, DirichletForm
+from bothways.families._distribution import (
+    Distribution,
+    LinearScores,
+)
+from bothways.families._factor import Factor
+
+
+@dataclass(frozen=True)
+class ClassPrior(Family):
+    """Dirichlet(1), whose mode is the class frequencies, or else `fixed` probabilities."""
+
+    fixed: tuple[float, ...] | None = None
+
+    def prior(self, columns: Columns) -> dict[str, Tensor]:
+        import pymc as pm
+
+        if self.fixed is not None:
+            return {}
+        flat = np.ones(columns.n_classes)
+        return {"class_probability": pm.Dirichlet("class_probability", flat, dims="class")}
+
+    def likelihood(self, params: dict[str, Tensor], y: Tensor) -> Tensor:
+        import pymc as pm
+
+        probability = params.get("class_probability", np.array(self.fixed))
+        return pm.Categorical.dist(probability, shape=y.shape)
+
+    def closed_form(self, columns: Columns) -> "ClassForm":
+        return ClassForm(self, columns)
+
+
+class ClassForm(DirichletForm[ClassPrior]):
+    """The weight of each class: (classes, 1)."""
+
+    def dims(self) -> Dims:
+        return {} if self.family.fixed else {"class_probability": ("class",)}
+
+    def statistics(self, batch: Batch, current: Any = None) -> Array:
+        return np.bincount(batch.y, batch.weight, self.columns.n_classes)[:, None] * 1.0
+
+    def update(self, statistics: Array) -> "ClassPosterior":
+        return ClassPosterior(self, statistics, self.columns.alpha)
+
+    def sums(self, mass: Array) -> Array:
+        return mass.sum(-2, keepdims=True)
+
+    def to_params(self, probability: Array) -> Params:
+        return dict.fromkeys(self.dims(), probability[..., 0])
+
+    def from_params(self, params: Params) -> Array:
+        return params.get("class_probability", np.array([self.family.fixed]))[..., None]
+
+    def at(self, params: Params) -> Distribution:
+        return Classes(self.from_params(params))
+
+
+class ClassPosterior(Dirichlet):
+    """The posterior of P(y), from which a row takes its own class's count."""
+
+    def left_out(self, batch: Batch) -> Array:
+        if not self.form.dims():
+            return self.predictive().log_density(batch.X)[0]
+        mass = self.concentration - batch.weight_by_class(len(self.counts))
+        return np.log(mass / mass.sum(0))
+
+
+class Classes(Distribution):
+    """Class probabilities (draws, classes, 1), the same for every row."""
+
+    by_column = False
+
+    def __init__(self, probability: Array) -> None:
+        self._log_probability, self.cells_per_row = log(probability), probability.size
+
+    def log_density(self, X: Matrix) -> Array:
+        return self._log_probability.repeat(X.shape[0], axis=-1)
+
+    def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
+        return X
+
+    def linear(self) -> LinearScores:
+        nothing = np.empty((self._log_probability.shape[1], 0))
+        return LinearScores(nothing, self._log_probability[0, :, 0], nothing)
+
+
+def class_factor(n_classes: int, fixed: Sequence[float] | None = None) -> Factor:
+    """Make P(y): estimated, or else fixed."""
+    nothing = np.empty(0, int)
+    columns = Columns(None, nothing, nothing, (), n_classes, stem="P(y)", alpha=0.0)
+    return Factor(ClassPrior(None if fixed is None else tuple(fixed)), columns)
+
+
+def read_class_prior(class_prior: Any, classes: Array) -> list[float] | None:
+    """Read a list, or a dict of label to probability."""
+    if class_prior is None:
+        return None
+    given = class_prior
+    if hasattr(class_prior, "keys"):
+        by_label = dict(class_prior)
+        if set(by_label) != set(classes.tolist()):
+            raise ValueError(
+                f"class_prior names {listed(by_label)}, but the classes are {listed(classes)}."
+            )
+        class_prior = [by_label[label] for label in classes.tolist()]
+    try:
+        probability = np.asarray(class_prior, float)
+    except (TypeError, ValueError):
+        probability = np.empty(0)
+    if probability.shape != classes.shape:
+        raise ValueError(
+            f"class_prior needs one probability for each of the {len(classes)} classes "
+            f"({listed(classes)}); got {given!r}."
+        )
+    if not ((probability >= 0).all() and abs(probability.sum() - 1) < 1e-6):
+        raise ValueError(f"class_prior must be probabilities that sum to 1; got {given!r}.")
+    return (probability / probability.sum()).tolist()

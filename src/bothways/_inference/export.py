@@ -1,0 +1,135 @@
+"""A fitted posterior as an ArviZ DataTree."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bothways._data.rows import Batch
+from bothways._data.target import Target
+from bothways._inference.draws import Draws, labelled, labelled_chains
+from bothways._inference.state import GraphState
+from bothways._util.arrays import WORK_CELLS, Array, Params, require_room, row_blocks, take_rows
+from bothways._util.messages import listed, progress
+from bothways._util.scores import draw_index, of_class, softmax
+
+_ROW_GROUPS = ("observed_data", "log_likelihood", "posterior_predictive")
+_PRIOR_GROUPS = ("prior", "log_prior")
+_POSTERIOR_GROUPS = ("posterior", "sample_stats")
+
+
+def to_datatree(
+    state: GraphState,
+    target: Target,
+    rows: tuple[Batch, Array] | None,
+    groups: str | Iterable[str] | None,
+) -> Any:
+    """Assemble the groups that are asked for."""
+    wanted, draws = _wanted(groups, rows is not None), state.draws()
+    tree = {"posterior": draws.as_chains()}
+    if draws.stats:
+        tree["sample_stats"] = labelled_chains(draws.stats, {}, {}, draws.chains)
+    if rows is not None and wanted.intersection(_ROW_GROUPS):
+        tree |= _row_groups(state, *rows, wanted)
+        for group in {"observed_data", "posterior_predictive"} & wanted:
+            tree[group]["y"].attrs["classes"] = [str(label) for label in target.classes]
+    if wanted.intersection(_PRIOR_GROUPS):
+        from bothways._util.symbolic import is_proper
+
+        model = state.prior_model()
+        if "prior" in wanted and is_proper(model):
+            tree["prior"] = _prior(model, state)
+        elif "prior" in wanted and groups is not None:
+            raise ValueError("The prior is improper (alpha=0), so there is no 'prior' group.")
+        if "log_prior" in wanted:
+            tree["log_prior"] = _log_prior(model, draws)
+    return xr.DataTree.from_dict(tree)
+
+
+def _wanted(groups: str | Iterable[str] | None, has_rows: bool) -> set[str]:
+    known = (*_POSTERIOR_GROUPS, *_ROW_GROUPS, *_PRIOR_GROUPS)
+    if groups is None:
+        return set(known if has_rows else ())
+    wanted = {groups} if isinstance(groups, str) else set(groups)
+    if unknown := wanted.difference(known):
+        raise ValueError(f"groups holds {listed(sorted(unknown))}; the groups are {listed(known)}.")
+    if not has_rows and (need_rows := wanted.intersection(_ROW_GROUPS)):
+        raise ValueError(f"The group {listed(sorted(need_rows))} needs the training X and y.")
+    return wanted
+
+
+def _row_groups(
+    state: GraphState, batch: Batch, positions: Array, wanted: set[str]
+) -> dict[str, Any]:
+    X, y, weight = batch
+    assert state.sampling is not None
+    observed, chains, rng = (
+        state.observed(X),
+        state.sampling.chains,
+        state.sampling.rng().spawn(1)[0],
+    )
+    dims = observed.dims | {"y": ("row",), state.likelihood_name: ("row",)}
+    coords, groups = {**observed.coords, "row": positions}, {}
+    if "observed_data" in wanted:
+        values = {name: x[0].copy() for name, x in observed.values.items()}
+        values["y"] = np.where(y < 0, np.nan, y) if (y < 0).any() else y
+        groups["observed_data"] = labelled({n: (dims[n], v) for n, v in values.items()}, coords)
+    if wanted.isdisjoint(_ROW_GROUPS[1:]):
+        return groups
+
+    shape, scorer = (state.sampling.total, len(y)), state.scorer()
+    require_room(shape, "The log likelihood", "Pass fewer rows, or ask for fewer groups.")
+    log_likelihood, new_y = np.empty(shape), np.empty(shape, np.int32)
+    for rows in row_blocks(len(y), scorer.cells_per_row, WORK_CELLS):
+        scores = scorer.log_density(take_rows(X, rows))
+        log_likelihood[:, rows] = of_class(scores, y[rows]) * weight[rows]
+        probability = softmax(scores).transpose(1, 0, 2).reshape(scores.shape[1], -1)
+        new_y[:, rows] = draw_index(probability, rng).reshape(len(scores), -1)
+    if "log_likelihood" in wanted:
+        values = {state.likelihood_name: log_likelihood}
+        groups["log_likelihood"] = labelled_chains(values, dims, coords, chains)
+    if "posterior_predictive" in wanted:
+        replicates = state.replicated(X, np.where(y < 0, new_y, y), rng)
+        values = _stack(progress(replicates, "Posterior predictive", shape[0]), shape[0])
+        groups["posterior_predictive"] = labelled_chains(
+            values | {"y": new_y}, dims, coords, chains
+        )
+    return groups
+
+
+def _prior(model: Any, state: GraphState) -> Any:
+    from bothways._util.symbolic import interpret
+
+    assert state.sampling is not None
+    variables = model.free_RVs + model.deterministics
+    draw = interpret([], variables, state.sampling.seed)
+    draws = (
+        {
+            variable.name: np.asarray(value)[None]
+            for variable, value in zip(variables, draw(), strict=True)
+        }
+        for _ in range(state.sampling.draws)
+    )
+    return Draws.of_model(model, _stack(draws, state.sampling.draws)).as_chains()
+
+
+def _log_prior(model: Any, draws: Draws) -> Any:
+    """Return each free variable's log prior density, summed over its entries."""
+    from bothways._util.symbolic import interpret, log_densities, over_draws
+
+    names = [rv.name for rv in model.free_RVs]
+    inputs, priors, _ = log_densities(model)
+    function = interpret(*over_draws(priors, inputs))
+    values = function(*(draws.values[name] for name in names))
+    return labelled_chains(dict(zip(names, values, strict=True)), {}, {}, draws.chains)
+
+
+def _stack(draws: Iterable[Params], n_draws: int) -> Params:
+    stacked: Params = {}
+    for i, draw in enumerate(draws):
+        for name, value in draw.items():
+            if name not in stacked:
+                stacked[name] = np.empty((n_draws, *value.shape[1:]), value.dtype)
+            stacked[name][i] = value[0]
+    return stacked

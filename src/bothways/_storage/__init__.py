@@ -1,0 +1,1 @@
+"""Stored models: a sealed file that holds a document in public terms."""

@@ -1,0 +1,129 @@
+"""A fit as a document of plain values and public names, and back.
+
+The keys written here are the file format. A new key needs a default in its constructor.
+"""
+
+from dataclasses import is_dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bothways._data.rows import Batch
+from bothways._data.schema import Schema
+from bothways._data.support import Kind
+from bothways._data.target import Target
+from bothways._generative.classes import class_factor
+from bothways._generative.network import Network
+from bothways._generative.state import GenerativeState
+from bothways._inference.draws import Draws
+from bothways._inference.settings import Sampling
+from bothways._inference.state import Fitted
+from bothways._joint.state import JointFit
+from bothways._logistic.design import Design
+from bothways._logistic.model import Logit
+from bothways._logistic.state import LogisticState
+from bothways._util.records import field_values
+from bothways.families._columns import Columns
+from bothways.families._factor import Factor
+from bothways.families._nested import NestedColumns
+from bothways.families._product import Factors
+
+type Document = dict[str, Any]
+
+_SUMMARIES = "stem alpha mean sd within_variance constants"
+_FOUND = "prefix arguments dtypes separable"
+_TERMS = "column level mean variance total_weight"
+_LOGIT = "alpha fit_intercept coef_prior"
+
+
+def _pick(source: Any, keys: str) -> Document:
+    held = source if isinstance(source, dict) else vars(source)
+    return {key: held[key] for key in keys.split() if key in held}
+
+
+def describe(fit: Fitted[Any]) -> Document:
+    """Write a fit in public terms."""
+    kinds = [Kind(code).name.lower() for code in fit.schema.kind]
+    columns = field_values(fit.schema) | {"kind": kinds}
+    return {"columns": columns, "target": field_values(fit.target), "model": _model(fit.state)}
+
+
+def _model(state: GenerativeState | LogisticState | JointFit) -> Document:
+    if isinstance(state, JointFit):
+        marginal = _model(state.marginal)
+        return {"kind": "joint", "marginal": marginal} | _pick(state, "conditional inputs seed")
+    sampling = state.sampling and field_values(state.sampling)
+    shared = {"engine": state.engine, "sampling": sampling, "draws": field_values(state.stored)}
+    if isinstance(state, LogisticState):
+        own = {"kind": "logistic", "terms": _pick(state.model.design, _TERMS)}
+        return shared | own | _pick(state.model, _LOGIT) | _pick(state, "standard_errors")
+    return shared | {
+        "kind": "generative",
+        "family": state.network.family,
+        "class_prior": state.network.fixed_classes,
+        "factors": [_factor(factor) for factor in state.network.features],
+        "statistics": _plain(state.statistics),
+        "coupled": state.coupled,
+    }
+
+
+def _factor(factor: Factor) -> Document:
+    columns = factor.columns
+    own = {
+        "family": factor.family,
+        "columns": columns.index,
+        "summaries": _pick(columns, _SUMMARIES),
+    }
+    parts = {"parts": [*map(_factor, columns.parts)]} if isinstance(columns, NestedColumns) else {}
+    return own | parts | _pick(factor, _FOUND)
+
+
+def _plain(statistics: Any) -> Any:
+    named = field_values(statistics) if is_dataclass(statistics) else statistics
+    return {k: _plain(v) for k, v in named.items()} if isinstance(named, dict) else named
+
+
+def restore(document: Document) -> Fitted[Any]:
+    """Rebuild a fit through its constructors."""
+    kind = np.array([Kind[name.upper()] for name in document["columns"]["kind"]], np.int8)
+    schema, target = Schema(**document["columns"] | {"kind": kind}), Target(**document["target"])
+    return Fitted(schema, target, _state(document["model"], schema, tuple(target.coordinate)))
+
+
+def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> Any:
+    if model["kind"] == "joint":
+        marginal = _state(model["marginal"], schema, (0,))
+        return JointFit(marginal=marginal, schema=schema, **_pick(model, "conditional inputs seed"))
+    engine, draws = model["engine"], Draws(**model["draws"])
+    sampling = model["sampling"] and Sampling(**model["sampling"])
+    if model["kind"] == "logistic":
+        logit = Logit(Design(schema, **model["terms"]), labels, **_pick(model, _LOGIT))
+        return LogisticState(logit, engine, sampling, draws, model["standard_errors"])
+    columns = Columns.of(schema, np.arange(schema.n_columns), len(labels))
+    classes = class_factor(len(labels), model["class_prior"])
+    network = Network(model["family"], labels, classes, _factors(model["factors"], columns))
+    exact = network.factors.where(lambda factor: factor.name in model["statistics"])
+    no_rows = Batch(np.empty((0, schema.n_columns)), np.empty(0, int), np.empty(0))
+    statistics = _like(exact.statistics(no_rows), model["statistics"])
+    return GenerativeState(network, engine, sampling, statistics, draws, model["coupled"])
+
+
+def _factors(entries: list[Document], table: Columns) -> Factors:
+    factors = []
+    for entry in entries:
+        columns = table.take(entry["columns"], **entry["summaries"])
+        if "parts" in entry:
+            columns = NestedColumns(
+                **field_values(columns), parts=_factors(entry["parts"], columns.as_table())
+            )
+        factors.append(Factor(entry["family"], columns, **_pick(entry, _FOUND)))
+    return Factors(factors)
+
+
+def _like(template: Any, plain: Any) -> Any:
+    """Give stored statistics the types that their closed form gives those of no rows."""
+    if is_dataclass(template) and not isinstance(template, type):
+        return replace(template, **{k: _like(getattr(template, k), v) for k, v in plain.items()})
+    if isinstance(template, dict):
+        return type(template)({k: _like(template.get(k), v) for k, v in plain.items()})
+    return plain

@@ -1,0 +1,186 @@
+"""Blocked array arithmetic shared by every model.
+
+Behind the schema a table is a float64 matrix (rows, columns), dense or CSR, with NaN for
+a gap and 0, 1, ... for levels.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+type Array = NDArray[Any]
+type Matrix = Any  # an Array or a scipy.sparse.csr_array
+type Tensor = Any  # a pytensor.tensor.TensorVariable
+type Params = dict[str, Array]  # every array leads with an axis of draws
+type Dims = dict[str, tuple[str, ...]]
+type Coords = dict[str, Sequence[Hashable]]
+
+CACHE_CELLS = 2**18  # float64 cells that stay in the processor's cache across several passes
+WORK_CELLS = 2**21  # cells of a temporary that spans draws as well as rows
+MAX_BYTES = 2**32
+
+
+def row_blocks(n_rows: int, cells_per_row: float, budget: int = CACHE_CELLS) -> Iterator[slice]:
+    """Cut rows into blocks of about `budget` cells."""
+    size = max(1, int(budget / max(cells_per_row, 1)))
+    return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
+
+
+def by_row_blocks(
+    function: Callable[[Matrix], Array], X: Matrix, cells_per_row: float, axis: int = -1
+) -> Array:
+    """Apply `function` to blocks of rows, and join the results along their row axis."""
+    blocks = row_blocks(X.shape[0], cells_per_row, WORK_CELLS)
+    return np.concatenate([function(take_rows(X, rows)) for rows in blocks], axis=axis)
+
+
+def take_rows(X: Matrix, rows: slice) -> Matrix:
+    """Slice rows, sharing memory even where X is sparse."""
+    if not sparse.issparse(X):
+        return X[rows]
+    start, stop, _ = rows.indices(X.shape[0])
+    if stop - start == X.shape[0]:
+        return X
+    first, last = X.indptr[start], X.indptr[stop]
+    starts = X.indptr[start : stop + 1] - first
+    return _csr(X.data[first:last], X.indices[first:last], starts, X.shape[1])
+
+
+def _csr(cells: Array, columns: Array, starts: Array, n_columns: int, *, T: bool = False) -> Matrix:
+    """Wrap arrays as they are: SciPy's constructor, and so `.T`, copies views of large buffers."""
+    shape = len(starts) - 1, n_columns
+    matrix = sparse.csc_array(shape[::-1]) if T else sparse.csr_array(shape)
+    matrix.data, matrix.indices = cells, columns
+    matrix.indptr = starts.astype(columns.dtype, copy=False)
+    return matrix
+
+
+def take_columns(X: Matrix, index: Array) -> Matrix:
+    """Select columns, without a copy where they are all of them in order."""
+    if len(index) == 0:
+        return np.empty((X.shape[0], 0))
+    if len(index) == X.shape[1] and (index[1:] > index[:-1]).all():
+        return X
+    return X[:, index]
+
+
+def dense(X: Matrix) -> Array:
+    """Return a block of rows as an ordinary array."""
+    return X.toarray() if sparse.issparse(X) else X
+
+
+def stored_cells(X: Matrix) -> Array:
+    """Return the cells that X holds in memory."""
+    return X.data if sparse.issparse(X) else X
+
+
+def with_cells(X: Matrix, cells: Array) -> Matrix:
+    """Return a matrix laid out as X with other `stored_cells`."""
+    if sparse.issparse(X):
+        return _csr(cells, X.indices, X.indptr, X.shape[1])
+    return cells
+
+
+def row_width(X: Matrix) -> float:
+    """Count the cells that an average row holds in memory."""
+    return stored_cells(X).size / max(X.shape[0], 1)
+
+
+def sum_of_squares(X: Matrix) -> float:
+    """Sum the squared cells: the quickest pass that exposes a NaN or an infinity."""
+    cells = stored_cells(X).ravel("K")
+    with np.errstate(over="ignore"):
+        return float(cells.dot(cells))
+
+
+def has_gaps(X: Matrix) -> bool:
+    """Say whether any cell is missing."""
+    return math.isnan(sum_of_squares(X))
+
+
+def split_gaps(X: Matrix) -> tuple[Matrix, Matrix | None]:
+    """Return X with zeros in its gaps, and 0/1 marks of the gaps if there are any."""
+    if not has_gaps(X):
+        return X, None
+    cells = stored_cells(X)
+    gaps = np.isnan(cells)
+    return with_cells(X, np.where(gaps, 0.0, cells)), with_cells(X, gaps.astype(float))
+
+
+def count_gaps(X: Matrix) -> Array:
+    """Count the missing cells of each row."""
+    gaps = split_gaps(X)[1]
+    return np.zeros(X.shape[0], int) if gaps is None else gaps.sum(axis=1).astype(int)
+
+
+def group_rows(keys: Array) -> tuple[Array, Array]:
+    """Find equal rows: the first row of each group, and the group of each row."""
+    keys = np.ascontiguousarray(np.packbits(keys, axis=1) if keys.dtype == bool else keys)
+    whole_rows = keys.view(np.dtype((np.void, keys.shape[1] * keys.itemsize))).ravel()
+    _, first, group = np.unique(whole_rows, return_index=True, return_inverse=True)
+    return first, group
+
+
+def members(group: Array, n_groups: int = 0) -> list[Array]:
+    """List the rows of each group 0, 1, ..."""
+    counts = np.bincount(group, minlength=n_groups)
+    order = np.argsort(group.astype(np.min_scalar_type(len(counts))), kind="stable")
+    ends = counts.cumsum().tolist()
+    return [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def class_sums(X: Matrix, y: Array, weight: Array, n_classes: int) -> Array:
+    """Sum the weighted rows of each class: (classes, columns)."""
+    n_rows, n_columns = X.shape
+    if sparse.issparse(X):
+        # With a set of columns for each class, one product makes one pass for all of them.
+        width = n_classes * n_columns
+        index = np.promote_types(X.indices.dtype, np.int32 if width < 2**31 else np.int64)
+        columns = (y * n_columns).astype(index).repeat(np.diff(X.indptr))
+        columns += X.indices
+        sums = _csr(X.data, columns, X.indptr, width, T=True) @ weight
+        return sums.reshape(n_classes, n_columns)
+    if n_classes * X.size > CACHE_CELLS:  # one pass, which repays the cost of setting it up
+        return sparse.csc_array((weight, y, np.arange(n_rows + 1)), (n_classes, n_rows)) @ X
+    membership = np.zeros((n_classes, n_rows))
+    membership[y, np.arange(n_rows)] = weight
+    return membership @ X
+
+
+def dot_rows(coefficients: Array, X: Matrix) -> Array:
+    """Multiply coefficients (..., columns) into every row of X: (..., rows)."""
+    flat = coefficients.reshape(math.prod(coefficients.shape[:-1]), X.shape[1])
+    if not sparse.issparse(X):
+        product = flat @ X.T
+    elif len(flat) <= 3:  # SciPy's product with one vector is the better optimised
+        product = np.array([X @ row for row in flat])
+    elif X.nnz < X.shape[1]:  # a few short rows: transpose only the coefficients that they use
+        used = _csr(X.data, np.arange(X.nnz), X.indptr, X.nnz)
+        product = np.ascontiguousarray((used @ flat.T[X.indices]).T)
+    else:
+        product = np.ascontiguousarray((X @ flat.T).T)
+    return product.reshape(*coefficients.shape[:-1], X.shape[0])
+
+
+def require_room(shape: Sequence[int], what: str, advice: str) -> None:
+    """Refuse an array of float64 that is too large, before any memory is taken."""
+    size = 8 * math.prod(int(length) for length in shape)
+    if size > MAX_BYTES:
+        raise ValueError(
+            f"{what} would take {size / 2**30:,.1f} GiB "
+            f"({' x '.join(f'{length:,}' for length in shape)} numbers), "
+            f"and the limit is {MAX_BYTES / 2**30:g} GiB. {advice}"
+        )
+
+
+def without_gaps(X: Array) -> Array:
+    """Put an observed value in every gap, so that a masked density has a finite gradient."""
+    if not (gaps := np.isnan(X)).any():
+        return X
+    by_completeness = np.argsort(gaps.sum(1), kind="stable")
+    first_seen = by_completeness[gaps[by_completeness].argmin(0)]
+    return np.where(gaps, np.nan_to_num(X[first_seen, np.arange(X.shape[1])]), X)

@@ -1,0 +1,44 @@
+"""What the package tells its user: warnings, lists of names, and progress."""
+
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NoReturn
+
+from tqdm.auto import tqdm
+
+_PACKAGE = str(Path(__file__).parents[1])
+_QUIET_SECONDS = 3.0
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the caller's line, however deep in the package the cause lies."""
+    warnings.warn(message, category, stacklevel=2, skip_file_prefixes=(_PACKAGE,))
+
+
+def listed(items: Iterable[object], most: int = 8) -> str:
+    """Quote the first few items for a message."""
+    shown = [repr(item.item() if hasattr(item, "item") else item) for item in items]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+class Absent:
+    """Stands where other estimators have a method, to say why this one does not."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        raise AttributeError(f"{owner.__name__} has no {self.name}: {self.reason}.")
+
+
+def progress[T](items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
+    """Show a bar, in a terminal or a notebook, once the work has taken a few seconds."""
+    if total == 1:
+        return items
+    # Without a total, a range is a limit on the steps and not their number.
+    return tqdm(iter(items), label, total, leave=False, delay=_QUIET_SECONDS, disable=None)

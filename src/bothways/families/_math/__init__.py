@@ -1,0 +1,1 @@
+"""The distributions and posteriors that several families share."""

@@ -1,0 +1,42 @@
+"""The posterior predictive, where there are only draws to make it from."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bothways._util.arrays import Array, Matrix, by_row_blocks
+from bothways._util.scores import log_mean_exp, log_sum_exp
+from bothways.families._distribution import Predictive
+
+
+class Average(Predictive):
+    """The posterior predictive, from a distribution at many draws.
+
+    Where the posterior `factorises` over columns, each column is averaged by itself: on wide
+    data an average of whole rows rests on a handful of draws, and comes out far too low.
+    """
+
+    def __init__(self, draws: Predictive, *, factorises: bool = False) -> None:
+        self.draws, self.factorises = draws, factorises
+        self.by_column, self.cells_per_row = draws.by_column, 0
+
+    def log_density(self, X: Matrix) -> Array:
+        if self.factorises:
+            return self.terms(X).sum(-1)
+        return self._by_blocks(lambda x: log_mean_exp(self.draws.log_density(x)), X, 1)
+
+    def terms(self, X: Matrix) -> Array:
+        return self._by_blocks(lambda x: log_mean_exp(self.draws.terms(x)), X, X.shape[1])
+
+    def mean(self, X: Array) -> Array:
+        def average(x: Array) -> Array:
+            if self.factorises:
+                return self.draws.mean(x).mean(0)
+            scores = np.maximum(self.draws.log_density(x), -1e300)
+            weight = np.exp(scores - log_sum_exp(scores, 0))
+            return (weight[..., None] * self.draws.mean(x)).sum(0)
+
+        return self._by_blocks(average, X, X.shape[1])
+
+    def _by_blocks(self, function: Callable[[Matrix], Array], X: Matrix, width: int) -> Array:
+        return by_row_blocks(function, X, self.draws.cells_per_row * width, axis=1)[None]

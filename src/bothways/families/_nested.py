@@ -1,0 +1,94 @@
+"""The closed form of a family that holds other families."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from bothways._data.rows import Batch, Sums
+from bothways._util.arrays import Array, Coords, Dims, Matrix, Params, Tensor
+from bothways._util.records import field_values, record
+from bothways.families._base import ClosedForm, Conjugate, Family, Total
+from bothways.families._columns import Columns
+from bothways.families._distribution import Distribution
+from bothways.families._product import Factors
+
+
+@record
+class NestedColumns(Columns):
+    """Columns with the factors that model them, whose positions count among these columns."""
+
+    parts: Factors = Factors()
+
+    @classmethod
+    def around(cls, columns: Columns, parts: Factors) -> Self:
+        names, position = tuple(columns.names), {j: i for i, j in enumerate(columns.index)}
+
+        def inside(own: Columns) -> Columns:
+            return replace(own, table_names=names, index=np.array([position[j] for j in own.index]))
+
+        parts = Factors(replace(part, columns=inside(part.columns)) for part in parts)
+        return cls(**field_values(columns), parts=parts)
+
+
+class NestedForm[F: Family](ClosedForm[F, Sums]):
+    """Passes every question on to the parts, which must all be conjugate."""
+
+    columns: NestedColumns
+
+    def __init__(self, family: F, columns: NestedColumns) -> None:
+        super().__init__(family, columns)
+        self.parts = columns.parts
+        for part in self.parts.where(lambda part: not part.is_conjugate):
+            raise TypeError(
+                f"{type(family).__name__} needs closed forms, and {part.family!r} has none."
+            )
+
+    def dims(self) -> Dims:
+        return {k: v for part in self.parts for k, v in part.qualified(part.form.dims()).items()}
+
+    def coords(self) -> Coords:
+        return self.parts.coords()
+
+    def declare(self) -> dict[str, Tensor]:
+        declared = self.parts.declare().items()
+        return {k: v for part, params in declared for k, v in part.qualified(params).items()}
+
+    def given(self, x: Tensor) -> dict[str, Any]:
+        import pytensor.tensor as pt
+
+        def rows(params: dict[str, Tensor], y: Tensor) -> Tensor:
+            drawn = [p.likelihood(p.params(params), y, x[:, p.columns.index]) for p in self.parts]
+            order = np.concatenate([part.columns.index for part in self.parts]).argsort()
+            return pt.concatenate([cells.astype("float64") for cells in drawn], axis=1)[:, order]
+
+        return {"rows": rows}
+
+    def needs_own_density(self, X: Array) -> bool:
+        return True
+
+    def log_likelihood(
+        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Array
+    ) -> Tensor:
+        X, total = np.where(seen, 0.5, np.nan), 0
+        for part in self.parts:
+            terms = part.log_likelihood(
+                part.params(params), y, x[:, part.columns.index], part.cells(X)
+            )
+            total += terms.sum(1) if terms.ndim == 2 else terms
+        return total
+
+    def latent_rows(self, X: Matrix) -> Array:
+        return self.parts.latent_rows(X)
+
+    def statistics(self, batch: Batch, current: Any = None) -> Sums:
+        return self.parts.statistics(batch, current)
+
+    def prepared(self, total: Total) -> Columns:
+        return replace(self.columns, parts=Factors(part.prepared(total) for part in self.parts))
+
+    def update(self, statistics: Sums) -> Conjugate:
+        return self.parts.update(statistics)
+
+    def at(self, params: Params) -> Distribution:
+        return self.parts.at(params)

@@ -1,0 +1,162 @@
+"""Factors side by side: their statistics, their posterior and their density."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from bothways._data.rows import Batch, Sums
+from bothways._util.arrays import Array, Coords, Dims, Matrix, Params, Tensor, dense
+from bothways.families._base import Conjugate, LeavesOut, Standardised
+from bothways.families._distribution import Distribution, Predictive, Replicates
+from bothways.families._factor import Factor
+
+
+class PredictiveProduct[P: Predictive](Predictive):
+    """Independent parts, each on its factor's columns. With P(y) among them, p(x, y)."""
+
+    def __init__(self, parts: dict[Factor, P]) -> None:
+        self.parts = parts
+        self.cells_per_row = max((part.cells_per_row for part in parts.values()), default=0)
+
+    def _each(self, X: Matrix) -> Iterator[tuple[P, Matrix]]:
+        return ((part, factor.cells(X)) for factor, part in self.parts.items())
+
+    def log_density(self, X: Matrix) -> Array:
+        return reduce(np.add, (part.log_density(x) for part, x in self._each(X)))
+
+    def discriminants(self, X: Matrix) -> Array:
+        return reduce(np.add, (part.discriminants(x) for part, x in self._each(X)))
+
+    def terms(self, X: Matrix) -> Array:
+        terms = [part.terms(x) for part, x in self._each(X)]
+        shape = np.broadcast_shapes(*(term.shape[:-1] for term in terms))
+        return np.concatenate([np.broadcast_to(t, (*shape, t.shape[-1])) for t in terms], axis=-1)
+
+    def mean(self, X: Array) -> Array:
+        means = [part.mean(x) for part, x in self._each(X)]
+        shape = np.broadcast_shapes(*(mean.shape[:2] for mean in means))
+        filled = np.broadcast_to(X, (*shape, *X.shape)).copy()
+        for factor, mean in zip(self.parts, means, strict=True):
+            filled[..., factor.columns.index] = mean
+        return filled
+
+
+class Product(PredictiveProduct[Distribution], Distribution):
+    """Independent parts at known parameters."""
+
+    def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
+        return self._assemble(X, lambda part, cells: part.draw(cells, y, rng))
+
+    def replicate(self, X: Matrix, y: Array, rng: np.random.Generator) -> Matrix:
+        """Draw complete new rows, keeping whatever the density is conditional on."""
+
+        def anew(part: Distribution, cells: Matrix) -> Matrix:
+            if isinstance(part, Replicates):
+                return part.replicate(cells, y, rng)
+            return part.draw(np.full(cells.shape, np.nan), y, rng)
+
+        return self._assemble(X, anew)
+
+    def _assemble(self, X: Matrix, make: Callable[[Distribution, Matrix], Matrix]) -> Matrix:
+        for part, cells in self._each(X):
+            if cells is X:
+                return make(part, X)
+        filled = np.full(X.shape, np.nan)
+        for factor, part in self.parts.items():
+            filled[:, factor.columns.index] = dense(make(part, factor.cells(X)))
+        return filled
+
+
+class ProductPosterior:
+    """Independent conjugate posteriors, over the variables of the whole model."""
+
+    def __init__(self, parts: dict[Factor, Conjugate]) -> None:
+        self.parts = parts
+
+    def _collect(self, params: Callable[[Conjugate], Params]) -> Params:
+        named = (factor.qualified(params(part)) for factor, part in self.parts.items())
+        return {name: value for values in named for name, value in values.items()}
+
+    def mode(self) -> Params:
+        return self._collect(lambda part: part.mode())
+
+    def mean(self) -> Params:
+        return self._collect(lambda part: part.mean())
+
+    def draw(self, n_draws: int, rng: np.random.Generator) -> Params:
+        return self._collect(lambda part: part.draw(n_draws, rng))
+
+    def log_density(self, params: Params) -> float:
+        return sum(part.log_density(f.params(params)) for f, part in self.parts.items())
+
+    def predictive(self) -> PredictiveProduct[Predictive]:
+        return PredictiveProduct({f: part.predictive() for f, part in self.parts.items()})
+
+    def left_out(self, batch: Batch) -> Array | None:
+        """Return each row's log predictive without it, if every part has a formula for that."""
+        able = {f: part for f, part in self.parts.items() if isinstance(part, LeavesOut)}
+        if len(able) < len(self.parts):
+            return None
+        with np.errstate(invalid="ignore", divide="ignore"):  # the caller refuses NaN
+            return np.sum([part.left_out(f.rows(batch)) for f, part in able.items()], axis=0)
+
+
+class Factors(tuple[Factor, ...]):
+    """Factors that are independent given the class. Statistics go by the factors' names."""
+
+    def where(self, keep: Callable[[Factor], object]) -> "Factors":
+        return Factors(filter(keep, self))
+
+    @property
+    def are_conjugate(self) -> bool:
+        return all(factor.is_conjugate for factor in self)
+
+    def kept_apart(self, names: Iterable[Iterable[str]]) -> "Factors":
+        """Prefix the variables of any factor whose `names` an earlier one has taken."""
+        taken, factors = {"x", "y", "class_probability"}, []
+        for factor, own in zip(self, map(set, names), strict=True):
+            factors.append(
+                replace(factor, prefix=factor.name or "family") if own & taken else factor
+            )
+            taken |= own
+        return Factors(factors)
+
+    def with_alpha_at_least(self, least: float) -> "Factors":
+        return Factors(
+            replace(f, columns=replace(f.columns, alpha=max(f.columns.alpha, least))) for f in self
+        )
+
+    def coords(self) -> Coords:
+        coords: Coords = {f.columns.dim: f.columns.names for f in self if len(f.columns)}
+        return coords | {d: v for f in self if f.offered for d, v in f.form.coords().items()}
+
+    def dims(self) -> Dims:
+        return {name: dims for f in self for name, dims in f.qualified(f.dims()).items()}
+
+    def declare(self) -> dict[Factor, dict[str, Tensor]]:
+        return {factor: factor.declare() for factor in self}
+
+    def at(self, values: Params) -> Product:
+        return Product({factor: factor.at(factor.params(values)) for factor in self})
+
+    def latent_rows(self, X: Matrix) -> Array:
+        return np.any([factor.form.latent_rows(factor.cells(X)) for factor in self], axis=0)
+
+    def statistics(self, batch: Batch, current: Product | None = None) -> Sums:
+        parts = {factor.name: part for factor, part in current.parts.items()} if current else {}
+        return Sums({f.name: f.form.statistics(f.rows(batch), parts.get(f.name)) for f in self})
+
+    def update(self, statistics: Sums) -> ProductPosterior:
+        return ProductPosterior({f: f.form.update(statistics[f.name]) for f in self})
+
+    def standardised(self, values: Params) -> Params:
+        """Return the values of the graph's free variables."""
+        free: Params = {}
+        for factor in self:
+            form, params = factor.form, factor.params(values)
+            free |= factor.qualified(
+                form.standardised(params) if isinstance(form, Standardised) else params
+            )
+        return free
