@@ -7,13 +7,14 @@ import subprocess
 import sys
 
 import h5netcdf
+import numpy as np
 import pandas as pd
 import polars as pl
 import pymc as pm
 import pytest
 import sklearn
 import xarray as xr
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 from sklearn.tree import DecisionTreeClassifier
 

@@ -51,7 +51,6 @@ def check_family(family: Family, X: Any = None, y: Any = None, *, random_state: 
     for number, law in enumerate(LAWS, start=1):
         try:
             law(case)
-        except AssertionError as error:
-            raise AssertionError(
-                f"{family!r} breaks law {number}. {law.__doc__}\n{error}"
-            ) from None
+        except Exception as error:
+            message = f"{family!r} breaks law {number}. {law.__doc__}\n{error}"
+            raise AssertionError(message) from error

@@ -11,6 +11,7 @@ from distributed import Client, LocalCluster
 import bothways as bw
 from tests.benchmarks.measure import duration, race, seconds, section
 from tests.benchmarks.speed import dense_table
+from tests.support import StudentT
 
 LDA, QDA = bw.LinearDiscriminantAnalysis, bw.QuadraticDiscriminantAnalysis
 MODELS = (LDA, QDA, bw.GaussianNB, bw.BernoulliNB, bw.LogisticRegression)
@@ -76,6 +77,17 @@ def growth():
     return section("Growth", method, ["Model", "Rows", "Fit", "Predict"], rows)
 
 
+def own_column():
+    X, y = dense_table(2000, 151, 3)
+    model = bw.NaiveBayes(families={0: StudentT()})
+    alone, among = race(partial(model.fit, X[:, :1], y), partial(model.fit, X, y))
+    return (
+        "## A family of your own\n\nThe mode of one Student t column of 2,000 rows takes "
+        f"{duration(alone)}, and {among / alone:.2f} times that among 150 Gaussian columns "
+        "(aim: at most 1.5).\n"
+    )
+
+
 def cluster():
     n_rows, chunk, shift = 50_000_000, 250_000, np.linspace(-0.3, 0.3, 20)
     y = da.random.default_rng(0).integers(2, size=n_rows, chunks=chunk)
@@ -121,7 +133,7 @@ def _process():
 
 
 def report():
-    return "\n".join([memory(), growth(), cluster()])
+    return "\n".join([memory(), growth(), own_column(), cluster()])
 
 
 if __name__ == "__main__":

@@ -1,29 +1,41 @@
-"""Every family keeps the seven laws, and the suite notices one that does not."""
+"""Every family keeps the laws, and the suite notices one that does not."""
 
+import numpy as np
 import pymc as pm
 import pytest
 
 from bothways.families import (
     Bernoulli,
     Categorical,
+    CellByCell,
     Family,
     Gaussian,
     Independent,
+    Moments,
     Multinomial,
+    Poisson,
     Table,
     _bernoulli,
+    _poisson,
 )
+from bothways.families._distribution import Predictive
 from bothways.families._math import wishart
+from bothways.families._product import PredictiveProduct
 from bothways.testing import check_family
 from tests.support import StudentT, mixed_table
 
 
-class Poisson(Family):
+class Counts(Family):
     def prior(self, columns):
         return {"rate": pm.Gamma("rate", 2, 2 / columns.mean, dims=columns.dims)}
 
     def likelihood(self, params, y):
         return pm.Poisson.dist(params["rate"][y])
+
+
+class Restated(Independent):
+    def prior(self, columns):
+        return super().prior(columns)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +55,10 @@ class Poisson(Family):
         Gaussian("full", alpha=0),
         Independent([(["a", "b"], Gaussian("full")), ("c", Categorical()), ("d", Gaussian())]),
         StudentT(),
+        Counts(),
         Poisson(),
+        Poisson(alpha=0),
+        Restated([(["a", "b"], Poisson()), ("c", Categorical())]),
     ],
     ids=repr,
 )
@@ -92,3 +107,37 @@ def test_a_wrong_mode_is_caught(monkeypatch):
     monkeypatch.setattr(_bernoulli.Beta, "mode", _bernoulli.Beta.mean)
     with pytest.raises(AssertionError, match="law 2"):
         check_family(Bernoulli())
+
+
+def spread_by(factor):
+    def draw(self, n_draws, rng, original=_poisson.Gamma.draw):
+        mean = self.mean()["rate"]
+        return {"rate": mean + factor * (original(self, n_draws, rng)["rate"] - mean)}
+
+    return draw
+
+
+@pytest.mark.parametrize(
+    ("owner", "member", "fault", "law"),
+    [
+        (Moments, "moved", lambda self, *_: self + self, 4),
+        (
+            CellByCell,
+            "log_density",
+            lambda self, X: self.terms(X).sum(-1) - 0.1 * np.isnan(X).any(1),
+            1,
+        ),
+        (_poisson.Gamma, "draw", spread_by(0.7), 8),
+        (_poisson.Gamma, "draw", spread_by(0), 8),
+        (_poisson.Gamma, "draw", spread_by(1.3), 8),
+        (_poisson.Gamma, "mean", _poisson.Gamma.mode, 8),
+        (_poisson.Gamma, "left_out", lambda self, b: self.predictive().log_density(b.X)[0], 9),
+        (_poisson.Gamma, "left_out", lambda self, b: 1 / 0, 9),
+        (CellByCell, "mean", Predictive.mean, 10),
+        (PredictiveProduct, "terms", lambda self, X: 1.01 * self.log_density(X)[..., None], 10),
+    ],
+)
+def test_a_planted_fault_is_caught(owner, member, fault, law, monkeypatch):
+    monkeypatch.setattr(owner, member, fault)
+    with pytest.raises(AssertionError, match=f"law {law}"):
+        check_family(Poisson())

@@ -134,3 +134,11 @@ def test_a_density_without_a_maximum_warns():
     noise = np.random.default_rng(0).standard_normal((40, 5))
     with pytest.warns(ConvergenceWarning, match="no maximum"):
         bw.LogisticRegression(coef_prior=funnel).fit(noise, np.arange(40) % 2)
+
+
+def test_a_users_column_leaves_the_others_in_closed_form():
+    mixed = bw.NaiveBayes(families={"mass": StudentT()}).fit(X, y)
+    rest = bw.NaiveBayes().fit(X.drop(columns="mass"), y)
+    assert mixed.engine_ == "find-map"
+    for name in rest.params_:
+        assert_allclose(mixed.params_[name], rest.params_[name], rtol=1e-14)

@@ -11,7 +11,7 @@ from bothways._util.arrays import Array
 from bothways._util.symbolic import evaluate, starting_values
 from bothways.families import Columns, Family, Independent
 from bothways.families._factor import Factor
-from bothways.families._independent import assign
+from bothways.families._independent import leaves
 
 _N_ROWS, _N_CLASSES = 60, 3
 
@@ -24,9 +24,7 @@ def example_rows(family: Family, seed: int) -> tuple[pd.DataFrame, Array]:
         names = list(range(len(names))) if all(isinstance(n, Integral) for n in names) else names
     rng, y = np.random.default_rng(seed), np.arange(_N_ROWS) % _N_CLASSES
     table: dict[Hashable, Array] = {}
-    for index, part in assign(
-        Independent(getattr(family, "parts", [(names, family)])), names, np.arange(len(names))
-    ):
+    for index, part in leaves(family, names, np.arange(len(names))):
         cells = _cells(part, y, len(index), rng)
         table |= {names[j]: column for j, column in zip(index, cells.T, strict=True)}
     return pd.DataFrame(table)[names], y

@@ -18,7 +18,7 @@ from bothways._util.records import record
 from bothways.families._base import Family
 from bothways.families._columns import Columns
 from bothways.families._factor import Factor, closed_form_holds
-from bothways.families._independent import assign, split
+from bothways.families._independent import leaves, split
 from bothways.families._product import Factors
 
 
@@ -74,7 +74,7 @@ def takes_sparse(family: Family) -> bool:
 
 def request_for(family: Family, header: UserTable) -> Request:
     """Say how a family wants each column of a table read."""
-    parts = assign(family, header.names, np.arange(len(header.dtypes)))
+    parts = leaves(family, header.names, np.arange(len(header.dtypes)))
     if header.is_sparse and not all(takes_sparse(part) for index, part in parts if len(index)):
         raise TypeError(
             "X is sparse, and this model needs dense data. BernoulliNB, MultinomialNB and "

@@ -10,6 +10,7 @@ from bothways.families._gaussian import Gaussian
 from bothways.families._independent import Independent
 from bothways.families._math.moments import Moments
 from bothways.families._multinomial import Multinomial
+from bothways.families._poisson import Poisson
 from bothways.families._table import Table
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "Independent",
     "Moments",
     "Multinomial",
+    "Poisson",
     "Support",
     "Table",
 ]

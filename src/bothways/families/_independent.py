@@ -20,14 +20,14 @@ from bothways.families._columns import Columns
 from bothways.families._constant import Constant
 from bothways.families._factor import Factor, closed_form_holds
 from bothways.families._gaussian import Gaussian
-from bothways.families._nested import NestedColumns, NestedForm
+from bothways.families._nested import Composite, NestedColumns, NestedForm
 from bothways.families._product import Factors
 
 type Assignment = list[tuple[Array, Family]]
 
 
 @dataclass(frozen=True, init=False)
-class Independent(Family):
+class Independent(Composite):
     """Several families on separate columns, independent of each other within a class.
 
     Parameters
@@ -50,7 +50,7 @@ class Independent(Family):
 
     def prior(self, columns: Columns) -> dict[str, Tensor]:
         """Declare the parameters of every part."""
-        return self.closed_form(columns).declare()
+        return NestedForm(self, nest(self, columns)).declare()
 
     def likelihood(self, params: dict[str, Tensor], y: Tensor) -> Tensor:
         """Return the distribution (n_rows, n_columns) of rows of classes `y`.
@@ -60,9 +60,10 @@ class Independent(Family):
         return params["rows"](params, y)
 
     def closed_form(self, columns: Columns) -> NestedForm[Any]:
-        if not isinstance(columns, NestedColumns):
-            columns = NestedColumns.around(columns, split(self, columns))
-        return NestedForm(self, columns)
+        return NestedForm(self, nest(self, columns))
+
+    def _inner(self) -> Family:
+        return Independent(self.parts)
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,26 @@ def assign(family: Family, names: Sequence[Hashable] | None, index: Array) -> As
     return [(np.flatnonzero(uses == 0), family), *parts] if chooses else parts
 
 
+def leaves(family: Family, names: Sequence[Hashable] | None, index: Array) -> Assignment:
+    """Find the family that reads each of the table's columns `index`, however deep it lies."""
+    found: Assignment = []
+    for at, part in assign(family, names, index):
+        if isinstance(part, Composite) and not isinstance(part, ByDtype):
+            found += leaves(part._inner(), names, index[at])
+        else:
+            found.append((index[at], part))
+    return found
+
+
+def nest(family: Composite, columns: Columns, empty: Array | None = None) -> NestedColumns:
+    """Lay out the families inside another, unless that is done."""
+    if isinstance(columns, NestedColumns):
+        return columns
+    parts = split(family._inner(), columns, empty)
+    used = np.flatnonzero(np.isin(columns.index, [j for part in parts for j in part.columns.index]))
+    return NestedColumns.around(columns.take(used), parts)
+
+
 def split(family: Family, columns: Columns, empty: Array | None = None) -> Factors:
     """Bind each part of a family to its columns, without the table's `empty` ones."""
     parts: Assignment = []
@@ -143,7 +164,7 @@ def split(family: Family, columns: Columns, empty: Array | None = None) -> Facto
         own = columns.take(
             index, stem=stem, alpha=float(alpha) if isinstance(alpha, Real) else np.nan
         )
-        return Factor(part, own)
+        return Factor(part, nest(part, own, empty) if isinstance(part, Composite) else own)
 
     factors = Factors(bind(*part, stem) for part, stem in zip(parts, stems, strict=True))
     return factors.kept_apart(f.dims() if f.is_conjugate else () for f in factors)
@@ -154,9 +175,9 @@ def _simple_parts(family: Family, columns: Columns, empty: Array | None) -> Assi
     parts: Assignment = []
     for named, part in assign(family, columns.table_names, columns.index):
         used = named if empty is None else named[~empty[columns.index[named]]]
-        for index, simple in (
-            part.choose(used, columns) if isinstance(part, ByDtype) else [(used, part)]
-        ):
+        whole = named if isinstance(part, Composite) and len(used) else used  # it finds its own
+        chosen = part.choose(used, columns) if isinstance(part, ByDtype) else [(whole, part)]
+        for index, simple in chosen:
             merges = "closed_form" in vars(type(simple)) and not simple.support.joint
             twin = next(
                 (i for i, (_, other) in enumerate(parts) if merges and other == simple), None

@@ -1,17 +1,28 @@
 """The closed form of a family that holds other families."""
 
+from abc import abstractmethod
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from bothways._data.rows import Batch, Sums
+from bothways._data.support import Support
 from bothways._util.arrays import Array, Coords, Dims, Matrix, Params, Tensor
 from bothways._util.records import field_values, record
 from bothways.families._base import ClosedForm, Conjugate, Family, Total
 from bothways.families._columns import Columns
 from bothways.families._distribution import Distribution
 from bothways.families._product import Factors
+
+
+class Composite(Family):
+    """A family whose columns are read and modelled by the families inside it."""
+
+    support = Support(joint=True, constants=True)
+
+    @abstractmethod
+    def _inner(self) -> Family: ...
 
 
 @record
