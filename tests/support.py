@@ -53,6 +53,21 @@ def mixed_table(n_rows=90, seed=0):
     return X, pd.Series(np.array(["auk", "gull", "tern"])[k], name="bird")
 
 
+def credit_table(n_rows=600, seed=0):
+    """Whole, skewed and mostly zero numbers that depend on levels, and a class."""
+    rng = np.random.default_rng(seed)
+    age = 18 + rng.negative_binomial(3, 0.13, n_rows)
+    single = rng.random(n_rows) < 1 / (1 + np.exp((age - 28) / 4))
+    job = rng.choice(["fixed", "free", "part"], n_rows, p=[0.6, 0.25, 0.15])
+    income = np.exp(rng.normal(9.5 + age / 60 - 0.8 * (job == "part"), 0.4)).astype(int)
+    debt = (income * rng.exponential(0.3, n_rows) * (rng.random(n_rows) < 0.4)).round(2)
+    marital = np.where(single, "single", rng.choice(["married", "parted"], n_rows, p=[0.8, 0.2]))
+    risk = -2 + 6 * debt / income + 1.5 * (job == "part") + (age < 25)
+    status = np.where(rng.logistic(size=n_rows) < risk, "bad", "good")
+    X = pd.DataFrame({"age": age, "income": income, "debt": debt, "job": job, "marital": marital})
+    return X, pd.Series(status, name="status")
+
+
 def hide(table, share, seed=0):
     """Blank cells of a DataFrame or Series completely at random."""
     return table.mask(np.random.default_rng(seed).random(table.shape) < share)

@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from bothways import families, plots, testing
 from bothways._estimators.comparison import compare, loo
+from bothways._estimators.density import Density
 from bothways._estimators.discriminant import (
     LinearDiscriminantAnalysis,
     QuadraticDiscriminantAnalysis,
@@ -18,6 +19,7 @@ from bothways._estimators.naive_bayes import (
     MultinomialNB,
     NaiveBayes,
 )
+from bothways._estimators.trees import MixtureOfTrees
 from bothways._inference.settings import NUTS, Posterior
 from bothways._storage.models import load
 
@@ -26,11 +28,13 @@ __all__ = [
     "NUTS",
     "BernoulliNB",
     "CategoricalNB",
+    "Density",
     "GaussianNB",
     "GenerativeClassifier",
     "Joint",
     "LinearDiscriminantAnalysis",
     "LogisticRegression",
+    "MixtureOfTrees",
     "MultinomialNB",
     "NaiveBayes",
     "Posterior",

@@ -7,7 +7,7 @@ import numpy as np
 
 from bothways._data.decoding import decode
 from bothways._data.rows import Sample
-from bothways._estimators.base import Classifier
+from bothways._estimators.classifier import Classifier
 from bothways._estimators.graphical import GraphClassifier
 from bothways._estimators.queries import JointQueries
 from bothways._util.arrays import Array, dense

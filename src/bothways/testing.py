@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bothways.families import Family
+from bothways.families import Family, Mixture
 
 __all__ = ["check_family"]
 
@@ -24,7 +24,9 @@ def check_family(family: Family, X: Any = None, y: Any = None, *, random_state: 
     9. Leave-one-out equals a refit without the row, under the same prior.
     10. Imputed means, the terms of `explain` and the class scores agree with the density.
 
-    What concerns a closed form applies where there is one, under a proper prior.
+    What concerns a closed form applies where there is one, under a proper prior. A mixture's
+    components are checked by themselves too, and its EM is run to the last digit. Pooling is
+    checked under the same bins and edges.
 
     Parameters
     ----------
@@ -47,6 +49,8 @@ def check_family(family: Family, X: Any = None, y: Any = None, *, random_state: 
         raise ValueError("check_family takes X and y together, or neither.")
     if X is None:
         X, y = example_rows(family, random_state)
+    if isinstance(family, Mixture):
+        check_family(family.family, X, y, random_state=random_state)
     case = Case(family, X, y, random_state)
     for number, law in enumerate(LAWS, start=1):
         try:

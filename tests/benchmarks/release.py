@@ -1,4 +1,4 @@
-"""This checkout's speed beside an earlier commit's: `uv run -m tests.benchmarks.release COMMIT`."""
+"""Speed beside that of an earlier commit: `uv run -m tests.benchmarks.release COMMIT`."""
 
 import json
 import os

@@ -18,6 +18,7 @@ from bothways._util.arrays import Array, Params
 from bothways._util.symbolic import interpret, is_proper, log_densities
 from bothways.families import Family
 from bothways.families._distribution import Predictive
+from bothways.families._independent import leaves
 from bothways.families._product import ProductPosterior
 
 N_DRAWS = 6000
@@ -39,7 +40,7 @@ class Case:
 
     def fit(self, X: Any, y: Any, weight: Any = None) -> GenerativeClassifier:
         # A negative alpha has no mode, so such a family is tried at its posterior mean.
-        parts = getattr(self.family, "parts", [((), self.family)])
+        parts = leaves(self.family, list(self.X.columns), np.arange(self.X.shape[1]))
         alphas = [getattr(part, "alpha", 0) for _, part in parts]
         inference = "posterior" if any(a != "auto" and a < 0 for a in alphas) else "map"
         with warnings.catch_warnings():
@@ -51,7 +52,8 @@ class Case:
 
     @cached_property
     def has_evidence(self) -> bool:
-        return self.factors.are_conjugate and is_proper(self.state.prior_model())
+        closed = self.factors.are_conjugate and not self.factors.exchangeable_ones
+        return closed and is_proper(self.state.prior_model())
 
     def posterior(self, batch: Batch) -> ProductPosterior:
         """Return the posterior given other rows, with the prior held fixed."""
@@ -95,8 +97,9 @@ class Case:
         column = self.batch.X[:, j]
         if self.schema.sizes[j]:
             values, widths = np.arange(self.schema.sizes[j]), np.ones(1)
-        elif (self.drawn.X[:, j] % 1 == 0).all():
-            values, widths = np.arange(column.min() - 1000, column.max() + 10_000), np.ones(1)
+        elif scale := next((s for s in (1, 10, 100) if _on_grid(self.drawn.X[:, j], s)), None):
+            low, high = np.rint(scale * np.array([column.min(), column.max()]))
+            values, widths = np.arange(low - 10_000, high + 10_000) / scale, np.ones(1)
         else:  # a grid that is fine in the middle and reaches far into heavy tails
             values = np.median(column) + column.std() * np.sinh(np.linspace(-12, 12, 60_001))
             widths = np.gradient(values)
@@ -112,6 +115,10 @@ class Case:
             len(self.model.classes_), N_DRAWS, p=np.exp(self.state.class_scores()[:, 0])
         )
         return Batch(self.state.at_point.replicate(like, y, self.rng), y, np.ones(N_DRAWS))
+
+
+def _on_grid(values: Array, scale: int) -> bool:
+    return np.allclose(values * scale, np.rint(values * scale), rtol=0, atol=1e-9)
 
 
 class Graph:

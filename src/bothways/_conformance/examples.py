@@ -9,8 +9,8 @@ import pymc as pm
 
 from bothways._util.arrays import Array
 from bothways._util.symbolic import evaluate, starting_values
-from bothways.families import Columns, Family, Independent
-from bothways.families._factor import Factor
+from bothways.families import Columns, Family, Independent, Mixture
+from bothways.families._factor import Factor, closed_form_holds
 from bothways.families._independent import leaves
 
 _N_ROWS, _N_CLASSES = 60, 3
@@ -19,8 +19,8 @@ _N_ROWS, _N_CLASSES = 60, 3
 def example_rows(family: Family, seed: int) -> tuple[pd.DataFrame, Array]:
     """Return a table with the columns that the family names, or else with three."""
     names: list[Hashable] = ["a", "b", "c"]
-    if isinstance(family, Independent):
-        names = [name for columns, _ in family.parts for name in columns]
+    if isinstance(listing := family.family if isinstance(family, Mixture) else family, Independent):
+        names = [name for columns, _ in listing.parts for name in columns]
         names = list(range(len(names))) if all(isinstance(n, Integral) for n in names) else names
     rng, y = np.random.default_rng(seed), np.arange(_N_ROWS) % _N_CLASSES
     table: dict[Hashable, Array] = {}
@@ -35,6 +35,11 @@ def _cells(family: Family, y: Array, width: int, rng: np.random.Generator) -> Ar
     match family.support.kind:
         case "real" if np.isinf([family.support.lower, family.support.upper]).all():
             return 5 + 6 * lean + rng.standard_normal(shape) + rng.standard_normal((len(y), 1))
+        case "numbers" | "any" if closed_form_holds(family, ()):
+            cells = rng.poisson(4 * lean + 2 * rng.random((len(y), 1))) / 10 ** (
+                np.arange(width) % 2
+            )
+            return cells * (rng.random(shape) < 0.8)
         case "amounts":
             return rng.poisson(4 * lean)
         case "binary":

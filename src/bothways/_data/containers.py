@@ -17,6 +17,16 @@ def dtype_kind(dtype: str) -> str:
     return next((kind for kind in ("bool", "int", "float") if name.startswith(kind)), "other")
 
 
+def exact_dtype(dtype: str) -> str:
+    """Name NumPy's dtype for a boolean or whole-number dtype of any library."""
+    bits = "".join(filter(str.isdigit, dtype)) or "64"
+    return (
+        "bool"
+        if dtype_kind(dtype) == "bool"
+        else f"{'u' * (dtype[0] in 'uU')}int{min(int(bits), 64)}"
+    )
+
+
 def common_dtype(first: str, second: str) -> str:
     """Choose, in either order, a dtype for a column that two tables held differently."""
     rank = ["bool", "int", "float", "other"]
@@ -81,9 +91,7 @@ def _cast(column: Column, dtype: str) -> tuple[Array, bool]:
         complete = (column.codes >= 0).all()
         column = np.array(column.values)[column.codes] if complete else values.astype(float)
     if kind in ("bool", "int"):
-        bits = "".join(filter(str.isdigit, dtype)) or "64"
-        exact = "bool" if kind == "bool" else f"{'u' * (dtype[0] in 'uU')}int{bits}"
         with np.errstate(invalid="ignore"):
-            cast = column.astype(exact)
+            cast = column.astype(exact_dtype(dtype))
         return (cast, True) if (cast == column).all() else (column, False)
     return column, kind == "float"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bothways._data.containers import dtype_kind, write_table
+from bothways._data.containers import dtype_kind, exact_dtype, write_table
 from bothways._data.schema import Schema, column_names
 from bothways._data.support import Kind
 from bothways._data.table import Coded, Column, UserTable, is_missing
@@ -21,6 +21,18 @@ def decode(X: Matrix, schema: Schema, keep: Sequence[int] | None = None) -> Any:
     columns = [_decode_column(X[:, j], schema, j) for j in keep]
     dtypes = [_dtype(schema, j, schema.dtypes[j]) for j in keep]
     return write_table(schema.container, schema.named(keep), columns, dtypes)
+
+
+def within_dtypes(X: Array, drawn: Array, schema: Schema) -> Array:
+    """Bring drawn whole numbers back from beyond what their column's dtype holds."""
+    for j in np.flatnonzero(
+        np.isin(schema.kind, (Kind.ANY, Kind.NUMBERS, Kind.INTEGER)) & (schema.sizes == 0)
+    ):
+        if (kind := dtype_kind(schema.dtypes[j])) in ("bool", "int"):
+            limits = np.iinfo(exact_dtype(schema.dtypes[j])) if kind == "int" else None
+            cells = drawn[:, j] & (X[:, j] % 1 == 0)
+            X[cells, j] = X[cells, j].clip(*((limits.min, limits.max) if limits else (0, 1)))
+    return X
 
 
 def decode_into(table: UserTable, X: Matrix, schema: Schema, order: Sequence[int]) -> Any:

@@ -12,7 +12,7 @@ from bothways._data.decoding import decode_into
 from bothways._data.encoding import Encoded, align
 from bothways._data.schema import Schema
 from bothways._data.table import CellError, UserTable, as_coded, read_column, read_table
-from bothways._data.target import Labels, Target, read_labels, warn_if_shuffled
+from bothways._data.target import NO_LABELS, Labels, Target, read_labels, warn_if_shuffled
 from bothways._util.arrays import Array, Matrix
 from bothways._util.messages import listed
 
@@ -55,7 +55,7 @@ def describe(row: Array, y: int, schema: Schema, target: Target) -> str:
     """Spell out what is known of an encoded row."""
     seen = np.flatnonzero(~np.isnan(row))[:12].tolist()
     known = {schema.named([j])[0]: schema.value(j, row[j]) for j in seen}
-    if y >= 0:
+    if y >= 0 and target.name is not None:
         known[target.name] = target.classes.tolist()[y]
     return ", ".join(f"{name}={value!r}" for name, value in known.items())
 
@@ -76,6 +76,7 @@ class Evidence:
     ) -> "Evidence":
         """Read a table. A `partial` one may lack columns, and may hold the target."""
         table, order = read_table(X), list(range(schema.n_columns))
+        y = NO_LABELS if target.name is None else y
         labels = None if y is None else read_labels(y, table.n_rows)
         warn_if_shuffled(X, y=y)
         by_name = table.names is not None and schema.names is not None
@@ -104,6 +105,7 @@ class Evidence:
 def _positions(names: Any, schema: Schema, target: Target | None) -> dict[Hashable, int]:
     """Locate the training columns, and refuse a name that is neither one nor the target."""
     position = {name: j for j, name in enumerate(schema.named())}
+    target = None if target is None or target.name is None else target
     known = [*position] if target is None else [target.name, *position]
     if unknown := [n for n in names if n not in position and (target is None or n != target.name)]:
         raise ValueError(

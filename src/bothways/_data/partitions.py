@@ -18,7 +18,7 @@ from bothways._data.rows import Batch, Sample, Survey
 from bothways._data.schema import Schema
 from bothways._data.support import Request
 from bothways._data.table import UserTable, is_dask, read_table
-from bothways._data.target import Target
+from bothways._data.target import NO_LABELS, Target
 
 _FAN_IN = 8
 
@@ -156,8 +156,8 @@ def _partitions_like(values: Any, X: Any, name: str) -> list[Any]:
     import dask.array as da
 
     lengths = _lengths(X)
-    if values is None:
-        return [None] * len(lengths)
+    if values is None or values is NO_LABELS:
+        return [values] * len(lengths)
     if is_dask(values):
         known = not np.isnan([*lengths, *_lengths(values)]).any()
         if known and sum(lengths) == sum(_lengths(values)):

@@ -54,7 +54,7 @@ def review(schema: Schema, target: Target) -> None:
 
 def _review_levels(schema: Schema, j: int) -> None:
     name, levels, kind = listed(schema.named([j])), schema.values[j], schema.kind[j]
-    if kind in (Kind.REAL, Kind.INTEGER, Kind.AMOUNTS):
+    if kind in (Kind.REAL, Kind.NUMBERS, Kind.INTEGER, Kind.AMOUNTS):
         odd = [level for level in levels if not _parses(level)] or levels
         raise ValueError(
             f"Column {name} holds text or categories ({listed(odd, 3)}), but this model needs "

@@ -1,6 +1,7 @@
 """Training rows as plain arrays, visited a block at a time."""
 
 import operator
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -26,6 +27,8 @@ from bothways._util.arrays import (
 type Row = tuple[Array, Array]  # cells (rows, columns) and labels (rows,), as far as known
 type Complete = Callable[[Array, Array], Row]
 
+RESERVOIR_ROWS, RESERVOIR_CELLS = 2**16, 2**23
+
 
 class Batch(NamedTuple):
     """Rows with their class indices (-1 where unlabelled) and positive weights."""
@@ -33,6 +36,10 @@ class Batch(NamedTuple):
     X: Matrix
     y: Array
     weight: Array
+
+    @classmethod
+    def empty(cls, width: int) -> "Batch":
+        return cls(np.empty((0, width)), np.empty(0, np.intp), np.empty(0))
 
     def take(self, rows: Array) -> "Batch":
         """Select rows by position, or by a mask."""
@@ -50,6 +57,30 @@ class Sums(dict[Any, Any]):
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(self | {k: self[k] + v if k in self else v for k, v in other.items()})
+
+
+@dataclass(frozen=True)
+class Reservoir:
+    """All rows or, past a limit, a random part of them. Reservoirs of parts add up."""
+
+    batch: Batch
+    keys: Array  # the rows with the smallest are kept
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Reservoir":
+        rng = np.random.default_rng(zlib.crc32(batch.X.tobytes()))
+        return cls(batch, rng.random(len(batch.y)))._trimmed()
+
+    def __add__(self, other: "Reservoir") -> "Reservoir":
+        joined = map(np.concatenate, zip(self.batch, other.batch, strict=True))
+        return Reservoir(Batch(*joined), np.append(self.keys, other.keys))._trimmed()
+
+    def _trimmed(self) -> "Reservoir":
+        most = min(RESERVOIR_ROWS, RESERVOIR_CELLS // self.batch.X.shape[1])
+        if len(self.keys) <= most:
+            return self
+        kept = self.keys.argpartition(most)[:most]
+        return Reservoir(self.batch.take(kept), self.keys[kept])
 
 
 class Rows(Protocol):

@@ -21,6 +21,7 @@ class Kind(IntEnum):
     LEVELS = 4
     ANY = 5
     GUESSED = 6  # as ANY, but a column of 0 and 1 is binary
+    NUMBERS = 7
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,10 @@ class Support:
 
     Parameters
     ----------
-    kind : {"any", "real", "integer", "amounts", "binary", "levels"}, default="any"
-        "amounts" are drawn as whole numbers, but may be given as fractions. "levels" reads even
-        numbers as categories. "any" leaves numbers as they are, and codes all else as levels.
+    kind : {"any", "real", "numbers", "integer", "amounts", "binary", "levels"}, default="any"
+        "real" is drawn as floats, and "numbers" on the column's own resolution. "amounts" are
+        drawn whole, but may be given as fractions. "levels" reads even numbers as categories.
+        "any" leaves numbers as they are, and codes all else as levels.
     lower, upper : float, optional
         Bounds on numbers, both included.
     threshold : float, default=nan

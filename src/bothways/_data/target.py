@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from enum import Enum
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -25,10 +26,19 @@ class Labels(NamedTuple):
     dtype: str
 
 
+class _Nothing(Enum):
+    LABELS = 0
+
+
+NO_LABELS = _Nothing.LABELS  # stands for y where there is only a P(x)
+
+
 def read_labels(y: Any, n_rows: int | None = None) -> Labels:
     """Read a Series or anything that NumPy takes for a 1-D array."""
     if y is None:
         raise ValueError("A classifier requires y to be passed, but the target y is None.")
+    if y is NO_LABELS:
+        return Labels(Coded(np.zeros(n_rows or 0, np.int8), (0,)), None, "numpy", "int64")
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         y = y.iloc[:, 0]
     if isinstance(y, pd.Series):
@@ -128,6 +138,9 @@ class Target:
     def coordinate(self) -> list[Any]:
         """Name the classes for xarray, where booleans would act as a mask."""
         return (self.classes.astype(str) if self.classes.dtype == bool else self.classes).tolist()
+
+
+NO_TARGET = Target(None, np.zeros(1, int), "numpy", "int64")
 
 
 def _sorted_classes(values: tuple[Any, ...], dtype: str) -> Array:

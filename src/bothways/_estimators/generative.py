@@ -9,21 +9,22 @@ import pandas as pd
 
 from bothways._data.partitions import read_sample
 from bothways._data.review import review
-from bothways._data.rows import Rows, Sums, Survey
+from bothways._data.rows import Rows, Survey
 from bothways._data.schema import Schema
 from bothways._data.support import Request
 from bothways._data.table import UserTable
 from bothways._data.target import Target, read_labels
-from bothways._estimators.base import require_classes
+from bothways._estimators.classifier import require_classes
 from bothways._estimators.graphical import GraphClassifier
+from bothways._estimators.learnt import LearntConstants
 from bothways._estimators.logistic import LogisticRegression
 from bothways._estimators.queries import JointQueries
 from bothways._generative.classes import class_factor, read_class_prior
-from bothways._generative.engines import infer, prepare, sufficient_statistics
+from bothways._generative.engines import infer, prepare
 from bothways._generative.independence import dependent_pairs
 from bothways._generative.linear import linear_scores
 from bothways._generative.network import Network, request_for, takes_sparse
-from bothways._generative.pooling import pool, restate
+from bothways._generative.pooling import Earlier, not_poolable, pool, require_statistics
 from bothways._generative.shift import mixture_weights
 from bothways._generative.state import GenerativeState
 from bothways._inference.settings import Sampling, read_inference
@@ -35,7 +36,9 @@ from bothways.families import Family
 
 
 @storable
-class GenerativeClassifier(JointQueries[GenerativeState], GraphClassifier[GenerativeState]):
+class GenerativeClassifier(
+    LearntConstants, JointQueries[GenerativeState], GraphClassifier[GenerativeState]
+):
     """The joint model P(y) P(x | y), for any family.
 
     Gaps are integrated out, and rows without a label are learnt from.
@@ -88,6 +91,10 @@ class GenerativeClassifier(JointQueries[GenerativeState], GraphClassifier[Genera
         return tags
 
     @property
+    def _fitted_network(self) -> Network:
+        return self._state.network
+
+    @property
     def class_log_prior_(self) -> Array:
         """Log P(y): ndarray of shape (n_classes,)."""
         return self._state.class_scores()[:, 0]
@@ -95,7 +102,7 @@ class GenerativeClassifier(JointQueries[GenerativeState], GraphClassifier[Genera
     @property
     def alpha_(self) -> float:
         """The strength of the prior, with "auto" resolved; of the first family among several."""
-        if np.isnan(alpha := self._state.network.features[0].columns.alpha):
+        if np.isnan(alpha := self._state.network.features[0].columns.first_alpha):
             raise AttributeError("This model has no family with an alpha.")
         return alpha
 
@@ -105,6 +112,9 @@ class GenerativeClassifier(JointQueries[GenerativeState], GraphClassifier[Genera
         A batch may hold one class, new classes or new levels. Where the pooled fit would not
         be conjugate (unlabelled rows, gaps among correlated columns, a user's family or NUTS)
         this raises, and leaves the model as it was.
+
+        Histograms, trees and mixtures keep the first batch's bins, edges and components. After a
+        MAP fit, a mixture or a tree with gaps goes on by incremental EM, which is not exact.
 
         Parameters
         ----------
@@ -126,7 +136,7 @@ class GenerativeClassifier(JointQueries[GenerativeState], GraphClassifier[Genera
         survey = sample.survey(self._request(header))
         if survey.n_unlabelled:
             require_classes(survey, 1)
-            raise _not_poolable("partial_fit", "unlabelled rows")
+            raise not_poolable("partial_fit", "unlabelled rows")
         schema, target = survey.schema, survey.target
         for fit in earlier:
             schema, target = fit.schema + schema, fit.target + target
@@ -139,16 +149,10 @@ class GenerativeClassifier(JointQueries[GenerativeState], GraphClassifier[Genera
 
         network = self._network(schema, target)
         if not network.features.are_conjugate:
-            raise _not_poolable("partial_fit", "a family with a prior or likelihood of its own")
-        statistics = Sums()
-        if survey.schema.n_rows:
-            statistics = sufficient_statistics(network.factors, sample.encode(schema, target))
-            if len(statistics) < len(network.factors):
-                cause = "gaps (NaN) among columns that are modelled together"
-                raise _not_poolable("partial_fit", cause)
-        for fit in earlier:
-            statistics = _restated(fit, network, target) + statistics
-        state = pool(network, statistics, self._exact_sampling("partial_fit"))
+            raise not_poolable("partial_fit", "a family with a prior or likelihood of its own")
+        rows = sample.encode(schema, target) if survey.schema.n_rows else None
+        parts = [_placed(fit, target) for fit in earlier]
+        state = pool(network, parts, rows, self._exact_sampling("partial_fit"))
         self._fitted = Fitted(schema, target, state)
         return self
 
@@ -159,7 +163,7 @@ class GenerativeClassifier(JointQueries[GenerativeState], GraphClassifier[Genera
         ----------
         other : GenerativeClassifier
             A conjugate fit of the same family to the same columns, in any order. It may have
-            seen other levels and classes.
+            seen other levels and classes, but must have the same bins and edges.
 
         Returns
         -------
@@ -181,9 +185,8 @@ class GenerativeClassifier(JointQueries[GenerativeState], GraphClassifier[Genera
         schema = mine.schema + (theirs.schema if order is None else theirs.schema.reordered(order))
         target = mine.target + theirs.target
         review(schema, target)
-        network = self._network(schema, target)
-        statistics = _restated(mine, network, target) + _restated(theirs, network, target, order)
-        state = pool(network, statistics, self._exact_sampling("merge"))
+        parts = [_placed(mine, target), _placed(theirs, target, order)]
+        state = pool(self._network(schema, target), parts, None, self._exact_sampling("merge"))
         return self._holding(Fitted(schema, target, state))
 
     def with_class_prior(self, p: Any) -> Self:
@@ -297,8 +300,7 @@ class GenerativeClassifier(JointQueries[GenerativeState], GraphClassifier[Genera
         return build_graph(network, rows.whole())
 
     def _poolable(self, method: str) -> Fitted[GenerativeState]:
-        if not self._state.is_closed:
-            raise _not_poolable(method, f"a model fitted by {self.engine_!r}")
+        require_statistics(self._state, method)
         if self._state.network.family != self._family():
             raise ValueError(f"The settings have changed since the fit, so {method} cannot go on.")
         return self._fit
@@ -306,24 +308,14 @@ class GenerativeClassifier(JointQueries[GenerativeState], GraphClassifier[Genera
     def _exact_sampling(self, method: str) -> Sampling | None:
         sampling = read_inference(self.inference, self.random_state)
         if sampling is not None and sampling.nuts is not None:
-            raise _not_poolable(method, "NUTS")
+            raise not_poolable(method, "NUTS")
         return sampling
 
     def _facts(self) -> dict[str, str]:
         return super()._facts() | self._state.network.facts()
 
 
-def _restated(
-    fit: Fitted[GenerativeState], network: Network, target: Target, order: Array | None = None
-) -> Sums:
+def _placed(fit: Fitted[GenerativeState], target: Target, order: Array | None = None) -> Earlier:
     position = {label: k for k, label in enumerate(target.classes.tolist())}
     classes = np.array([position[label] for label in fit.target.classes.tolist()])
-    columns = np.arange(fit.schema.n_columns) if order is None else order.argsort()
-    return restate(fit.state, network, classes, columns)
-
-
-def _not_poolable(method: str, cause: str) -> ValueError:
-    return ValueError(
-        f"{method} cannot be exact with {cause}: only conjugate fits keep all that they need "
-        "in sufficient statistics. Use fit on all rows."
-    )
+    return fit.state, classes, np.arange(fit.schema.n_columns) if order is None else order.argsort()

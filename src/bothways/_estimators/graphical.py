@@ -15,7 +15,8 @@ from bothways._data.partitions import read_sample
 from bothways._data.rows import Batch, Rows, Sample, Survey
 from bothways._data.support import Request
 from bothways._data.table import UserTable, is_dask
-from bothways._estimators.base import Classifier, over_scores
+from bothways._estimators.base import Estimator
+from bothways._estimators.classifier import Classifier, over_scores
 from bothways._inference.draws import coordinate
 from bothways._inference.export import to_datatree
 from bothways._inference.settings import Sampling, read_inference
@@ -24,11 +25,37 @@ from bothways._util.arrays import Array, Matrix, require_room
 from bothways._util.scores import softmax, softmax_quantiles
 
 
-class GraphClassifier[S: GraphState](Classifier[S], ABC):
-    """A classifier that a PyMC graph defines."""
+class Graphical[S: GraphState](Estimator[S]):
+    """An estimator that a PyMC graph defines."""
 
     inference: Any
     random_state: Any
+
+    @property
+    def params_(self) -> Any:
+        """The mode, or the posterior mean: a labelled xarray.Dataset in the user's units."""
+        return self._state.parameters().as_point()
+
+    def _known_rows(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Batch, Array]:
+        """Encode training rows again; also return their positions among the user's."""
+        schema = self._fit.schema
+        sample = Sample.read(X, y, sample_weight).aligned(schema, type(self).__name__)
+        sample = sample.labelled() if schema.complete else sample
+        rows = sample.encode(schema, self._fit.target)
+        rows.X.refuse_unseen()
+        return rows.whole(), sample.positions
+
+    def _sampling(self, method: str) -> Sampling:
+        if (sampling := self._state.sampling) is None:
+            raise ValueError(
+                f"{method} needs a posterior, and this model holds only a mode (MAP). "
+                "Fit it with inference='posterior'."
+            )
+        return sampling
+
+
+class GraphClassifier[S: GraphState](Graphical[S], Classifier[S], ABC):
+    """A classifier that a PyMC graph defines."""
 
     @abstractmethod
     def _request(self, header: UserTable) -> Request:
@@ -80,11 +107,6 @@ class GraphClassifier[S: GraphState](Classifier[S], ABC):
             and missing labels are summed out.
         """
         return self._build(*self._read(X, y, sample_weight))
-
-    @property
-    def params_(self) -> Any:
-        """The mode, or the posterior mean: a labelled xarray.Dataset in the user's units."""
-        return self._state.parameters().as_point()
 
     def predict_proba_draws(self, X: Any) -> Any:
         """Return P(y | x) under every posterior draw.
@@ -203,23 +225,6 @@ class GraphClassifier[S: GraphState](Classifier[S], ABC):
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:
         sample = read_sample(X, y, sample_weight)
         return self._training_rows(sample, self._request(sample.header))
-
-    def _known_rows(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Batch, Array]:
-        """Encode training rows again; also return their positions among the user's."""
-        schema = self._fit.schema
-        sample = Sample.read(X, y, sample_weight).aligned(schema, type(self).__name__)
-        sample = sample.labelled() if schema.complete else sample
-        rows = sample.encode(schema, self._fit.target)
-        rows.X.refuse_unseen()
-        return rows.whole(), sample.positions
-
-    def _sampling(self, method: str) -> Sampling:
-        if (sampling := self._state.sampling) is None:
-            raise ValueError(
-                f"{method} needs a posterior, and this model holds only a mode (MAP). "
-                "Fit it with inference='posterior'."
-            )
-        return sampling
 
     def _coords(self, X: Any, n_rows: int) -> dict[str, Any]:
         indexed = isinstance(X, pd.DataFrame) and X.index.nlevels == 1

@@ -14,8 +14,8 @@ from bothways._data.decoding import decode
 from bothways._data.review import review
 from bothways._data.rows import Batch, HeldRows, Sample
 from bothways._data.schema import Schema
-from bothways._data.table import read_table
-from bothways._data.target import Target
+from bothways._data.target import NO_LABELS, NO_TARGET, Target
+from bothways._estimators.learnt import LearntConstants
 from bothways._estimators.queries import JointQueries
 from bothways._generative.engines import infer
 from bothways._generative.network import Network, request_for
@@ -29,7 +29,6 @@ from bothways._util.messages import Absent, listed, warn
 from bothways.families import Family
 from bothways.families._independent import ByDtype
 
-_ONE_CLASS = Target("y", np.zeros(1, int), "numpy", "int64")
 _NO_GRAPH = (
     "its conditional may be any classifier, so it has no graph and no posterior. Ask "
     "conditional_ about complete rows, or use a generative model"
@@ -37,7 +36,7 @@ _NO_GRAPH = (
 
 
 @storable
-class Joint(JointQueries[JointFit]):
+class Joint(LearntConstants, JointQueries[JointFit]):
     """P(y | x) from any classifier, times P(x) from a family: a joint distribution.
 
     The conditional is fitted on the complete labelled rows, and the marginal on all rows.
@@ -49,7 +48,8 @@ class Joint(JointQueries[JointFit]):
     conditional : classifier with predict_proba
         It is cloned, and given tables in the container and dtypes of training.
     marginal : bothways.families.Family, optional
-        By default numbers are one correlated Gaussian, and other columns are independent.
+        By default numbers are one correlated Gaussian, and other columns are independent. With
+        a histogram, a tree or a mixture, P(x) is the sum over the classes of a generative model.
         The conditional sees columns as the marginal reads them: 0 or 1 under `Bernoulli`.
     random_state : int or numpy.random.Generator, optional
         Seeds the Monte Carlo integration.
@@ -86,7 +86,15 @@ class Joint(JointQueries[JointFit]):
     def params_(self) -> Any:
         """The mode of the marginal's parameters: a labelled xarray.Dataset."""
         parameters = self._state.marginal.parameters().as_point()
-        return parameters.isel({"class": 0}, drop=True, missing_dims="ignore")
+        return (
+            parameters.squeeze("class", drop=True)
+            if parameters.sizes.get("class") == 1
+            else parameters
+        )
+
+    @property
+    def _fitted_network(self) -> Network:
+        return self._state.marginal.network
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the conditional and the marginal.
@@ -111,7 +119,7 @@ class Joint(JointQueries[JointFit]):
         survey, rows = self._training_rows(sample, request_for(self._family(), sample.table))
         schema, batch = survey.schema, rows.whole()
         conditional = self._fit_conditional(batch.take(batch.y >= 0), schema, survey.target)
-        marginal = self._fit_marginal(batch, schema)
+        marginal = self._fit_marginal(batch, schema, survey.target)
         state = JointFit(conditional, marginal, schema, np.flatnonzero(~schema.empty), seed)
         self._fitted = Fitted(schema, survey.target, state)
         return self
@@ -128,8 +136,8 @@ class Joint(JointQueries[JointFit]):
         -------
         Joint
         """
-        old, no_labels = self._fit.schema, np.zeros(read_table(X).n_rows, int)
-        sample = Sample.read(X, no_labels, sample_weight).aligned(old, type(self).__name__)
+        old = self._fit.schema
+        sample = Sample.read(X, NO_LABELS, sample_weight).aligned(old, type(self).__name__)
         new = sample.survey(
             request_for(self._family(), replace(sample.table, names=old.names))
         ).schema
@@ -138,8 +146,8 @@ class Joint(JointQueries[JointFit]):
         # The levels of both worlds stay known, but only the new rows say what varies.
         low, high = np.where(old.empty, np.nan, [new.low, new.high])
         schema = replace(old + new, n_rows=new.n_rows, low=low, high=high)
-        review(schema, _ONE_CLASS)
-        marginal = self._fit_marginal(sample.encode(schema, _ONE_CLASS).whole(), schema)
+        review(schema, NO_TARGET)
+        marginal = self._fit_marginal(sample.encode(schema, NO_TARGET).whole(), schema, NO_TARGET)
         conditional = deepcopy(self.conditional_)
         state = replace(self._state, conditional=conditional, marginal=marginal, schema=schema)
         return self._holding(Fitted(schema, self._fit.target, state))
@@ -147,9 +155,13 @@ class Joint(JointQueries[JointFit]):
     def _family(self) -> Family:
         return ByDtype((), covariance="full") if self.marginal is None else self.marginal
 
-    def _fit_marginal(self, batch: Batch, schema: Schema) -> GenerativeState:
-        network = Network.lay_out(self._family(), schema, _ONE_CLASS, [1.0])
-        return infer(network, HeldRows(batch._replace(y=np.zeros_like(batch.y))), False, None)
+    def _fit_marginal(self, batch: Batch, schema: Schema, target: Target) -> GenerativeState:
+        network = Network.lay_out(self._family(), schema, NO_TARGET, [1.0])
+        if network.features.structured_ones and target is not NO_TARGET:
+            network = Network.lay_out(self._family(), schema, target, None)
+        else:
+            batch = batch._replace(y=np.zeros_like(batch.y))
+        return infer(network, HeldRows(batch), bool((batch.y < 0).any()), None)
 
     def _fit_conditional(self, batch: Batch, schema: Schema, target: Target) -> Any:
         inputs = np.flatnonzero(~schema.empty)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bothways._data.decoding import decode
+from bothways._data.decoding import decode, within_dtypes
 from bothways._data.encoding import Encoded
 from bothways._data.evidence import Evidence, describe, read_assignment
-from bothways._data.rows import Complete
-from bothways._estimators.base import Classifier
+from bothways._data.rows import Complete, Row
+from bothways._estimators.base import Estimator
+from bothways._estimators.classifier import Classifier
 from bothways._inference.settings import read_random_state
 from bothways._inference.state import JointState
 from bothways._util.arrays import WORK_CELLS, Array, Matrix, dense, row_blocks
@@ -20,26 +21,12 @@ from bothways._util.messages import listed
 _LEAST_LOG_EVIDENCE = -1e9  # below it, a difference of two log densities is mostly rounding
 
 
-class JointQueries[S: JointState](Classifier[S]):
-    """A classifier that knows p(x, y).
+class Queries[S: JointState](Estimator[S]):
+    """An estimator that knows p(x), or p(x, y).
 
     In queries the target goes by the name of the training Series, or else "y", and the
     columns of an array are "x0", "x1", ...
     """
-
-    def predict_joint_log_proba(self, X: Any) -> Array:
-        """Return log p(x, y), with gaps integrated out.
-
-        Parameters
-        ----------
-        X : table of shape (n_rows, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_rows, n_classes)
-        """
-        state = self._state
-        return self._densities(X, lambda block: state.log_joint(block).T, self.classes_.shape)
 
     def score_samples(self, X: Any) -> Array:
         """Return the normalised log p(x) of each row's observed cells.
@@ -147,12 +134,12 @@ class JointQueries[S: JointState](Classifier[S]):
             evidence = Evidence.read(given, schema, target, partial=True)
             if n is not None and n != len(evidence.y):
                 raise ValueError(f"n is {n}, but given is a table of {len(evidence.y)} rows.")
-            X, y = self._fill(evidence, self._state.completer(rng))
+            X, y = self._fill(evidence, self._completer(rng))
             return evidence.write(X), target.decode(y, evidence.encoded.index)
 
         self._log_evidence(given or {})
         row, label = read_assignment(given or {}, schema, target, "given")
-        complete = self._state.completer(rng, (row, label))
+        complete = self._completer(rng, (row, label))
         sizes = [
             rows.stop - rows.start for rows in row_blocks(n or 1, schema.n_columns, WORK_CELLS)
         ]
@@ -179,6 +166,15 @@ class JointQueries[S: JointState](Classifier[S]):
         return evidence.write(
             self._fill(evidence, lambda x, labels: (self._best_guess(x, labels), labels))[0]
         )
+
+    def _completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
+        draw, schema = self._state.completer(rng, given), self._fit.schema
+
+        def complete(X: Array, y: Array) -> Row:
+            filled, y = draw(X, y)
+            return within_dtypes(filled, np.isnan(X), schema), y
+
+        return complete
 
     def _densities(
         self, X: Any, function: Callable[[Matrix], Array], tail: tuple[int, ...]
@@ -237,6 +233,24 @@ class JointQueries[S: JointState](Classifier[S]):
                 scores[level] = state.log_density(trial, y[rows])
             filled[rows, j] = scores.argmax(0)
         return filled
+
+
+class JointQueries[S: JointState](Queries[S], Classifier[S]):
+    """A classifier that knows p(x, y)."""
+
+    def predict_joint_log_proba(self, X: Any) -> Array:
+        """Return log p(x, y), with gaps integrated out.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+        """
+        state = self._state
+        return self._densities(X, lambda block: state.log_joint(block).T, self.classes_.shape)
 
 
 def _join(blocks: Any, as_sparse: bool) -> tuple[Matrix, Array]:

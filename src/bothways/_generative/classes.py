@@ -10,20 +10,18 @@ from bothways._data.rows import Batch
 from bothways._util.arrays import (
     Array,
     Dims,
-    Matrix,
     Params,
     Tensor,
 )
 from bothways._util.messages import listed
-from bothways._util.scores import log
 from bothways.families._base import Family
 from bothways.families._columns import Columns
 from bothways.families._dirichlet import Dirichlet, DirichletForm
 from bothways.families._distribution import (
     Distribution,
-    LinearScores,
 )
 from bothways.families._factor import Factor
+from bothways.families._weights import Classes
 
 
 @dataclass(frozen=True)
@@ -83,25 +81,6 @@ class ClassPosterior(Dirichlet):
             return self.predictive().log_density(batch.X)[0]
         mass = self.concentration - batch.weight_by_class(len(self.counts))
         return np.log(mass / mass.sum(0))
-
-
-class Classes(Distribution):
-    """Class probabilities (draws, classes, 1), the same for every row."""
-
-    by_column = False
-
-    def __init__(self, probability: Array) -> None:
-        self._log_probability, self.cells_per_row = log(probability), probability.size
-
-    def log_density(self, X: Matrix) -> Array:
-        return self._log_probability.repeat(X.shape[0], axis=-1)
-
-    def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
-        return X
-
-    def linear(self) -> LinearScores:
-        nothing = np.empty((self._log_probability.shape[1], 0))
-        return LinearScores(nothing, self._log_probability[0, :, 0], nothing)
 
 
 def class_factor(n_classes: int, fixed: Sequence[float] | None = None) -> Factor:

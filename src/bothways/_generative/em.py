@@ -10,7 +10,7 @@ from bothways._data.rows import Batch, Rows, Sums
 from bothways._util.arrays import Array, Matrix, Params
 from bothways._util.messages import progress, warn
 from bothways._util.scores import softmax
-from bothways.families._base import Conjugate
+from bothways.families._base import Conjugate, Exchangeable
 from bothways.families._distribution import Predictive
 from bothways.families._product import Factors, Product
 
@@ -39,37 +39,50 @@ def class_probabilities(distribution: Predictive, X: Matrix) -> Array:
     return softmax(distribution.discriminants(X)[0])
 
 
-def find_mode(factors: Factors, rows: Rows) -> Params:
-    """Climb from the labelled rows' answer to a mode, and warn if it is not reached."""
-    values, converged = _climb(factors, rows, _TOLERANCE, _Leaps())
+def find_mode(factors: Factors, rows: Rows, *, start: Params | None = None) -> tuple[Params, Sums]:
+    """Climb to a mode, and warn if it is not reached. Also return the expected statistics.
+
+    A mixture stops at its own, looser tolerance, unless it goes on from a `start`.
+    """
+    values, statistics, converged = _climb(factors, rows, _TOLERANCE, _Leaps(), start)
     if not converged:
         warn(f"EM did not converge in {_MAX_ITERATIONS:,} iterations.", ConvergenceWarning)
-    return values
+    return values, statistics
 
 
 def rough_mode(factors: Factors, rows: Rows) -> Params:
     """Find a place to start from. An alpha below zero has no mode, and is lifted."""
     # Priors are derived from it, so it takes no leaps: their length depends on column order.
-    return _climb(factors.with_alpha_at_least(0), rows, _ROUGH_TOLERANCE, None)[0]
+    return _climb(factors.with_alpha_at_least(0), rows, _ROUGH_TOLERANCE, None, None)[0]
 
 
 def _climb(
-    factors: Factors, rows: Rows, tolerance: float, leaps: "_Leaps | None"
-) -> tuple[Params, bool]:
+    factors: Factors, rows: Rows, tolerance: float, leaps: "_Leaps | None", start: Params | None
+) -> tuple[Params, Sums, bool]:
     # A start on the boundary, as maximum likelihood can be, is one that EM never leaves.
     labelled = rows.sum(lambda batch: factors.statistics(batch.take(batch.y >= 0)))
-    values = factors.with_alpha_at_least(1).update(labelled).mode()
+    values, least_gain = factors.with_alpha_at_least(1).update(labelled).mode(), 0.0
+    for factor in factors:
+        if isinstance(form := factor.form, Exchangeable):
+            values |= factor.qualified(form.start())
+            least_gain += form.tolerance**2 * sum(v.size for v in form.start().values()) / 2
+    if start:
+        values, least_gain = start, 0
     position, least, when = _position(factors, values), np.inf, 0
-    for step in progress(range(_MAX_ITERATIONS), "EM, for gaps or missing labels"):
-        posterior = factors.update(rows.sum(partial(_expect, factors, factors.at(values))))
-        values, before = posterior.mode(), position
+    for step in progress(range(_MAX_ITERATIONS), "EM"):
+        statistics = rows.sum(partial(_expect, factors, factors.at(values)))
+        posterior, last, before = factors.update(statistics), values, position
+        values = posterior.mode()
         change = _change(before, position := _position(factors, values))
         least, when = min((least, when), (change, step))
-        if change < tolerance or (change < _ROUNDING and step > when + _PATIENCE):
-            return values, True
+        stalled = (
+            least_gain and posterior.log_density(values) - posterior.log_density(last) < least_gain
+        )
+        if stalled or change < tolerance or (change < _ROUNDING and step > when + _PATIENCE):
+            return values, statistics, True
         if leaps and (leap := leaps(values, position, posterior)):
             values, position = leap, _position(factors, leap)
-    return values, False
+    return values, statistics, False
 
 
 class _Leaps:

@@ -6,18 +6,21 @@ from functools import partial
 
 import numpy as np
 
-from bothways._data.rows import Batch, Rows, Sums
+from bothways._data.rows import Batch, HeldRows, Reservoir, Rows, Sums
 from bothways._generative.classes import class_factor
 from bothways._generative.em import class_probabilities, find_mode, rough_mode, with_soft_labels
-from bothways._generative.gibbs import Gibbs
+from bothways._generative.gibbs import Gibbs, invariants
 from bothways._generative.network import Network
 from bothways._generative.state import GenerativeState
 from bothways._inference.diagnostics import check_draws
 from bothways._inference.draws import Draws
 from bothways._inference.settings import Sampling
 from bothways._util.arrays import Array, Matrix
+from bothways.families._base import Structured
 from bothways.families._factor import Factor
 from bothways.families._product import Factors
+
+_FAINT = 1e-3  # the weight of an unlabelled row, until a pilot fit has placed it
 
 
 def sufficient_statistics(factors: Factors, rows: Rows) -> Sums:
@@ -35,27 +38,47 @@ def sufficient_statistics(factors: Factors, rows: Rows) -> Sums:
 
 def prepare(network: Network, rows: Rows, unlabelled: bool) -> tuple[Network, Sums]:
     """Settle the priors. Also return the statistics of the factors that have fixed ones."""
-    conjugate, n_classes = network.factors.where(lambda f: f.is_conjugate), len(network.labels)
+    n_classes = len(network.labels)
+
+    def evenly(weight: float) -> Callable[[Matrix], Array]:
+        return lambda X: np.full((n_classes, X.shape[0]), weight / n_classes)
+
+    structured = _structured(network, rows, evenly(_FAINT))
+    conjugate = structured.factors.where(lambda factor: factor.is_conjugate)
     statistics = Sums() if unlabelled else sufficient_statistics(conjugate, rows)
 
-    def prepared(probabilities: Callable[[Matrix], Array], factor: Factor) -> Factor:
+    def prepared(factor: Factor, probabilities: Callable[[Matrix], Array] | None = None) -> Factor:
         if factor.name in statistics:
             return replace(factor, columns=factor.form.calibrated(statistics[factor.name]))
-        return factor.prepared(lambda f: rows.sum(lambda b: f(with_soft_labels(b, probabilities))))
+        # A broad prior does a Gaussian no harm, but tables would learn that classes are alike.
+        shares = probabilities or evenly(_FAINT if isinstance(factor.offered, Structured) else 1)
+        return factor.prepared(lambda f: rows.sum(lambda batch: f(with_soft_labels(batch, shares))))
 
-    network = network.map(
-        partial(prepared, lambda X: np.full((n_classes, X.shape[0]), 1 / n_classes))
-    )
-    if not network.features.are_conjugate:
+    first = structured.map(prepared)
+    if not first.features.are_conjugate:
         from bothways._generative.inspection import inspected
 
-        return inspected(network, rows.whole()), statistics
-    if unlabelled and any(factor.columns.within_variance.size for factor in network.features):
-        # A few labels say little about variances within classes. A pilot fit, under the broad
-        # prior that evenly shared rows give, lets the unlabelled rows speak too.
-        pilot = network.factors.at(rough_mode(network.factors, rows))
-        network = network.map(partial(prepared, partial(class_probabilities, pilot)))
-    return network, statistics
+        return inspected(first, rows.whole()), statistics
+    if not (
+        unlabelled and (structured is not network or any(f.columns.sd.size for f in first.features))
+    ):
+        return first, statistics
+    # A few labels say little about spreads and shapes. A pilot fit lets the other rows speak too.
+    # Tables are flexible enough to use the classes for anything, so theirs sees labelled rows only.
+    seen = (
+        rows
+        if structured is network
+        else HeldRows(rows.sum(lambda b: Reservoir.of(b.take(b.y >= 0))).batch)
+    )
+    pilot = partial(class_probabilities, first.factors.at(rough_mode(first.factors, seen)))
+    return _structured(network, rows, pilot).map(partial(prepared, probabilities=pilot)), statistics
+
+
+def _structured(network: Network, rows: Rows, probabilities: Callable[[Matrix], Array]) -> Network:
+    if not network.features.structured_ones:
+        return network
+    sample = with_soft_labels(rows.sum(Reservoir.of).batch, probabilities)
+    return replace(network, features=network.features.structured(sample))
 
 
 def infer(
@@ -65,25 +88,37 @@ def infer(
     network, statistics = prepare(network, rows, unlabelled)
     # This also refuses an improper posterior before NUTS is let loose on it.
     state = GenerativeState.of_statistics(network, statistics, sampling).checked()
-    if (sampling and sampling.nuts is not None) or (
-        unlabelled and not network.features.are_conjugate
-    ):
+    insists = sampling is not None and sampling.nuts is not None
+    if insists or (unlabelled and not network.features.are_conjugate):
         state = replace(state, statistics=Sums())
     elif latent := network.factors.where(lambda f: f.is_conjugate and f.name not in statistics):
-        state = _by_completion(state, latent, rows)
+        state = _by_gibbs(state, latent, rows) if sampling else _by_em(state, latent, rows)
     if rest := network.factors.where(lambda factor: not state.has_fitted(factor)):
         state = _by_graph(state, rest, rows)
     return replace(state, coupled=unlabelled)
 
 
-def _by_completion(state: GenerativeState, factors: Factors, rows: Rows) -> GenerativeState:
-    label = partial(Draws, dims=factors.dims(), coords=state.network.coords())
-    if state.sampling is None:
-        return state.with_draws("em", label(find_mode(factors, rows)))
-    if not (gibbs := Gibbs(factors, rows.whole())).applies:
-        return state
-    values = gibbs.sample(rough_mode(factors, rows), state.sampling)
-    return state.with_draws("gibbs", check_draws(label(values, chains=state.sampling.chains)))
+def _by_em(state: GenerativeState, factors: Factors, rows: Rows) -> GenerativeState:
+    values, expected = find_mode(factors, rows)
+    # Tables keep their expected counts, which give the same mode and can take more rows.
+    kept = Factors() if state.network.classes in factors else factors.structured_ones
+    state = replace(
+        state, statistics=state.statistics + Sums({f.name: expected[f.name] for f in kept})
+    )
+    values = {name: value for name, value in values.items() if name not in kept.dims()}
+    return state.with_draws("em", Draws(values, factors.dims(), {}))
+
+
+def _by_gibbs(state: GenerativeState, factors: Factors, rows: Rows) -> GenerativeState:
+    assert state.sampling is not None
+    if (gibbs := Gibbs(factors, rows.whole())).applies:
+        return state.with_draws("gibbs", gibbs.sample(rough_mode(factors, rows), state.sampling))
+    if factors.structured_ones:
+        raise ValueError(
+            f"The posterior of {factors.structured_ones[0].family!r} is sampled by Gibbs, which "
+            "needs each sample_weight to be a small whole number. Round them, or fit the mode."
+        )
+    return state
 
 
 def _by_graph(state: GenerativeState, factors: Factors, rows: Rows) -> GenerativeState:
@@ -97,6 +132,12 @@ def _by_graph(state: GenerativeState, factors: Factors, rows: Rows) -> Generativ
     features = network.features.where(lambda factor: factor in factors)
     model = build_graph(replace(network, features=features), rows.whole())
     if state.sampling is not None:
-        return state.with_draws("nuts", sample_nuts(model, state.sampling))
+        draws = sample_nuts(model, state.sampling)
+        check_draws(
+            draws.without(features.standard_dims())
+            if not features.exchangeable_ones
+            else invariants(features, draws, rows.whole())
+        )
+        return state.with_draws("nuts", draws)
     surface = Surface(model)
     return state.with_draws("find-map", surface.as_draws(surface.find_mode()[0]))

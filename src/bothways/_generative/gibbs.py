@@ -1,19 +1,23 @@
 """Gibbs sampling: draw the missing labels and cells, then the conjugate parameters."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bothways._data.rows import Batch, Row, Sums
 from bothways._generative.em import class_probabilities
-from bothways._inference.draws import require_room_for_draws
+from bothways._inference.diagnostics import check_draws
+from bothways._inference.draws import Draws, require_room_for_draws
 from bothways._inference.settings import Sampling
-from bothways._util.arrays import Array, Params, row_width
+from bothways._util.arrays import Params, row_width
 from bothways._util.messages import progress
-from bothways._util.scores import draw_index
-from bothways.families._product import Factors
+from bothways._util.scores import draw_index, of_class
+from bothways.families._product import Factors, Product
 
 _WARM_UP = 200
 _SWEEPS_FOR_ONE_ROW = 10
 _MOST_COPIED_CELLS = 2**24
+_N_PROBES, _WATCHED = 8, "the log density of a row"
 
 
 class Gibbs:
@@ -32,51 +36,55 @@ class Gibbs:
         added = (weight.sum() - len(weight)) * row_width(X)
         return bool((weight % 1 == 0).all() and added <= _MOST_COPIED_CELLS)
 
-    def sample(self, start: Params, sampling: Sampling) -> Params:
-        """Run every chain from `start`."""
+    def sample(self, start: Params, sampling: Sampling) -> Draws:
+        """Run every chain from `start`, and check the draws."""
         require_room_for_draws(sampling.total, start)
         factors, rng = self.factors, sampling.rng()
         X, y, _ = self.latent.take(
             np.arange(len(self.latent.y)).repeat(self.latent.weight.astype(int))
         )
-        weight, unlabelled = np.ones(len(y)), y < 0
-        X_unlabelled = X[unlabelled]
-        cells = {factor: factor.cells(X) for factor in factors}
-        latent = {factor: np.flatnonzero(factor.form.latent_rows(x)) for factor, x in cells.items()}
+        batch, unlabelled = Batch(X, y, np.ones(len(y))), y < 0
+        X_unlabelled, mixed = X[unlabelled], factors.exchangeable_ones
+        probes = _probes(self.latent)
 
-        def sweep(values: Params) -> Params:
-            distribution, statistics = factors.at(values), Sums()
+        def sweep(distribution: Product) -> Params:
             if X_unlabelled.shape[0]:
                 y[unlabelled] = draw_index(class_probabilities(distribution, X_unlabelled), rng)
-            for factor, part in distribution.parts.items():
-                x, rows = cells[factor], latent[factor]
-                if rows.size:
-                    x = x.copy()
-                    x[rows] = part.draw(x[rows], y[rows], rng)
-                statistics[factor.name] = factor.form.statistics(Batch(x, y, weight))
+            statistics = factors.drawn_statistics(batch, distribution, rng)
             return factors.update(self.settled + statistics).draw(1, rng)
 
-        draws = {name: np.empty((sampling.total, *v.shape[1:])) for name, v in start.items()}
-        length, values = _WARM_UP + sampling.draws, start
-        n_sweeps = sampling.chains * length
-        for step in progress(range(n_sweeps), "Gibbs, for gaps or missing labels", n_sweeps):
-            chain, position = divmod(step, length)
-            values = sweep(values if position else start)
-            if position >= _WARM_UP:
+        kept = {name: np.empty((sampling.total, *v.shape[1:])) for name, v in start.items()}
+        n_kept, length, watched = 0, _WARM_UP + sampling.draws * sampling.thinning, []
+        for step in progress(range(sampling.chains * length), "Gibbs", sampling.chains * length):
+            if (position := step % length) == 0:
+                distribution = factors.at(start)
+            distribution = factors.at(values := sweep(distribution))
+            if position >= _WARM_UP and mixed:
+                watched.append(of_class(distribution.log_density(probes.X), probes.y)[0])
+            if position >= _WARM_UP and (position - _WARM_UP + 1) % sampling.thinning == 0:
                 for name, value in values.items():
-                    draws[name][chain * sampling.draws + position - _WARM_UP] = value[0]
+                    kept[name][n_kept] = value[0]
+                n_kept += 1
+        draws = Draws(kept, factors.dims(), {}, sampling.chains)
+        check_draws(replace(draws, values={_WATCHED: np.array(watched)}) if mixed else draws)
         return draws
+
+
+def invariants(factors: Factors, draws: Draws, batch: Batch) -> Draws:
+    """Return what a mixture is diagnosed on: no order of its components changes a density."""
+    X, y, _ = _probes(batch)
+    return replace(draws, values={_WATCHED: of_class(factors.at(draws.values).log_density(X), y)})
+
+
+def _probes(batch: Batch) -> Batch:
+    return batch.take(np.unique(np.linspace(0, len(batch.y) - 1, _N_PROBES).astype(int)))
 
 
 def draw_with_row(factors: Factors, statistics: Sums, row: Row, rng: np.random.Generator) -> Params:
     """Draw parameters from a conjugate posterior that has seen one more, incomplete row."""
-
-    def draw(cells: Array) -> Params:
-        pooled = statistics + factors.statistics(Batch(cells, y, np.ones(1)))
-        return factors.update(pooled).draw(1, rng)
-
-    X, y = row
-    values = draw(X)
-    for _ in range(_SWEEPS_FOR_ONE_ROW if factors.latent_rows(X)[0] else 0):
-        values = draw(factors.at(values).draw(X, y, rng))
+    batch = Batch(*row, np.ones(1))
+    values = factors.update(statistics + factors.statistics(batch)).draw(1, rng)
+    for _ in range(_SWEEPS_FOR_ONE_ROW if factors.latent_rows(batch.X)[0] else 0):
+        drawn = factors.drawn_statistics(batch, factors.at(values), rng)
+        values = factors.update(statistics + drawn).draw(1, rng)
     return values

@@ -1,5 +1,6 @@
 """The PyMC graph of a generative model: P(y) P(x | y), with what is unseen summed out."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,9 +31,9 @@ def build_graph(network: Network, batch: Batch) -> Any:
     with model:
         model.add_coord("row", np.flatnonzero(batch.y >= 0))
         (probability,) = params[classes].values() or [pt.as_tensor(network.fixed_classes)]
-        label = observe(
-            "y", lambda p: pm.Categorical.dist(p, shape=y.shape), [probability], y, ("row",), weight
-        )
+        label, categorical = pt.as_tensor(y), partial(pm.Categorical.dist, shape=y.shape)
+        if len(network.labels) > 1:
+            label = observe("y", categorical, [probability], y, ("row",), weight)
         for factor in network.features:
             _observe(factor, params[factor], label, factor.cells(X), weight)
 

@@ -18,7 +18,7 @@ from bothways._util.records import record
 from bothways.families._base import Family
 from bothways.families._columns import Columns
 from bothways.families._factor import Factor, closed_form_holds
-from bothways.families._independent import leaves, split
+from bothways.families._independent import assign, leaves, split
 from bothways.families._product import Factors
 
 
@@ -37,8 +37,9 @@ class Network:
     ) -> "Network":
         n_classes = len(target.classes)
         classes = class_factor(n_classes, read_class_prior(class_prior, target.classes))
-        columns = Columns.of(schema, np.arange(schema.n_columns), n_classes)
-        return cls(family, tuple(target.coordinate), classes, split(family, columns, schema.empty))
+        labels = tuple(target.coordinate)
+        columns = Columns.of(schema, np.arange(schema.n_columns), n_classes, labels=labels)
+        return cls(family, labels, classes, split(family, columns, schema.empty))
 
     @cached_property
     def factors(self) -> Factors:
@@ -59,7 +60,11 @@ class Network:
         """List the columns of each family, for printing."""
         facts: dict[str, str] = {}
         for factor in self.features:
-            family = repr(factor.family).replace("'auto'", f"{factor.columns.alpha:.3g}")
+            family = repr(factor.family).replace(
+                "alpha='auto'", f"alpha={factor.columns.first_alpha:.3g}"
+            )
+            for size in Factors([factor]).learnt().get("components", [])[:1]:
+                family = family.replace("components='auto'", f"components={size}")
             name = type(factor.family).__name__
             settings = family.removeprefix(name).removesuffix("()")
             name += f" {len(facts) + 1}" if name in facts else ""
@@ -74,8 +79,11 @@ def takes_sparse(family: Family) -> bool:
 
 def request_for(family: Family, header: UserTable) -> Request:
     """Say how a family wants each column of a table read."""
-    parts = leaves(family, header.names, np.arange(len(header.dtypes)))
-    if header.is_sparse and not all(takes_sparse(part) for index, part in parts if len(index)):
+    every = np.arange(len(header.dtypes))
+    parts = leaves(family, header.names, every)
+    if header.is_sparse and not all(
+        takes_sparse(f) for i, f in assign(family, header.names, every) if len(i)
+    ):
         raise TypeError(
             "X is sparse, and this model needs dense data. BernoulliNB, MultinomialNB and "
             "LogisticRegression take sparse input; for others pass X.toarray()."

@@ -1,6 +1,6 @@
 """How unusual a row is among the model's own rows with the same cells observed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
@@ -9,7 +9,6 @@ from bothways._generative.network import Network
 from bothways._util.arrays import Array, Matrix, by_row_blocks, dense, group_rows, has_gaps, members
 from bothways._util.messages import progress
 from bothways._util.scores import draw_index, log_sum_exp
-from bothways.families._base import Conditional
 from bothways.families._distribution import Predictive
 from bothways.families._factor import Factor
 from bothways.families._product import Product
@@ -31,7 +30,7 @@ def outlier_pvalues(
     with np.errstate(over="ignore", invalid="ignore"):
         scores = np.fmax(log_density(X), -np.inf)
     bars = scores + 1e-9 * (1 + np.abs(np.nan_to_num(scores, neginf=0)))  # a tie is "as low"
-    conditions = np.column_stack([np.zeros(len(scores)), *_conditions(network, X)])
+    conditions = np.column_stack([np.zeros(len(scores)), network.features.conditions(X)])
     pvalues = np.empty(len(scores))
     for alike in progress(members(group_rows(conditions)[1]), "Outliers"):
         reference = _simulate(one_draw, network.classes, X[alike[:1]])
@@ -44,12 +43,6 @@ def outlier_pvalues(
             lower = np.sort(log_density(masked)).searchsorted(bars[rows], side="right")
             pvalues[rows] = (lower + 1) / (reference.shape[0] + 1)
     return np.where(np.isneginf(scores), 0, pvalues)
-
-
-def _conditions(network: Network, X: Matrix) -> Iterator[Array]:
-    for factor in network.features:
-        if isinstance(factor.offered, Conditional):
-            yield factor.offered.conditions(factor.cells(X))
 
 
 def _simulate(one_draw: OneDraw, classes: Factor, like: Matrix) -> Matrix:

@@ -19,7 +19,7 @@ from bothways._util.arrays import Array, Dims, Matrix, Params, require_room
 from bothways._util.records import record
 from bothways._util.scores import draw_index, log_softmax, of_class, softmax
 from bothways.families._base import Reviewed
-from bothways.families._distribution import Predictive
+from bothways.families._distribution import Distribution, Predictive
 from bothways.families._factor import Factor
 from bothways.families._math.average import Average
 from bothways.families._product import Factors, PredictiveProduct, Product, ProductPosterior
@@ -45,6 +45,8 @@ class GenerativeState:
         cls, network: Network, statistics: Sums, sampling: Sampling | None
     ) -> "GenerativeState":
         engine = "closed-form" if sampling is None else "exact"
+        if sampling and sampling.nuts is None and (tables := network.features.structured_ones):
+            sampling = sampling.within(tables.n_parameters())
         return cls(network, engine, sampling, statistics, Draws({}, {}, {}))
 
     @property
@@ -72,9 +74,7 @@ class GenerativeState:
 
     def with_classes(self, classes: Factor) -> "GenerativeState":
         """Swap in a fixed P(y)."""
-        kept = self.stored.only(
-            n for n in self.stored.values if n not in self.network.classes.dims()
-        )
+        kept = self.stored.without(self.network.classes.dims())
         return replace(self, network=replace(self.network, classes=classes), stored=kept)
 
     def thinned(self, n_draws: int) -> "GenerativeState":
@@ -110,7 +110,7 @@ class GenerativeState:
         return Draws(values, self.stored.dims | dims, coords, chains, self.stored.stats)
 
     def parameters(self) -> Draws:
-        return self._labelled(self.point).in_user_units()
+        return self._labelled(self.point).without(self.network.features.standard_dims())
 
     def values(self) -> Params:
         """Return all posterior draws."""
@@ -142,8 +142,7 @@ class GenerativeState:
         if stored := self.stored.values:
             chosen = rng.integers(self.sampling.total, size=1)
             if given is not None:
-                rest = self.network.factors.where(lambda factor: factor not in self._exact)
-                fit = of_class(rest.at(stored).log_density(given[0]), given[1])
+                fit = of_class(Product(self._at_stored).log_density(given[0]), given[1])
                 chosen = draw_index(softmax(fit), rng)
             values |= {name: value[chosen] for name, value in stored.items()}
         return self.network.factors.at(values)
@@ -155,21 +154,28 @@ class GenerativeState:
         return self.network.factors.at(self.point)
 
     @cached_property
+    def _at_stored(self) -> dict[Factor, Distribution]:
+        """The factors that are not `_exact`, at every stored draw."""
+        return (
+            self.network.factors.where(lambda f: f not in self._exact).at(self.stored.values).parts
+        )
+
+    @cached_property
     def predictive(self) -> Predictive:
         """p(x, y) at the mode, or averaged over the posterior."""
         if self.sampling is None:
             return self.at_point
         if self.coupled:
-            return Average(self.network.factors.at(self.stored.values))
+            return Average(Product(self._at_stored))
         return PredictiveProduct({f: self._predictive_of(f) for f in self.network.factors})
 
     def _predictive_of(self, factor: Factor) -> Predictive:
         if factor.name in self.statistics:
             return factor.form.update(self.statistics[factor.name]).predictive()
-        if not (params := factor.params(self.stored.values)):
-            return factor.at(params)
+        if not factor.params(self.stored.values):
+            return self._at_stored[factor]
         separable = not factor.family.support.joint if factor.is_conjugate else factor.separable
-        return Average(factor.at(params), factorises=separable)
+        return Average(self._at_stored[factor], factorises=separable)
 
     @property
     def cells_per_row(self) -> float:
@@ -190,7 +196,8 @@ class GenerativeState:
         return log_softmax(classes.at(classes.params(self.point)).log_density(np.empty((1, 0)))[0])
 
     def scorer(self) -> Product:
-        return self.network.factors.at(self.values())
+        parts = self._exact.at(self.values()).parts | self._at_stored
+        return Product({factor: parts[factor] for factor in self.network.factors})
 
     def terms(self, X: Matrix) -> Array:
         return self.predictive.terms(X)[0]

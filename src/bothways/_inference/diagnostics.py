@@ -49,14 +49,14 @@ def smooth_importance(log_ratios: Array) -> tuple[Array, Array]:
     return log_weights, np.nan_to_num(k, nan=np.inf, posinf=np.inf)
 
 
-def check_draws(draws: Draws) -> Draws:
+def check_draws(draws: Draws) -> None:
     """Warn of divergences, a high R-hat and a low effective sample size."""
     from arviz_stats.base import array_stats
 
     problems = []
     if divergences := int(np.sum(draws.stats.get("diverging", 0))):
         problems.append(f"{divergences} divergences (try NUTS(target_accept=0.95))")
-    varying = {name: v for name, v in draws.in_user_units().values.items() if (v != v[0]).any()}
+    varying = {name: v for name, v in draws.values.items() if (v != v[0]).any()}
     if not varying:
         problems.append("draws that never move")
     else:
@@ -76,4 +76,3 @@ def check_draws(draws: Draws) -> Draws:
             "Ask for more draws, or strengthen the prior.",
             ConvergenceWarning,
         )
-    return draws

@@ -1,6 +1,6 @@
 """Values of a model's variables, with their labels. A mode is the case of one draw."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import field, replace
 from typing import Any
 
@@ -9,8 +9,6 @@ import xarray as xr
 
 from bothways._util.arrays import Array, Coords, Dims, Params, require_room
 from bothways._util.records import record
-
-_STANDARDISED = ("standard_mean", "standard_precision", "standard_coef")
 
 
 @record
@@ -45,12 +43,8 @@ class Draws:
         mappings = self.values | other.values, self.dims | other.dims, self.coords | other.coords
         return Draws(*mappings, max(self.chains, other.chains), self.stats | other.stats)
 
-    def only(self, names: Iterable[str]) -> "Draws":
-        return replace(self, values={name: self.values[name] for name in names})
-
-    def in_user_units(self) -> "Draws":
-        """Drop the standardised variables, which exist for the sake of samplers."""
-        return self.only(n for n in self.values if n.split("::")[-1] not in _STANDARDISED)
+    def without(self, names: Container[str]) -> "Draws":
+        return replace(self, values={n: v for n, v in self.values.items() if n not in names})
 
     def mean(self) -> Params:
         return {name: value.mean(0, keepdims=True) for name, value in self.values.items()}

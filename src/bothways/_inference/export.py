@@ -33,6 +33,9 @@ def to_datatree(
     if rows is not None and wanted.intersection(_ROW_GROUPS):
         tree |= _row_groups(state, *rows, wanted)
         for group in {"observed_data", "posterior_predictive"} & wanted:
+            if target.name is None:
+                tree[group] = tree[group].drop_vars("y")
+                continue
             tree[group]["y"].attrs["classes"] = [str(label) for label in target.classes]
     if wanted.intersection(_PRIOR_GROUPS):
         from bothways._util.symbolic import is_proper

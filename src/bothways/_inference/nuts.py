@@ -5,14 +5,13 @@ from typing import Any
 
 import pymc as pm
 
-from bothways._inference.diagnostics import check_draws
 from bothways._inference.draws import Draws
 from bothways._inference.settings import Sampling
 from bothways._util.arrays import Params
 
 
 def sample_nuts(model: Any, sampling: Sampling, **defaults: Any) -> Draws:
-    """Run `pm.sample`, with the user's arguments over `defaults`, and check the result."""
+    """Run `pm.sample`, with the user's arguments over `defaults`."""
     arguments = {
         "nuts_sampler": "nutpie",
         "random_seed": sampling.seed,
@@ -26,7 +25,7 @@ def sample_nuts(model: Any, sampling: Sampling, **defaults: Any) -> Draws:
     if (done := tree.posterior.sizes["chain"] * tree.posterior.sizes["draw"]) < sampling.total:
         raise KeyboardInterrupt(f"Sampling stopped after {done} of {sampling.total} draws.")
     values, stats = _end_to_end(tree.posterior), _end_to_end(tree.sample_stats)
-    draws = Draws.of_model(
+    return Draws.of_model(
         model,
         {name: values[name] for name in model.named_vars if name in values},
         sampling.chains,
@@ -36,7 +35,6 @@ def sample_nuts(model: Any, sampling: Sampling, **defaults: Any) -> Draws:
             if stat.ndim == 1 and stat.dtype.kind in "biuf"
         },
     )
-    return check_draws(draws)
 
 
 def _end_to_end(group: Any) -> Params:

@@ -1,12 +1,14 @@
 """How much sampling is asked for, and from which seed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from bothways._util.records import record
+
+_MOST_KEPT, _FEWEST_DRAWS, _MOST_THINNING = 2**24, 64, 8
 
 
 @dataclass(frozen=True)
@@ -59,10 +61,16 @@ class Sampling:
     chains: int
     seed: int
     nuts: dict[str, Any] | None = None  # arguments of `pm.sample`, where the user insists on it
+    thinning: int = 1  # of Gibbs' sweeps
 
     @property
     def total(self) -> int:
         return self.draws * self.chains
+
+    def within(self, n_parameters: int) -> "Sampling":
+        """Keep fewer draws, further apart, where all would take much memory."""
+        draws = min(self.draws, max(_MOST_KEPT // n_parameters, _FEWEST_DRAWS) // self.chains + 1)
+        return replace(self, draws=draws, thinning=min(self.draws // draws, _MOST_THINNING))
 
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)

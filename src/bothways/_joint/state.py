@@ -41,7 +41,7 @@ class Completions(NamedTuple):
 
 @record
 class JointFit:
-    """P(y | x) P(x). The marginal is a generative model of a single class."""
+    """P(y | x) P(x). The marginal is a generative model, summed over any classes that it has."""
 
     conditional: Any
     marginal: GenerativeState
@@ -64,10 +64,10 @@ class JointFit:
         return self.scores(np.full((1, self.schema.n_columns), np.nan))
 
     def log_joint(self, X: Matrix) -> Array:
-        return self.marginal.log_joint(X) + self.scores(X)
+        return self._log_marginal(X) + self.scores(X)
 
     def log_density(self, X: Matrix, y: Array) -> Array:
-        density = self.marginal.log_joint(X)[0]
+        density = self._log_marginal(X)
         if (rows := np.flatnonzero(y >= 0)).size:
             density[rows] += of_class(self._integrate(X[rows], y[rows]), y[rows])
         return density
@@ -76,7 +76,7 @@ class JointFit:
         return self.marginal.outlier_pvalues(X)
 
     def mean(self, X: Array, y: Array) -> Array:
-        filled = self.marginal.mean(X, np.zeros_like(y))
+        filled = self.marginal.mean(X, self._no_labels(X))
         pending = labelled = np.flatnonzero(y >= 0)
         total, (mass, square, error) = np.zeros(X.shape), np.zeros((3, len(X)))
         for step in range(_RELATIVE_ROUNDS):
@@ -116,7 +116,13 @@ class JointFit:
             return log(np.asarray(self.conditional.predict_proba(table), float)).T
 
     def _propose(self, X: Array, rng: np.random.Generator) -> Array:
-        return self.marginal.at_point.draw(X, np.zeros(len(X), int), rng)
+        return self.marginal.completer(rng)(X, self._no_labels(X))[0]
+
+    def _log_marginal(self, X: Matrix) -> Array:
+        return self.marginal.log_density(X, self._no_labels(X))
+
+    def _no_labels(self, X: Matrix) -> Array:
+        return np.full(X.shape[0], -1 if len(self.marginal.network.labels) > 1 else 0)
 
     def _integrate(self, X: Matrix, y: Array) -> Array:
         """Return log P(y | observed cells) as (classes, rows), most precisely for classes `y`."""
@@ -125,7 +131,7 @@ class JointFit:
         if not gappy.all():
             scores[:, ~gappy] = self._log_conditional(X[np.flatnonzero(~gappy)])
         if (rows := np.flatnonzero(gappy)).size:
-            rows = rows[np.isfinite(self.marginal.log_joint(X[rows])[0])]
+            rows = rows[np.isfinite(self._log_marginal(X[rows]))]
         if rows.size:
             first, group = group_rows(np.column_stack([dense(X[rows]), y[rows]]))
             scores[:, rows] = log(self._average(dense(X[rows[first]]), y[rows[first]]))[:, group]
@@ -180,7 +186,7 @@ class JointFit:
             )
         rows = np.tile(row, (sizes.prod(), 1))
         rows[:, gaps] = np.indices(tuple(sizes)).reshape(len(gaps), len(rows)).T
-        return Completions(rows, softmax(self.marginal.log_joint(rows)[0], axis=0), True)
+        return Completions(rows, softmax(self._log_marginal(rows), axis=0), True)
 
     def _draw_given(self, row: Array, y: int, n: int, rng: np.random.Generator) -> Array:
         """Complete a row n times given its class: from the enumeration, or else by rejection."""

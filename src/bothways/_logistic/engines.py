@@ -7,7 +7,7 @@ from bothways._inference.diagnostics import check_draws
 from bothways._inference.draws import Draws, require_room_for_draws
 from bothways._inference.metropolis import sample_metropolis
 from bothways._inference.settings import Sampling
-from bothways._logistic.model import Logit
+from bothways._logistic.model import STANDARD, Logit
 from bothways._logistic.newton import find_mode
 from bothways._logistic.objective import MAX_HESSIAN_SIZE, Objective
 from bothways._logistic.state import LogisticState, log_odds_ratios
@@ -36,7 +36,7 @@ def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
     if sampling is not None:
         # Coefficients of correlated columns are correlated, which a diagonal metric ignores.
         return LogisticState(
-            model, "nuts", sampling, sample_nuts(graph, sampling, adaptation="low_rank")
+            model, "nuts", sampling, _checked(sample_nuts(graph, sampling, adaptation="low_rank"))
         )
     surface = Surface(graph)
     mode, width = surface.find_mode()
@@ -55,7 +55,12 @@ def _metropolis(model: Logit, rows: Rows, start: Array, sampling: Sampling) -> D
     if (found := sample_metropolis(objective.log_density, mode.ravel(), hessian, sampling)) is None:
         return None
     points, stats = found
-    return check_draws(model.labelled(points.reshape(-1, *model.shape), sampling.chains, stats))
+    return _checked(model.labelled(points.reshape(-1, *model.shape), sampling.chains, stats))
+
+
+def _checked(draws: Draws) -> Draws:
+    check_draws(draws.without(STANDARD))
+    return draws
 
 
 def _is_definite(hessian: Array) -> bool:

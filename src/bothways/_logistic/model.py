@@ -13,6 +13,8 @@ from bothways._util.arrays import Array, Coords, Params
 from bothways._util.records import record
 from bothways._util.scores import softmax
 
+STANDARD = ("standard_coef",)  # variables that exist for the sake of samplers
+
 
 @record
 class Logit:

@@ -10,7 +10,7 @@ import numpy as np
 from bothways._data.rows import Batch
 from bothways._inference.draws import Draws
 from bothways._inference.settings import Sampling
-from bothways._logistic.model import Logit
+from bothways._logistic.model import STANDARD, Logit
 from bothways._util.arrays import Array, Matrix, Params, by_row_blocks, dense, dot_rows
 from bothways._util.records import record
 from bothways._util.scores import beside_zeros, log_mean_exp, log_softmax, softmax
@@ -78,7 +78,7 @@ class LogisticState:
         return replace(self.stored, coords=self.model.coords() | self.stored.coords)
 
     def parameters(self) -> Draws:
-        return self.draws().in_user_units()
+        return self.draws().without(STANDARD)
 
     @property
     def cells_per_row(self) -> float:

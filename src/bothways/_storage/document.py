@@ -30,7 +30,7 @@ from bothways.families._product import Factors
 
 type Document = dict[str, Any]
 
-_SUMMARIES = "stem alpha mean sd within_variance constants"
+_SUMMARIES = "stem alpha mean sd within_variance constants n_classes n_components class_dim"
 _FOUND = "prefix arguments dtypes separable"
 _TERMS = "column level mean variance total_weight"
 _LOGIT = "alpha fit_intercept coef_prior"
@@ -50,8 +50,10 @@ def describe(fit: Fitted[Any]) -> Document:
 
 def _model(state: GenerativeState | LogisticState | JointFit) -> Document:
     if isinstance(state, JointFit):
-        marginal = _model(state.marginal)
-        return {"kind": "joint", "marginal": marginal} | _pick(state, "conditional inputs seed")
+        marginal, by_class = _model(state.marginal), len(state.marginal.network.labels) > 1
+        return {"kind": "joint", "marginal": marginal, "by_class": by_class} | _pick(
+            state, "conditional inputs seed"
+        )
     sampling = state.sampling and field_values(state.sampling)
     shared = {"engine": state.engine, "sampling": sampling, "draws": field_values(state.stored)}
     if isinstance(state, LogisticState):
@@ -92,19 +94,18 @@ def restore(document: Document) -> Fitted[Any]:
 
 def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> Any:
     if model["kind"] == "joint":
-        marginal = _state(model["marginal"], schema, (0,))
+        marginal = _state(model["marginal"], schema, labels if model.get("by_class") else (0,))
         return JointFit(marginal=marginal, schema=schema, **_pick(model, "conditional inputs seed"))
     engine, draws = model["engine"], Draws(**model["draws"])
     sampling = model["sampling"] and Sampling(**model["sampling"])
     if model["kind"] == "logistic":
         logit = Logit(Design(schema, **model["terms"]), labels, **_pick(model, _LOGIT))
         return LogisticState(logit, engine, sampling, draws, model["standard_errors"])
-    columns = Columns.of(schema, np.arange(schema.n_columns), len(labels))
+    columns = Columns.of(schema, np.arange(schema.n_columns), len(labels), labels=labels)
     classes = class_factor(len(labels), model["class_prior"])
     network = Network(model["family"], labels, classes, _factors(model["factors"], columns))
     exact = network.factors.where(lambda factor: factor.name in model["statistics"])
-    no_rows = Batch(np.empty((0, schema.n_columns)), np.empty(0, int), np.empty(0))
-    statistics = _like(exact.statistics(no_rows), model["statistics"])
+    statistics = _like(exact.statistics(Batch.empty(schema.n_columns)), model["statistics"])
     return GenerativeState(network, engine, sampling, statistics, draws, model["coupled"])
 
 

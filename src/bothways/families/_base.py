@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self, cast, runtime_checkable
 
 import numpy as np
 
-from bothways._data.rows import Batch
+from bothways._data.rows import Batch, Sums
 from bothways._data.support import Support
 from bothways._util.arrays import Array, Coords, Dims, Matrix, Params, Tensor
 from bothways._util.messages import listed
@@ -160,6 +160,14 @@ class ClosedForm[F: Family, S: Statistics](ABC):
         """Mark the rows with an unseen part that ends conjugacy."""
         return np.zeros(X.shape[0], bool)
 
+    def drawn_statistics(self, batch: Batch, current: Any, rng: np.random.Generator) -> S:
+        """Summarise rows whose latent parts are drawn under `current`."""
+        X, y, weight = batch
+        if (rows := np.flatnonzero(self.latent_rows(X))).size:
+            X = X.copy()
+            X[rows] = current.draw(X[rows], y[rows], rng)
+        return self.statistics(Batch(X, y, weight))
+
     def calibrated(self, statistics: S) -> Columns:
         """Return the columns with what the prior takes from the data."""
         if not isinstance(statistics, Moments):
@@ -183,6 +191,39 @@ class LeavesOut(Protocol):
 
     def left_out(self, batch: Batch) -> Array:
         """Return each row's log predictive once its weight is taken out: (classes, rows)."""
+
+
+@runtime_checkable
+class Structured(Protocol):
+    """A closed form with constants, such as bins, that must be settled before any statistics."""
+
+    def structured(self, sample: Batch) -> Columns:
+        """Return the columns with the constants that these rows suggest."""
+
+    def continued(self, move: Move) -> Columns:
+        """Return the columns with the constants of an earlier fit."""
+
+    def learnt(self) -> Sums:
+        """List the constants for the user, by kind."""
+
+
+@runtime_checkable
+class Sharing(Protocol):
+    """A closed form that summarises rows shared among classes without copying them out."""
+
+    def shared_statistics(self, X: Array, share: Array, classes: slice, current: Any) -> Any:
+        """Summarise rows with weights (rows, classes) in some of the classes."""
+
+
+@runtime_checkable
+class Exchangeable(Protocol):
+    """A closed form whose likelihood has many modes, and is the same in any order of its parts."""
+
+    @property
+    def tolerance(self) -> float:
+        """The step, in posterior standard deviations, at which EM may stop."""
+
+    def start(self) -> Params: ...
 
 
 @runtime_checkable
@@ -219,6 +260,11 @@ class Conditional(Protocol):
 
     def conditions(self, X: Matrix) -> Array:
         """Return what is given of each row: (rows, any)."""
+
+
+@runtime_checkable
+class Typical(Protocol):
+    """A `Conditional` that knows what was given in training."""
 
     def typical_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Return rows that hold nothing but conditions like those of training."""

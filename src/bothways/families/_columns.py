@@ -3,12 +3,14 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import field, replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
 from bothways._data.schema import Schema, column_names
 from bothways._util.arrays import Array
+from bothways._util.messages import listed
 from bothways._util.records import record
 
 
@@ -53,6 +55,9 @@ class Columns:
     sd: Array = _unset()
     within_variance: Array = _unset()
     constants: dict[str, Array] = field(default_factory=dict)
+    class_dim: str = "class"  # inside a mixture, its components stand for the classes
+    n_components: int = 1  # of each class, inside a mixture
+    labels: tuple[Hashable, ...] = ()  # of the classes
 
     @classmethod
     def of(cls, schema: Schema, index: Array, n_classes: int, **known: Any) -> Self:
@@ -71,6 +76,13 @@ class Columns:
         arrays = {n: getattr(self, n) for n in ("index", "sizes", "mean", "sd", "within_variance")}
         taken = {name: array[positions] for name, array in arrays.items() if array.size}
         return replace(self, levels=tuple(self.levels[j] for j in positions), **taken | changes)
+
+    @property
+    def first_alpha(self) -> float:
+        return self.alpha
+
+    def with_alpha_at_least(self, least: float) -> Self:
+        return replace(self, alpha=max(self.alpha, least))
 
     def as_table(self) -> "Columns":
         """Return these columns as a table of their own."""
@@ -95,7 +107,10 @@ class Columns:
     @property
     def dims(self) -> tuple[str, str]:
         """The class dimension and the column dimension."""
-        return "class", self.dim
+        return self.class_dim, self.dim
+
+    def locate(self, wanted: Sequence[Hashable], what: str) -> list[int]:
+        return locate(wanted, self.names, what)
 
     def level_labels(self) -> list[Sequence[str]]:
         """Label each level of each column."""
@@ -104,3 +119,17 @@ class Columns:
 
     def __len__(self) -> int:
         return len(self.index)
+
+
+def locate(columns: Sequence[Hashable], names: Sequence[Hashable], what: str) -> list[int]:
+    """Find columns by name or, where no name is a whole number, by position."""
+    position: dict[Hashable, int] = {name: j for j, name in enumerate(names)}
+    if tuple(columns) in position:  # one name of several levels
+        return [position[tuple(columns)]]
+    if not any(isinstance(name, Integral) for name in names):
+        position |= {j: j for j in range(len(names))}
+    if unknown := [name for name in columns if name not in position]:
+        raise ValueError(
+            f"{what} is given for column {listed(unknown)}, but the columns are {listed(names)}."
+        )
+    return [position[name] for name in columns]

@@ -123,9 +123,11 @@ class Dirichlet:
 
     def left_out(self, batch: Batch) -> Array:
         outcomes, sizes = self.form.outcomes(batch.X), self.form.sizes
-        seen = ~np.isnan(outcomes)
         position = np.nan_to_num(outcomes).astype(np.intp) + (sizes.cumsum() - sizes)
+        return self._left_out(batch, position, ~np.isnan(outcomes))
+
+    def _left_out(self, batch: Batch, position: Array, seen: Array) -> Array:
         removed = batch.weight_by_class(len(self.counts))[..., None] * seen
         mass = self.concentration[:, position] - removed
         total = self.form.sums(self.concentration)[:, position] - removed
-        return (log(mass / total) * seen).sum(-1)
+        return np.where(seen, log(mass / total), 0).sum(-1)

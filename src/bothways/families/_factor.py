@@ -69,8 +69,10 @@ class Factor:
 
     def dims(self) -> Dims:
         """Name a conjugate factor's variables, free ones too, and their dimensions."""
-        form = self.form
-        return form.dims() | (form.standard_dims() if isinstance(form, Standardised) else {})
+        return self.form.dims() | self.standard_dims()
+
+    def standard_dims(self) -> Dims:
+        return self.offered.standard_dims() if isinstance(self.offered, Standardised) else {}
 
     def cells(self, X: Matrix) -> Matrix:
         return take_columns(X, self.columns.index)

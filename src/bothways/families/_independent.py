@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from bothways._util.messages import listed
 from bothways.families._base import Family
 from bothways.families._bernoulli import Bernoulli
 from bothways.families._categorical import Categorical
-from bothways.families._columns import Columns
+from bothways.families._columns import Columns, locate
 from bothways.families._constant import Constant
 from bothways.families._factor import Factor, closed_form_holds
 from bothways.families._gaussian import Gaussian
@@ -111,7 +111,9 @@ def assign(family: Family, names: Sequence[Hashable] | None, index: Array) -> As
     if not (isinstance(family, Independent) and closed_form_holds(family)):
         return [(np.arange(len(index)), require_family(family))]
     own, chooses = column_names(names, index.tolist()), isinstance(family, ByDtype)
-    located = [(np.array(_locate(columns, own), int), part) for columns, part in family.parts]
+    located = [
+        (np.array(locate(columns, own, "A family"), int), part) for columns, part in family.parts
+    ]
     uses = np.bincount([j for found, _ in located for j in found], minlength=len(index))
     for wrong, problem in [(uses > 1, "more than one"), ((uses == 0) & (not chooses), "no")]:
         if wrong.any():
@@ -136,12 +138,14 @@ def nest(family: Composite, columns: Columns, empty: Array | None = None) -> Nes
     """Lay out the families inside another, unless that is done."""
     if isinstance(columns, NestedColumns):
         return columns
-    parts = split(family._inner(), columns, empty)
+    parts = split(family._inner(), columns, empty, nested=True)
     used = np.flatnonzero(np.isin(columns.index, [j for part in parts for j in part.columns.index]))
     return NestedColumns.around(columns.take(used), parts)
 
 
-def split(family: Family, columns: Columns, empty: Array | None = None) -> Factors:
+def split(
+    family: Family, columns: Columns, empty: Array | None = None, *, nested: bool = False
+) -> Factors:
     """Bind each part of a family to its columns, without the table's `empty` ones."""
     parts: Assignment = []
     constant = np.zeros(len(columns), bool)
@@ -151,7 +155,8 @@ def split(family: Family, columns: Columns, empty: Array | None = None) -> Facto
             constant[few] = [len(columns.levels[j]) == 1 for j in few]
         if (varying := index[~constant[index]]).size:
             parts.append((varying, part))
-    stems = [""] if len(parts) == 1 else []
+    # A lone part shares the dimensions of a family around it only if it has the same columns.
+    stems = [""] if len(parts) == 1 and not (nested and constant.any()) else []
     if constant.any():
         parts.append((np.flatnonzero(constant), Constant()))
     for _, part in parts[len(stems) :]:
@@ -193,16 +198,3 @@ def _as_names(columns: Any) -> tuple[Hashable, ...]:
     if isinstance(columns, str) or not isinstance(columns, Iterable):
         columns = [columns]
     return tuple(name.item() if isinstance(name, np.generic) else name for name in columns)
-
-
-def _locate(columns: Sequence[Hashable], names: Sequence[Hashable]) -> list[int]:
-    position: dict[Hashable, int] = {name: j for j, name in enumerate(names)}
-    if tuple(columns) in position:  # one name of several levels
-        return [position[tuple(columns)]]
-    if not any(isinstance(name, Integral) for name in names):
-        position |= {j: j for j in range(len(names))}
-    if unknown := [name for name in columns if name not in position]:
-        raise ValueError(
-            f"A family is given for column {listed(unknown)}, but the columns are {listed(names)}."
-        )
-    return [position[name] for name in columns]

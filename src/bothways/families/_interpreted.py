@@ -13,7 +13,7 @@ from pymc.exceptions import UndefinedMomentException
 
 from bothways._util.arrays import Array, Params, Tensor, without_gaps
 from bothways._util.symbolic import interpret, over_draws
-from bothways.families._base import Conditional
+from bothways.families._base import Typical
 from bothways.families._columns import Columns
 from bothways.families._distribution import Distribution
 
@@ -107,7 +107,7 @@ class Interpreted(Distribution):
         return self._forward(0, y, np.nan_to_num(X), rng).astype(float)
 
     def _typical_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
-        if isinstance(form := self._factor.offered, Conditional):
+        if isinstance(form := self._factor.offered, Typical):
             return form.typical_rows(n_rows, rng)
         return np.zeros((n_rows, len(self._factor.columns)))
 

@@ -1,8 +1,8 @@
 """The closed form of a family that holds other families."""
 
 from abc import abstractmethod
-from dataclasses import replace
-from typing import Any, Self
+from dataclasses import field, replace
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -10,9 +10,10 @@ from bothways._data.rows import Batch, Sums
 from bothways._data.support import Support
 from bothways._util.arrays import Array, Coords, Dims, Matrix, Params, Tensor
 from bothways._util.records import field_values, record
-from bothways.families._base import ClosedForm, Conjugate, Family, Total
+from bothways.families._base import ClosedForm, Conjugate, Family, Move, Total
 from bothways.families._columns import Columns
 from bothways.families._distribution import Distribution
+from bothways.families._pooling import Part
 from bothways.families._product import Factors
 
 
@@ -30,6 +31,14 @@ class NestedColumns(Columns):
     """Columns with the factors that model them, whose positions count among these columns."""
 
     parts: Factors = Factors()
+    start: Params = field(default_factory=dict)  # where EM is to begin
+
+    @property
+    def first_alpha(self) -> float:
+        return self.parts[0].columns.first_alpha
+
+    def with_alpha_at_least(self, least: float) -> Self:
+        return replace(self, parts=self.parts.with_alpha_at_least(least))
 
     @classmethod
     def around(cls, columns: Columns, parts: Factors) -> Self:
@@ -49,14 +58,20 @@ class NestedForm[F: Family](ClosedForm[F, Sums]):
 
     def __init__(self, family: F, columns: NestedColumns) -> None:
         super().__init__(family, columns)
-        self.parts = columns.parts
-        for part in self.parts.where(lambda part: not part.is_conjugate):
+        self.parts = self.inner = columns.parts
+        for part in self.inner.where(lambda part: not part.is_conjugate):
             raise TypeError(
                 f"{type(family).__name__} needs closed forms, and {part.family!r} has none."
             )
 
     def dims(self) -> Dims:
         return {k: v for part in self.parts for k, v in part.qualified(part.form.dims()).items()}
+
+    def standard_dims(self) -> Dims:
+        return self.parts.standard_dims()
+
+    def standardised(self, params: Params) -> Params:
+        return self.parts.standardised(params)
 
     def coords(self) -> Coords:
         return self.parts.coords()
@@ -69,8 +84,8 @@ class NestedForm[F: Family](ClosedForm[F, Sums]):
         import pytensor.tensor as pt
 
         def rows(params: dict[str, Tensor], y: Tensor) -> Tensor:
-            drawn = [p.likelihood(p.params(params), y, x[:, p.columns.index]) for p in self.parts]
-            order = np.concatenate([part.columns.index for part in self.parts]).argsort()
+            drawn = [p.likelihood(p.params(params), y, x[:, p.columns.index]) for p in self.inner]
+            order = np.concatenate([part.columns.index for part in self.inner]).argsort()
             return pt.concatenate([cells.astype("float64") for cells in drawn], axis=1)[:, order]
 
         return {"rows": rows}
@@ -82,7 +97,7 @@ class NestedForm[F: Family](ClosedForm[F, Sums]):
         self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Array
     ) -> Tensor:
         X, total = np.where(seen, 0.5, np.nan), 0
-        for part in self.parts:
+        for part in self.inner:
             terms = part.log_likelihood(
                 part.params(params), y, x[:, part.columns.index], part.cells(X)
             )
@@ -95,8 +110,25 @@ class NestedForm[F: Family](ClosedForm[F, Sums]):
     def statistics(self, batch: Batch, current: Any = None) -> Sums:
         return self.parts.statistics(batch, current)
 
+    def conditions(self, X: Matrix) -> Array:
+        return self.inner.conditions(X)
+
+    def structured(self, sample: Batch) -> Columns:
+        return replace(self.columns, parts=self.inner.structured(sample))
+
+    def continued(self, move: Move) -> Columns:
+        return replace(self.columns, parts=self._part(move).continued(self.inner))
+
+    def learnt(self) -> Sums:
+        return self.inner.learnt()
+
+    def _part(self, move: Move) -> Part:
+        return Part(
+            cast(NestedColumns, move.source).parts, move.classes, move.columns, move.class_count
+        )
+
     def prepared(self, total: Total) -> Columns:
-        return replace(self.columns, parts=Factors(part.prepared(total) for part in self.parts))
+        return replace(self.columns, parts=Factors(part.prepared(total) for part in self.inner))
 
     def update(self, statistics: Sums) -> Conjugate:
         return self.parts.update(statistics)

@@ -3,12 +3,21 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
+from typing import cast
 
 import numpy as np
 
 from bothways._data.rows import Batch, Sums
 from bothways._util.arrays import Array, Coords, Dims, Matrix, Params, Tensor, dense
-from bothways.families._base import Conjugate, LeavesOut, Standardised
+from bothways.families._base import (
+    Conditional,
+    Conjugate,
+    Exchangeable,
+    LeavesOut,
+    Standardised,
+    Structured,
+)
+from bothways.families._columns import Columns
 from bothways.families._distribution import Distribution, Predictive, Replicates
 from bothways.families._factor import Factor
 
@@ -19,6 +28,9 @@ class PredictiveProduct[P: Predictive](Predictive):
     def __init__(self, parts: dict[Factor, P]) -> None:
         self.parts = parts
         self.cells_per_row = max((part.cells_per_row for part in parts.values()), default=0)
+
+    def of(self, factor: Factor) -> P:
+        return next(part for own, part in self.parts.items() if own.name == factor.name)
 
     def _each(self, X: Matrix) -> Iterator[tuple[P, Matrix]]:
         return ((part, factor.cells(X)) for factor, part in self.parts.items())
@@ -113,6 +125,17 @@ class Factors(tuple[Factor, ...]):
     def are_conjugate(self) -> bool:
         return all(factor.is_conjugate for factor in self)
 
+    @property
+    def structured_ones(self) -> "Factors":
+        return self.where(lambda factor: isinstance(factor.offered, Structured))
+
+    @property
+    def exchangeable_ones(self) -> "Factors":
+        return self.where(lambda factor: isinstance(factor.offered, Exchangeable))
+
+    def standard_dims(self) -> Dims:
+        return {name: dims for f in self for name, dims in f.qualified(f.standard_dims()).items()}
+
     def kept_apart(self, names: Iterable[Iterable[str]]) -> "Factors":
         """Prefix the variables of any factor whose `names` an earlier one has taken."""
         taken, factors = {"x", "y", "class_probability"}, []
@@ -124,9 +147,24 @@ class Factors(tuple[Factor, ...]):
         return Factors(factors)
 
     def with_alpha_at_least(self, least: float) -> "Factors":
-        return Factors(
-            replace(f, columns=replace(f.columns, alpha=max(f.columns.alpha, least))) for f in self
-        )
+        return self.with_columns(lambda factor: factor.columns.with_alpha_at_least(least))
+
+    def with_columns(self, columns: Callable[[Factor], Columns]) -> "Factors":
+        return Factors(replace(factor, columns=columns(factor)) for factor in self)
+
+    def calibrated(self, statistics: Sums) -> "Factors":
+        return self.with_columns(lambda factor: factor.form.calibrated(statistics[factor.name]))
+
+    def structured(self, sample: Batch) -> "Factors":
+        def columns(factor: Factor) -> Columns:
+            form = factor.offered
+            return (
+                form.structured(factor.rows(sample))
+                if isinstance(form, Structured)
+                else factor.columns
+            )
+
+        return self.with_columns(columns)
 
     def coords(self) -> Coords:
         coords: Coords = {f.columns.dim: f.columns.names for f in self if len(f.columns)}
@@ -144,9 +182,34 @@ class Factors(tuple[Factor, ...]):
     def latent_rows(self, X: Matrix) -> Array:
         return np.any([factor.form.latent_rows(factor.cells(X)) for factor in self], axis=0)
 
+    def conditions(self, X: Matrix) -> Array:
+        """Return what the factors take as given of each row: (rows, any)."""
+        given = [np.empty((X.shape[0], 0))]
+        for factor in self:
+            if isinstance(factor.offered, Conditional):
+                given.append(factor.offered.conditions(factor.cells(X)))
+        return np.hstack(given)
+
+    def learnt(self) -> Sums:
+        return sum(
+            (cast(Structured, factor.form).learnt() for factor in self.structured_ones), Sums()
+        )
+
+    def n_parameters(self) -> int:
+        """Count the numbers in one draw."""
+        nothing = Sums({f.name: f.form.statistics(Batch.empty(len(f.columns))) for f in self})
+        prior = self.with_alpha_at_least(1).update(nothing)
+        return sum(value.size for value in prior.mode().values())
+
     def statistics(self, batch: Batch, current: Product | None = None) -> Sums:
-        parts = {factor.name: part for factor, part in current.parts.items()} if current else {}
-        return Sums({f.name: f.form.statistics(f.rows(batch), parts.get(f.name)) for f in self})
+        return Sums(
+            {f.name: f.form.statistics(f.rows(batch), current and current.of(f)) for f in self}
+        )
+
+    def drawn_statistics(self, batch: Batch, current: Product, rng: np.random.Generator) -> Sums:
+        return Sums(
+            {f.name: f.form.drawn_statistics(f.rows(batch), current.of(f), rng) for f in self}
+        )
 
     def update(self, statistics: Sums) -> ProductPosterior:
         return ProductPosterior({f: f.form.update(statistics[f.name]) for f in self})

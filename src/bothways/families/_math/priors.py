@@ -1,4 +1,4 @@
-"""Two priors that PyMC lacks. Importing this module imports PyMC."""
+"""Priors that PyMC lacks. Importing this module imports PyMC."""
 
 import numpy as np
 import pymc as pm
@@ -59,10 +59,10 @@ class _LogRatios(Transform):
         first = (sizes.cumsum() - sizes)[owner]
         self.free = np.flatnonzero(first != np.arange(len(owner)))
         self.reference, self.owner = first[self.free], owner
-        self.membership = np.eye(len(sizes))[owner]
+        self.sizes = sizes
 
     def normalise(self, mass: Tensor) -> Tensor:
-        return mass / pt.dot(mass, self.membership)[..., self.owner]
+        return mass / pt.dot(mass, np.eye(len(self.sizes))[self.owner])[..., self.owner]
 
     def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
         return pt.log(value[..., self.free]) - pt.log(value[..., self.reference])
@@ -95,3 +95,40 @@ def ragged_dirichlet(
         default_transform=transform,
         dims=dims,
     )
+
+
+def log_ratio_dirichlet(
+    name: str, concentration: Array, sizes: Array, dims: tuple[str, str]
+) -> Tensor:
+    """Declare Dirichlets, laid end to end, by their log ratios; return the probabilities.
+
+    In these coordinates the mode is the mean, however small a concentration is.
+    """
+    ratios, starts, place = _LogRatios(sizes), sizes.cumsum() - sizes, np.arange(sizes.max())
+    padded = starts[:, None] + np.minimum(place, sizes[:, None] - 1)
+    padding = np.where(place < sizes[:, None], 0, -np.inf)
+
+    def log_probability(value: Tensor) -> Tensor:
+        logits = pt.zeros((*tuple(value.shape)[:-1], sizes.sum()))[..., ratios.free].set(value)
+        return logits - pt.logsumexp(logits[..., padded] + padding, axis=-1)[..., ratios.owner]
+
+    def draw(a: Tensor, _: Tensor) -> Tensor:
+        logs = pt.log(pm.Gamma.dist(a + 1, 1)) + pt.log(pm.Uniform.dist(shape=a.shape)) / a
+        return logs[..., ratios.free] - logs[..., ratios.reference]
+
+    if not concentration.any():
+        return pt.exp(log_probability(pm.Flat(name, dims=dims)))
+    constant = gammaln(np.add.reduceat(concentration, starts, 1)).sum(1) - gammaln(
+        concentration
+    ).sum(1)
+    centre = np.log(concentration[:, ratios.free] / concentration[:, ratios.reference])
+    variable = pm.CustomDist(
+        name,
+        concentration,
+        dist=draw,
+        logp=lambda value, a: constant + (a * log_probability(value)).sum(-1),
+        support_point=lambda *_: pt.as_tensor(centre),
+        signature="(n)->(m)",
+        dims=dims,
+    )
+    return pt.exp(log_probability(variable))

@@ -1,0 +1,85 @@
+"""Which column depends on which: a maximum spanning forest."""
+
+from itertools import combinations
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import breadth_first_order, connected_components, minimum_spanning_tree
+
+from bothways._util.arrays import Array
+from bothways.families._math.lift import kernels, lift
+
+MAX_TABLE = 2**22  # entries of one column's table, over all classes
+_CANDIDATES = 8  # partners of each column that are scored in full
+_COARSE = 6  # groups of bins that a column of numbers is screened in
+_MOST_SCREENED_LEVELS = 64
+_MOST_SCREENED = 12_000  # groups and levels, of all columns
+
+
+def learn_parents(codes: Array, y: Array, weight: Array, sizes: Array, ordered: Array) -> Array:
+    """Find the forest whose edges gain the most leave-one-out likelihood within classes."""
+    gain, n_classes = np.zeros((len(sizes),) * 2), y.max() + 1
+    margins = [np.bincount(x + 1, weight, s + 1)[1:] for x, s in zip(codes.T, sizes, strict=True)]
+    smoothers = [kernels(*pair) for pair in zip(margins, ordered, strict=True)]
+    for i, j in _candidates(codes, y, weight, sizes, ordered):
+        if n_classes * sizes[i] * sizes[j] <= MAX_TABLE:
+            shape = n_classes, sizes[i] + 1, sizes[j] + 1
+            cells = (y * shape[1] + codes[:, i] + 1) * shape[2] + codes[:, j] + 1
+            counts = np.bincount(cells, weight, np.prod(shape)).reshape(shape)[:, 1:, 1:]
+            observed, expected = counts.sum(0)[None], _independent(counts)[None]
+            gain[i, j] = lift(observed, expected, smoothers[i], smoothers[j]).gain
+            gain[i, j] += lift(observed.mT, expected.mT, smoothers[j], smoothers[i]).gain
+    tree = minimum_spanning_tree(-np.where(gain > 1, gain.round(6), 0))
+    strength = -(tree + tree.T).sum(0).round(6).ravel()
+    parent, (_, island) = np.full(len(sizes), -1), connected_components(tree, directed=False)
+    for k in np.flatnonzero(np.bincount(island) > 1):
+        root = max(
+            np.flatnonzero(island == k), key=lambda j: (strength[j], -(margins[j] ** 2).sum())
+        )
+        order, above = breadth_first_order(tree, root, directed=False)
+        parent[order[1:]] = above[order[1:]]
+    return parent
+
+
+def _candidates(
+    codes: Array, y: Array, weight: Array, sizes: Array, ordered: Array
+) -> list[tuple[int, int]]:
+    """Screen a wide table's pairs by chi-square, on coarse bins."""
+    varying = np.flatnonzero(sizes > 1)
+    screened = varying[ordered[varying] | (sizes[varying] <= _MOST_SCREENED_LEVELS)]
+    if len(screened) <= 2 * _CANDIDATES:
+        return list(combinations(varying.tolist(), 2))
+    groups = np.where(ordered, np.minimum(sizes, _COARSE), sizes)[screened]
+    if groups.sum() > _MOST_SCREENED:
+        raise ValueError(
+            f"Learning a tree would compare {groups.sum():,} levels and groups of bins, and the "
+            f"limit is {_MOST_SCREENED:,}. Give edges, or split the columns with Independent."
+        )
+    starts, by_class = groups.cumsum() - groups, sparse.csr_array((weight, (y, np.arange(len(y)))))
+    residuals = np.empty((len(y), groups.sum()), np.float32, order="F")
+    for j, start, n in zip(screened, starts, groups, strict=True):
+        coarse = np.where(
+            codes[:, j] > 0, (codes[:, j] * (n - 1) - 1) // (sizes[j] - 1) + 1, codes[:, j]
+        )
+        marks = coarse[:, None] == np.arange(n)
+        count = by_class @ marks
+        share = count / np.maximum(count.sum(1, keepdims=True), 1e-300)
+        scaled = (marks - share[y]) / np.sqrt(np.maximum(count.sum(0), 1))
+        residuals[:, start : start + n] = scaled * np.sqrt(weight * (coarse >= 0))[:, None]
+    squares = np.square(residuals.T @ residuals) * weight.sum()
+    dof = np.outer(groups - 1, groups - 1)
+    excess = np.add.reduceat(np.add.reduceat(squares, starts, 0), starts, 1) - dof
+    np.fill_diagonal(excess, -np.inf)
+    chosen = np.ones((len(sizes),) * 2, bool)
+    bar = np.sort(excess)[:, -_CANDIDATES]
+    best = excess >= bar[:, None] - 1e-3 * np.abs(bar[:, None])
+    chosen[np.ix_(screened, screened)] = (best | best.T) & (excess > 0)
+    return [
+        (i, j) for i, j in np.argwhere(np.triu(chosen, 1)).tolist() if min(sizes[i], sizes[j]) > 1
+    ]
+
+
+def _independent(counts: Array) -> Array:
+    """Return the pooled table that independence within each of (classes, a, b) would give."""
+    first, second = counts.sum(2), counts.sum(1)
+    return first.T @ (second / np.maximum(second.sum(1, keepdims=True), 1e-300))
