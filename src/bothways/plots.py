@@ -182,7 +182,12 @@ def _axes(ax: Any) -> Any:
 
 def _rows(model: Classifier, X: Any, y: Any) -> tuple[Array, Array]:
     schema = model._fit.schema
-    batch = Sample.read(X, y).aligned(schema).encode(schema, model._fit.target).whole()
+    batch = (
+        Sample.read(X, y, None, schema.names)
+        .aligned(schema)
+        .encode(schema, model._fit.target)
+        .whole()
+    )
     return dense(batch.X), batch.y
 
 

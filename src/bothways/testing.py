@@ -44,17 +44,18 @@ def check_family(family: Family, X: Any = None, y: Any = None, *, random_state: 
     from bothways._conformance.case import Case
     from bothways._conformance.examples import example_rows
     from bothways._conformance.laws import LAWS
+    from bothways._util.symbolic import in_float64
 
     if (X is None) != (y is None):
         raise ValueError("check_family takes X and y together, or neither.")
     if X is None:
-        X, y = example_rows(family, random_state)
+        X, y = in_float64(example_rows)(family, random_state)
     if isinstance(family, Mixture):
         check_family(family.family, X, y, random_state=random_state)
     case = Case(family, X, y, random_state)
     for number, law in enumerate(LAWS, start=1):
         try:
-            law(case)
+            in_float64(law)(case)
         except Exception as error:
             message = f"{family!r} breaks law {number}. {law.__doc__}\n{error}"
             raise AssertionError(message) from error

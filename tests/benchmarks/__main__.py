@@ -11,7 +11,16 @@ from pathlib import Path
 import psutil
 import pytest
 
-BENCHMARKS = ("speed", "sampling", "scale", "small_data", "gaps", "calibration")
+BENCHMARKS = (
+    "joints",
+    "imputations",
+    "speed",
+    "sampling",
+    "scale",
+    "small_data",
+    "gaps",
+    "calibration",
+)
 PACKAGES = ("bothways", "numpy", "scipy", "scikit-learn", "pymc", "nutpie", "bambi", "dask")
 
 

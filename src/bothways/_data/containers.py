@@ -1,5 +1,6 @@
 """Writing columns of numbers and coded values back into the user's kind of container."""
 
+import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -7,14 +8,16 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from bothways._data.table import Coded, Column
+from bothways._data.table import Coded, Column, is_level
 from bothways._util.arrays import Array
 
 
 def dtype_kind(dtype: str) -> str:
     """Classify the name of a NumPy, pandas or polars dtype: bool, int, float or other."""
     name = dtype.lower().removeprefix("u").replace("double", "float")
-    return next((kind for kind in ("bool", "int", "float") if name.startswith(kind)), "other")
+    return next(
+        (kind for kind in ("bool", "int", "float") if re.match(f"{kind}(?!erval)", name)), "other"
+    )
 
 
 def exact_dtype(dtype: str) -> str:
@@ -57,12 +60,30 @@ def write_table(
     return nw.from_dict(series, backend=container).to_native()  # type: ignore[arg-type]
 
 
+def with_columns(frame: Any, others: Any) -> Any:
+    """Return a DataFrame with some of its columns replaced by those of another."""
+    if not isinstance(frame, pd.DataFrame):
+        replacements = nw.from_native(others, eager_only=True).iter_columns()
+        return nw.from_native(frame, eager_only=True).with_columns(*replacements).to_native()
+    result = frame.copy()
+    for name, column in others.items():
+        result.isetitem(frame.columns.get_loc(name), column.array)
+    return result
+
+
+def without_column(frame: Any, name: Any) -> Any:
+    """Return a DataFrame without one of its columns."""
+    return frame.drop(columns=[name]) if isinstance(frame, pd.DataFrame) else frame.drop([name])
+
+
 def write_column(container: str, column: Column, dtype: str, name: Hashable = None) -> Any:
     """Build a 1-D array or a Series."""
     if container == "pandas" and isinstance(column, Coded) and dtype in ("category", "ordered"):
         categories = pd.CategoricalDtype(list(column.values), ordered=dtype == "ordered")
         return pd.Series(pd.Categorical.from_codes(column.codes, dtype=categories), name=name)
     values, holds = _cast(column, dtype)
+    if container == "pandas" and dtype.startswith("interval"):
+        return pd.Series(values, dtype="interval", name=name)
     if dtype.endswith("object"):
         values, dtype = values.astype(object), "object"
     if container == "numpy":
@@ -86,7 +107,7 @@ def _cast(column: Column, dtype: str) -> tuple[Array, bool]:
     kind = dtype_kind(dtype)
     if isinstance(column, Coded):
         values = np.array([*column.values, None], dtype=object)[column.codes]
-        if any(isinstance(value, str) for value in column.values):
+        if any(map(is_level, column.values)):
             return values, kind == "other" and bool(dtype)
         complete = (column.codes >= 0).all()
         column = np.array(column.values)[column.codes] if complete else values.astype(float)

@@ -9,7 +9,7 @@ from scipy import sparse
 from bothways._data.containers import dtype_kind, exact_dtype, write_table
 from bothways._data.schema import Schema, column_names
 from bothways._data.support import Kind
-from bothways._data.table import Coded, Column, UserTable, is_missing
+from bothways._data.table import Coded, Column, UserTable, as_coded, is_missing, recode
 from bothways._util.arrays import Array, Matrix, dense, stored_cells, with_cells
 
 
@@ -42,7 +42,7 @@ def decode_into(table: UserTable, X: Matrix, schema: Schema, order: Sequence[int
     """
     if table.is_sparse:
         return _write_sparse(X, schema, table.container, str(table.dtypes[0]), table.matrix)
-    columns, dtypes = [], []
+    columns, dtypes = list[Column](), []
     for j in order:
         original, column = table.column(j), _decode_column(X[:, j], schema, j)
         gaps, dtype = is_missing(original), str(table.dtypes[j])
@@ -50,10 +50,17 @@ def decode_into(table: UserTable, X: Matrix, schema: Schema, order: Sequence[int
             dtype = schema.dtypes[j] if table.container == schema.container else ""
         if schema.empty[j]:
             column, dtype = original, str(table.dtypes[j])
-        elif isinstance(original, Coded) and original.declared and isinstance(column, Coded):
-            column, dtype = _with_categories(column, original.values), str(table.dtypes[j])
         elif not np.isnan(schema.threshold[j]) and not isinstance(original, Coded):
             column = np.where(gaps, X[:, j] + schema.levels(j)[0], original)
+        elif isinstance(column, Coded):
+            column = _in_gaps(column, as_coded(original))
+            dtype = str(table.dtypes[j]) if column.declared else dtype
+        elif _is_beyond_floats(original):
+            columns.append(
+                _in_gaps(as_coded(np.array([int(v) for v in column], object)), as_coded(original))
+            )
+            dtypes.append(dtype)
+            continue
         columns.append(column)
         dtypes.append(_dtype(schema, j, dtype))
     return write_table(
@@ -61,11 +68,24 @@ def decode_into(table: UserTable, X: Matrix, schema: Schema, order: Sequence[int
     )
 
 
-def _with_categories(column: Coded, categories: tuple[Any, ...]) -> Coded:
-    """Recode a complete column by the user's own categories, and any more that it needs."""
-    values = tuple(dict.fromkeys(categories + column.present()))
-    position = {value: code for code, value in enumerate(values)}
-    return Coded(np.array([position.get(v, -1) for v in column.values])[column.codes], values)
+def _is_beyond_floats(column: Column) -> bool:
+    if isinstance(column, Coded):
+        return column.numeric
+    return (
+        column.dtype.kind in "iu"
+        and bool(len(column))
+        and np.abs(column.astype(float)).max() > 2**53
+    )
+
+
+def _in_gaps(filling: Coded, original: Coded) -> Coded:
+    """Fill a column's gaps. Its own values stay, known or not, and so do its categories."""
+    gaps = original.codes < 0
+    needed = filling._replace(codes=filling.codes[gaps]).present()
+    own = original.values if original.declared else (*filling.values, *original.present())
+    values = tuple(dict.fromkeys((*own, *needed)))
+    codes = (recode(column.values, values)[column.codes] for column in (filling, original))
+    return Coded(np.where(gaps, *codes), values, original.declared)
 
 
 def _decode_column(cells: Array, schema: Schema, j: int) -> Column:

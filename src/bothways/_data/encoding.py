@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from bothways._data.schema import Schema
-from bothways._data.table import Coded, Column, UserTable, as_coded, compact, is_missing
+from bothways._data.table import Coded, Column, UserTable, as_coded, is_level, is_missing, recode
 from bothways._util.arrays import (
     CACHE_CELLS,
     WORK_CELLS,
@@ -58,10 +58,10 @@ class Encoded:
         if table.is_sparse:
             self._require_sparse_readable()
             self._table = table
-        elif recode := {*schema.values, *table.coded, *self._not_zero_one()}:
+        elif coded := {*schema.values, *table.coded, *self._not_zero_one()}:
             self._table = table.with_columns(
                 [
-                    self._recode(j) if j in recode else table.column(j)
+                    self._recode(j) if j in coded else table.column(j)
                     for j in range(schema.n_columns)
                 ]
             )
@@ -116,9 +116,9 @@ class Encoded:
             return with_cells(block, above)
         return block
 
-    def warn_of_unseen(self) -> None:
+    def warn_of_unseen(self, fate: str = "counts as missing") -> None:
         if self.unseen:
-            warn(f"{self._describe_unseen()} Such a cell counts as missing.")
+            warn(f"{self._describe_unseen()} Such a cell {fate}.")
 
     def refuse_unseen(self) -> None:
         if self.unseen:
@@ -138,19 +138,16 @@ class Encoded:
         if schema.empty[j]:
             return np.full(self.n_rows, np.nan)
         if not schema.sizes[j] or not np.isnan(schema.threshold[j]):
-            if text := [value for value in column.present() if isinstance(value, str)]:
+            if text := list(filter(is_level, column.present())):
                 raise ValueError(
                     f"Column {listed(schema.named([j]))} held numbers in training, "
                     f"but now holds text: {listed(text, 3)}. Convert it with pandas.to_numeric."
                 )
-            numbers = [np.nan if isinstance(value, str) else value for value in column.values]
-            return np.array([*numbers, np.nan], dtype=float)[column.codes]
+            return column.numbers()
         levels = schema.levels(j)
-        position = {level: code for code, level in enumerate(levels)}
-        lookup = np.array([position.get(value, -2) for value in column.values] + [-1])
-        codes = compact(lookup, len(levels))[column.codes]
+        codes = recode(column.values, levels)[column.codes]
         if (unseen := codes == -2).any():
-            self.unseen[j] = [value for value in column.present() if value not in position]
+            self.unseen[j] = [column.values[code] for code in np.unique(column.codes[unseen])]
             if math.inf in self.unseen[j] or -math.inf in self.unseen[j]:
                 raise ValueError(f"Column {listed(schema.named([j]))} holds inf.")
             self.unseen_rows |= unseen

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bothways._data.containers import with_columns, without_column
 from bothways._data.decoding import decode_into
 from bothways._data.encoding import Encoded, align
 from bothways._data.schema import Schema
@@ -69,13 +70,24 @@ class Evidence:
     y: Array
     order: list[int]  # of the training columns in the user's table
     open_labels: bool  # unknown labels are to be filled too
+    frame: Any = None  # the user's, if it has further columns to be handed back
 
     @classmethod
     def read(
         cls, X: Any, schema: Schema, target: Target, y: Any = None, *, partial: bool = False
     ) -> "Evidence":
         """Read a table. A `partial` one may lack columns, and may hold the target."""
-        table, order = read_table(X), list(range(schema.n_columns))
+        has_target = (
+            partial
+            and target.name in getattr(X, "columns", ())
+            and target.name not in schema.named()
+        )
+        table = read_table(X, schema.names and (*schema.names, *[target.name] * has_target))
+        order, frame = (
+            list(range(schema.n_columns)),
+            X if len(table.dtypes) < len(getattr(X, "columns", ())) else None,
+        )
+        frame = without_column(frame, target.name) if has_target and frame is not None else frame
         y = NO_LABELS if target.name is None else y
         labels = None if y is None else read_labels(y, table.n_rows)
         warn_if_shuffled(X, y=y)
@@ -93,13 +105,14 @@ class Evidence:
             schema if schema.names or not by_name else replace(schema, names=tuple(schema.named())),
         )
         encoded = Encoded(table, schema)
-        encoded.refuse_unseen()
+        encoded.warn_of_unseen("is kept, and tells nothing")
         codes = np.full(table.n_rows, -1) if labels is None else target.encode(labels)
-        return cls(table, encoded, codes.astype(np.intp), order, partial)
+        return cls(table, encoded, codes.astype(np.intp), order, partial, frame)
 
     def write(self, X: Matrix) -> Any:
         """Return the user's table with its gaps filled from X."""
-        return decode_into(self.table, X, self.encoded.schema, self.order)
+        filled = decode_into(self.table, X, self.encoded.schema, self.order)
+        return filled if self.frame is None else with_columns(self.frame, filled)
 
 
 def _positions(names: Any, schema: Schema, target: Target | None) -> dict[Hashable, int]:

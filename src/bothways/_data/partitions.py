@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,15 +19,20 @@ from bothways._data.rows import Batch, Sample, Survey
 from bothways._data.schema import Schema
 from bothways._data.support import Request
 from bothways._data.table import UserTable, is_dask, read_table
-from bothways._data.target import NO_LABELS, Target
+from bothways._data.target import NO_LABELS, Target, warn_if_shuffled
 
 _FAN_IN = 8
 
 
-def read_sample(X: Any, y: Any, sample_weight: Any) -> "Sample | PartitionedSample":
+def read_sample(
+    X: Any, y: Any, sample_weight: Any, wanted: Any = None
+) -> "Sample | PartitionedSample":
     """Read training data, wherever it lives."""
     if not is_dask(X) or y is None:
-        return Sample.read(X, y, sample_weight)
+        return Sample.read(X, y, sample_weight, wanted)
+    warn_if_shuffled(X, y=y, sample_weight=sample_weight)
+    if wanted and hasattr(X, "columns") and set(wanted) < set(X.columns):
+        X = X[list(wanted)]
     parts = _partitions(X)
     labels = _partitions_like(y, X, "y")
     weights = _partitions_like(sample_weight, X, "sample_weight")
@@ -156,7 +162,7 @@ def _partitions_like(values: Any, X: Any, name: str) -> list[Any]:
     import dask.array as da
 
     lengths = _lengths(X)
-    if values is None or values is NO_LABELS:
+    if values is None or values is NO_LABELS or isinstance(values, Real):
         return [values] * len(lengths)
     if is_dask(values):
         known = not np.isnan([*lengths, *_lengths(values)]).any()

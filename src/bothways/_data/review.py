@@ -129,6 +129,6 @@ def _without_unit(text: list[str]) -> list[str]:
 def _parses(value: Any) -> bool:
     try:
         float(value)
-    except ValueError:
+    except (TypeError, ValueError):
         return False
     return True

@@ -3,8 +3,8 @@
 import operator
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -23,6 +23,7 @@ from bothways._util.arrays import (
     row_width,
     take_rows,
 )
+from bothways._util.messages import listed
 
 type Row = tuple[Array, Array]  # cells (rows, columns) and labels (rows,), as far as known
 type Complete = Callable[[Array, Array], Row]
@@ -103,6 +104,14 @@ class LocalRows:
     X: Encoded
     y: Array
     weight: Array
+    kept: Array | None = None  # their positions among the user's, if any were dropped
+
+    def describe(self, row: int) -> str:
+        """Name a row by its position among the user's, and by any other label that it has."""
+        position, index = row if self.kept is None else self.kept[row], self.X.index
+        return f"{position}" + (
+            "" if index is None or index[row] == position else f" ({listed([index[row]])})"
+        )
 
     def sum[T](self, function: Callable[[Batch], T], cells_per_row: float = 0) -> T:
         if self.X.n_rows * max(self.X.schema.n_columns, cells_per_row) <= CACHE_CELLS:
@@ -148,16 +157,43 @@ class HeldRows:
 
 
 @dataclass(frozen=True)
+class Reweighted:
+    """Labelled rows, with each class's weights multiplied."""
+
+    rows: Rows
+    by_class: Array
+
+    def sum[T](self, function: Callable[[Batch], T], cells_per_row: float = 0) -> T:
+        return self.rows.sum(partial(_reweighted, self.by_class, function), cells_per_row)
+
+    def whole(self) -> Batch:
+        return _reweighted(self.by_class, lambda batch: batch, self.rows.whole())
+
+    def subsample(self, n_rows: int) -> Rows | None:
+        return (rows := self.rows.subsample(n_rows)) and Reweighted(rows, self.by_class)
+
+
+def _reweighted[T](by_class: Array, function: Callable[[Batch], T], batch: Batch) -> T:
+    return function(batch._replace(weight=batch.weight * by_class[batch.y]))
+
+
+@dataclass(frozen=True)
 class Survey:
     """What one look at training data finds; surveys of parts add up."""
 
     schema: Schema
     target: Target
     n_unlabelled: int
+    named: Target  # with the classes whose rows all have weight zero
 
     def __add__(self, other: "Survey") -> "Survey":
         n_unlabelled = self.n_unlabelled + other.n_unlabelled
-        return Survey(self.schema + other.schema, self.target + other.target, n_unlabelled)
+        return Survey(
+            self.schema + other.schema,
+            self.target + other.target,
+            n_unlabelled,
+            self.named + other.named,
+        )
 
 
 @dataclass(frozen=True)
@@ -168,14 +204,17 @@ class Sample:
     labels: Labels
     weight: Array
     kept: Array | None  # positions of these rows among the user's, if any were dropped
+    named: Target | None = None  # the classes of all rows, those of weight zero too
 
     @classmethod
-    def read(cls, X: Any, y: Any, sample_weight: Any = None) -> "Sample":
-        table = read_table(X)
+    def read(cls, X: Any, y: Any, sample_weight: Any = None, wanted: Any = None) -> "Sample":
+        table = read_table(X, wanted)
         labels = read_labels(y, table.n_rows)
         warn_if_shuffled(X, y=y, sample_weight=sample_weight)
         sample = cls(table, labels, read_weights(sample_weight, table.n_rows), None)
-        return sample if sample_weight is None else sample.take(sample.weight > 0)
+        if sample_weight is None:
+            return sample
+        return replace(sample.take(sample.weight > 0), named=Target.survey(labels))
 
     @property
     def header(self) -> UserTable:
@@ -185,6 +224,9 @@ class Sample:
     @property
     def positions(self) -> Array:
         return np.arange(self.table.n_rows) if self.kept is None else self.kept
+
+    def sum[T](self, function: Callable[["Sample"], T]) -> T:
+        return function(self)
 
     def take(self, keep: Array) -> "Sample":
         if keep.all():
@@ -197,18 +239,21 @@ class Sample:
         return self.take(self.labels.column.codes >= 0)
 
     def aligned(self, schema: Schema, owner: str = "the model") -> "Sample":
-        return Sample(align(self.table, schema, owner), self.labels, self.weight, self.kept)
+        return replace(self, table=align(self.table, schema, owner))
 
     def survey(self, request: Request) -> Survey:
         """Describe the data; a model that refuses gaps takes only the labelled rows."""
         n_unlabelled = int(np.count_nonzero(self.labels.column.codes < 0))
         used = self.labelled() if request.complete else self
         schema = Schema.survey(used.table, request, used.weight)
-        return Survey(schema, Target.survey(self.labels), n_unlabelled)
+        target = Target.survey(self.labels)
+        return Survey(schema, target, n_unlabelled, self.named or target)
 
     def encode(self, schema: Schema, target: Target) -> LocalRows:
         used = self.labelled() if schema.complete else self
-        return LocalRows(Encoded(used.table, schema), target.encode(used.labels), used.weight)
+        return LocalRows(
+            Encoded(used.table, schema), target.encode(used.labels), used.weight, used.kept
+        )
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> Array:

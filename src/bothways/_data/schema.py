@@ -10,7 +10,7 @@ import numpy as np
 
 from bothways._data.containers import common_dtype, dtype_kind
 from bothways._data.support import Kind, Request
-from bothways._data.table import UserTable, as_coded, canonical
+from bothways._data.table import UserTable, as_coded, canonical, level_order
 from bothways._util.arrays import Array, row_blocks
 from bothways._util.messages import listed
 from bothways._util.records import record
@@ -75,6 +75,13 @@ class Schema:
             truth = np.array([dtype_kind(dtype) == "bool" for dtype in dtypes])
         threshold[truth & ~np.isnan(threshold)] = 0
 
+        if as_numbers := [
+            j for j, c in table.coded.items() if c.numeric and request.kind[j] != Kind.LEVELS
+        ]:
+            columns = enumerate(table.columns)
+            table = table.with_columns(
+                [table.coded[j].numbers() if j in as_numbers else c for j, c in columns]
+            )
         coded = table.coded
         for j in np.flatnonzero(request.kind == Kind.LEVELS).tolist():
             coded[j] = as_coded(table.column(j))
@@ -82,13 +89,15 @@ class Schema:
             j: column.values if column.declared else _sorted_levels(column.present())
             for j, column in coded.items()
         }
+        for j, fewest in enumerate(request.fewest_levels):
+            values[j] = _at_least(fewest, values.get(j, ()), column_names(table.names, [j]))
         values = {j: levels for j, levels in values.items() if levels}
         declared = tuple(j for j in values if coded[j].declared)
         filled = {j: int(np.maximum(weight, 1) @ (coded[j].codes >= 0)) for j in values}
         threshold[list(values)] = np.nan
         low, high, zero_one = _ranges(table, request.kind, threshold, list(values))
         zero_one |= truth
-        kind, lower, upper, _, complete = request
+        kind, lower, upper, _, complete, _ = request
         return cls(
             table.container, table.names, dtypes, table.n_rows, kind, lower, upper, threshold,
             complete, low, high, zero_one, values, filled, declared,
@@ -234,7 +243,18 @@ class Schema:
 def _sorted_levels(values: Iterable[Any]) -> tuple[Any, ...]:
     # A column of whole numbers turns to floats wherever it has a gap.
     values = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
-    return tuple(sorted(values, key=lambda value: (isinstance(value, str), value)))
+    return tuple(sorted(values, key=level_order))
+
+
+def _at_least(fewest: int, levels: tuple[Any, ...], name: list[Hashable]) -> tuple[Any, ...]:
+    if all(isinstance(level, int) and level >= 0 for level in levels):
+        return tuple(range(max(fewest, max(levels) + 1))) if levels else ()
+    if len(levels) < fewest:
+        raise ValueError(
+            f"min_categories adds codes 0, 1, ..., but column {listed(name)} holds "
+            f"{listed(levels, 3)}. List its levels in a categorical dtype."
+        )
+    return levels
 
 
 def _ranges(

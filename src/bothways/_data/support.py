@@ -67,6 +67,7 @@ class Request(NamedTuple):
     upper: Array
     threshold: Array
     complete: bool  # gaps are refused
+    fewest_levels: tuple[int, ...] = ()
 
     @classmethod
     def of(

@@ -26,6 +26,12 @@ class Coded(NamedTuple):
     codes: Array
     values: tuple[Any, ...]
     declared: bool = False  # the dtype lists the values, so unused ones count too
+    numeric: bool = False  # whole numbers with gaps, which floats would run together
+
+    def numbers(self) -> Array:
+        """Return the values as floats, with NaN for anything else."""
+        numbers = [value if isinstance(value, Real | Decimal) else np.nan for value in self.values]
+        return np.array([*numbers, np.nan], dtype=float)[self.codes]
 
     def present(self) -> tuple[Any, ...]:
         """Return the values that occur."""
@@ -125,21 +131,50 @@ def canonical(name: Hashable) -> Hashable:
     return np.nan if isinstance(name, float) and name != name else name
 
 
+def is_level(value: Any) -> bool:
+    """Say whether a value can only be a level, and not a number."""
+    return isinstance(value, str | pd.Interval)
+
+
+def level_order(value: Any) -> tuple[bool, bool, Any]:
+    """Sort numbers before intervals, and intervals before text."""
+    return isinstance(value, str), isinstance(value, pd.Interval), value
+
+
+def recode(values: Sequence[Any], levels: Sequence[Any]) -> Array:
+    """Find values among levels, -2 for an unknown one. An interval also goes by its text."""
+    position = {str(v): code for code, v in enumerate(levels) if isinstance(v, pd.Interval)}
+    position |= {level: code for code, level in enumerate(levels)}
+    found = (
+        position.get(v, position.get(str(v), -2) if isinstance(v, pd.Interval) else -2)
+        for v in values
+    )
+    return compact(np.array([*found, -1]), len(levels))
+
+
 def is_dask(X: Any) -> bool:
     """Say whether X is a Dask collection."""
     return type(X).__module__.partition(".")[0] in ("dask", "dask_expr")
 
 
-def read_table(X: Any) -> UserTable:
-    """Read a DataFrame, a sparse matrix, or anything that NumPy takes for a 2-D array."""
+def read_table(X: Any, wanted: Sequence[Hashable] | None = None) -> UserTable:
+    """Read a DataFrame, a sparse matrix, or anything that NumPy takes for a 2-D array.
+
+    A frame's columns other than those `wanted` are left unread, if it has all of those.
+    """
+    if isinstance(X, UserTable):
+        return X
     if isinstance(X, pd.DataFrame):
-        table = _read_pandas(X)
+        table = _read_pandas(X if (kept := _among(X.columns, wanted)) is None else X.iloc[:, kept])
     elif sparse.issparse(X):
         table = _read_sparse(X)
     elif is_dask(X):
         raise TypeError("This method needs its rows in memory: pass X.compute(), or a part of X.")
     elif not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
-        table = _read_frame(nw.from_native(X, eager_only=True))
+        frame = nw.from_native(X, eager_only=True)
+        table = _read_frame(
+            frame if (kept := _among(frame.columns, wanted)) is None else frame[:, kept]
+        )
     elif isinstance(X, Mapping | str) or nw.dependencies.is_polars_lazyframe(X):
         raise TypeError(f"X must be an array or a DataFrame in memory; got a {type(X).__name__}.")
     else:
@@ -152,15 +187,22 @@ def read_table(X: Any) -> UserTable:
     return table
 
 
+def _among(names: Sequence[Hashable], wanted: Sequence[Hashable] | None) -> list[int] | None:
+    if wanted is None or len(names) <= len(wanted):
+        return None
+    known = set(map(canonical, wanted))
+    kept = [j for j, name in enumerate(names) if canonical(name) in known]
+    return kept if len(kept) >= len(known) else None
+
+
 def read_column(values: Any, name: str) -> tuple[Column, Any]:
     """Read a Series or a 1-D array, and return it with its dtype."""
     if isinstance(values, nw.Series):
         return _read_series(values, name)
-    dtype = values.dtype
-    if isinstance(dtype, pd.CategoricalDtype):
+    if isinstance(values.dtype, pd.ArrowDtype) and str(values.dtype).startswith("dictionary"):
+        values = values.array.__arrow_array__().to_pandas()
+    if isinstance(dtype := values.dtype, pd.CategoricalDtype):
         categories = tuple(dtype.categories.tolist())
-        if isinstance(dtype.categories, pd.IntervalIndex):
-            categories = tuple(map(str, categories))
         _require_scalars(categories, name)
         coded = Coded(values.array.codes, categories, declared=True)
         return coded, "ordered" if dtype.ordered else "category"
@@ -208,7 +250,7 @@ def _read_objects(values: Any, name: str) -> tuple[Column, Any]:
     if not all(isinstance(value, Real | Decimal) for value in found):
         return Coded(compact(codes, len(found)), found), values.dtype
     if all(isinstance(value, int) for value in found) and _beyond_floats(pd.Series(found)):
-        coded = Coded(compact(codes, len(found)), found)  # with gaps, only levels are exact
+        coded = Coded(compact(codes, len(found)), found, numeric=True)
         return coded if (codes < 0).any() else np.array(found)[codes], "int object"
     numbers = np.array([*found, np.nan], dtype=float)[codes]
     for kind in (bool, int):
@@ -219,7 +261,7 @@ def _read_objects(values: Any, name: str) -> tuple[Column, Any]:
 
 def _require_scalars(values: Any, name: str) -> None:
     for value in values:
-        if not isinstance(value, str | Real | Decimal):
+        if not isinstance(value, str | Real | Decimal | pd.Interval):
             raise _unreadable(name, f"{value!r}, a {type(value).__name__}")
 
 
@@ -252,7 +294,9 @@ def _read_frame(frame: nw.DataFrame[Any]) -> UserTable:
 def _read_series(series: Any, name: str) -> tuple[Column, str]:
     dtype = series.dtype
     label = type(dtype).__name__
-    if dtype.is_integer() and series.null_count() and _beyond_floats(series):
+    if dtype in (nw.Int128, nw.UInt128) or (
+        dtype.is_integer() and series.null_count() and _beyond_floats(series)
+    ):
         return _read_objects(np.array(series.to_list(), object), name)[0], label
     if dtype.is_numeric() or dtype == nw.Boolean:
         lossless = not series.null_count() and dtype != nw.Decimal

@@ -11,7 +11,16 @@ import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
 from bothways._data.containers import common_dtype, dtype_kind, write_column
-from bothways._data.table import Coded, as_array, as_coded, compact, read_column
+from bothways._data.table import (
+    Coded,
+    as_array,
+    as_coded,
+    is_dask,
+    is_level,
+    level_order,
+    read_column,
+    recode,
+)
 from bothways._util.arrays import Array
 from bothways._util.messages import listed, warn
 from bothways._util.records import record
@@ -60,9 +69,13 @@ def read_labels(y: Any, n_rows: int | None = None) -> Labels:
 def warn_if_shuffled(X: Any, **others: Any) -> None:
     """Warn where pandas would pair the rows otherwise than by position."""
     for name, other in others.items():
-        if not (isinstance(X, pd.DataFrame) and isinstance(other, pd.Series | pd.DataFrame)):
+        if not (
+            isinstance(other, pd.Series | pd.DataFrame)
+            and hasattr(X, "columns")
+            and hasattr(X, "loc")
+        ):
             continue
-        mine, theirs = X.index, other.index
+        mine, theirs = X.index.compute() if is_dask(X) else X.index, other.index
         if not mine.equals(theirs) and mine.is_unique and mine.isin(theirs).all():
             warn(
                 f"X and {name} have the same index in different orders, but their rows are paired "
@@ -115,12 +128,10 @@ class Target:
 
     def encode(self, labels: Labels) -> Array:
         """Return each row's class index, or -1 where it has no label."""
-        position = {label: k for k, label in enumerate(self.classes.tolist())}
         column = labels.column
-        lookup = np.array([position.get(value, -2) for value in column.values] + [-1])
-        codes = compact(lookup, len(position))[column.codes]
+        codes = recode(column.values, self.classes.tolist())[column.codes]
         if (codes == -2).any():
-            unknown = [value for value in column.present() if value not in position]
+            unknown = [column.values[code] for code in np.unique(column.codes[codes == -2])]
             raise ValueError(
                 f"{self.name!r} has no class {listed(unknown)}; it has {listed(self.classes)}."
             )
@@ -137,18 +148,18 @@ class Target:
     @property
     def coordinate(self) -> list[Any]:
         """Name the classes for xarray, where booleans would act as a mask."""
-        return (self.classes.astype(str) if self.classes.dtype == bool else self.classes).tolist()
+        return [str(c) if isinstance(c, bool | pd.Interval) else c for c in self.classes.tolist()]
 
 
 NO_TARGET = Target(None, np.zeros(1, int), "numpy", "int64")
 
 
 def _sorted_classes(values: tuple[Any, ...], dtype: str) -> Array:
-    text = [isinstance(value, str) for value in values]
+    text = list(map(is_level, values))
     if any(text):
         if not all(text):
             raise ValueError(f"Unknown label type: y mixes text and numbers ({listed(values)}).")
-        return np.array(sorted(values), dtype=str if dtype[1:2] == "U" else object)
+        return np.array(sorted(values, key=level_order), dtype=str if dtype[1:2] == "U" else object)
     classes = np.array(sorted(values))
     if classes.dtype.kind == "f":
         if np.isinf(classes).any():

@@ -90,7 +90,7 @@ class Estimator[S: State](BaseEstimator):
 
     def _encode(self, X: Any) -> Encoded:
         schema = self._fit.schema
-        return Encoded(align(read_table(X), schema, type(self).__name__), schema)
+        return Encoded(align(read_table(X, schema.names), schema, type(self).__name__), schema)
 
     def _facts(self) -> dict[str, str]:
         """Describe the fitted model, for printing."""

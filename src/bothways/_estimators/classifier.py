@@ -1,6 +1,8 @@
 """What every classifier shares: predicting, and scoring predictions."""
 
 from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,10 +10,11 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from bothways._data.encoding import Encoded
+from bothways._data.partitions import read_sample
 from bothways._data.review import review
-from bothways._data.rows import Rows, Survey, read_weights
+from bothways._data.rows import Rows, Sample, Sums, Survey
 from bothways._data.support import Request
-from bothways._data.target import read_labels, warn_if_shuffled
+from bothways._data.table import is_level, recode
 from bothways._estimators.base import Estimator
 from bothways._inference.state import State
 from bothways._util.arrays import Array, Matrix
@@ -80,18 +83,23 @@ class Classifier[S: State](ClassifierMixin, Estimator[S]):
         -------
         float
         """
-        predicted = np.asarray(self.predict(X))
-        labels = read_labels(y, len(predicted)).column
-        warn_if_shuffled(X, y=y, sample_weight=sample_weight)
-        weight = read_weights(sample_weight, len(predicted)) * (labels.codes >= 0)
-        if not weight.any():
+        # Rows and labels are computed together: a Dask shuffle need not come out twice alike.
+        counts = read_sample(X, y, sample_weight, self._fit.schema.names).sum(
+            copy(self)._count_right
+        )
+        if not counts["all"]:
             raise ValueError("There is nothing to score: no row has a label and a weight.")
-        if len({isinstance(label, str) for label in (*labels.present(), *self.classes_)}) > 1:
+        return float(counts["right"] / counts["all"])
+
+    def _count_right(self, sample: Sample) -> Sums:
+        labels, classes = sample.labels.column, self._fit.target.classes
+        if len(set(map(is_level, (*labels.present(), *classes)))) > 1:
             raise ValueError(
-                f"y holds {listed(labels.present())}, but the classes are {listed(self.classes_)}."
+                f"y holds {listed(labels.present())}, but the classes are {listed(classes)}."
             )
-        truth = np.array(labels.values, dtype=object)[labels.codes]
-        return float(np.average(truth == predicted, weights=weight))
+        predicted = self._classify(sample.table, lambda scores: scores.argmax(0), (), int)
+        right = predicted == recode(labels.values, classes.tolist())[labels.codes]
+        return Sums(right=sample.weight @ right, all=sample.weight @ (labels.codes >= 0))
 
     @staticmethod
     def _training_rows(sample: Any, request: Request) -> tuple[Survey, Rows]:
@@ -99,6 +107,8 @@ class Classifier[S: State](ClassifierMixin, Estimator[S]):
         survey = sample.survey(request)
         require_classes(survey, 1)
         review(survey.schema, survey.target)
+        if len(survey.target.classes) == 1:  # as in a bootstrap sample that misses a rare class
+            survey = replace(survey, target=survey.named)
         require_classes(survey, 2)
         return survey, sample.encode(survey.schema, survey.target)
 
@@ -108,6 +118,30 @@ class Classifier[S: State](ClassifierMixin, Estimator[S]):
         state = self._state
         answer = partial(over_scores, state, state.scores, state.cells_per_row, finish, tail, dtype)
         return self._by_rows(X, answer, tail, dtype)
+
+
+class Deciding[S: State](Classifier[S]):
+    """A classifier whose namesake in scikit-learn has a decision function."""
+
+    def decision_function(self, X: Any) -> Array:
+        """Return the log-odds of the second class, or a score for each of more classes.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_classes)
+            The scores are log P(y | x), up to a constant in each row.
+        """
+        if len(self.classes_) == 2:
+            return self._classify(X, lambda scores: scores[1] - scores[0], ())
+        offset = self._score_offset()
+        return self._classify(X, lambda scores: scores.T + offset, self.classes_.shape)
+
+    def _score_offset(self) -> float:
+        return 0.0
 
 
 def over_scores(

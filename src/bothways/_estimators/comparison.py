@@ -1,7 +1,9 @@
 """Leave-one-out comparison on log p(y | x), the one scale that both kinds of model share."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,15 +11,20 @@ import xarray as xr
 from scipy.special import ndtr
 from sklearn.base import clone
 
-from bothways._data.rows import Batch
+from bothways._data.rows import Batch, read_weights
+from bothways._data.table import recode
+from bothways._data.target import read_labels
 from bothways._estimators.graphical import GraphClassifier
+from bothways._generative.state import GenerativeState
 from bothways._inference.diagnostics import MAX_PARETO_K, smooth_importance
+from bothways._inference.mixing import mixture_weights
 from bothways._inference.state import GraphState
 from bothways._util.arrays import WORK_CELLS, Array, row_blocks, row_width, take_rows
 from bothways._util.messages import progress, warn
-from bothways._util.scores import log_softmax, log_sum_exp, of_class
+from bothways._util.scores import log_softmax, log_sum_exp, of_class, softmax
 
 _MOST_REPEATED_ROWS = 10**7
+_ROWS_PER_COLUMN, _N_REFITS = 5, 30
 
 
 def loo(estimator: GraphClassifier, X: Any, y: Any, sample_weight: Any = None) -> Any:
@@ -66,7 +73,10 @@ def compare(
         raise TypeError(f"estimators must be a dict of name to estimator; got {estimators!r}.")
     scores = {name: _leave_one_out(m, X, y, sample_weight) for name, m in estimators.items()}
     table = arviz_stats.compare({n: s.for_arviz() for n, s in scores.items()}, round_to="none")
-    if not (best := scores[table.index[0]]).repeats:  # ArviZ has taken each row for one
+    if ((best := scores[table.index[0]]).weight != 1).any():
+        left_out = np.array([scores[name].left_out for name in table.index])
+        table["weight"] = mixture_weights(softmax(left_out).T, best.weight)
+    if not best.repeats:  # ArviZ has taken each row for one
         for name in table.index[1:]:
             error = _standard_error(best.left_out - scores[name].left_out, best.weight)
             worse = ndtr(-table.loc[name, "elpd_diff"] / error) if error else np.nan
@@ -146,12 +156,46 @@ def _leave_one_out(estimator: GraphClassifier, X: Any, y: Any, sample_weight: An
         )
     assert state.sampling is not None
     scores = _Scores(left_out, fitted, k, batch.weight, positions, state.sampling.total)
+    if _prior_matters(model, scores, partial(_refit_score, model, X, y, sample_weight)):
+        warn(
+            f"{estimator!r} takes its prior from the rows, and leaving one out keeps that prior. "
+            "Here that makes the score too high: pass folds=10 for refits."
+        )
     if scores.n_unreliable:
         warn(
             f"Pareto k is above {scores.good_k:.2g} for {scores.n_unreliable} of {len(left_out)} "
             f"rows under {estimator!r}: its score there is unreliable, and usually too high."
         )
     return scores
+
+
+def _prior_matters(
+    model: GraphClassifier[Any], scores: _Scores, refit: Callable[[int], float]
+) -> bool:
+    """Say whether refits would score lower by more than a standard error."""
+    if not isinstance(state := model._state, GenerativeState):
+        return False
+    if state.network.features.structured_ones:
+        return True
+    # One row moves a prior little, unless there are many columns for that to add up over.
+    n_columns = sum(len(f.columns) for f in state.network.features if f.columns.sd.size)
+    if not state.is_closed or scores.weight.sum() > _ROWS_PER_COLUMN * n_columns:
+        return False
+    rows = np.unique(np.linspace(0, len(scores.weight) - 1, _N_REFITS).astype(int))
+    excess = np.mean([scores.left_out[i] - refit(int(scores.positions[i])) for i in rows])
+    return bool(excess * scores.weight.sum() > _standard_error(scores.left_out, scores.weight))
+
+
+def _refit_score(
+    model: GraphClassifier[Any], X: Any, y: Any, sample_weight: Any, row: int
+) -> float:
+    weight = read_weights(sample_weight, len(y)).copy()
+    weight[row] = max(weight[row] - 1, 0)
+    label = read_labels(y).column
+    with warnings.catch_warnings(action="ignore"):
+        refitted = clone(model).fit(X, y, weight)
+        k = recode(label.values, refitted.classes_.tolist())[label.codes[row]]
+        return refitted.predict_log_proba(X)[row, k] if k >= 0 else 0.0
 
 
 def _score_rows(state: GraphState, batch: Batch) -> tuple[Array, Array, Array | None]:
@@ -170,7 +214,9 @@ def _score_rows(state: GraphState, batch: Batch) -> tuple[Array, Array, Array | 
             # The posterior saw the whole likelihood, so that is what the weights must undo:
             # for a generative model p(x, y), although only p(y | x) is scored.
             density = scorer.log_density(part.X)
-            log_weight, k[rows] = smooth_importance((-part.weight * of_class(density, part.y)).T)
+            log_weight, k[rows] = smooth_importance(
+                (-part.weight * state.likelihood_weight(part.y) * of_class(density, part.y)).T
+            )
             scores = log_sum_exp(density + log_weight.T[:, None], 0)
         assert scores is not None
         with np.errstate(invalid="ignore"):

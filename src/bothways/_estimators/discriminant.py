@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from bothways._data.rows import Rows, Survey
-from bothways._estimators.preset import AutoPreset
+from bothways._estimators.classifier import Deciding
+from bothways._estimators.preset import Preset
 from bothways._generative.linear import linear_scores
 from bothways._generative.state import GenerativeState
 from bothways._inference.settings import Sampling
@@ -17,7 +18,12 @@ from bothways._util.triangular import inverse_root
 from bothways.families import Family, Gaussian
 
 
-class _Discriminant(AutoPreset):
+class _Discriminant(Preset, Deciding[GenerativeState]):
+    @property
+    def priors_(self) -> Array:
+        """P(y): ndarray of shape (n_classes,)."""
+        return np.exp(self.class_log_prior_)
+
     @property
     def means_(self) -> Array:
         """The class means: ndarray of shape (n_classes, n_features)."""
@@ -41,8 +47,27 @@ class QuadraticDiscriminantAnalysis(_Discriminant):
         As in `GenerativeClassifier`.
     """
 
+    def __init__(
+        self,
+        alpha: float | Literal["auto"] = "auto",
+        *,
+        class_prior: Any = None,
+        inference: Any = "map",
+        random_state: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self._set_shared(class_prior, inference, random_state)
+
     def _family(self) -> Family:
         return Gaussian("full", alpha=self.alpha)
+
+    @property
+    def scalings_(self) -> list[Array]:
+        """Each class's variances along its principal axes, largest first: shape (n_features,)."""
+        return list(np.linalg.eigvalsh(np.nan_to_num(self.covariance_))[:, ::-1])
+
+    def _score_offset(self) -> float:
+        return len(self._state.network.features[0].columns) * np.log(2 * np.pi) / 2
 
 
 @storable
@@ -69,10 +94,9 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         inference: Any = "map",
         random_state: Any = None,
     ) -> None:
-        super().__init__(
-            alpha, class_prior=class_prior, inference=inference, random_state=random_state
-        )
+        self.alpha = alpha
         self.n_components = n_components
+        self._set_shared(class_prior, inference, random_state)
 
     def _family(self) -> Family:
         wanted = self.n_components
@@ -89,6 +113,20 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     def intercept_(self) -> Array:
         """Their intercepts: ndarray of shape (1,) or (n_classes,)."""
         return self._linear()[:, -1]
+
+    @property
+    def scalings_(self) -> Array:
+        """All of Fisher's directions: ndarray of shape (n_features, n_directions)."""
+        directions = self._fisher()[1]
+        full = np.zeros((self.n_features_in_, directions.shape[1]))
+        full[self._state.network.features[0].columns.index] = directions
+        return full
+
+    @property
+    def explained_variance_ratio_(self) -> Array:
+        """Each kept direction's share of the variance between classes: shape (n_components,)."""
+        variance = self._fisher()[2]
+        return (variance / variance.sum())[: self._n_features_out]
 
     def transform(self, X: Any) -> Array:
         """Project rows on Fisher's directions, along which the class means lie furthest apart.
@@ -136,13 +174,21 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         return scores[1:] - scores[:1] if len(scores) == 2 else scores
 
     def _projection(self) -> tuple[Array, Array]:
+        centre, directions, _ = self._fisher()
+        return centre, directions[:, : self._n_directions(len(self.classes_), len(directions))]
+
+    def _fisher(self) -> tuple[Array, Array, Array]:
+        """Return the centre, the directions, and the variance between classes along each."""
         point, weight = self._state.point, np.exp(self.class_log_prior_)
         if "mean" not in point:
             raise ValueError("There is nothing to project: every column is constant.")
         mean, whitener = point["mean"][0], inverse_root(point["covariance"][0])
-        n_directions = self._n_directions(len(mean), mean.shape[1])
         centre = weight @ mean
         between = np.sqrt(weight)[:, None] * (mean - centre) @ whitener.T
-        left, _, right = np.linalg.svd(between, full_matrices=False)
+        left, spread, right = np.linalg.svd(between, full_matrices=False)
         sign = np.where(left[-1] < 0, -1, 1)  # the last class lies on the positive side
-        return centre, (whitener.T @ right.T * sign)[:, :n_directions]
+        return (
+            centre,
+            (whitener.T @ right.T * sign)[:, : len(mean) - 1],
+            spread[: len(mean) - 1] ** 2,
+        )

@@ -22,17 +22,19 @@ from bothways._estimators.queries import JointQueries
 from bothways._generative.classes import class_factor, read_class_prior
 from bothways._generative.engines import infer, prepare
 from bothways._generative.independence import dependent_pairs
+from bothways._generative.influence import warn_of_narrow_columns, warn_of_wild_row
 from bothways._generative.linear import linear_scores
 from bothways._generative.network import Network, request_for, takes_sparse
 from bothways._generative.pooling import Earlier, not_poolable, pool, require_statistics
-from bothways._generative.shift import mixture_weights
 from bothways._generative.state import GenerativeState
+from bothways._inference.mixing import mixture_weights
 from bothways._inference.settings import Sampling, read_inference
 from bothways._inference.state import Fitted
 from bothways._storage.models import storable
 from bothways._util.arrays import Array
 from bothways._util.messages import listed
 from bothways.families import Family
+from bothways.families._factor import Factor
 
 
 @storable
@@ -100,6 +102,16 @@ class GenerativeClassifier(
         return self._state.class_scores()[:, 0]
 
     @property
+    def class_count_(self) -> Array:
+        """The weight of each class's rows: shape (n_classes,). EM shares out unlabelled ones."""
+        return self._counted(self._state.network.classes)[:, 0].copy()
+
+    def _counted(self, factor: Factor) -> Any:
+        if factor.name not in (statistics := self._state.counted | self._state.statistics):
+            raise AttributeError(f"This fit, by {self.engine_!r}, kept no counts.")
+        return statistics[factor.name]
+
+    @property
     def alpha_(self) -> float:
         """The strength of the prior, with "auto" resolved; of the first family among several."""
         if np.isnan(alpha := self._state.network.features[0].columns.first_alpha):
@@ -129,7 +141,7 @@ class GenerativeClassifier(
         self
         """
         earlier = [self._poolable("partial_fit")] if self.__sklearn_is_fitted__() else []
-        sample = read_sample(X, y, sample_weight)
+        sample = read_sample(X, y, sample_weight, earlier[0].schema.names if earlier else None)
         for fit in earlier:
             sample = sample.aligned(fit.schema, type(self).__name__)
         header = replace(sample.header, names=earlier[0].schema.names) if earlier else sample.header
@@ -283,13 +295,23 @@ class GenerativeClassifier(
     def _request(self, header: UserTable) -> Request:
         return request_for(self._family(), header)
 
+    def _class_prior(self, target: Target) -> Any:
+        return self.class_prior
+
     def _network(self, schema: Schema, target: Target) -> Network:
-        return Network.lay_out(self._family(), schema, target, self.class_prior)
+        return Network.lay_out(self._family(), schema, target, self._class_prior(target))
 
     def _infer(self, survey: Survey, rows: Rows, sampling: Sampling | None) -> GenerativeState:
-        return infer(
-            self._network(survey.schema, survey.target), rows, survey.n_unlabelled > 0, sampling
+        schema, network = survey.schema, self._network(survey.schema, survey.target)
+        state = infer(network, rows, survey.n_unlabelled > 0, sampling)
+        warn_of_wild_row(
+            state,
+            rows,
+            schema,
+            lambda rest: infer(network, rest, bool((rest.whole().y < 0).any()), None),
         )
+        warn_of_narrow_columns(state, rows, schema)
+        return state
 
     def _build(self, survey: Survey, rows: Rows) -> Any:
         from bothways._generative.graph import build_graph

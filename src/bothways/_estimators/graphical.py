@@ -22,6 +22,7 @@ from bothways._inference.export import to_datatree
 from bothways._inference.settings import Sampling, read_inference
 from bothways._inference.state import Fitted, GraphState
 from bothways._util.arrays import Array, Matrix, require_room
+from bothways._util.messages import distinct
 from bothways._util.scores import softmax, softmax_quantiles
 
 
@@ -39,7 +40,7 @@ class Graphical[S: GraphState](Estimator[S]):
     def _known_rows(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Batch, Array]:
         """Encode training rows again; also return their positions among the user's."""
         schema = self._fit.schema
-        sample = Sample.read(X, y, sample_weight).aligned(schema, type(self).__name__)
+        sample = Sample.read(X, y, sample_weight, schema.names).aligned(schema, type(self).__name__)
         sample = sample.labelled() if schema.complete else sample
         rows = sample.encode(schema, self._fit.target)
         rows.X.refuse_unseen()
@@ -185,7 +186,7 @@ class GraphClassifier[S: GraphState](Graphical[S], Classifier[S], ABC):
         values = encoded.map(centred_terms, tail[0] * tail[1], tail)
         encoded.warn_of_unseen()
         names = [schema.named(owners[t].tolist()) for t in order[1:]]
-        labels = ["baseline", *(" & ".join(map(str, own)) for own in names)]
+        labels = distinct(["baseline", *(" & ".join(map(str, own)) for own in names)])
         return xr.DataArray(
             values, self._coords(X, encoded.n_rows) | {"term": labels}, ("row", "class", "term")
         )

@@ -137,7 +137,9 @@ class Joint(LearntConstants, JointQueries[JointFit]):
         Joint
         """
         old = self._fit.schema
-        sample = Sample.read(X, NO_LABELS, sample_weight).aligned(old, type(self).__name__)
+        sample = Sample.read(X, NO_LABELS, sample_weight, old.names).aligned(
+            old, type(self).__name__
+        )
         new = sample.survey(
             request_for(self._family(), replace(sample.table, names=old.names))
         ).schema

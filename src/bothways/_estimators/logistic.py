@@ -1,17 +1,19 @@
 """The LogisticRegression estimator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from bothways._data.rows import Rows, Survey
+from bothways._data.rows import Reweighted, Rows, Survey
 from bothways._data.support import Request, Support
-from bothways._data.table import UserTable
+from bothways._data.table import UserTable, recode
 from bothways._data.target import Target
+from bothways._estimators.classifier import Deciding
 from bothways._estimators.graphical import GraphClassifier, interval_tails
 from bothways._inference.draws import Draws
 from bothways._inference.settings import Sampling
@@ -32,7 +34,7 @@ _NO_MARGINAL = (
 
 
 @storable
-class LogisticRegression(GraphClassifier[LogisticState]):
+class LogisticRegression(GraphClassifier[LogisticState], Deciding[LogisticState]):
     """P(y | x): Bernoulli for two classes, and softmax for more.
 
     Text and categorical columns get one coefficient for two levels, and else one for each
@@ -51,6 +53,8 @@ class LogisticRegression(GraphClassifier[LogisticState]):
     inference : {"map", "posterior", "nuts"}, Posterior or NUTS, default="map"
     random_state : int or numpy.random.Generator, optional
         Seeds the posterior draws.
+    class_weight : dict of label to float, or "balanced", optional
+        Multiplies each row's weight. "balanced" gives every class the same total.
     """
 
     sample = Absent(_NO_MARGINAL)
@@ -69,12 +73,14 @@ class LogisticRegression(GraphClassifier[LogisticState]):
         coef_prior: Callable[..., Any] | None = None,
         inference: Any = "map",
         random_state: Any = None,
+        class_weight: Any = None,
     ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept
         self.coef_prior = coef_prior
         self.inference = inference
         self.random_state = random_state
+        self.class_weight = class_weight
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -90,6 +96,17 @@ class LogisticRegression(GraphClassifier[LogisticState]):
     def intercept_(self) -> Array:
         """Intercepts: ndarray of shape (1,) or (n_classes,)."""
         return self._state.point.intercept[0, :, 0].copy()
+
+    @property
+    def feature_importances_(self) -> Array:
+        """The length of each column's coefficients, over terms and classes: shape (n_features,)."""
+        squares = np.square(self.coef_).sum(0)
+        return np.sqrt(np.bincount(self._state.model.design.column, squares, self.n_features_in_))
+
+    @property
+    def n_iter_(self) -> Array:
+        """The number of Newton's steps to the mode, if that method ran: ndarray of shape (1,)."""
+        return np.array([self._state.n_steps])
 
     def odds_ratios(self, prob: float = 0.89) -> pd.DataFrame:
         """Return how each term multiplies the odds, with an interval.
@@ -152,7 +169,31 @@ class LogisticRegression(GraphClassifier[LogisticState]):
     def _request(self, header: UserTable) -> Request:
         return Request.of([(slice(None), Support())], len(header.dtypes), complete=True)
 
-    def _model(self, survey: Survey, rows: Rows) -> Logit:
+    def _class_weights(self, target: Target, rows: Rows) -> Array | None:
+        given, classes = self.class_weight, target.classes
+        if given is None:
+            return None
+        if isinstance(given, str) and given == "balanced":
+            total = rows.sum(lambda batch: np.bincount(batch.y, batch.weight, len(classes)))
+            return total.sum() / np.count_nonzero(total) / np.maximum(total, 1e-300)
+        if not (
+            isinstance(given, Mapping)
+            and all(isinstance(w, Real) and 0 <= float(w) < np.inf for w in given.values())
+        ):
+            raise ValueError(
+                "class_weight must be 'balanced', or a dict of label to a weight of 0 or more; "
+                f"got {given!r}."
+            )
+        named = recode(classes.tolist(), list(given))[:-1]
+        if (named < 0).any() and (named >= 0).sum() < len(given):
+            raise ValueError(
+                f"class_weight names {listed(given)}, but the classes are {listed(classes)}."
+            )
+        return np.array([*given.values(), 1, 1], float)[named]
+
+    def _model(self, survey: Survey, rows: Rows) -> tuple[Logit, Rows]:
+        class_weight = self._class_weights(survey.target, rows)
+        rows = rows if class_weight is None else Reweighted(rows, class_weight)
         check_alpha(self.alpha)
         if self.coef_prior is not None and not callable(self.coef_prior):
             raise TypeError(
@@ -170,15 +211,17 @@ class LogisticRegression(GraphClassifier[LogisticState]):
                 f"{survey.n_unlabelled:,} unlabelled rows are set aside: they say nothing of "
                 "P(y | x). A generative model learns from them."
             )
-        return Logit(design, classes, float(self.alpha), bool(self.fit_intercept), self.coef_prior)
+        settings = float(self.alpha), bool(self.fit_intercept), self.coef_prior, class_weight
+        return Logit(design, classes, *settings), rows
 
     def _infer(self, survey: Survey, rows: Rows, sampling: Sampling | None) -> LogisticState:
-        return infer(self._model(survey, rows), rows, sampling)
+        return infer(*self._model(survey, rows), sampling)
 
     def _build(self, survey: Survey, rows: Rows) -> Any:
         from bothways._logistic.graph import build_graph
 
-        return build_graph(self._model(survey, rows), rows.whole())
+        model, rows = self._model(survey, rows)
+        return build_graph(model, rows.whole())
 
     def _facts(self) -> dict[str, str]:
         return super()._facts() | {"terms": listed(self._state.model.design.named())}

@@ -5,7 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bothways._estimators.preset import AutoPreset, Preset
+from bothways._data.support import Request
+from bothways._data.table import UserTable
+from bothways._data.target import Target
+from bothways._estimators.preset import Preset
 from bothways._storage.models import storable
 from bothways._util.arrays import Array
 from bothways._util.scores import log
@@ -13,8 +16,28 @@ from bothways.families import Bernoulli, Categorical, Family, Gaussian, Independ
 from bothways.families._independent import ByDtype
 
 
+class _Discrete(Preset):
+    fit_prior: bool
+
+    def _class_prior(self, target: Target) -> Any:
+        if not isinstance(self.fit_prior, bool | np.bool_):
+            raise TypeError(f"fit_prior must be True or False; got {self.fit_prior!r}.")
+        if self.fit_prior or self.class_prior is not None:
+            return self.class_prior
+        return np.full(len(target.classes), 1 / len(target.classes))
+
+    def _level_counts(self) -> list[Array]:
+        """Return the weight (classes, levels) of each column's levels."""
+        found = [np.empty((len(self.classes_), 0))] * self.n_features_in_
+        for factor in self._state.network.features:
+            own = np.split(self._counted(factor).copy(), factor.columns.sizes.cumsum()[:-1], axis=1)
+            for j, counts in zip(factor.columns.index, own, strict=True):
+                found[j] = counts
+        return found
+
+
 @storable
-class BernoulliNB(Preset):
+class BernoulliNB(_Discrete):
     """Naive Bayes for binary columns, dense or sparse.
 
     Parameters
@@ -25,6 +48,8 @@ class BernoulliNB(Preset):
         Numbers above it read as 1. With None they must be 0 or 1 already.
     class_prior, inference, random_state
         As in `GenerativeClassifier`.
+    fit_prior : bool, default=True
+        False makes the classes equally likely, unless `class_prior` is given.
     """
 
     def __init__(
@@ -35,14 +60,20 @@ class BernoulliNB(Preset):
         class_prior: Any = None,
         inference: Any = "map",
         random_state: Any = None,
+        fit_prior: bool = True,
     ) -> None:
-        super().__init__(
-            alpha, class_prior=class_prior, inference=inference, random_state=random_state
-        )
+        self.alpha = alpha
         self.binarize = binarize
+        self.fit_prior = fit_prior
+        self._set_shared(class_prior, inference, random_state)
 
     def _family(self) -> Family:
         return Bernoulli(self.alpha, self.binarize)
+
+    @property
+    def feature_count_(self) -> Array:
+        """The weight of each column's ones: ndarray of shape (n_classes, n_features)."""
+        return np.column_stack([counts[:, -1:].sum(1) for counts in self._level_counts()])
 
     @property
     def feature_log_prob_(self) -> Array:
@@ -51,7 +82,7 @@ class BernoulliNB(Preset):
 
 
 @storable
-class CategoricalNB(Preset):
+class CategoricalNB(_Discrete):
     """Naive Bayes in which every column is categorical, whatever its dtype.
 
     Parameters
@@ -60,10 +91,50 @@ class CategoricalNB(Preset):
         Laplace smoothing: the prior is Dirichlet(1 + alpha).
     class_prior, inference, random_state
         As in `GenerativeClassifier`.
+    fit_prior : bool, default=True
+        False makes the classes equally likely, unless `class_prior` is given.
+    min_categories : int or array-like of shape (n_features,), optional
+        Makes the codes 0, 1, ... up to this many known levels, although no row has them.
     """
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        class_prior: Any = None,
+        inference: Any = "map",
+        random_state: Any = None,
+        fit_prior: bool = True,
+        min_categories: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_prior = fit_prior
+        self.min_categories = min_categories
+        self._set_shared(class_prior, inference, random_state)
 
     def _family(self) -> Family:
         return Categorical(self.alpha)
+
+    def _request(self, header: UserTable) -> Request:
+        request, width = super()._request(header), len(header.dtypes)
+        if self.min_categories is None:
+            return request
+        fewest = np.asarray(self.min_categories)
+        if (
+            fewest.dtype.kind not in "iu"
+            or fewest.shape not in [(), (width,)]
+            or (fewest < 0).any()
+        ):
+            raise ValueError(
+                "min_categories must be a whole number, or one for each of the "
+                f"{width} columns; got {self.min_categories!r}."
+            )
+        return request._replace(fewest_levels=tuple(np.broadcast_to(fewest, width).tolist()))
+
+    @property
+    def category_count_(self) -> list[Array]:
+        """The weight of each level: for each column, shape (n_classes, n_levels)."""
+        return self._level_counts()
 
     @property
     def feature_log_prob_(self) -> list[Array]:
@@ -76,7 +147,7 @@ class CategoricalNB(Preset):
 
 
 @storable
-class MultinomialNB(Preset):
+class MultinomialNB(_Discrete):
     """Naive Bayes for counts, dense or sparse. Fractional values are accepted.
 
     p(x) includes the multinomial coefficient, and is conditional on the row's total.
@@ -87,10 +158,35 @@ class MultinomialNB(Preset):
         Laplace smoothing: the prior is Dirichlet(1 + alpha).
     class_prior, inference, random_state
         As in `GenerativeClassifier`.
+    fit_prior : bool, default=True
+        False makes the classes equally likely, unless `class_prior` is given.
     """
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        class_prior: Any = None,
+        inference: Any = "map",
+        random_state: Any = None,
+        fit_prior: bool = True,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_prior = fit_prior
+        self._set_shared(class_prior, inference, random_state)
 
     def _family(self) -> Family:
         return Multinomial(self.alpha)
+
+    @property
+    def feature_count_(self) -> Array:
+        """The weighted sum of each column: ndarray of shape (n_classes, n_features)."""
+        factor, counts = (
+            self._state.network.features[0],
+            np.zeros((len(self.classes_), self.n_features_in_)),
+        )
+        counts[:, factor.columns.index] = self._counted(factor)["counts"]
+        return counts
 
     @property
     def feature_log_prob_(self) -> Array:
@@ -99,7 +195,7 @@ class MultinomialNB(Preset):
 
 
 @storable
-class GaussianNB(AutoPreset):
+class GaussianNB(Preset):
     """Naive Bayes with a mean and a variance for each class and column.
 
     Parameters
@@ -110,8 +206,24 @@ class GaussianNB(AutoPreset):
         As in `GenerativeClassifier`.
     """
 
+    def __init__(
+        self,
+        alpha: float | Literal["auto"] = "auto",
+        *,
+        class_prior: Any = None,
+        inference: Any = "map",
+        random_state: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self._set_shared(class_prior, inference, random_state)
+
     def _family(self) -> Family:
         return Gaussian(alpha=self.alpha)
+
+    @property
+    def class_prior_(self) -> Array:
+        """P(y): ndarray of shape (n_classes,)."""
+        return np.exp(self.class_log_prior_)
 
     @property
     def theta_(self) -> Array:
@@ -125,7 +237,7 @@ class GaussianNB(AutoPreset):
 
 
 @storable
-class NaiveBayes(AutoPreset):
+class NaiveBayes(Preset):
     """Naive Bayes for any table, with a family for each column from what it holds.
 
     Numbers are Gaussian. Booleans, text, categories, and numbers that are all 0 or 1 are
@@ -151,10 +263,9 @@ class NaiveBayes(AutoPreset):
         inference: Any = "map",
         random_state: Any = None,
     ) -> None:
-        super().__init__(
-            alpha, class_prior=class_prior, inference=inference, random_state=random_state
-        )
+        self.alpha = alpha
         self.families = families
+        self._set_shared(class_prior, inference, random_state)
 
     def _family(self) -> Family:
         if not isinstance(self.families, Mapping | None):

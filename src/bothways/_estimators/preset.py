@@ -1,6 +1,6 @@
-"""What the presets of GenerativeClassifier share: constructors, and scikit-learn's attributes."""
+"""What the presets of GenerativeClassifier share."""
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +8,9 @@ from bothways._estimators.generative import GenerativeClassifier
 from bothways._util.arrays import Array
 
 
-class _OneFamily(GenerativeClassifier):
+class Preset(GenerativeClassifier):
+    """A GenerativeClassifier of one family, whose parameters it shows as scikit-learn does."""
+
     def _parameter(self, name: str, constant: float | None = 0.0) -> Array:
         """Return a parameter of the only family, over all of the table's columns.
 
@@ -25,33 +27,3 @@ class _OneFamily(GenerativeClassifier):
         full = np.broadcast_to(fill, value.shape[: -fill.ndim] + fill.shape).copy()
         full[cells] = value
         return full
-
-
-class Preset(_OneFamily):
-    """A GenerativeClassifier whose family follows from `alpha`."""
-
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        class_prior: Any = None,
-        inference: Any = "map",
-        random_state: Any = None,
-    ) -> None:
-        self.alpha = alpha
-        self._set_shared(class_prior, inference, random_state)
-
-
-class AutoPreset(_OneFamily):
-    """A `Preset` whose `alpha` is by default chosen from the data."""
-
-    def __init__(
-        self,
-        alpha: float | Literal["auto"] = "auto",
-        *,
-        class_prior: Any = None,
-        inference: Any = "map",
-        random_state: Any = None,
-    ) -> None:
-        self.alpha = alpha
-        self._set_shared(class_prior, inference, random_state)

@@ -1,6 +1,7 @@
 """Questions that any joint distribution answers, from its density and its completions."""
 
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -15,6 +16,7 @@ from bothways._estimators.base import Estimator
 from bothways._estimators.classifier import Classifier
 from bothways._inference.settings import read_random_state
 from bothways._inference.state import JointState
+from bothways._queries.imputation import best_guess
 from bothways._util.arrays import WORK_CELLS, Array, Matrix, dense, row_blocks
 from bothways._util.messages import listed
 
@@ -151,6 +153,9 @@ class Queries[S: JointState](Estimator[S]):
     def impute(self, X: Any, y: Any = None) -> Any:
         """Fill each gap with its conditional mean, or its most probable level.
 
+        Levels that hardly go together are chosen again, the surest first. Those of a `Table` are
+        the most probable together.
+
         Parameters
         ----------
         X : table of shape (n_rows, n_features)
@@ -160,12 +165,11 @@ class Queries[S: JointState](Estimator[S]):
         Returns
         -------
         table of shape (n_rows, n_features)
-            Like X, but Gaussian columns are always float.
+            Like X, extra columns included, but Gaussian columns are always float.
         """
         evidence = Evidence.read(X, self._fit.schema, self._fit.target, y)
-        return evidence.write(
-            self._fill(evidence, lambda x, labels: (self._best_guess(x, labels), labels))[0]
-        )
+        guess = partial(best_guess, self._state, self._fit.schema.sizes)
+        return evidence.write(self._fill(evidence, lambda x, labels: (guess(x, labels), labels))[0])
 
     def _completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
         draw, schema = self._state.completer(rng, given), self._fit.schema
@@ -221,18 +225,6 @@ class Queries[S: JointState](Estimator[S]):
         cells = max(state.cells_per_row, schema.n_columns * len(self._fit.target.classes))
         blocks = list(row_blocks(len(evidence.y), cells, WORK_CELLS)) or [slice(0, 0)]
         return _join(map(block, blocks), evidence.table.is_sparse)
-
-    def _best_guess(self, X: Array, y: Array) -> Array:
-        sizes, state, gaps = self._fit.schema.sizes, self._state, np.isnan(X)
-        filled = state.mean(X, y) if gaps[:, sizes == 0].any() else X.copy()
-        for j in np.flatnonzero(gaps.any(0) & (sizes > 0)):
-            rows = np.flatnonzero(gaps[:, j])
-            trial, scores = X[rows], np.empty((sizes[j], len(rows)))
-            for level in range(sizes[j]):
-                trial[:, j] = level
-                scores[level] = state.log_density(trial, y[rows])
-            filled[rows, j] = scores.argmax(0)
-        return filled
 
 
 class JointQueries[S: JointState](Queries[S], Classifier[S]):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bothways._data.rows import Batch
+from bothways._data.table import recode
 from bothways._util.arrays import (
     Array,
     Dims,
@@ -97,11 +98,13 @@ def read_class_prior(class_prior: Any, classes: Array) -> list[float] | None:
     given = class_prior
     if hasattr(class_prior, "keys"):
         by_label = dict(class_prior)
-        if set(by_label) != set(classes.tolist()):
+        if sorted(order := recode(list(by_label), classes.tolist())[:-1]) != list(
+            range(len(classes))
+        ):
             raise ValueError(
                 f"class_prior names {listed(by_label)}, but the classes are {listed(classes)}."
             )
-        class_prior = [by_label[label] for label in classes.tolist()]
+        class_prior = [list(by_label.values())[i] for i in order.argsort()]
     try:
         probability = np.asarray(class_prior, float)
     except (TypeError, ValueError):

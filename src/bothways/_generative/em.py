@@ -63,9 +63,12 @@ def _climb(
     labelled = rows.sum(lambda batch: factors.statistics(batch.take(batch.y >= 0)))
     values, least_gain = factors.with_alpha_at_least(1).update(labelled).mode(), 0.0
     for factor in factors:
-        if isinstance(form := factor.form, Exchangeable):
-            values |= factor.qualified(form.start())
-            least_gain += form.tolerance**2 * sum(v.size for v in form.start().values()) / 2
+        pilot = factor.qualified(factor.columns.start)
+        if isinstance(factor.form, Exchangeable):
+            least_gain += factor.form.tolerance**2 * sum(v.size for v in pilot.values()) / 2
+        # Where rows are unlabelled, another family's pilot has only guessed at their classes.
+        if isinstance(factor.form, Exchangeable) or all(len(f.columns) for f in factors):
+            values |= pilot
     if start:
         values, least_gain = start, 0
     position, least, when = _position(factors, values), np.inf, 0

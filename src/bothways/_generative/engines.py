@@ -90,7 +90,7 @@ def infer(
     state = GenerativeState.of_statistics(network, statistics, sampling).checked()
     insists = sampling is not None and sampling.nuts is not None
     if insists or (unlabelled and not network.features.are_conjugate):
-        state = replace(state, statistics=Sums())
+        state = replace(state, statistics=Sums(), counted=statistics)
     elif latent := network.factors.where(lambda f: f.is_conjugate and f.name not in statistics):
         state = _by_gibbs(state, latent, rows) if sampling else _by_em(state, latent, rows)
     if rest := network.factors.where(lambda factor: not state.has_fitted(factor)):
@@ -104,6 +104,9 @@ def _by_em(state: GenerativeState, factors: Factors, rows: Rows) -> GenerativeSt
     kept = Factors() if state.network.classes in factors else factors.structured_ones
     state = replace(
         state, statistics=state.statistics + Sums({f.name: expected[f.name] for f in kept})
+    )
+    state = replace(
+        state, counted=Sums({n: v for n, v in expected.items() if n not in state.statistics})
     )
     values = {name: value for name, value in values.items() if name not in kept.dims()}
     return state.with_draws("em", Draws(values, factors.dims(), {}))

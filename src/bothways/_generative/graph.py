@@ -11,19 +11,21 @@ from scipy import sparse
 from bothways._data.rows import Batch
 from bothways._generative.network import Network
 from bothways._util.arrays import Array, Matrix, Tensor, has_gaps, without_gaps
-from bothways._util.symbolic import observe
+from bothways._util.symbolic import in_float64, observe
 from bothways.families._base import SparseDensity
 from bothways.families._factor import Factor
 
 type Declared = dict[str, Tensor]
 
 
+@in_float64
 def declare(network: Network) -> tuple[Any, dict[Factor, Declared]]:
     """Return a model that holds only the priors, and each factor's parameters."""
     with pm.Model(coords=network.coords(), model=None) as model:
         return model, network.factors.declare()
 
 
+@in_float64
 def build_graph(network: Network, batch: Batch) -> Any:
     """Return the model, with the labelled rows observed and the others as a mixture."""
     (model, params), classes = declare(network), network.classes

@@ -13,11 +13,12 @@ from bothways._generative.network import Network
 from bothways._util.arrays import Params, without_gaps
 from bothways._util.messages import listed
 from bothways._util.scores import of_class
-from bothways._util.symbolic import evaluate, interpret, starting_values
+from bothways._util.symbolic import evaluate, in_float64, interpret, starting_values
 from bothways.families._factor import Factor
 from bothways.families._product import Factors
 
 
+@in_float64
 def inspected(network: Network, batch: Batch) -> Network:
     """Run each prior that has no closed form, to learn its variables and to check it."""
     names = {f.name: set(f.dims()) for f in network.features if f.is_conjugate}

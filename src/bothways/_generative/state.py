@@ -1,7 +1,7 @@
 """A fitted generative model: it scores rows, draws rows and draws parameters."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +19,7 @@ from bothways._util.arrays import Array, Dims, Matrix, Params, require_room
 from bothways._util.records import record
 from bothways._util.scores import draw_index, log_softmax, of_class, softmax
 from bothways.families._base import Reviewed
-from bothways.families._distribution import Distribution, Predictive
+from bothways.families._distribution import Distribution, LevelGaps, Predictive
 from bothways.families._factor import Factor
 from bothways.families._math.average import Average
 from bothways.families._product import Factors, PredictiveProduct, Product, ProductPosterior
@@ -37,6 +37,7 @@ class GenerativeState:
     statistics: Sums
     stored: Draws
     coupled: bool = False  # unlabelled rows tie the factors' posteriors together
+    counted: Sums = field(default_factory=Sums)  # statistics that are only there to be read
 
     likelihood_name = "joint"
 
@@ -211,15 +212,28 @@ class GenerativeState:
             )
         ]
 
+    def likelihood_weight(self, y: Array) -> float:
+        return 1.0
+
     def left_out(self, batch: Batch) -> Array | None:
         return self._posterior.left_out(batch) if self.engine == "exact" else None
 
     # Rows
 
+    def _class_shares(self, X: Array, y: Array) -> Array:
+        share = softmax(self.scores(X))
+        share[:, y >= 0] = np.arange(len(share))[:, None] == y[y >= 0]
+        return share
+
     def mean(self, X: Array, y: Array) -> Array:
-        weight = softmax(self.scores(X))
-        weight[:, y >= 0] = np.arange(len(weight))[:, None] == y[y >= 0]
-        return np.where(np.isnan(X), (weight[..., None] * self.predictive.mean(X)[0]).sum(0), X)
+        means = self._class_shares(X, y)[..., None] * self.predictive.mean(X)[0]
+        return np.where(np.isnan(X), means.sum(0), X)
+
+    def level_probabilities(self, X: Array, y: Array, sizes: Array) -> Iterator[LevelGaps]:
+        return self.predictive.levels(X, self._class_shares(X, y)[None], sizes)
+
+    def joint_levels(self) -> list[Array]:
+        return self.network.features.joint_levels()
 
     def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
         distribution = self.one_draw(rng, given)

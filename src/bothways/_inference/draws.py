@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bothways._util.arrays import Array, Coords, Dims, Params, require_room
+from bothways._util.messages import distinct
 from bothways._util.records import record
 
 
@@ -84,7 +85,7 @@ def coordinate(labels: Any) -> Array:
     if isinstance(labels, np.ndarray) and labels.dtype.kind in "iuf":
         return labels
     numeric = all(isinstance(v, int | float) and not isinstance(v, bool) for v in labels)
-    return np.array(labels if numeric else [str(label) for label in labels])
+    return np.array(labels if numeric else distinct(labels))
 
 
 def require_room_for_draws(n_draws: int, point: Params) -> None:

@@ -86,7 +86,9 @@ def _row_groups(
     log_likelihood, new_y = np.empty(shape), np.empty(shape, np.int32)
     for rows in row_blocks(len(y), scorer.cells_per_row, WORK_CELLS):
         scores = scorer.log_density(take_rows(X, rows))
-        log_likelihood[:, rows] = of_class(scores, y[rows]) * weight[rows]
+        log_likelihood[:, rows] = (
+            of_class(scores, y[rows]) * weight[rows] * state.likelihood_weight(y[rows])
+        )
         probability = softmax(scores).transpose(1, 0, 2).reshape(scores.shape[1], -1)
         new_y[:, rows] = draw_index(probability, rng).reshape(len(scores), -1)
     if "log_likelihood" in wanted:

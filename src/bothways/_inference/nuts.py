@@ -8,19 +8,39 @@ import pymc as pm
 from bothways._inference.draws import Draws
 from bothways._inference.settings import Sampling
 from bothways._util.arrays import Params
+from bothways._util.messages import listed
+from bothways._util.symbolic import in_float64
+
+_PYMC_ONLY = {"callback", "init", "n_init", "jitter_max_retries"}
+_NEEDED = {
+    "var_names": None,
+    "model": None,
+    "step": None,
+    "trace": None,
+    "return_inferencedata": True,
+}
 
 
+@in_float64
 def sample_nuts(model: Any, sampling: Sampling, **defaults: Any) -> Draws:
     """Run `pm.sample`, with the user's arguments over `defaults`."""
+    given = dict(sampling.nuts or {})
+    if refused := [name for name in given if name in _NEEDED and given[name] != _NEEDED[name]]:
+        raise ValueError(
+            f"NUTS cannot take {listed(refused)}: a fit needs every variable of its own graph, "
+            "as a DataTree."
+        )
+    nuts = {
+        **(given.pop("nuts_sampler_kwargs", None) or {}),
+        **given.pop("nuts", {}),
+    }  # PyMC writes to it
     arguments = {
-        "nuts_sampler": "nutpie",
+        "nuts_sampler": "pymc" if _PYMC_ONLY.intersection(given) else "nutpie",
         "random_seed": sampling.seed,
         "cores": min(sampling.chains, os.cpu_count() or 1),
         "compute_convergence_checks": False,  # they only log; `check_draws` warns
-        **(sampling.nuts or {}),
-    }
-    if arguments["nuts_sampler"] == "nutpie":
-        arguments["nuts"] = defaults | arguments.get("nuts", {})
+    } | given
+    arguments["nuts"] = (defaults if arguments["nuts_sampler"] == "nutpie" else {}) | nuts
     tree = pm.sample(sampling.draws, chains=sampling.chains, model=model, **arguments)
     if (done := tree.posterior.sizes["chain"] * tree.posterior.sizes["draw"]) < sampling.total:
         raise KeyboardInterrupt(f"Sampling stopped after {done} of {sampling.total} draws.")

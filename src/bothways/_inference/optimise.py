@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from bothways._inference.draws import Draws
 from bothways._util.arrays import Array, Params
 from bothways._util.messages import progress, warn
-from bothways._util.symbolic import interpret, starting_values
+from bothways._util.symbolic import in_float64, interpret, starting_values
 
 _ROUNDS = 6
 _TOLERANCE = 1e-4  # posterior widths between the answer and the mode
@@ -24,6 +24,7 @@ _TOLERANCE = 1e-4  # posterior widths between the answer and the mode
 class Surface:
     """A model's log density, without Jacobians, over one unconstrained vector."""
 
+    @in_float64
     def __init__(self, model: Any) -> None:
         self.model = model
         if model.discrete_value_vars:

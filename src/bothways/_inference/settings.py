@@ -8,7 +8,7 @@ import numpy as np
 
 from bothways._util.records import record
 
-_MOST_KEPT, _FEWEST_DRAWS, _MOST_THINNING = 2**24, 64, 8
+_MOST_KEPT, _FEWEST_DRAWS, _MOST_THINNING = 2**24, 64, 10
 
 
 @dataclass(frozen=True)

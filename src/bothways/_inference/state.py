@@ -12,6 +12,7 @@ from bothways._inference.draws import Draws
 from bothways._inference.settings import Sampling
 from bothways._util.arrays import Array, Matrix, Params
 from bothways._util.records import record
+from bothways.families._distribution import LevelGaps
 
 
 class State(Protocol):
@@ -70,6 +71,9 @@ class GraphState(State, Protocol):
     def term_columns(self) -> list[Array]:
         """Return the columns behind each term."""
 
+    def likelihood_weight(self, y: Array) -> Array | float:
+        """Return what multiplies the weights of rows of these classes."""
+
     def left_out(self, batch: Batch) -> Array | None:
         """Return training rows' scores with their weight taken out, if there is a closed form."""
 
@@ -97,6 +101,12 @@ class JointState(State, Protocol):
 
     def mean(self, X: Array, y: Array) -> Array:
         """Fill the gaps in columns of numbers with their conditional means."""
+
+    def level_probabilities(self, X: Array, y: Array, sizes: Array) -> Iterator[LevelGaps]:
+        """Yield, for each column of levels, its gaps' probabilities given the rest of the row."""
+
+    def joint_levels(self) -> list[Array]:
+        """List the columns of each full table of levels."""
 
     def outlier_pvalues(self, X: Matrix) -> Array:
         """Return the chance of a p(x) as low or lower."""

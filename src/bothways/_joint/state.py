@@ -22,6 +22,7 @@ from bothways._util.arrays import (
 from bothways._util.messages import progress, warn
 from bothways._util.records import record
 from bothways._util.scores import draw_index, log, of_class, softmax
+from bothways.families._distribution import LevelGaps
 
 MOST_ENUMERATED = 4096
 _ROUND = 2048  # completions of a row that are drawn at a time
@@ -93,6 +94,27 @@ class JointFit:
         _warn_if_rough(error.max(initial=0))
         filled[labelled] = total[labelled] / mass[labelled, None]
         return np.where(np.isnan(X), filled, X)
+
+    def level_probabilities(self, X: Array, y: Array, sizes: Array) -> Iterator[LevelGaps]:
+        if (unknown := np.flatnonzero(y < 0)).size:
+            for j, rows, probability in self.marginal.level_probabilities(
+                X[unknown], self._no_labels(unknown), sizes
+            ):
+                yield j, unknown[rows], probability
+        for j in np.flatnonzero(sizes).tolist():
+            if (rows := np.flatnonzero(np.isnan(X[:, j]) & (y >= 0))).size:
+                trial = X[rows].repeat(sizes[j], 0)
+                trial[:, j] = np.tile(np.arange(sizes[j]), len(rows))
+                yield (
+                    j,
+                    rows,
+                    softmax(
+                        self.log_density(trial, y[rows].repeat(sizes[j])).reshape(len(rows), -1), 1
+                    ),
+                )
+
+    def joint_levels(self) -> list[Array]:
+        return self.marginal.joint_levels()
 
     def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
         def complete(X: Array, y: Array) -> Row:

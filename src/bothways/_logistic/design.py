@@ -10,7 +10,7 @@ from scipy import sparse
 from bothways._data.rows import Batch, Rows, Sums
 from bothways._data.schema import Schema
 from bothways._util.arrays import Array, Matrix, has_gaps, row_blocks, with_cells
-from bothways._util.messages import listed
+from bothways._util.messages import distinct, listed
 from bothways._util.records import record
 from bothways.families._math.moments import Moments
 
@@ -95,12 +95,17 @@ class Design:
 
     def named(self, which: Array | slice = slice(None)) -> list[Hashable]:
         """Name terms: 'age', or 'island=Dream'."""
-        columns, values = self.column[which].tolist(), self.schema.values
-        return [
+        return [self._names[t] for t in np.arange(len(self))[which]]
+
+    @cached_property
+    def _names(self) -> list[Hashable]:
+        columns, values = self.column.tolist(), self.schema.values
+        names = [
             f"{name}={self.schema.levels(j)[level]}" if j in values else name
-            for name, j, level in zip(
-                self.schema.named(columns), columns, self.level[which], strict=True
-            )
+            for name, j, level in zip(self.schema.named(columns), columns, self.level, strict=True)
+        ]
+        return [
+            n if str(n) == text else text for n, text in zip(names, distinct(names), strict=True)
         ]
 
     def contrasts(self) -> tuple[Array, Array]:

@@ -22,11 +22,13 @@ def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
         mode, hessian = find_mode(objective)  # under a flat prior, this also proves it proper
         if sampling is None:
             errors = None if hessian is None else _standard_errors(model, hessian)
-            return LogisticState(model, "newton", None, model.labelled(mode[None]), errors)
+            return LogisticState(
+                model, "newton", None, model.labelled(mode[None]), errors, objective.n_steps
+            )
         require_room_for_draws(sampling.total, {"coef": mode[None]})
         narrow = hessian is not None and _is_definite(hessian)
         if sampling.nuts is None and narrow and (draws := _metropolis(model, rows, mode, sampling)):
-            return LogisticState(model, "laplace-mh", sampling, draws)
+            return LogisticState(model, "laplace-mh", sampling, draws, None, objective.n_steps)
 
     from bothways._inference.nuts import sample_nuts
     from bothways._inference.optimise import Surface

@@ -10,9 +10,10 @@ from scipy import sparse
 from bothways._data.rows import Batch
 from bothways._logistic.model import Logit
 from bothways._util.arrays import Tensor
-from bothways._util.symbolic import matrix_product, observe
+from bothways._util.symbolic import in_float64, matrix_product, observe
 
 
+@in_float64
 def declare(logit: Logit) -> tuple[Any, Tensor, Tensor]:
     """Return a model of the priors, its coefficients, and its scores at the centre."""
     dims = (*logit.class_dims, "term")
@@ -47,6 +48,7 @@ def _normal_coefficients(logit: Logit) -> Tensor:
     return (standard if logit.is_binary else logit.basis @ standard) / logit.scale
 
 
+@in_float64
 def build_graph(logit: Logit, batch: Batch) -> Any:
     """Return the model with y observed."""
     model, coef, at_centre = declare(logit)

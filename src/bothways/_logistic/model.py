@@ -29,6 +29,7 @@ class Logit:
     alpha: float
     fit_intercept: bool
     coef_prior: Any = None
+    class_weight: Array | None = None
 
     @property
     def is_binary(self) -> bool:

@@ -61,6 +61,7 @@ def _iterate(
         _require_full_rank(model, here.hessian)
     last_decrement, n_rows = np.inf, model.design.total_weight
     for _ in progress(range(_MAX_ITERATIONS), "Newton"):
+        objective.n_steps += 1
         hessian = hessian if here.hessian is None else here.hessian
         step = here.solve(here.gradient) if here.solve else _solve(hessian, here.gradient)
         # Twice what the loss has left to fall, and the step's squared length in standard errors.

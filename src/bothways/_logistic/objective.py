@@ -34,7 +34,7 @@ class Objective:
     """
 
     def __init__(self, model: Logit, rows: Rows, *, jacobian: bool = False) -> None:
-        self.jacobian = jacobian and model.fit_intercept
+        self.jacobian, self.n_steps = jacobian and model.fit_intercept, 0
         self.model, self.rows = model, rows
         self._terms: Callable[[Matrix], Matrix] = model.design
         self.is_wide = model.shape[0] * model.shape[1] > MAX_HESSIAN_SIZE

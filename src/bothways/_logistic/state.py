@@ -59,6 +59,7 @@ class LogisticState:
     sampling: Sampling | None
     stored: Draws
     standard_errors: Array | None = None
+    n_steps: int = 0
 
     likelihood_name = "y"
 
@@ -111,6 +112,9 @@ class LogisticState:
 
     def term_columns(self) -> list[Array]:
         return [np.empty(0, int), *np.unique(self.model.design.column)[:, None]]
+
+    def likelihood_weight(self, y: Array) -> Array | float:
+        return 1.0 if self.model.class_weight is None else self.model.class_weight[y]
 
     def left_out(self, batch: Batch) -> Array | None:
         return None

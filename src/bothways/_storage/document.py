@@ -33,7 +33,7 @@ type Document = dict[str, Any]
 _SUMMARIES = "stem alpha mean sd within_variance constants n_classes n_components class_dim"
 _FOUND = "prefix arguments dtypes separable"
 _TERMS = "column level mean variance total_weight"
-_LOGIT = "alpha fit_intercept coef_prior"
+_LOGIT = "alpha fit_intercept coef_prior class_weight"
 
 
 def _pick(source: Any, keys: str) -> Document:
@@ -58,13 +58,14 @@ def _model(state: GenerativeState | LogisticState | JointFit) -> Document:
     shared = {"engine": state.engine, "sampling": sampling, "draws": field_values(state.stored)}
     if isinstance(state, LogisticState):
         own = {"kind": "logistic", "terms": _pick(state.model.design, _TERMS)}
-        return shared | own | _pick(state.model, _LOGIT) | _pick(state, "standard_errors")
+        return shared | own | _pick(state.model, _LOGIT) | _pick(state, "standard_errors n_steps")
     return shared | {
         "kind": "generative",
         "family": state.network.family,
         "class_prior": state.network.fixed_classes,
         "factors": [_factor(factor) for factor in state.network.features],
         "statistics": _plain(state.statistics),
+        "counted": _plain(state.counted),
         "coupled": state.coupled,
     }
 
@@ -100,13 +101,17 @@ def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> Any:
     sampling = model["sampling"] and Sampling(**model["sampling"])
     if model["kind"] == "logistic":
         logit = Logit(Design(schema, **model["terms"]), labels, **_pick(model, _LOGIT))
-        return LogisticState(logit, engine, sampling, draws, model["standard_errors"])
+        return LogisticState(
+            logit, engine, sampling, draws, **_pick(model, "standard_errors n_steps")
+        )
     columns = Columns.of(schema, np.arange(schema.n_columns), len(labels), labels=labels)
     classes = class_factor(len(labels), model["class_prior"])
     network = Network(model["family"], labels, classes, _factors(model["factors"], columns))
-    exact = network.factors.where(lambda factor: factor.name in model["statistics"])
-    statistics = _like(exact.statistics(Batch.empty(schema.n_columns)), model["statistics"])
-    return GenerativeState(network, engine, sampling, statistics, draws, model["coupled"])
+    nothing = network.factors.where(lambda f: f.is_conjugate).statistics(
+        Batch.empty(schema.n_columns)
+    )
+    statistics, counted = (_like(nothing, model.get(key, {})) for key in ("statistics", "counted"))
+    return GenerativeState(network, engine, sampling, statistics, draws, model["coupled"], counted)
 
 
 def _factors(entries: list[Document], table: Columns) -> Factors:

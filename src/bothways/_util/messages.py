@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from itertools import count
 from pathlib import Path
 from typing import NoReturn
 
@@ -42,3 +43,15 @@ def progress[T](items: Iterable[T], label: str, total: int | None = None) -> Ite
         return items
     # Without a total, a range is a limit on the steps and not their number.
     return tqdm(iter(items), label, total, leave=False, delay=_QUIET_SECONDS, disable=None)
+
+
+def distinct(labels: Iterable[object]) -> list[str]:
+    """Spell labels as text, and number the later of any that would be spelt alike."""
+    texts = [str(label) for label in labels]
+    taken, seen = set(texts), set[str]()
+    for i, text in enumerate(texts if len(taken) < len(texts) else ()):
+        if text in seen:
+            texts[i] = next(t for n in count(2) if (t := f"{text} ({n})") not in taken)
+            taken.add(texts[i])
+        seen.add(text)
+    return texts

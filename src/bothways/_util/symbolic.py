@@ -1,6 +1,7 @@
 """PyTensor and PyMC helpers shared by every graph. Importing this module imports PyMC."""
 
 from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,17 @@ from scipy import sparse
 from bothways._util.arrays import Array, Matrix, Params, Tensor
 
 
+def in_float64[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Build graphs in double precision, whatever the user's `floatX`."""
+
+    @wraps(function)
+    def wrapped(*arguments: P.args, **keywords: P.kwargs) -> R:
+        with pytensor.config.change_flags(floatX="float64"):
+            return function(*arguments, **keywords)
+
+    return wrapped
+
+
 def interpreted_mode() -> Any:
     """Run a graph on NumPy: ready in a moment, where compiling takes up to minutes."""
     # Fused loops would run in Python, the BLAS and C rewrites go looking for a compiler, and
@@ -20,6 +32,7 @@ def interpreted_mode() -> Any:
     return pytensor.compile.mode.Mode("vm", "fast_run").excluding(*excluded)
 
 
+@in_float64
 def interpret(inputs: Sequence[Tensor], outputs: Any, seed: int = 0) -> Any:
     """Turn a graph into a function, without compiling it."""
     with pytensor.config.change_flags(cxx=""):
@@ -31,6 +44,7 @@ def is_proper(model: Any) -> bool:
     return not any(rv.owner.op.name in ("flat", "half_flat") for rv in model.free_RVs)
 
 
+@in_float64
 def starting_values(model: Any) -> list[Array]:
     """Return the centre of each prior, unconstrained, in the order of `model.value_vars`."""
     expressions = pm.initial_point.make_initial_point_expression(
@@ -42,12 +56,14 @@ def starting_values(model: Any) -> list[Array]:
     return [np.asarray(value) for value in interpret([], list(expressions))()]
 
 
+@in_float64
 def evaluate(model: Any, variables: dict[str, Tensor], point: Sequence[Array]) -> Params:
     """Return the values of a model's variables at an unconstrained point, as one draw."""
     function = interpret(model.value_vars, model.replace_rvs_by_values(list(variables.values())))
     return {key: np.array(v)[None] for key, v in zip(variables, function(*point), strict=True)}
 
 
+@in_float64
 def log_densities(model: Any) -> tuple[list[Tensor], list[Tensor], Tensor]:
     """Return untransformed values of the free variables, their log priors, and the likelihood."""
     free = {rv: rv.type() for rv in model.free_RVs}
@@ -59,6 +75,7 @@ def log_densities(model: Any) -> tuple[list[Tensor], list[Tensor], Tensor]:
     return list(free.values()), priors, sum((term.sum() for term in data), pt.zeros(()))
 
 
+@in_float64
 def over_draws(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> tuple[Any, Any]:
     """Give the inputs of a graph a leading axis of draws; return new inputs and outputs."""
     batched = [pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape)) for x in inputs]

@@ -223,8 +223,6 @@ class Exchangeable(Protocol):
     def tolerance(self) -> float:
         """The step, in posterior standard deviations, at which EM may stop."""
 
-    def start(self) -> Params: ...
-
 
 @runtime_checkable
 class Standardised(Protocol):
@@ -276,6 +274,14 @@ class Tallied(Protocol):
 
     def level_counts(self, statistics: Any) -> Array:
         """Return the weight (classes, all levels) of each level of each column."""
+
+
+@runtime_checkable
+class Scaled(Protocol):
+    """A closed form in which a class that barely varies in a column can outvote all others."""
+
+    def narrow_columns(self, params: Params) -> Array:
+        """Return each column's least variance in a class, as a share of its greatest."""
 
 
 @runtime_checkable

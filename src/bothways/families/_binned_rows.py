@@ -1,9 +1,11 @@
 """The density of rows under a forest of tables over bins and levels."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from bothways._util.arrays import WORK_CELLS, Array, row_blocks
-from bothways.families._distribution import Distribution
+from bothways.families._distribution import Distribution, LevelGaps, levels_by_blocks
 from bothways.families._math.binning import Binning
 from bothways.families._math.forest import Forest, Tables
 
@@ -41,6 +43,18 @@ class BinnedRows(Distribution):
                 if j in self.binning.bins:
                     filled[:, block.start + rows, j] = (posterior @ self.binning.bins[j].means).T
         return filled.reshape(*self._models, *X.shape)
+
+    def levels(self, X: Array, share: Array, sizes: Array) -> Iterator[LevelGaps]:
+        codes, weight = self.binning.codes(X), share.reshape(-1, len(X)).T
+
+        def of_block(rows: slice) -> Iterator[LevelGaps]:
+            for j, gappy, posterior in self.tables.marginals(codes[rows], weight[rows]):
+                if sizes[j]:
+                    yield j, gappy, np.einsum("rms->rs", posterior)
+
+        return levels_by_blocks(
+            of_block, len(X) * int(sizes.any()), self.tables.cells_per_gappy_row
+        )
 
     def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
         codes = self.binning.codes(X)

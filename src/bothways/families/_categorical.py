@@ -12,6 +12,7 @@ from bothways._util.arrays import (
     Params,
     Tensor,
 )
+from bothways._util.messages import distinct
 from bothways._util.scores import log
 from bothways.families._columns import Columns
 from bothways.families._dirichlet import DirichletForm, Smoothed
@@ -66,7 +67,7 @@ class CategoricalForm(DirichletForm[Categorical]):
     parameter, outcome_dim = "level_probability", "level"
 
     def coords(self) -> Coords:
-        labels = [label for own in self.columns.level_labels() for label in own]
+        labels = distinct(label for own in self.columns.level_labels() for label in own)
         return {self.columns.qualified("level"): labels}
 
     def given(self, x: Tensor) -> dict[str, Any]:

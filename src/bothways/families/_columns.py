@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from bothways._data.schema import Schema, column_names
-from bothways._util.arrays import Array
+from bothways._util.arrays import Array, Params
 from bothways._util.messages import listed
 from bothways._util.records import record
 
@@ -55,6 +55,7 @@ class Columns:
     sd: Array = _unset()
     within_variance: Array = _unset()
     constants: dict[str, Array] = field(default_factory=dict)
+    start: Params = field(default_factory=dict)  # a pilot fit's mode, for EM to go on from
     class_dim: str = "class"  # inside a mixture, its components stand for the classes
     n_components: int = 1  # of each class, inside a mixture
     labels: tuple[Hashable, ...] = ()  # of the classes

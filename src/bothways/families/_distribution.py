@@ -1,13 +1,15 @@
 """P(x | y) at known parameters: the interface that every query is written against."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from bothways._util.arrays import Array, Matrix, count_gaps, dense
+from bothways._util.arrays import WORK_CELLS, Array, Matrix, count_gaps, dense, row_blocks
 from bothways._util.messages import listed
+
+type LevelGaps = tuple[int, Array, Array]  # a column, rows with a gap in it, and (rows, levels)
 
 
 class Predictive(ABC):
@@ -34,6 +36,23 @@ class Predictive(ABC):
     def mean(self, X: Array) -> Array:
         """Fill gaps in columns of numbers with their means: (draws, classes, rows, columns)."""
         return X[None, None]
+
+    def levels(self, X: Array, share: Array, sizes: Array) -> Iterator[LevelGaps]:
+        """Yield the probabilities of missing levels, averaged by share (draws, classes, rows)."""
+        for j in np.flatnonzero(np.isnan(X).any(0) & (sizes > 0)).tolist():
+            rows = np.flatnonzero(np.isnan(X[:, j]))
+            # Where the columns are independent, one row of nothing stands for all.
+            known = np.full((1, X.shape[1]), np.nan) if self.by_column else X[rows]
+            chances = []
+            for levels in row_blocks(
+                sizes[j], len(known) * max(self.cells_per_row, X.shape[1]), WORK_CELLS
+            ):
+                trial = known.repeat(levels.stop - levels.start, 0)
+                trial[:, j] = np.tile(np.arange(levels.start, levels.stop), len(known))
+                before = np.maximum(self.log_density(known), -1e300)[..., None]
+                chance = np.exp(self.log_density(trial).reshape(*before.shape[:3], -1) - before)
+                chances.append(np.einsum("dkr,dkrl->rl", share[..., rows], chance))
+            yield j, rows, np.hstack(chances)
 
 
 class Distribution(Predictive):
@@ -110,3 +129,12 @@ def whole_rows(X: Matrix, names: Sequence[object], reason: str) -> Array:
             f"{reason}. Give all of these columns or none of them."
         )
     return count_gaps(X) == 0
+
+
+def levels_by_blocks(
+    of_block: Callable[[slice], Iterator[LevelGaps]], n_rows: int, cells_per_row: float
+) -> Iterator[LevelGaps]:
+    """Yield `levels` for one block of rows after another; a column may come more than once."""
+    for block in row_blocks(n_rows, cells_per_row, WORK_CELLS):
+        for j, rows, probability in of_block(block):
+            yield j, block.start + rows, probability

@@ -2,8 +2,9 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from bothways._util.arrays import (
     has_gaps,
     require_room,
 )
-from bothways._util.messages import listed, warn
+from bothways._util.messages import listed, progress, warn
 from bothways._util.triangular import inverse_root
 from bothways.families._base import ClosedForm, Family, Move, Total, cannot_pool, check_alpha
 from bothways.families._columns import Columns
@@ -34,6 +35,7 @@ from bothways.families._math.normal import IndependentNormal
 from bothways.families._math.wishart import MEAN_STRENGTH, NormalWishart, best_alpha
 
 MAX_CORRELATED_COLUMNS = 4096
+_PILOT_STEPS, _PILOT_TOLERANCE = 100, 1e-3
 
 
 @dataclass(frozen=True)
@@ -181,6 +183,12 @@ class GaussianForm(ClosedForm[Gaussian, Moments]):
                 "class mean nothing. If the column does not apply, make that a level of its own."
             )
 
+    def narrow_columns(self, params: Params) -> Array:
+        if self.shared:
+            return np.ones(len(self.columns))
+        variance = self.from_params(params)[1][0].diagonal(0, -2, -1).reshape(-1, len(self.columns))
+        return variance.min(0) / variance.max(0)
+
     def statistics(self, batch: Batch, current: MultivariateNormal | None = None) -> Moments:
         shape = self.columns.n_classes, self.shared
         if not self.full:
@@ -203,7 +211,6 @@ class GaussianForm(ClosedForm[Gaussian, Moments]):
     def prepared(self, total: Total) -> Columns:
         if not total(lambda batch: self.latent_rows(batch.X).sum()):
             return super().prepared(total)
-        # Treating gaps as uncorrelated understates correlations, so "auto" errs on the safe side.
         n_classes, size = self.columns.n_classes, len(self.columns)
         cells = total(lambda batch: Moments.of_cells(batch, n_classes))
         columns = cells.describe(self.columns)
@@ -211,7 +218,21 @@ class GaussianForm(ClosedForm[Gaussian, Moments]):
         shape = (1, 1 if self.shared else n_classes, size, size)
         covariance = np.broadcast_to(np.diag(columns.within_variance), shape)
         uncorrelated = MultivariateNormal(mean[None], covariance)
-        return self.calibrated(total(lambda batch: self.statistics(batch, uncorrelated)))
+        moments = total(partial(self.statistics, current=uncorrelated))
+        if self.family.alpha != "auto":
+            return self.calibrated(moments)
+        # Such fills understate correlations, and so ask for a strong prior. EM completes the
+        # moments, and the prior follows them.
+        last = np.zeros(1)
+        for _ in progress(range(_PILOT_STEPS), "Choosing alpha"):
+            form = GaussianForm(self.family, self.calibrated(moments))
+            mode = form.update(moments).mode()
+            position = form.standardised(mode)["standard_precision"]
+            if (np.abs(position - last) < _PILOT_TOLERANCE * (1 + np.abs(position).max())).all():
+                break
+            current: Any = form.at(mode)
+            moments, last = total(partial(self.statistics, current=current)), position
+        return replace(form.columns, start=mode)
 
     def realigned(self, statistics: Moments, move: Move) -> Moments:
         if not self.full:

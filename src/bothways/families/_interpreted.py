@@ -12,7 +12,7 @@ from pymc.distributions.moments.means import mean
 from pymc.exceptions import UndefinedMomentException
 
 from bothways._util.arrays import Array, Params, Tensor, without_gaps
-from bothways._util.symbolic import interpret, over_draws
+from bothways._util.symbolic import in_float64, interpret, over_draws
 from bothways.families._base import Typical
 from bothways.families._columns import Columns
 from bothways.families._distribution import Distribution
@@ -37,6 +37,7 @@ class Graphed(Protocol):
 class _Functions:
     """A factor's likelihood as NumPy functions, each built on first use."""
 
+    @in_float64
     def __init__(self, factor: Graphed, params: Params) -> None:
         self.params = {
             key: pt.tensor(dtype=value.dtype, shape=value.shape[1:])
@@ -59,6 +60,7 @@ class _Functions:
         return interpret([*self.params.values(), self.y, self.x], self.rows)
 
     @cached_property
+    @in_float64
     def mean(self) -> Any:
         try:
             return self._over_draws(mean(self.rows))

@@ -166,9 +166,6 @@ class MixtureForm(NestedForm[Mixture]):
     def tolerance(self) -> float:
         return 3e-3 if self.has_tables else 1e-5
 
-    def start(self) -> Params:
-        return self.columns.start
-
     def prepared(self, total: Total) -> Columns:
         """Settle the number of components and their prior, by a pilot fit on a sample of rows."""
         sample, size = total(Reservoir.of).batch, self.family.components
@@ -213,7 +210,7 @@ class MixtureForm(NestedForm[Mixture]):
             "Placing components",
             _PILOT_ROUNDS * _PILOT_STEPS,
         ):
-            statistics = form.statistics(sample, form.at(form.start()))
+            statistics = form.statistics(sample, form.at(form.columns.start))
             if step % _PILOT_STEPS == 0:
                 form = form._with(form.inner.calibrated(statistics))
             form = form._started(statistics)
@@ -224,7 +221,7 @@ class MixtureForm(NestedForm[Mixture]):
         tried: list[tuple[float, MixtureForm]] = []
         for size in _TRIED:
             form = self._clustered(sample, points, size)._piloted(sample)
-            values, proper = form.start(), form.parts.with_alpha_at_least(0.01)
+            values, proper = form.columns.start, form.parts.with_alpha_at_least(0.01)
             current = form.at(values)
             prior, posterior = (
                 proper.update(form.statistics(sample, at)) for at in (None, current)

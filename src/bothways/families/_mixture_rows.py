@@ -1,6 +1,7 @@
 """The density of rows under a mixture in each class."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from bothways._util.arrays import (
     row_blocks,
 )
 from bothways._util.scores import draw_index, log_sum_exp, softmax
-from bothways.families._distribution import Distribution
+from bothways.families._distribution import Distribution, LevelGaps, levels_by_blocks
 from bothways.families._product import Factors, Product
 
 
@@ -55,6 +56,18 @@ class MixtureRows(Distribution):
         return np.where(
             np.isnan(X), by_row_blocks(average, X, self.cells_per_row * X.shape[1] / 4, axis=2), X
         )
+
+    def levels(self, X: Array, share: Array, sizes: Array) -> Iterator[LevelGaps]:
+        def of_block(rows: slice) -> Iterator[LevelGaps]:
+            weight = (
+                _shares(self._by_component(self.components.discriminants(X[rows])))
+                * share[:, :, None, rows]
+            )
+            return self.components.levels(
+                X[rows], weight.reshape(len(weight), -1, weight.shape[-1]), sizes
+            )
+
+        return levels_by_blocks(of_block, len(X), self.cells_per_row)
 
     def shares(self, X: Array, k: int) -> Array:
         """Return P(component | row, class k) under the first draw: (components, rows)."""

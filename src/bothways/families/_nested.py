@@ -1,7 +1,7 @@
 """The closed form of a family that holds other families."""
 
 from abc import abstractmethod
-from dataclasses import field, replace
+from dataclasses import replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -31,7 +31,6 @@ class NestedColumns(Columns):
     """Columns with the factors that model them, whose positions count among these columns."""
 
     parts: Factors = Factors()
-    start: Params = field(default_factory=dict)  # where EM is to begin
 
     @property
     def first_alpha(self) -> float:

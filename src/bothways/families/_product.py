@@ -18,7 +18,7 @@ from bothways.families._base import (
     Structured,
 )
 from bothways.families._columns import Columns
-from bothways.families._distribution import Distribution, Predictive, Replicates
+from bothways.families._distribution import Distribution, LevelGaps, Predictive, Replicates
 from bothways.families._factor import Factor
 
 
@@ -53,6 +53,12 @@ class PredictiveProduct[P: Predictive](Predictive):
         for factor, mean in zip(self.parts, means, strict=True):
             filled[..., factor.columns.index] = mean
         return filled
+
+    def levels(self, X: Array, share: Array, sizes: Array) -> Iterator[LevelGaps]:
+        for factor, part in self.parts.items():
+            index = factor.columns.index
+            for j, rows, probability in part.levels(factor.cells(X), share, sizes[index]):
+                yield index[j], rows, probability
 
 
 class Product(PredictiveProduct[Distribution], Distribution):
@@ -189,6 +195,11 @@ class Factors(tuple[Factor, ...]):
             if isinstance(factor.offered, Conditional):
                 given.append(factor.offered.conditions(factor.cells(X)))
         return np.hstack(given)
+
+    def joint_levels(self) -> list[Array]:
+        """List the columns of each full table of levels."""
+        supports = ((factor.family.support, factor.columns.index) for factor in self)
+        return [index for support, index in supports if support.joint and support.kind == "levels"]
 
     def learnt(self) -> Sums:
         return sum(

@@ -1,12 +1,12 @@
 """The posterior predictive, where there are only draws to make it from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from bothways._util.arrays import Array, Matrix, by_row_blocks
-from bothways._util.scores import log_mean_exp, log_sum_exp
-from bothways.families._distribution import Predictive
+from bothways._util.scores import log_mean_exp, log_sum_exp, softmax
+from bothways.families._distribution import LevelGaps, Predictive, levels_by_blocks
 
 
 class Average(Predictive):
@@ -37,6 +37,15 @@ class Average(Predictive):
             return (weight[..., None] * self.draws.mean(x)).sum(0)
 
         return self._by_blocks(average, X, X.shape[1])
+
+    def levels(self, X: Array, share: Array, sizes: Array) -> Iterator[LevelGaps]:
+        def of_block(rows: slice) -> Iterator[LevelGaps]:
+            weight = softmax(np.maximum(self.draws.log_density(X[rows]), -1e300), 0)
+            return self.draws.levels(X[rows], weight * share[..., rows], sizes)
+
+        if self.factorises:
+            return super().levels(X, share, sizes)
+        return levels_by_blocks(of_block, len(X), self.draws.cells_per_row)
 
     def _by_blocks(self, function: Callable[[Matrix], Array], X: Matrix, width: int) -> Array:
         return by_row_blocks(function, X, self.draws.cells_per_row * width, axis=1)[None]

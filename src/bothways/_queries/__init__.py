@@ -1,0 +1,1 @@
+"""Answers that follow from any joint distribution, on encoded rows."""
