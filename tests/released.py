@@ -155,11 +155,15 @@ def answers(model, X, y):
         found["intervals~"] = model.predict_interval(rows)
         found["variables"] = sorted(posterior.data_vars)
         found |= {f"last draw {name}~": value[-1, -1] for name, value in posterior.items()}
-    if hasattr(model, "merge") and model.engine_ in ("closed-form", "exact"):
+    if model.engine_ in ("closed-form", "exact") and is_poolable(model):
         found["continued"] = model.merge(model).partial_fit(rows, labels).predict_proba(rows)
         if model.engine_ == "exact":
             found["left out"] = bw.loo(model, X, y).elpd_i
     return {name: plain(value) for name, value in found.items()}
+
+
+def is_poolable(model):
+    return hasattr(model, "merge") and "Sceptical" not in repr(model)
 
 
 def by_column(name, table):

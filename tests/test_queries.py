@@ -126,17 +126,19 @@ class TestDiscrete:
         assert_allclose(model.predict_proba(X), joint / joint.sum(1, keepdims=True), atol=1e-6)
 
     @pytest.mark.parametrize("label", [None, "tern"])
-    def test_impute_gives_each_gap_its_most_probable_level(self, name, label):
+    def test_impute_gives_the_most_probable_levels_of_each_table(self, name, label):
         (model, total), X = discrete(name), every_row()
         filled = model.impute(X, label and [label] * len(X))
         for row, guess in zip(X.to_dict("records"), filled.to_dict("records"), strict=True):
             evidence = known(row | {"bird": label})
-            for column in COLUMNS:
-                if column in evidence:
-                    assert guess[column] == row[column]
-                    continue
-                chance = {level: total(evidence | {column: level}) for level in LEVELS[column]}
-                assert chance[guess[column]] == pytest.approx(max(chance.values()), rel=1e-6)
+            assert known(row).items() <= guess.items()
+            for group in sorted(DISCRETE[name][1], key=len, reverse=True):
+                gaps = [column for column in group if column not in evidence]
+                options = itertools.product(*(LEVELS[column] for column in gaps))
+                chance = {o: total(evidence | dict(zip(gaps, o, strict=True))) for o in options}
+                chosen = {column: guess[column] for column in gaps}
+                assert total(evidence | chosen) == pytest.approx(max(chance.values()), rel=1e-6)
+                evidence |= chosen if len(group) > 1 else {}
 
 
 def assert_drawn_from(X, y, total, given):
@@ -369,6 +371,12 @@ ASKING = {
     ids=str,
 )
 def test_an_unknown_column_or_level_is_named(name, ask, query, named):
+    if ask == "sample-table" and named[0] in COLUMNS:
+        with pytest.warns(UserWarning, match=f"{named[0]}.*{named[1]}.*is kept"):
+            assert (
+                query.items() <= ASKING[ask](discrete(name)[0], query)[0].iloc[0].to_dict().items()
+            )
+        return
     with pytest.raises(ValueError, match=named[0]) as error:
         ASKING[ask](discrete(name)[0], query)
     assert named[-1] in str(error.value)
@@ -428,7 +436,7 @@ def test_imputing_keeps_the_names_of_the_caller():
     assert list(model.impute(hide(X[NUMBERS], 0.2))) == NUMBERS
 
 
-@pytest.mark.parametrize("value", [(40, 45), [40, 45], pd.Interval(40, 45)])
-def test_a_range_in_a_query_is_refused_as_such(value):
-    with pytest.raises(ValueError, match="given takes one value for 'length', not a range"):
+@pytest.mark.parametrize("value", [(40, 45), [40, 45], range(40, 45)])
+def test_what_could_be_a_range_or_a_set_is_refused(value):
+    with pytest.raises(ValueError, match="given takes for 'length' one value, a slice"):
         bw.NaiveBayes().fit(*mixed_table()).prob({"bird": "auk"}, given={"length": value})

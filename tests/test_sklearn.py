@@ -30,7 +30,9 @@ ESTIMATORS = [
     bw.LinearDiscriminantAnalysis(),
     bw.QuadraticDiscriminantAnalysis(),
     bw.GenerativeClassifier(Gaussian()),
+    bw.MixtureOfTrees(2),
     bw.LogisticRegression(),
+    bw.LogisticRegression(smooth=True),
     bw.Joint(bw.LogisticRegression()),
 ]
 every_estimator = pytest.mark.parametrize("model", ESTIMATORS, ids=lambda m: type(m).__name__)
@@ -49,7 +51,7 @@ def wine(n_classes=3):
 
 # The checks feed continuous numbers to every model, which these two rightly remark on.
 @pytest.mark.filterwarnings("ignore:.*one side of binarize", "ignore:.*training never saw")
-@every_estimator
+@pytest.mark.parametrize("model", [*ESTIMATORS, bw.Density()], ids=lambda m: type(m).__name__)
 def test_scikit_learns_checks_pass(model):
     results = check_estimator(model, on_skip=None, on_fail=None)
     assert len(results) > 40

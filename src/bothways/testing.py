@@ -23,6 +23,8 @@ def check_family(family: Family, X: Any = None, y: Any = None, *, random_state: 
     8. Posterior draws and the posterior mean agree with the posterior's density.
     9. Leave-one-out equals a refit without the row, under the same prior.
     10. Imputed means, the terms of `explain` and the class scores agree with the density.
+    11. The mass of a range or set is the sum or integral of the density, point masses included.
+        Ranges of numbers are tried where the likelihood has a `logcdf`.
 
     What concerns a closed form applies where there is one, under a proper prior. A mixture's
     components are checked by themselves too, and its EM is run to the last digit. Pooling is

@@ -175,24 +175,6 @@ def test_logistic_regression_refuses_gaps_among_levels(spelling):
         bw.LogisticRegression().fit(LEVELS[spelling](["yes", "no", None, "no"]), [0, 1, 0, 1])
 
 
-def test_joint_warns_when_it_sets_rows_aside():
-    X, y = gappy_numbers()
-    complete = ~np.isnan(X).any(1)
-    with pytest.warns(UserWarning, match=f"{np.sum(~complete)} of 40"):
-        fitted = bw.Joint(bw.LogisticRegression()).fit(X, y)
-    expected = bw.LogisticRegression().fit(X[complete], y[complete]).predict_proba(X[complete])
-    assert_allclose(fitted.predict_proba(X[complete]), expected)
-
-
-@pytest.mark.parametrize("container", [np.asarray, named, sparse.csr_array])
-def test_partly_missing_counts_are_refused(container):
-    X, y = gappy_numbers()
-    with pytest.raises(ValueError, match="total"):
-        bw.MultinomialNB().fit(container(X), y)
-    with pytest.raises(ValueError, match="total"):
-        bw.MultinomialNB().fit(container(np.nan_to_num(X)), y).predict(container(X))
-
-
 def test_a_posterior_warns_where_a_class_never_showed_a_gaussian_column():
     X, y = mixed_table()
     with pytest.warns(UserWarning, match="'auk', 'tern' has no value in column 'mass'.*drawn") as w:

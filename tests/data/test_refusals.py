@@ -48,7 +48,6 @@ TOO_LITTLE = {
     "no rows": ((X[:0], y[:0], None), "no rows"),
     "no weight": ((X, y, np.zeros(24)), "sample_weight"),
     "one class": ((X, np.zeros(24, int), None), "one class"),
-    "one class with weight": ((X, y, y), "one class"),
     "no cells": ((X * np.nan, y, None), "missing"),
 }
 

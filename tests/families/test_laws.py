@@ -118,6 +118,10 @@ def test_a_wrong_mode_is_caught(monkeypatch):
         check_family(Bernoulli())
 
 
+def one_short(self, j, y, x, upper, original=CellByCell.log_tail):
+    return original(self, j, y, x - 1, upper)
+
+
 def spread_by(factor):
     def draw(self, n_draws, rng, original=_poisson.Gamma.draw):
         mean = self.mean()["rate"]
@@ -143,6 +147,7 @@ def spread_by(factor):
         (_poisson.Gamma, "left_out", lambda self, b: self.predictive().log_density(b.X)[0], 9),
         (_poisson.Gamma, "left_out", lambda self, b: 1 / 0, 9),
         (CellByCell, "mean", Predictive.mean, 10),
+        (CellByCell, "log_tail", one_short, 11),
         (PredictiveProduct, "terms", lambda self, X: 1.01 * self.log_density(X)[..., None], 10),
     ],
 )

@@ -8,12 +8,10 @@ import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
-from sklearn.datasets import load_breast_cancer
-from sklearn.preprocessing import scale
 
 import bothways as bw
-from bothways.families import Categorical, Family, Multinomial, Table
-from tests.support import hide, mixed_table
+from bothways.families import Categorical, Family, Multinomial, Table, Tree
+from tests.support import credit_table, hide, mixed_table
 
 NUTS = bw.NUTS(progressbar=False, quiet=True, target_accept=0.9)
 
@@ -67,11 +65,16 @@ def test_softmax_regression():
     against_nuts(bw.LogisticRegression(), "laplace-mh", X, y)
 
 
-def test_nearly_separable_data_are_handed_to_nuts():
-    X, y = load_breast_cancer(return_X_y=True)
-    model = bw.LogisticRegression(inference="posterior", random_state=0).fit(scale(X), y)
-    assert model.engine_ == "nuts"
-    assert az.ess(model.to_arviz())["coef"].min() > 1000
+def test_smooths_and_groups():
+    X, y = credit_table(200)
+    X = X[["age", "job"]].assign(branch=np.arange(200) % 12)
+    against_nuts(bw.LogisticRegression(smooth=True, groups=["branch"]), "hmc", X, y)
+
+
+def test_a_tree_with_gaps():
+    X, y = credit_table(60)
+    tree = Tree(bins=3, alpha=30, edges=[("age", "marital")])
+    against_nuts(bw.GenerativeClassifier(tree), "gibbs", hide(X[["age", "marital"]], 0.1), y)
 
 
 def test_a_coef_prior_that_restates_the_normal_one():

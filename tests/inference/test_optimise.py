@@ -62,11 +62,11 @@ def test_the_mode_is_found_on_unscaled_data(unit, offset):
 def test_overriding_a_prior_switches_the_closed_form_off():
     class Sceptical(Bernoulli):
         def prior(self, columns):
-            return {"probability": pm.Beta("probability", 2, 6, dims=columns.dims)}
+            return {"probability": pm.Kumaraswamy("probability", 1, 6, dims=columns.dims)}
 
     model = bw.GenerativeClassifier(Sceptical()).fit(*emails())
     assert model.engine_ == "find-map"
-    assert_allclose(model.params_["probability"], (np.array([[2, 2], [4, 5]]) + 1) / 12, atol=1e-5)
+    assert_allclose(model.params_["probability"], np.array([[2, 2], [4, 5]]) / 11, atol=1e-5)
 
 
 def test_overriding_a_likelihood_switches_the_formulas_off():
@@ -112,8 +112,10 @@ def test_values_outside_a_users_support_are_named():
         bw.GenerativeClassifier(Counts()).fit(NUMBERS.assign(mass=X["mass"].round()), y)
 
 
-def test_a_normal_coef_prior_gives_the_default_fit_and_its_wald_bounds():
-    own = bw.LogisticRegression(coef_prior=partial(pm.Normal, sigma=0.5)).fit(X, y == "auk")
+def test_a_nearly_normal_coef_prior_gives_the_default_fit_and_its_wald_bounds():
+    own = bw.LogisticRegression(coef_prior=partial(pm.StudentT, nu=1e7, sigma=0.5)).fit(
+        X, y == "auk"
+    )
     default = bw.LogisticRegression(alpha=4).fit(X, y == "auk")
     assert own.engine_ == "find-map"
     assert_allclose(own.odds_ratios(), default.odds_ratios(), rtol=1e-3)

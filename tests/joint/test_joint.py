@@ -150,15 +150,12 @@ def test_a_rare_class_warns_of_its_monte_carlo_error():
     assert model.prob({"rare": False}) == pytest.approx(1, abs=1e-3)
 
 
-def test_the_conditional_takes_complete_labelled_rows_and_the_marginal_all():
+def test_unlabelled_rows_inform_the_marginal_alone():
     X, y = mixed_table()
-    X, y = hide(X[NUMBERS], 0.1), hide(y, 0.1, seed=1)
-    complete = X.notna().all(axis=1) & y.notna()
-    with pytest.warns(
-        UserWarning, match=f"{(~complete & y.notna()).sum()} of {y.count()} labelled"
-    ):
-        model = bw.Joint(bw.LogisticRegression(), Gaussian(alpha=0)).fit(X, y)
-    alone = bw.LogisticRegression().fit(X[complete], y[complete])
+    y = hide(y, 0.3, seed=1)
+    X = X[NUMBERS].mask(hide(X[NUMBERS], 0.3).isna().mul(y.isna(), axis=0))
+    model = bw.Joint(bw.LogisticRegression(), Gaussian(alpha=0)).fit(X, y)
+    alone = bw.LogisticRegression().fit(X[y.notna()], y.dropna())
     assert_allclose(model.conditional_.coef_, alone.coef_, rtol=1e-6)
     expected = np.nansum(stats.norm.logpdf(X, X.mean(), X.std(ddof=0)), axis=1)
     assert_allclose(model.score_samples(X), expected, atol=1e-9)
@@ -258,12 +255,12 @@ def test_a_copy_with_another_marginal_has_a_conditional_of_its_own():
     assert_array_equal(model.predict_proba(X), before)
 
 
-def test_a_class_without_a_complete_row_names_the_column():
+def test_a_column_that_a_class_never_shows_is_named():
     X, y = mixed_table()
-    with pytest.raises(ValueError, match=r"Class 'gull'.*Drop column 'mass',"):
+    with pytest.warns(UserWarning, match="Class 'gull' has no value in column 'mass'"):
         bw.Joint(bw.LogisticRegression()).fit(X.assign(mass=X["mass"].mask(y == "gull")), y)
 
 
 def test_asking_for_a_posterior_says_why_there_is_none():
-    with pytest.raises(AttributeError, match=r"no predict_interval.*conditional_"):
-        bw.Joint(bw.LogisticRegression()).predict_interval([[0]])
+    with pytest.raises(AttributeError, match=r"no to_arviz.*conditional_"):
+        bw.Joint(bw.LogisticRegression()).to_arviz()

@@ -10,12 +10,14 @@ from sklearn.base import clone
 
 from bothways._conformance.case import N_DRAWS, Case, Graph
 from bothways._data.decoding import decode
+from bothways._data.region import Allowed, Spans, holds
 from bothways._data.rows import HeldRows
 from bothways._data.support import Kind
 from bothways._estimators.generative import GenerativeClassifier
 from bothways._generative.em import find_mode
 from bothways._generative.state import GenerativeState
 from bothways._util.scores import log_softmax, of_class, softmax
+from bothways.families._restricted import restricted
 
 _SIGMAS = 4.5  # of Monte Carlo error that a correct family may stray by
 
@@ -211,6 +213,43 @@ def shortcuts_match_the_density(case: Case) -> None:
             assert_allclose((found - mean) / sd, 0, atol=100 * case.tolerance)
 
 
+def ranges_add_up_the_density(case: Case) -> None:
+    """The mass of a range or set is the sum or integral of the density, point masses included."""
+    for distribution, j in itertools.product(case.densities(), case.cuttable):
+        row = case.batch.X[j].copy()
+        (values, mass), row[j] = case.along(distribution, row, j), np.nan
+        first, last = values.searchsorted(
+            np.quantile(case.batch.X[:, j], [0.3, 0.8], method="lower") - 1e-9
+        )
+        inside = (first <= np.arange(len(values))) & (np.arange(len(values)) <= last)
+        allowed: Allowed = inside
+        if not case.schema.sizes[j]:
+            ends = values[[first, last]]
+            if np.ptp(np.diff(values)) > 1e-6:  # each point stands for the stretch around it
+                ends = (ends + values[[first - 1, last + 1]]) / 2
+            allowed = Spans(ends[:1], ends[1:])
+        try:
+            part = restricted(distribution, {j: allowed}, len(row))
+            found = np.exp(part.log_density(row[None])[0, :, 0])
+        except ValueError as error:
+            if "logcdf" in str(error):
+                continue
+            raise
+        assert_allclose(found, mass @ inside, rtol=100 * case.tolerance)
+        if not case.schema.sizes[j]:
+            mean, spread = mass @ (values * inside) / found, case.batch.X[:, j].std()
+            assert_allclose(
+                part.mean(row[None])[0, :, 0, j], mean, atol=100 * case.tolerance * spread
+            )
+        if distribution is case.state.at_point:
+            cells = part.draw(np.tile(row, (N_DRAWS, 1)), np.zeros(N_DRAWS, int), case.rng)[:, j]
+            below = np.sort(cells).searchsorted(values, side="right") / N_DRAWS
+            assert holds(allowed, cells).all(), "A draw lies outside its range."
+            assert_allclose(
+                below, (mass[0] * inside).cumsum() / found[0], atol=_SIGMAS / 2 / N_DRAWS**0.5
+            )
+
+
 def _is_interior(state: GenerativeState) -> bool:
     """Say whether a prior keeps the mode off the bounds of probabilities and rates, or data do."""
     flat = state.network.features.where(
@@ -239,4 +278,5 @@ LAWS = (
     posterior_draws_match_its_density,
     leaving_out_is_refitting,
     shortcuts_match_the_density,
+    ranges_add_up_the_density,
 )

@@ -1,7 +1,7 @@
 """From a table to the matrix that models see."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from bothways._data.schema import Schema
+from bothways._data.support import Kind
 from bothways._data.table import Coded, Column, UserTable, as_coded, is_level, is_missing, recode
 from bothways._util.arrays import (
     CACHE_CELLS,
@@ -32,17 +33,13 @@ def align(table: UserTable, schema: Schema, owner: str = "the model") -> UserTab
     order = schema.positions(table.names, len(table.dtypes), owner)
     if order is None:
         return table
-    return replace(
-        table.with_columns([table.column(j) for j in order]),
-        names=schema.names,
-        dtypes=[table.dtypes[j] for j in order],
-    )
+    return replace(table.select(order), names=schema.names)
 
 
 class Encoded:
     """An aligned table as a float64 matrix, made and checked a block of rows at a time.
 
-    A level that training never saw becomes a gap; `unseen` and `unseen_rows` record it.
+    A level that training never saw becomes a gap; `unseen` and `unseen_cells` record it.
     """
 
     def __init__(self, table: UserTable, schema: Schema) -> None:
@@ -50,15 +47,18 @@ class Encoded:
         self.n_rows = table.n_rows
         self.index = table.index
         self.unseen: dict[int, list[Any]] = {}
-        self.unseen_rows = np.zeros(table.n_rows, bool)
+        self.unseen_cells: dict[int, Array] = {}
         self._source = table
         self._checks = schema.checks
-        self._sparse = table.is_sparse and schema.keeps_sparse
+        self._sparse = sparse.issparse(table.matrix) and schema.keeps_sparse
         self._gaps_unchecked = schema.complete
+        if sparse.issparse(table.matrix) and (self._checks.threshold < 0).any():
+            self._sparse &= table.is_sparse
         if table.is_sparse:
             self._require_sparse_readable()
             self._table = table
         elif coded := {*schema.values, *table.coded, *self._not_zero_one()}:
+            self._sparse = False
             self._table = table.with_columns(
                 [
                     self._recode(j) if j in coded else table.column(j)
@@ -67,6 +67,14 @@ class Encoded:
             )
         else:
             self._table = table
+
+    @property
+    def is_sparse(self) -> bool:
+        return sparse.issparse(self._table.matrix)
+
+    @property
+    def unseen_rows(self) -> Array:
+        return np.any([np.zeros(self.n_rows, bool), *self.unseen_cells.values()], axis=0)
 
     def blocks(self, cells_per_row: float = 0) -> Iterator[slice]:
         """Cut the rows for work that holds `cells_per_row` cells for each."""
@@ -117,19 +125,19 @@ class Encoded:
         return block
 
     def warn_of_unseen(self, fate: str = "counts as missing") -> None:
-        if self.unseen:
-            warn(f"{self._describe_unseen()} Such a cell {fate}.")
+        if surprising := [j for j in self.unseen if self.schema.kind[j] != Kind.GROUPS]:
+            warn(f"{self._describe_unseen(surprising)} Such a cell {fate}.")
 
     def refuse_unseen(self) -> None:
         if self.unseen:
             known = listed(self.schema.levels(next(iter(self.unseen))))
-            raise ValueError(f"{self._describe_unseen()} The known levels are {known}.")
+            raise ValueError(f"{self._describe_unseen(self.unseen)} The known levels are {known}.")
 
-    def _describe_unseen(self) -> str:
+    def _describe_unseen(self, columns: Iterable[int]) -> str:
         return " ".join(
-            f"Column {listed(self.schema.named([j]))} holds {listed(values, 5)}, "
+            f"Column {listed(self.schema.named([j]))} holds {listed(self.unseen[j], 5)}, "
             "which training never saw."
-            for j, values in self.unseen.items()
+            for j in columns
         )
 
     def _recode(self, j: int) -> Column:
@@ -150,7 +158,7 @@ class Encoded:
             self.unseen[j] = [column.values[code] for code in np.unique(column.codes[unseen])]
             if math.inf in self.unseen[j] or -math.inf in self.unseen[j]:
                 raise ValueError(f"Column {listed(schema.named([j]))} holds inf.")
-            self.unseen_rows |= unseen
+            self.unseen_cells[j] = unseen
         return Coded(codes, levels)
 
     def _not_zero_one(self) -> list[int]:
@@ -160,7 +168,7 @@ class Encoded:
             return []
         other = np.zeros(n_columns, bool)
         for rows in row_blocks(self.n_rows, n_columns):
-            block = self._source.numbers(rows)
+            block = dense(self._source.numbers(rows))
             other |= ((block != 0) & (block != 1) & ~np.isnan(block)).any(0)
         return np.flatnonzero(strict & other).tolist()
 
@@ -200,7 +208,7 @@ class Encoded:
 
     def _refuse_gaps(self) -> None:
         table, schema = self._source, self.schema
-        if table.is_sparse:
+        if sparse.issparse(table.matrix):
             gappy = np.unique(table.matrix.indices[np.isnan(table.matrix.data)]).tolist()
         else:
             used = np.flatnonzero(~schema.empty).tolist()

@@ -1,55 +1,19 @@
-"""What a query says is known: a dict of values, or a table with gaps."""
+"""A table whose gaps are to be filled."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bothways._data.containers import with_columns, without_column
 from bothways._data.decoding import decode_into
 from bothways._data.encoding import Encoded, align
 from bothways._data.schema import Schema
-from bothways._data.table import CellError, UserTable, as_coded, read_column, read_table
+from bothways._data.table import UserTable, as_coded, read_table
 from bothways._data.target import NO_LABELS, Labels, Target, read_labels, warn_if_shuffled
 from bothways._util.arrays import Array, Matrix
 from bothways._util.messages import listed
-
-
-def read_assignment(
-    values: Any, schema: Schema, target: Target, argument: str
-) -> tuple[Array, Array]:
-    """Encode a dict of column to value as one row (1, columns) and its label (1,)."""
-    if not isinstance(values, Mapping):
-        raise TypeError(f"{argument} must be a dict of column to value; got {values!r}.")
-    position = _positions(values, schema, target)
-    row, label = np.full((1, schema.n_columns), np.nan, object), np.full(1, None)
-    for name, value in values.items():
-        if isinstance(value, list | tuple | set | range | slice | pd.Interval):
-            raise CellError(
-                f"{argument} takes one value for {name!r}, not a range or a set; got {value!r}. "
-                "Add up the answers for each level, or count the rows of a large sample."
-            )
-        if name not in position:
-            label[0] = value
-        elif schema.empty[position[name]]:
-            raise ValueError(
-                f"Column {name!r} was entirely missing in training, so it is not modelled."
-            )
-        else:
-            row[0, position[name]] = value
-    if not schema.values and all(isinstance(value, Real) for value in row[0]):
-        table = read_table(row.astype(float))
-    else:
-        columns = [
-            read_column(x, f"column {n!r}")[0] for n, x in zip(schema.named(), row.T, strict=True)
-        ]
-        table = UserTable("numpy", None, schema.dtypes, 1, None, columns)
-    encoded = Encoded(table, schema)
-    encoded.refuse_unseen()
-    return encoded[:], target.encode(read_labels(label)).astype(np.intp)
 
 
 def describe(row: Array, y: int, schema: Schema, target: Target) -> str:
@@ -123,15 +87,6 @@ def _positions(names: Any, schema: Schema, target: Target | None) -> dict[Hashab
     if unknown := [n for n in names if n not in position and (target is None or n != target.name)]:
         raise ValueError(
             f"There is no column {listed(unknown)}; the columns are {listed(known, 20)}."
-        )
-    if (
-        target is not None
-        and target.name in position
-        and isinstance(names, Mapping)
-        and target.name in names
-    ):
-        raise ValueError(
-            f"{target.name!r} names both a column and the target. Fit with a y of another name."
         )
     return position
 

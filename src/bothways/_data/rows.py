@@ -21,7 +21,9 @@ from bothways._util.arrays import (
     Matrix,
     row_blocks,
     row_width,
+    stored_cells,
     take_rows,
+    with_cells,
 )
 from bothways._util.messages import listed
 
@@ -51,6 +53,16 @@ class Batch(NamedTuple):
     def weight_by_class(self, n_classes: int) -> Array:
         """Return each row's weight under its own class, and else 0: (classes, rows)."""
         return (np.arange(n_classes)[:, None] == self.y) * self.weight
+
+
+def row_digest(batch: Batch) -> float:
+    """Return a number that adds up over rows, and that any change of a row moves."""
+    X, y, weight = batch
+    cells = np.nan_to_num(
+        np.modf(np.frexp(stored_cells(X))[0] * 977)[0] + np.frexp(stored_cells(X))[1], nan=0.37
+    )
+    mixed = with_cells(X, cells) @ np.sqrt(np.arange(2, X.shape[1] + 2))
+    return float(weight @ np.sin(mixed + np.pi**0.5 * y))
 
 
 class Sums(dict[Any, Any]):
@@ -124,7 +136,7 @@ class LocalRows:
 
     def subsample(self, n_rows: int) -> Rows | None:
         stride = self.X.n_rows // n_rows
-        if stride < 8 or self.X.schema.is_sparse:
+        if stride < 8 or self.X.is_sparse:
             return None
         X, y, weight = self._batch(slice(None, None, stride))
         return HeldRows(Batch(np.ascontiguousarray(X), y, weight * stride))

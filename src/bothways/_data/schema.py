@@ -10,8 +10,8 @@ import numpy as np
 
 from bothways._data.containers import common_dtype, dtype_kind
 from bothways._data.support import Kind, Request
-from bothways._data.table import UserTable, as_coded, canonical, level_order
-from bothways._util.arrays import Array, row_blocks
+from bothways._data.table import UserTable, as_coded, canonical, level_order, refuse_dates
+from bothways._util.arrays import Array, dense, row_blocks
 from bothways._util.messages import listed
 from bothways._util.records import record
 
@@ -75,16 +75,19 @@ class Schema:
             truth = np.array([dtype_kind(dtype) == "bool" for dtype in dtypes])
         threshold[truth & ~np.isnan(threshold)] = 0
 
-        if as_numbers := [
-            j for j, c in table.coded.items() if c.numeric and request.kind[j] != Kind.LEVELS
-        ]:
+        groups = request.kind == Kind.GROUPS
+        levelled = groups | (request.kind == Kind.LEVELS)
+        for j in (j for j, column in table.coded.items() if column.dates and not groups[j]):
+            refuse_dates(table.coded[j], f"column {listed(column_names(table.names, [j]))}")
+        if as_numbers := [j for j, c in table.coded.items() if c.numeric and not levelled[j]]:
             columns = enumerate(table.columns)
             table = table.with_columns(
                 [table.coded[j].numbers() if j in as_numbers else c for j, c in columns]
             )
         coded = table.coded
-        for j in np.flatnonzero(request.kind == Kind.LEVELS).tolist():
+        for j in np.flatnonzero(levelled).tolist():
             coded[j] = as_coded(table.column(j))
+            coded[j] = coded[j]._replace(declared=False) if groups[j] else coded[j]
         values = {
             j: column.values if column.declared else _sorted_levels(column.present())
             for j, column in coded.items()
@@ -152,8 +155,8 @@ class Schema:
     def keeps_sparse(self) -> bool:
         """Whether the model has formulas for sparse rows; if not, it gets them dense by blocks."""
         discrete = np.isin(self.kind, (Kind.BINARY, Kind.AMOUNTS)).all()
-        plain = (discrete or self.complete) and not (self.empty | self.constant).any()
-        return self.is_sparse or bool(plain)
+        plain = self.complete or (discrete and not self.constant.any())
+        return self.is_sparse or bool(plain and not self.empty.any())
 
     def levels(self, j: int) -> tuple[Any, ...]:
         """Return the values that the codes 0, 1, ... of a column stand for."""
@@ -269,7 +272,7 @@ def _ranges(
     zero_one[coded] = False
     undecided = np.arange(n_columns)
     for rows in row_blocks(table.n_rows, n_columns):
-        block = table.numbers(rows)
+        block = dense(table.numbers(rows))
         block = block if len(undecided) == n_columns else block[:, undecided]
         low[undecided] = np.fmin(low[undecided], np.fmin.reduce(block))
         high[undecided] = np.fmax(high[undecided], np.fmax.reduce(block))

@@ -22,6 +22,7 @@ class Kind(IntEnum):
     ANY = 5
     GUESSED = 6  # as ANY, but a column of 0 and 1 is binary
     NUMBERS = 7
+    GROUPS = 8  # as LEVELS, of any dtype, and a new one is no surprise
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ class Coded(NamedTuple):
     values: tuple[Any, ...]
     declared: bool = False  # the dtype lists the values, so unused ones count too
     numeric: bool = False  # whole numbers with gaps, which floats would run together
+    dates: bool = False  # written out as text, which only a column of groups may hold
 
     def numbers(self) -> Array:
         """Return the values as floats, with NaN for anything else."""
@@ -71,6 +72,8 @@ class UserTable:
         return {j: column for j, column in enumerate(self.columns) if isinstance(column, Coded)}
 
     def column(self, j: int) -> Column:
+        if sparse.issparse(self.matrix):
+            return self.matrix[:, [j]].toarray()[:, 0]
         return self.columns[j] if self.matrix is None else self.matrix[:, j]
 
     def numbers(self, rows: slice) -> Matrix:
@@ -84,6 +87,13 @@ class UserTable:
             else:
                 block[:, j] = column[rows]
         return block
+
+    def select(self, order: Array) -> "UserTable":
+        """Keep the columns at these positions."""
+        dtypes = [self.dtypes[j] for j in order]
+        if sparse.issparse(self.matrix):
+            return replace(self, matrix=self.matrix[:, order], dtypes=dtypes)
+        return replace(self.with_columns([self.column(j) for j in order]), dtypes=dtypes)
 
     def take(self, keep: Array) -> "UserTable":
         """Keep the rows that a mask marks."""
@@ -214,11 +224,23 @@ def read_column(values: Any, name: str) -> tuple[Column, Any]:
         return values.to_numpy(float, na_value=np.nan), dtype
     if dtype.kind == "c":
         raise ValueError(f"Complex data not supported, but {name} holds complex numbers.")
-    if dtype.kind in "mM":
-        raise _unreadable(name, f"dates or times ({dtype})")
+    if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
+        return _read_dates(values), dtype
     if isinstance(dtype, pd.ArrowDtype) and str(dtype) == "string[pyarrow]":
         return _read_objects(values, name)[0], "utf8[pyarrow]"  # the other name is ambiguous
     return _read_objects(values, name)
+
+
+def _read_dates(values: Any) -> Coded:
+    codes, dates = pd.factorize(pd.Series(values))
+    text = (str(date).removesuffix(" 00:00:00") for date in dates)
+    return Coded(compact(codes, len(dates)), tuple(text), dates=True)
+
+
+def refuse_dates(column: Column, name: str) -> None:
+    """Raise if a column holds dates or times."""
+    if isinstance(column, Coded) and column.dates:
+        raise _unreadable(name, f"dates or times ({listed(column.values, 2)})")
 
 
 def _beyond_floats(integers: Any) -> bool:
@@ -278,12 +300,21 @@ def _read_pandas(X: pd.DataFrame) -> UserTable:
         repeated = listed(name for name, count in Counter(names).items() if count > 1)
         raise ValueError(f"X has duplicate column names: {repeated}. Rename or drop them.")
     dtypes = X.dtypes.tolist()
+    if dtypes and all(map(_holds_zeros_sparsely, dtypes)):
+        matrix = sparse.csr_array(X.sparse.to_coo())
+        return UserTable(
+            "pandas", names, [d.subtype for d in dtypes], len(X), matrix, index=X.index
+        )
     # Joining columns is quicker than visiting each, but may copy: only for small frames.
     uniform = len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype)
     if uniform and dtypes[0].kind in "biuf" and X.size <= CACHE_CELLS:
         return UserTable("pandas", names, dtypes, len(X), X.to_numpy(), index=X.index)
     read = [read_column(series, f"column {name!r}") for name, series in X.items()]
     return _from_columns("pandas", names, read, len(X), X.index)
+
+
+def _holds_zeros_sparsely(dtype: Any) -> bool:
+    return isinstance(dtype, pd.SparseDtype) and dtype.kind in "biuf" and dtype.fill_value == 0
 
 
 def _read_frame(frame: nw.DataFrame[Any]) -> UserTable:
@@ -303,6 +334,8 @@ def _read_series(series: Any, name: str) -> tuple[Column, str]:
         return (series if lossless else series.cast(nw.Float64)).to_numpy(), label
     if series.null_count() == len(series):
         return np.full(len(series), np.nan), "Float64"
+    if dtype.is_temporal():
+        return _read_dates(series.to_list()), label
     if dtype not in (nw.String, nw.Categorical, nw.Enum):
         raise _unreadable(name, f"values of type {dtype}")
     text = series.cast(nw.String)

@@ -20,6 +20,7 @@ from bothways._data.table import (
     level_order,
     read_column,
     recode,
+    refuse_dates,
 )
 from bothways._util.arrays import Array
 from bothways._util.messages import listed, warn
@@ -63,6 +64,7 @@ def read_labels(y: Any, n_rows: int | None = None) -> Labels:
     if n_rows is not None and len(y) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but y has {len(y)} labels.")
     column, dtype = read_column(y, "y")
+    refuse_dates(column, "y")
     return Labels(as_coded(column), "y" if name is None else name, container, str(dtype))
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from bothways._data.target import read_labels
 from bothways._estimators.graphical import GraphClassifier
 from bothways._generative.state import GenerativeState
 from bothways._inference.diagnostics import MAX_PARETO_K, smooth_importance
+from bothways._inference.folds import fold_scores
 from bothways._inference.mixing import mixture_weights
 from bothways._inference.state import GraphState
 from bothways._util.arrays import WORK_CELLS, Array, row_blocks, row_width, take_rows
@@ -27,8 +29,8 @@ _MOST_REPEATED_ROWS = 10**7
 _ROWS_PER_COLUMN, _N_REFITS = 5, 30
 
 
-def loo(estimator: GraphClassifier, X: Any, y: Any, sample_weight: Any = None) -> Any:
-    """Score log p(y_i | x_i, all other rows), for a posterior clone of the estimator.
+def loo(estimator: Any, X: Any, y: Any, sample_weight: Any = None, folds: int | None = None) -> Any:
+    """Score log p(y_i | x_i, all other rows), or given the other folds.
 
     Conjugate models take each row out of their statistics, which is exact. Others use
     Pareto-smoothed importance sampling, and warn where a row's Pareto k is high.
@@ -36,22 +38,29 @@ def loo(estimator: GraphClassifier, X: Any, y: Any, sample_weight: Any = None) -
     Parameters
     ----------
     estimator : a generative classifier or LogisticRegression
-        It need not be fitted, and is left as it is.
+        With `folds`, any classifier that has `predict_proba`. It is left as it is. Draws that it
+        has from these rows are used again; otherwise a posterior clone is fitted.
     X : table of shape (n_rows, n_features)
     y : array-like of shape (n_rows,)
         Unlabelled rows inform the fit, and are not scored.
     sample_weight : array-like of shape (n_rows,), optional
         A row of weight 3 counts as three rows, of which one is left out at a time.
+    folds : int, optional
+        Refit clones, as they are set, on this many seeded and stratified folds.
 
     Returns
     -------
     arviz_stats.utils.ELPDDataLOO
     """
-    return _leave_one_out(estimator, X, y, sample_weight).for_arviz()
+    return _scores(estimator, X, y, sample_weight, folds).for_arviz()
 
 
 def compare(
-    estimators: Mapping[str, GraphClassifier], X: Any, y: Any, sample_weight: Any = None
+    estimators: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    folds: int | None = None,
 ) -> Any:
     """Rank generative and discriminative models by `loo`.
 
@@ -61,6 +70,8 @@ def compare(
     X : table of shape (n_rows, n_features)
     y : array-like of shape (n_rows,)
     sample_weight : array-like of shape (n_rows,), optional
+    folds : int, optional
+        Refit on this many folds, the same for all. Any classifier can then take part.
 
     Returns
     -------
@@ -71,7 +82,7 @@ def compare(
 
     if not isinstance(estimators, Mapping) or not estimators:
         raise TypeError(f"estimators must be a dict of name to estimator; got {estimators!r}.")
-    scores = {name: _leave_one_out(m, X, y, sample_weight) for name, m in estimators.items()}
+    scores = {name: _scores(m, X, y, sample_weight, folds) for name, m in estimators.items()}
     table = arviz_stats.compare({n: s.for_arviz() for n, s in scores.items()}, round_to="none")
     if ((best := scores[table.index[0]]).weight != 1).any():
         left_out = np.array([scores[name].left_out for name in table.index])
@@ -135,15 +146,41 @@ def _standard_error(values: Array, weight: Array) -> float:
     return float(np.sqrt(weight @ (values - np.average(values, weights=weight)) ** 2))
 
 
-def _leave_one_out(estimator: GraphClassifier, X: Any, y: Any, sample_weight: Any) -> _Scores:
+def _scores(estimator: Any, X: Any, y: Any, sample_weight: Any, folds: int | None) -> _Scores:
+    if folds is not None:
+        left_out, fitted, weight, positions = fold_scores(estimator, X, y, sample_weight, folds)
+        return _Scores(left_out, fitted, None, weight, positions, 0)
     if not isinstance(estimator, GraphClassifier):
         raise TypeError(
-            "loo needs a generative classifier or bothways.LogisticRegression, which have a "
-            f"posterior; got {type(estimator).__name__}."
+            "Leave-one-out needs a generative classifier or bothways.LogisticRegression, which "
+            f"have a posterior; got {type(estimator).__name__}. Pass folds=10 to score any "
+            "classifier by refits."
         )
+    return _leave_one_out(estimator, X, y, sample_weight)
+
+
+def _posterior_fit(estimator: GraphClassifier[Any], X: Any, y: Any, sample_weight: Any) -> Any:
+    """Return the estimator, if it holds draws from these rows, and else a clone that does."""
+    fit = vars(estimator).get("_fitted")
+    if fit and fit.state.engine == "given":
+        if len(estimator._known_rows(X, y, sample_weight)[1]) != fit.schema.n_rows:
+            raise ValueError("Draws from with_posterior can be scored only on their training rows.")
+        return estimator
+    if fit and fit.fingerprint:
+        with suppress(ValueError):
+            settings, digest = estimator._fingerprint(
+                estimator._rows_as_fitted(X, y, sample_weight)
+            )
+            if settings == fit.fingerprint[0] and abs(digest - fit.fingerprint[1]) < 1e-7:
+                return estimator
     model = clone(estimator)
     model.set_params(inference="posterior" if model.inference == "map" else model.inference)
-    state: GraphState = model.fit(X, y, sample_weight)._state
+    return model.fit(X, y, sample_weight)
+
+
+def _leave_one_out(estimator: GraphClassifier, X: Any, y: Any, sample_weight: Any) -> _Scores:
+    model = _posterior_fit(estimator, X, y, sample_weight)
+    state: GraphState = model._state
     batch, positions = model._known_rows(X, y, sample_weight)
     batch, positions = batch.take(batch.y >= 0), positions[batch.y >= 0]
 

@@ -10,8 +10,8 @@ from bothways._data.partitions import read_sample
 from bothways._data.review import review
 from bothways._data.rows import Rows, Survey, read_weights
 from bothways._data.target import NO_LABELS, NO_TARGET
-from bothways._estimators.graphical import Graphical
 from bothways._estimators.learnt import LearntConstants
+from bothways._estimators.probabilities import GraphicalJoint
 from bothways._estimators.queries import Queries
 from bothways._generative.engines import infer, prepare
 from bothways._generative.network import Network, request_for, takes_sparse
@@ -27,7 +27,7 @@ _NO_TARGET = "it models P(x) alone. MixtureOfTrees or GenerativeClassifier adds 
 
 
 @storable
-class Density(DensityMixin, LearntConstants, Queries[GenerativeState], Graphical[GenerativeState]):
+class Density(DensityMixin, LearntConstants, Queries[GenerativeState], GraphicalJoint):
     """P(x) alone: a model of a whole table that needs no target.
 
     Parameters
@@ -79,8 +79,9 @@ class Density(DensityMixin, LearntConstants, Queries[GenerativeState], Graphical
         self
         """
         sampling = read_inference(self.inference, self.random_state)
-        survey, network, rows = self._read(X, sample_weight)
-        self._fitted = Fitted(survey.schema, NO_TARGET, infer(network, rows, False, sampling))
+        survey, rows = self._read(X, NO_LABELS, sample_weight)
+        state = infer(self._network(survey), rows, False, sampling)
+        self._fitted = Fitted(survey.schema, NO_TARGET, state)
         return self
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -130,10 +131,7 @@ class Density(DensityMixin, LearntConstants, Queries[GenerativeState], Graphical
         pymc.Model
             With `x` observed. Its class dimension has one entry.
         """
-        from bothways._generative.graph import build_graph
-
-        _, network, rows = self._read(X, sample_weight)
-        return build_graph(prepare(network, rows, False)[0], rows.whole())
+        return self._graph(X, NO_LABELS, sample_weight)
 
     def to_arviz(
         self,
@@ -141,6 +139,7 @@ class Density(DensityMixin, LearntConstants, Queries[GenerativeState], Graphical
         y: Any = None,
         sample_weight: Any = None,
         groups: str | Iterable[str] | None = None,
+        by_column: bool = False,
     ) -> Any:
         """Return the posterior for ArviZ, as `GenerativeClassifier.to_arviz` does.
 
@@ -150,6 +149,7 @@ class Density(DensityMixin, LearntConstants, Queries[GenerativeState], Graphical
         y : ignored
         sample_weight : array-like of shape (n_rows,), optional
         groups : iterable of str, optional
+        by_column : bool, default=False
 
         Returns
         -------
@@ -157,15 +157,27 @@ class Density(DensityMixin, LearntConstants, Queries[GenerativeState], Graphical
         """
         self._sampling("to_arviz")
         rows = None if X is None else self._known_rows(X, NO_LABELS, sample_weight)
-        return to_datatree(self._state, NO_TARGET, rows, groups)
+        return to_datatree(self._fit, rows, groups, by_column)
 
-    def _read(self, X: Any, sample_weight: Any) -> tuple[Survey, Network, Rows]:
-        family = Mixture(Tree()) if self.family is None else self.family
-        sample = read_sample(X, NO_LABELS, sample_weight)
-        survey = sample.survey(request_for(family, sample.header))
+    def _family(self) -> Family:
+        return Mixture(Tree()) if self.family is None else self.family
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:
+        sample = read_sample(X, y, sample_weight)
+        survey = sample.survey(request_for(self._family(), sample.header))
         review(survey.schema, NO_TARGET)
-        network = Network.lay_out(family, survey.schema, NO_TARGET, [1.0])
-        return survey, network, sample.encode(survey.schema, NO_TARGET)
+        return survey, sample.encode(survey.schema, NO_TARGET)
+
+    def _network(self, survey: Survey) -> Network:
+        return Network.lay_out(self._family(), survey.schema, NO_TARGET, [1.0])
+
+    def _build(self, survey: Survey, rows: Rows) -> Any:
+        from bothways._generative.graph import build_graph
+
+        return build_graph(prepare(self._network(survey), rows, False)[0], rows.whole())
+
+    def _settings_hold(self) -> bool:
+        return repr(self._state.network.family) == repr(self._family())
 
     def _facts(self) -> dict[str, str]:
         return super()._facts() | self._state.network.facts()

@@ -18,6 +18,7 @@ from bothways._estimators.classifier import require_classes
 from bothways._estimators.graphical import GraphClassifier
 from bothways._estimators.learnt import LearntConstants
 from bothways._estimators.logistic import LogisticRegression
+from bothways._estimators.probabilities import GraphicalJoint
 from bothways._estimators.queries import JointQueries
 from bothways._generative.classes import class_factor, read_class_prior
 from bothways._generative.engines import infer, prepare
@@ -39,7 +40,10 @@ from bothways.families._factor import Factor
 
 @storable
 class GenerativeClassifier(
-    LearntConstants, JointQueries[GenerativeState], GraphClassifier[GenerativeState]
+    LearntConstants,
+    JointQueries[GenerativeState],
+    GraphicalJoint,
+    GraphClassifier[GenerativeState],
 ):
     """The joint model P(y) P(x | y), for any family.
 
@@ -320,6 +324,16 @@ class GenerativeClassifier(
             self._network(survey.schema, survey.target), rows, survey.n_unlabelled > 0
         )
         return build_graph(network, rows.whole())
+
+    def _settings_hold(self) -> bool:
+        network, target = self._state.network, self._fit.target
+        try:
+            fixed = read_class_prior(self._class_prior(target), target.classes)
+        except ValueError:  # it is meant for other classes
+            return False
+        return repr(network.family) == repr(self._family()) and network.fixed_classes == (
+            fixed and tuple(fixed)
+        )
 
     def _poolable(self, method: str) -> Fitted[GenerativeState]:
         require_statistics(self._state, method)

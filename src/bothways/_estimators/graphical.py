@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, Self
@@ -12,17 +13,17 @@ import xarray as xr
 
 from bothways._data.encoding import Encoded
 from bothways._data.partitions import read_sample
-from bothways._data.rows import Batch, Rows, Sample, Survey
+from bothways._data.rows import Batch, HeldRows, Rows, Sample, Survey, row_digest
 from bothways._data.support import Request
 from bothways._data.table import UserTable, is_dask
 from bothways._estimators.base import Estimator
 from bothways._estimators.classifier import Classifier, over_scores
 from bothways._inference.draws import coordinate
 from bothways._inference.export import to_datatree
-from bothways._inference.settings import Sampling, read_inference
+from bothways._inference.settings import Sampling, draw_seed, read_inference
 from bothways._inference.state import Fitted, GraphState
 from bothways._util.arrays import Array, Matrix, require_room
-from bothways._util.messages import distinct
+from bothways._util.messages import distinct, listed, warn
 from bothways._util.scores import softmax, softmax_quantiles
 
 
@@ -36,6 +37,68 @@ class Graphical[S: GraphState](Estimator[S]):
     def params_(self) -> Any:
         """The mode, or the posterior mean: a labelled xarray.Dataset in the user's units."""
         return self._state.parameters().as_point()
+
+    def with_posterior(self, tree: Any) -> Self:
+        """Return a copy that answers from the draws of any sampler or variational fit.
+
+        Parameters
+        ----------
+        tree : xarray.DataTree
+            With a posterior of the graph from this fitted model's `build_model`, edited or not.
+            Its other variables are left out.
+
+        Returns
+        -------
+        estimator
+            Its `engine_` is "given".
+        """
+        from bothways._inference.given import read_draws
+
+        state = self._state
+        draws = read_draws(tree, state.prior_model(), state.needed_variables())
+        n_draws, seed = len(next(iter(draws.values.values()))), draw_seed(self.random_state)
+        sampling = Sampling(n_draws // draws.chains, draws.chains, seed)
+        return self._holding(
+            replace(self._fit, state=state.given(draws, sampling), fingerprint=None)
+        )
+
+    def _graph(self, X: Any, y: Any, sample_weight: Any) -> Any:
+        """Build the graph with the fit's constants, where there is a fit and these rows suit it."""
+        if self.__sklearn_is_fitted__() and self._settings_hold():
+            try:
+                rows = self._rows_as_fitted(X, y, sample_weight)
+            except ValueError as cause:
+                graph = self._build(*self._read(X, y, sample_weight))
+                warn(f"This graph is a fresh one, in which the fit's draws mean nothing. {cause}")
+                return graph
+            return self._rebuild(rows)
+        return self._build(*self._read(X, y, sample_weight))
+
+    def _rows_as_fitted(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+        schema, sample = self._fit.schema, Sample.read(X, y, sample_weight)
+        if extra := [
+            name for name in sample.table.names or () if schema.names and name not in schema.names
+        ]:
+            raise ValueError(f"The fit has no column {listed(extra)}.")
+        rows = sample.aligned(schema, type(self).__name__).encode(schema, self._fit.target)
+        rows.X.refuse_unseen()
+        return HeldRows(rows.whole())
+
+    @abstractmethod
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:
+        """Survey and check a whole training set, and encode it."""
+
+    @abstractmethod
+    def _build(self, survey: Survey, rows: Rows) -> Any:
+        """Return the graph, with constants taken from these rows."""
+
+    @abstractmethod
+    def _rebuild(self, rows: Rows) -> Any:
+        """Return the graph, with the fit's constants."""
+
+    @abstractmethod
+    def _settings_hold(self) -> bool:
+        """Say whether the constructor's arguments still describe the fitted model."""
 
     def _known_rows(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Batch, Array]:
         """Encode training rows again; also return their positions among the user's."""
@@ -66,10 +129,6 @@ class GraphClassifier[S: GraphState](Graphical[S], Classifier[S], ABC):
     def _infer(self, survey: Survey, rows: Rows, sampling: Sampling | None) -> S:
         """Fit the model."""
 
-    @abstractmethod
-    def _build(self, survey: Survey, rows: Rows) -> Any:
-        """Return the graph."""
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Find the mode or the posterior, as `inference` asks.
 
@@ -89,11 +148,18 @@ class GraphClassifier[S: GraphState](Graphical[S], Classifier[S], ABC):
         """
         sampling = read_inference(self.inference, self.random_state)
         survey, rows = self._read(X, y, sample_weight)
-        self._fitted = Fitted(survey.schema, survey.target, self._infer(survey, rows, sampling))
+        state = self._infer(survey, rows, sampling)
+        sampled = sampling is not None and state.engine != "exact"
+        self._fitted = Fitted(
+            survey.schema, survey.target, state, self._fingerprint(rows) if sampled else None
+        )
         return self
 
     def build_model(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         """Return the PyMC model that defines this estimator. It needs no fit.
+
+        A fitted model keeps its levels, centring and other constants, so that its draws mean the
+        same in the graph. Other columns or new levels get a fresh graph, and a warning.
 
         Parameters
         ----------
@@ -107,7 +173,7 @@ class GraphClassifier[S: GraphState](Graphical[S], Classifier[S], ABC):
             With `y` observed as class indices and, in a joint model, `x` observed too. Gaps
             and missing labels are summed out.
         """
-        return self._build(*self._read(X, y, sample_weight))
+        return self._graph(X, y, sample_weight)
 
     def predict_proba_draws(self, X: Any) -> Any:
         """Return P(y | x) under every posterior draw.
@@ -197,6 +263,7 @@ class GraphClassifier[S: GraphState](Graphical[S], Classifier[S], ABC):
         y: Any = None,
         sample_weight: Any = None,
         groups: str | Iterable[str] | None = None,
+        by_column: bool = False,
     ) -> Any:
         """Return the posterior for ArviZ, with further groups if given the training rows.
 
@@ -207,8 +274,11 @@ class GraphClassifier[S: GraphState](Graphical[S], Classifier[S], ABC):
         sample_weight : array-like of shape (n_rows,), optional
             As they were given to `fit`.
         groups : iterable of str, optional
-            Which of "observed_data", "log_likelihood", "prior", "log_prior" and
-            "posterior_predictive" to add. By default, all that exist where X is given.
+            Which of "observed_data", "log_likelihood", "prior", "log_prior", "prior_predictive"
+            and "posterior_predictive" to add. By default, all that exist where X is given.
+        by_column : bool, default=False
+            Gives each column its own variables, so that ArviZ's plots keep units apart. Levels
+            are integers, and the `standard_` variables are left out.
 
         Returns
         -------
@@ -221,20 +291,29 @@ class GraphClassifier[S: GraphState](Graphical[S], Classifier[S], ABC):
         if (X is None) != (y is None):
             raise ValueError("to_arviz takes the training X and y together, or neither.")
         rows = None if X is None else self._known_rows(X, y, sample_weight)
-        return to_datatree(self._state, self._fit.target, rows, groups)
+        return to_datatree(self._fit, rows, groups, by_column)
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:
         sample = read_sample(X, y, sample_weight)
         return self._training_rows(sample, self._request(sample.header))
 
+    def _fingerprint(self, rows: Rows) -> tuple[str, float]:
+        settings = {k: v for k, v in self.get_params(deep=False).items() if k != "random_state"}
+        return repr(settings), float(rows.sum(row_digest))
+
     def _coords(self, X: Any, n_rows: int) -> dict[str, Any]:
-        indexed = isinstance(X, pd.DataFrame) and X.index.nlevels == 1
-        rows = {} if is_dask(X) else {"row": X.index.to_numpy() if indexed else np.arange(n_rows)}
+        rows = {} if is_dask(X) else {"row": row_labels(X, n_rows)}
         return rows | {"class": coordinate(self._fit.target.coordinate)}
 
 
+def row_labels(X: Any, n_rows: int) -> Array:
+    """Label rows by a plain pandas index, or else by position."""
+    indexed = isinstance(X, pd.DataFrame) and X.index.nlevels == 1
+    return X.index.to_numpy() if indexed else np.arange(n_rows)
+
+
 def _over_draws(state: GraphState, finish: Any, tail: tuple[int, ...], encoded: Encoded) -> Array:
-    scorer = state.scorer()
+    scorer = state.scorer(lambda: encoded[:])
     return over_scores(
         state, scorer.discriminants, scorer.cells_per_row, finish, tail, float, encoded
     )

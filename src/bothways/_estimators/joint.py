@@ -1,20 +1,20 @@
 """The Joint estimator."""
 
-import warnings
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.utils import get_tags
-from sklearn.utils.validation import has_fit_parameter
 
 from bothways._data.decoding import decode
 from bothways._data.review import review
 from bothways._data.rows import Batch, HeldRows, Sample
 from bothways._data.schema import Schema
 from bothways._data.target import NO_LABELS, NO_TARGET, Target
+from bothways._estimators.graphical import interval_tails, row_labels
 from bothways._estimators.learnt import LearntConstants
 from bothways._estimators.queries import JointQueries
 from bothways._generative.engines import infer
@@ -22,10 +22,12 @@ from bothways._generative.network import Network, request_for
 from bothways._generative.state import GenerativeState
 from bothways._inference.settings import draw_seed
 from bothways._inference.state import Fitted
+from bothways._joint.em import fit_by_em
 from bothways._joint.state import JointFit
 from bothways._storage.models import storable
-from bothways._util.arrays import count_gaps, dense, take_columns
-from bothways._util.messages import Absent, listed, warn
+from bothways._util.arrays import Array, dense
+from bothways._util.messages import Absent, listed, progress
+from bothways._util.scores import log, softmax
 from bothways.families import Family
 from bothways.families._independent import ByDtype
 
@@ -35,12 +37,16 @@ _NO_GRAPH = (
 )
 
 
+def _offers(method: str) -> Callable[[Any], bool]:
+    return lambda joint: hasattr(joint.conditional, method)
+
+
 @storable
 class Joint(LearntConstants, JointQueries[JointFit]):
     """P(y | x) from any classifier, times P(x) from a family: a joint distribution.
 
-    The conditional is fitted on the complete labelled rows, and the marginal on all rows.
-    Gaps are integrated over p(missing | observed): exactly where they are few and discrete,
+    Rows with gaps are learnt from by EM, and unlabelled rows inform the marginal. In answers,
+    gaps are integrated over p(missing | observed): exactly where they are few and discrete,
     and otherwise by seeded Monte Carlo.
 
     Parameters
@@ -58,8 +64,8 @@ class Joint(LearntConstants, JointQueries[JointFit]):
     build_model = Absent(_NO_GRAPH)
     to_arviz = Absent(_NO_GRAPH)
     predict_proba_draws = Absent(_NO_GRAPH)
-    predict_interval = Absent(_NO_GRAPH)
-    explain = Absent(_NO_GRAPH)
+    prob_interval = Absent(_NO_GRAPH)
+    with_posterior = Absent(_NO_GRAPH)
 
     def __init__(
         self, conditional: Any, marginal: Family | None = None, random_state: Any = None
@@ -118,11 +124,69 @@ class Joint(LearntConstants, JointQueries[JointFit]):
         seed, sample = draw_seed(self.random_state), Sample.read(X, y, sample_weight)
         survey, rows = self._training_rows(sample, request_for(self._family(), sample.table))
         schema, batch = survey.schema, rows.whole()
-        conditional = self._fit_conditional(batch.take(batch.y >= 0), schema, survey.target)
-        marginal = self._fit_marginal(batch, schema, survey.target)
+        refit = partial(self._fit_marginal, schema=schema, target=survey.target)
+        conditional, marginal = fit_by_em(
+            self.conditional, refit(batch), refit, batch, schema, survey.target.classes, seed
+        )
         state = JointFit(conditional, marginal, schema, np.flatnonzero(~schema.empty), seed)
         self._fitted = Fitted(schema, survey.target, state)
         return self
+
+    @Absent("its conditional has no posterior draws").unless(_offers("predict_proba_draws"))
+    def predict_interval(self, X: Any, prob: float = 0.89) -> Any:
+        """Return the conditional's posterior interval of P(y | x), averaged over any gaps.
+
+        The marginal stays at its mode, and completed training rows count as observed, so the
+        interval is somewhat narrow where gaps are many.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        prob : float, default=0.89
+
+        Returns
+        -------
+        xarray.DataArray of dims (row, class, bound)
+        """
+        tails, conditional = interval_tails(prob), self.conditional_
+
+        def draws(table: Any) -> Array:
+            found = conditional.predict_proba_draws(table).to_numpy()
+            return found.reshape(-1, *found.shape[2:]).swapaxes(0, 1)
+
+        def of_gappy(row: Array) -> Array:
+            mean, correction = self._state.averaged(row, draws)
+            return np.quantile(softmax(log(mean * correction), axis=1), tails, axis=0).T
+
+        return self._over_gaps(X, partial(conditional.predict_interval, prob=prob), of_gappy)
+
+    @Absent("its conditional has none").unless(_offers("explain"))
+    def explain(self, X: Any) -> Any:
+        """Return the conditional's terms of the log-odds, averaged over any gaps.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+
+        Returns
+        -------
+        xarray.DataArray of dims (row, class, term)
+        """
+        explain = self.conditional_.explain
+        return self._over_gaps(X, explain, lambda row: self._state.averaged(row, explain)[0])
+
+    def _over_gaps(
+        self, X: Any, of_whole: Callable[[Any], Any], of_gappy: Callable[[Array], Array]
+    ) -> Any:
+        encoded, state = self._encode(X), self._state
+        cells, inputs = dense(encoded[:]), state.inputs
+        gaps = np.isnan(cells[:, inputs])
+        filled = np.where(np.isnan(cells), np.where(state.schema.sizes, 0, state.schema.low), cells)
+        answer = of_whole(decode(filled, state.schema, inputs.tolist()))
+        for i in progress(rows := np.flatnonzero(gaps.any(1)), "Integrating gaps", len(rows)):
+            answer.data[i] = of_gappy(cells[i])
+        encoded.warn_of_unseen()
+        return answer.assign_coords(row=row_labels(X, encoded.n_rows))
 
     def with_marginal(self, X: Any, sample_weight: Any = None) -> Self:
         """Return a copy with the same conditional, and P(x) fitted to other rows.
@@ -164,38 +228,6 @@ class Joint(LearntConstants, JointQueries[JointFit]):
         else:
             batch = batch._replace(y=np.zeros_like(batch.y))
         return infer(network, HeldRows(batch), bool((batch.y < 0).any()), None)
-
-    def _fit_conditional(self, batch: Batch, schema: Schema, target: Target) -> Any:
-        inputs = np.flatnonzero(~schema.empty)
-        complete = count_gaps(take_columns(batch.X, inputs)) == 0
-        X, y, weight = batch.take(complete)
-        if (absent := np.setdiff1d(np.arange(len(target.classes)), y)).size:
-            gaps = np.isnan(dense(batch.X[np.isin(batch.y, absent)])).sum(0) * ~schema.empty
-            worst = listed(schema.named(np.flatnonzero(gaps == gaps.max())))
-            raise ValueError(
-                f"Class {listed(target.classes[absent])} has no row without gaps (NaN) to fit "
-                f"the conditional on. Drop column {worst}, which has the most, or use a "
-                "generative model, which learns from incomplete rows."
-            )
-        if not complete.all():
-            warn(
-                f"{np.count_nonzero(~complete):,} of {len(complete):,} labelled rows have gaps, "
-                "and are set aside when fitting the conditional. That biases it where gaps "
-                "depend on y."
-            )
-        arguments = {}
-        if has_fit_parameter(self.conditional, "sample_weight"):
-            arguments = {"sample_weight": weight} if (weight != 1).any() else {}
-        elif (weight % 1 == 0).all():
-            X, y, _ = Batch(X, y, weight).take(np.arange(len(y)).repeat(weight.astype(int)))
-        else:
-            raise ValueError(
-                f"{self.conditional!r} takes no sample_weight, so weights must be whole numbers."
-            )
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*differ only in case")  # said once already
-            table = decode(X, schema, inputs.tolist())
-            return clone(self.conditional).fit(table, target.classes[y], **arguments)
 
     def _facts(self) -> dict[str, str]:
         return super()._facts() | self._state.marginal.network.facts()

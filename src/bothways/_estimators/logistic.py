@@ -1,16 +1,16 @@
 """The LogisticRegression estimator."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from bothways._data.rows import Reweighted, Rows, Survey
-from bothways._data.support import Request, Support
+from bothways._data.schema import Schema, column_names
+from bothways._data.support import Kind, Request, Support
 from bothways._data.table import UserTable, recode
 from bothways._data.target import Target
 from bothways._estimators.classifier import Deciding
@@ -21,12 +21,14 @@ from bothways._inference.state import Fitted
 from bothways._logistic.design import Design
 from bothways._logistic.engines import infer
 from bothways._logistic.model import Logit
-from bothways._logistic.objective import MAX_HESSIAN_SIZE
-from bothways._logistic.state import LogisticState, log_odds_ratios
+from bothways._logistic.odds import odds_table
+from bothways._logistic.smoothing import with_curves, with_pairs
+from bothways._logistic.state import LogisticState
 from bothways._storage.models import storable
 from bothways._util.arrays import Array
 from bothways._util.messages import Absent, listed, warn
 from bothways.families._base import check_alpha
+from bothways.families._columns import locate
 
 _NO_MARGINAL = (
     "it models P(y | x) and knows nothing of P(x). bothways.Joint(LogisticRegression()) adds that"
@@ -55,6 +57,13 @@ class LogisticRegression(GraphClassifier[LogisticState], Deciding[LogisticState]
         Seeds the posterior draws.
     class_weight : dict of label to float, or "balanced", optional
         Multiplies each row's weight. "balanced" gives every class the same total.
+    smooth : bool or list of columns, default=False
+        Gives a number a line and a penalised curve, and a column of levels shrunken effects, with
+        widths that are learnt, so that units and `alpha` do not matter. A few pairs of these
+        columns get an interaction, where the evidence is strong.
+    groups : list of columns, optional
+        Each of their values has its own intercept, normal with a learnt `group_sd`. That of an
+        unseen value is integrated out.
     """
 
     sample = Absent(_NO_MARGINAL)
@@ -64,6 +73,10 @@ class LogisticRegression(GraphClassifier[LogisticState], Deciding[LogisticState]
     log_prob = Absent(_NO_MARGINAL)
     impute = Absent(_NO_MARGINAL)
     outlier_pvalue = Absent(_NO_MARGINAL)
+    explain_outlier = Absent(_NO_MARGINAL)
+    distribution = Absent(_NO_MARGINAL)
+    expect = Absent(_NO_MARGINAL)
+    prob_interval = Absent(_NO_MARGINAL)
 
     def __init__(
         self,
@@ -74,6 +87,8 @@ class LogisticRegression(GraphClassifier[LogisticState], Deciding[LogisticState]
         inference: Any = "map",
         random_state: Any = None,
         class_weight: Any = None,
+        smooth: Any = False,
+        groups: Any = None,
     ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept
@@ -81,10 +96,12 @@ class LogisticRegression(GraphClassifier[LogisticState], Deciding[LogisticState]
         self.inference = inference
         self.random_state = random_state
         self.class_weight = class_weight
+        self.smooth = smooth
+        self.groups = groups
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = self.smooth is False and self.groups is None
         return tags
 
     @property
@@ -100,15 +117,16 @@ class LogisticRegression(GraphClassifier[LogisticState], Deciding[LogisticState]
     @property
     def feature_importances_(self) -> Array:
         """The length of each column's coefficients, over terms and classes: shape (n_features,)."""
-        squares = np.square(self.coef_).sum(0)
-        return np.sqrt(np.bincount(self._state.model.design.column, squares, self.n_features_in_))
+        return np.sqrt(np.square(self.coef_).sum(0) @ self._state.model.design.owners)
 
     @property
     def n_iter_(self) -> Array:
         """The number of Newton's steps to the mode, if that method ran: ndarray of shape (1,)."""
         return np.array([self._state.n_steps])
 
-    def odds_ratios(self, prob: float = 0.89) -> pd.DataFrame:
+    def odds_ratios(
+        self, prob: float = 0.89, per: Mapping[Hashable, float] | None = None
+    ) -> pd.DataFrame:
         """Return how each term multiplies the odds, with an interval.
 
         Parameters
@@ -116,37 +134,18 @@ class LogisticRegression(GraphClassifier[LogisticState], Deciding[LogisticState]
         prob : float, default=0.89
             The probability between the bounds: Wald bounds after a MAP fit, and posterior
             quantiles otherwise.
+        per : dict of column to float, optional
+            The step of a number, by default 1. Any dict, even an empty one, adds the columns
+            `event`, `per` and `reference`; without one, the heading names them.
 
         Returns
         -------
         pandas.DataFrame
             Columns `odds_ratio`, `lower` and `upper`, indexed by term. Levels are set against
             their column's first. With more than two classes the index is (class, term),
-            against the first class.
+            against the first class. Curves and groups have no row.
         """
-        state = self._state
-        tails, logs = (
-            interval_tails(prob),
-            log_odds_ratios(state.model, state.stored.values["coef"]),
-        )
-        centre = logs.mean(0)
-        if state.sampling is not None:
-            bounds = np.quantile(logs, tails, axis=0)
-        elif state.standard_errors is not None:
-            bounds = centre + ndtri(tails)[:, None, None] * state.standard_errors
-        else:
-            bounds = np.full((2, *centre.shape), np.nan)
-            warn(
-                "The bounds are NaN: a model from to_logistic, or one of more than "
-                f"{MAX_HESSIAN_SIZE:,} coefficients, has no standard errors."
-            )
-        design = state.model.design
-        index = pd.Index(design.named(design.contrasts()[0]), name="term", tupleize_cols=False)
-        if not state.model.is_binary:
-            index = pd.MultiIndex.from_product([self.classes_[1:], index], names=["class", "term"])
-        with np.errstate(over="ignore"):
-            ratios = np.exp([centre, *bounds]).reshape(3, -1).T
-        return pd.DataFrame(ratios, index, ["odds_ratio", "lower", "upper"])
+        return odds_table(self._state, self._fit.target, interval_tails(prob), per)
 
     @classmethod
     def _of_scores(
@@ -167,7 +166,20 @@ class LogisticRegression(GraphClassifier[LogisticState], Deciding[LogisticState]
         return estimator
 
     def _request(self, header: UserTable) -> Request:
-        return Request.of([(slice(None), Support())], len(header.dtypes), complete=True)
+        groups = _locate(self.groups, header.names, len(header.dtypes), "groups")
+        if header.is_sparse and (groups or self.smooth is not False):
+            raise TypeError("smooth and groups need dense data, and X is sparse.")
+        supports: Any = [(slice(None), Support()), (np.array(groups, int), Support("groups"))]
+        return Request.of(supports, len(header.dtypes), complete=True)
+
+    def _smoothed(self, schema: Schema) -> tuple[int, ...]:
+        groups = schema.kind == Kind.GROUPS
+        if isinstance(self.smooth, bool | np.bool_):
+            return tuple(np.flatnonzero(self.smooth & ~groups & ~schema.empty).tolist())
+        named = _locate(self.smooth, schema.names, schema.n_columns, "smooth")
+        if both := [j for j in named if groups[j]]:
+            raise ValueError(f"Column {listed(schema.named(both))} is in both smooth and groups.")
+        return tuple(j for j in named if not schema.empty[j])
 
     def _class_weights(self, target: Target, rows: Rows) -> Array | None:
         given, classes = self.class_weight, target.classes
@@ -202,17 +214,33 @@ class LogisticRegression(GraphClassifier[LogisticState], Deciding[LogisticState]
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise TypeError(f"fit_intercept must be True or False; got {self.fit_intercept!r}.")
         unpenalised = self.alpha == 0 and self.coef_prior is None
-        design = Design.lay_out(survey.schema, drop_first=unpenalised, intercept=self.fit_intercept)
+        smoothed = self._smoothed(survey.schema)
+        design = Design.lay_out(
+            survey.schema, drop_first=unpenalised, intercept=self.fit_intercept, smoothed=smoothed
+        )
+        if self.coef_prior is not None and (smoothed or design.groups):
+            raise ValueError(
+                "coef_prior cannot be combined with smooth or groups, which bring their own "
+                "priors. Edit the graph from build_model, and pass its draws to with_posterior."
+            )
         if not len(design):
             raise ValueError(f"Column {listed(survey.schema.named())} has one level only.")
-        design, classes = design.measured(rows), tuple(survey.target.coordinate)
+        classes = tuple(survey.target.coordinate)
+        design = (with_curves(design, rows, len(classes) - 1) if smoothed else design).measured(
+            rows
+        )
         if survey.n_unlabelled:
             warn(
                 f"{survey.n_unlabelled:,} unlabelled rows are set aside: they say nothing of "
                 "P(y | x). A generative model learns from them."
             )
         settings = float(self.alpha), bool(self.fit_intercept), self.coef_prior, class_weight
-        return Logit(design, classes, *settings), rows
+        model = Logit(design, classes, *settings)
+        if self.coef_prior is None:
+            return model, rows
+        from bothways._logistic.graph import read_normal_prior
+
+        return replace(model, normal=read_normal_prior(model)), rows
 
     def _infer(self, survey: Survey, rows: Rows, sampling: Sampling | None) -> LogisticState:
         return infer(*self._model(survey, rows), sampling)
@@ -221,7 +249,41 @@ class LogisticRegression(GraphClassifier[LogisticState], Deciding[LogisticState]
         from bothways._logistic.graph import build_graph
 
         model, rows = self._model(survey, rows)
-        return build_graph(model, rows.whole())
+        return build_graph(with_pairs(model, rows)[0] if model.widths else model, rows.whole())
+
+    def _rebuild(self, rows: Rows) -> Any:
+        from bothways._logistic.graph import build_graph
+
+        model = self._state.model
+        weighted = rows if model.class_weight is None else Reweighted(rows, model.class_weight)
+        return build_graph(model, weighted.whole())
+
+    def _settings_hold(self) -> bool:
+        model, schema = self._state.model, self._fit.schema
+        fitted = (
+            model.alpha,
+            model.fit_intercept,
+            repr(model.coef_prior),
+            model.class_weight is None,
+        )
+        now = self.alpha, self.fit_intercept, repr(self.coef_prior), self.class_weight is None
+        try:
+            groups = _locate(self.groups, schema.names, schema.n_columns, "groups")
+            columns = tuple(groups), self._smoothed(schema)
+        except ValueError:  # they are meant for another table
+            return False
+        return fitted == now and columns == (model.design.groups, model.design.smoothed)
 
     def _facts(self) -> dict[str, str]:
         return super()._facts() | {"terms": listed(self._state.model.design.named())}
+
+
+def _locate(columns: Any, names: Any, width: int, argument: str) -> list[int]:
+    if columns is None:
+        return []
+    wanted = list(columns) if pd.api.types.is_list_like(columns) else [columns]
+    if not all(isinstance(name, Hashable) and not isinstance(name, bool) for name in wanted):
+        raise TypeError(f"{argument} must list columns; got {columns!r}.")
+    return (
+        sorted(set(locate(wanted, column_names(names, range(width)), argument))) if wanted else []
+    )

@@ -1,6 +1,6 @@
-"""Questions that any joint distribution answers, from its density and its completions."""
+"""What any joint distribution does with tables: score them, generate them and fill their gaps."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -10,20 +10,19 @@ from scipy import sparse
 
 from bothways._data.decoding import decode, within_dtypes
 from bothways._data.encoding import Encoded
-from bothways._data.evidence import Evidence, describe, read_assignment
+from bothways._data.evidence import Evidence, describe
 from bothways._data.rows import Complete, Row
-from bothways._estimators.base import Estimator
 from bothways._estimators.classifier import Classifier
+from bothways._estimators.outliers import Outliers
+from bothways._estimators.probabilities import Probabilities
 from bothways._inference.settings import read_random_state
 from bothways._inference.state import JointState
+from bothways._queries.events import draw_labels, only_class
 from bothways._queries.imputation import best_guess
 from bothways._util.arrays import WORK_CELLS, Array, Matrix, dense, row_blocks
-from bothways._util.messages import listed
-
-_LEAST_LOG_EVIDENCE = -1e9  # below it, a difference of two log densities is mostly rounding
 
 
-class Queries[S: JointState](Estimator[S]):
+class Queries[S: JointState](Probabilities[S], Outliers[S]):
     """An estimator that knows p(x), or p(x, y).
 
     In queries the target goes by the name of the training Series, or else "y", and the
@@ -45,65 +44,6 @@ class Queries[S: JointState](Estimator[S]):
         state = self._state
         return self._densities(X, lambda x: state.log_density(x, np.full(x.shape[0], -1)), ())
 
-    def outlier_pvalue(self, X: Any) -> Array:
-        """Return the chance that a row from the model has a p(x) as low or lower.
-
-        The model's rows are given the same gaps, so values compare between rows with
-        different gaps. They come from 10,000 seeded simulated rows, and are at least 1e-4
-        unless p(x) is 0.
-
-        Parameters
-        ----------
-        X : table of shape (n_rows, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_rows,)
-        """
-        encoded = self._encode(X)
-        if not encoded.n_rows:
-            return np.empty(0)
-        return np.where(encoded.unseen_rows, 0, self._state.outlier_pvalues(encoded[:]))
-
-    def log_prob(
-        self, values: Mapping[Hashable, Any], given: Mapping[Hashable, Any] | None = None
-    ) -> float:
-        """Return log P(values | given); see `prob`.
-
-        Parameters
-        ----------
-        values, given : dict of column to value
-
-        Returns
-        -------
-        float
-        """
-        given = {} if given is None else given
-        evidence = self._log_evidence(given)
-        read_assignment(values, self._fit.schema, self._fit.target, "values")
-        if both := [name for name in values if name in given]:
-            raise ValueError(f"Column {listed(both)} is in both values and given.")
-        X, y = read_assignment({**given, **values}, self._fit.schema, self._fit.target, "values")
-        return float(self._state.log_density(X, y)[0] - evidence)
-
-    def prob(
-        self, values: Mapping[Hashable, Any], given: Mapping[Hashable, Any] | None = None
-    ) -> float:
-        """Return P(values | given), for any columns given any others.
-
-        Parameters
-        ----------
-        values : dict of column to value
-            The target counts as a column.
-        given : dict of column to value, optional
-
-        Returns
-        -------
-        float
-            A probability, or a density where `values` is continuous.
-        """
-        return float(np.exp(self.log_prob(values, given)))
-
     def sample(
         self, n: int | None = None, given: Any = None, random_state: Any = None
     ) -> tuple[Any, Any]:
@@ -117,8 +57,8 @@ class Queries[S: JointState](Estimator[S]):
         n : int, optional
             The number of rows: by default 1, or as many as a table in `given` has.
         given : dict or table, optional
-            Values held fixed in all rows, or a table whose gaps are drawn. Either may
-            include the target.
+            Values, ranges and sets that hold in all rows, as in `prob`; or a table whose gaps
+            are drawn. Either may include the target.
         random_state : int or numpy.random.Generator, optional
             Without it, every call gives new rows.
 
@@ -136,18 +76,15 @@ class Queries[S: JointState](Estimator[S]):
             evidence = Evidence.read(given, schema, target, partial=True)
             if n is not None and n != len(evidence.y):
                 raise ValueError(f"n is {n}, but given is a table of {len(evidence.y)} rows.")
-            X, y = self._fill(evidence, self._completer(rng))
+            X, y = self._fill(evidence, self._within_dtypes(self._state.completer(rng)))
             return evidence.write(X), target.decode(y, evidence.encoded.index)
 
-        self._log_evidence(given or {})
-        row, label = read_assignment(given or {}, schema, target, "given")
-        complete = self._completer(rng, (row, label))
-        sizes = [
-            rows.stop - rows.start for rows in row_blocks(n or 1, schema.n_columns, WORK_CELLS)
-        ]
-        X, y = _join(
-            (complete(row.repeat(size, 0), label.repeat(size)) for size in sizes), schema.is_sparse
-        )
+        event, _ = self._condition(given)
+        state = self._state.restricted(event.region)
+        complete = self._within_dtypes(state.completer(rng, (event.X, only_class(event))))
+        labels = draw_labels(state, event, n or 1, rng)
+        blocks = (labels[rows] for rows in row_blocks(n or 1, schema.n_columns, WORK_CELLS))
+        X, y = _join((complete(event.X.repeat(len(y), 0), y) for y in blocks), schema.is_sparse)
         return decode(X, schema), target.decode(y)
 
     def impute(self, X: Any, y: Any = None) -> Any:
@@ -171,12 +108,10 @@ class Queries[S: JointState](Estimator[S]):
         guess = partial(best_guess, self._state, self._fit.schema.sizes)
         return evidence.write(self._fill(evidence, lambda x, labels: (guess(x, labels), labels))[0])
 
-    def _completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
-        draw, schema = self._state.completer(rng, given), self._fit.schema
-
+    def _within_dtypes(self, draw: Complete) -> Complete:
         def complete(X: Array, y: Array) -> Row:
             filled, y = draw(X, y)
-            return within_dtypes(filled, np.isnan(X), schema), y
+            return within_dtypes(filled, np.isnan(X), self._fit.schema), y
 
         return complete
 
@@ -191,16 +126,6 @@ class Queries[S: JointState](Estimator[S]):
 
         cells_per_row = self._state.cells_per_row
         return self._by_rows(X, answer, tail)
-
-    def _log_evidence(self, given: Mapping[Hashable, Any]) -> float:
-        X, y = read_assignment(given, self._fit.schema, self._fit.target, "given")
-        evidence = float(self._state.log_density(X, y)[0]) if given else 0.0
-        if not evidence > _LEAST_LOG_EVIDENCE:
-            raise ValueError(
-                f"The evidence {dict(given)!r} is impossible: its probability is zero, or too "
-                "near zero to condition on."
-            )
-        return evidence
 
     def _fill(self, evidence: Evidence, complete: Complete) -> tuple[Matrix, Array]:
         """Complete the rows that have something unknown, a block at a time."""

@@ -56,9 +56,12 @@ def prepare(network: Network, rows: Rows, unlabelled: bool) -> tuple[Network, Su
 
     first = structured.map(prepared)
     if not first.features.are_conjugate:
-        from bothways._generative.inspection import inspected
+        from bothways._generative.inspection import inspected, with_read_priors
 
-        return inspected(first, rows.whole()), statistics
+        first = with_read_priors(first)
+        if not unlabelled and (read := first.features.where(lambda f: f.is_conjugate and f.axes)):
+            statistics += sufficient_statistics(read, rows)
+        return first if first.features.are_conjugate else inspected(first, rows.whole()), statistics
     if not (
         unlabelled and (structured is not network or any(f.columns.sd.size for f in first.features))
     ):

@@ -7,9 +7,9 @@ import numpy as np
 from bothways._data.rows import Batch, Row, Sums
 from bothways._generative.em import class_probabilities
 from bothways._inference.diagnostics import check_draws
-from bothways._inference.draws import Draws, require_room_for_draws
+from bothways._inference.draws import Draws
 from bothways._inference.settings import Sampling
-from bothways._util.arrays import Params, row_width
+from bothways._util.arrays import Params, require_room_for_draws, row_width
 from bothways._util.messages import progress
 from bothways._util.scores import draw_index, of_class
 from bothways.families._product import Factors, Product

@@ -10,10 +10,19 @@ from scipy import sparse
 
 from bothways._data.rows import Batch
 from bothways._generative.network import Network
-from bothways._util.arrays import Array, Matrix, Tensor, has_gaps, without_gaps
-from bothways._util.symbolic import in_float64, observe
+from bothways._util.arrays import Matrix, Tensor, without_gaps
+from bothways._util.symbolic import (
+    distribution_name,
+    harmless,
+    in_float64,
+    observe,
+    row_weights,
+    rows_with_gaps,
+)
 from bothways.families._base import SparseDensity
 from bothways.families._factor import Factor
+
+_UNLABELLED = "unlabelled_row"
 
 type Declared = dict[str, Tensor]
 
@@ -33,45 +42,85 @@ def build_graph(network: Network, batch: Batch) -> Any:
     with model:
         model.add_coord("row", np.flatnonzero(batch.y >= 0))
         (probability,) = params[classes].values() or [pt.as_tensor(network.fixed_classes)]
-        label, categorical = pt.as_tensor(y), partial(pm.Categorical.dist, shape=y.shape)
+        weights, label = row_weights(weight), pt.zeros((model.dim_lengths["row"],), "int64")
         if len(network.labels) > 1:
-            label = observe("y", categorical, [probability], y, ("row",), weight)
+            labels, inputs = pm.Data("y_observed", y, dims="row"), [probability, label.shape[0]]
+            label = observe("y", _classes, inputs, labels, ("row",), weights)
         for factor in network.features:
-            _observe(factor, params[factor], label, factor.cells(X), weight)
-
+            _observe(factor, params[factor], label, factor.cells(X), weights)
         if len(y) < len(batch.y):
             X, _, weight = batch.take(batch.y < 0)
+            model.add_coord(_UNLABELLED, np.flatnonzero(batch.y < 0))
             log_joint = pt.log(probability) + sum(
                 _under_every_class(f, params[f], f.cells(X)) for f in network.features
             )
-            pm.Potential("unlabelled", (weight * pt.logsumexp(log_joint, axis=1)).sum())
+            terms = _weighted(pt.logsumexp(log_joint, axis=1), row_weights(weight, _UNLABELLED))
+            pm.Potential("unlabelled", terms.sum())
     return model
 
 
-def _observe(factor: Factor, params: Declared, y: Tensor, X: Matrix, weight: Array) -> None:
+def _classes(probability: Tensor, n_rows: Tensor) -> Tensor:
+    return pm.Categorical.dist(probability, shape=(n_rows,))
+
+
+def _weighted(terms: Tensor, weight: Tensor | None) -> Tensor:
+    return terms if weight is None else terms * weight
+
+
+def _observe(factor: Factor, params: Declared, y: Tensor, X: Matrix, weight: Tensor | None) -> None:
+    name, dims = factor.observed_name, ("row", factor.columns.dim)
     if sparse.issparse(X):
-        own_class = _under_every_class(factor, params, X)[np.arange(len(weight)), y]
-        pm.Potential(factor.observed_name, (weight * own_class).sum())
+        own_class = _under_every_class(factor, params, X)[np.arange(X.shape[0]), y]
+        pm.Potential(name, _weighted(own_class, weight).sum())
         return
-    # NaN in `observed` would make PyMC add latent cells, and a mode would then optimise them.
-    x = without_gaps(X)
+    plain = factor.likelihood(params, y, pt.as_tensor(without_gaps(X)))
+    rows, seen = rows_with_gaps(
+        f"{name}_observed", X if (X % 1).any() else X.astype(plain.dtype), dims
+    )
+    # Only a likelihood that takes something of each row as given has the rows for an input.
+    data = {"seen": seen} if seen is not None else {}
+    data |= {"rows": rows} if factor.takes_rows(X) else {}
+
+    def read(*values: Tensor) -> tuple[Declared, Declared]:
+        named = zip(params, values, strict=False), zip(data, values[len(params) :], strict=True)
+        return dict(named[0]), dict(named[1])
 
     def distribution(y: Tensor, *values: Tensor) -> Tensor:
-        return factor.likelihood(dict(zip(params, values, strict=True)), y, pt.as_tensor(x))
+        own, given = read(*values)
+        x = (
+            harmless(given["rows"], given.get("seen"), X)[0]
+            if "rows" in given
+            else pt.as_tensor(X[:1])
+        )
+        return factor.likelihood(own, y, x)
 
     def log_density(value: Tensor, y: Tensor, *values: Tensor) -> Tensor:
-        return factor.log_likelihood(dict(zip(params, values, strict=True)), y, value, X)
+        own, given = read(*values)
+        return factor.log_likelihood(own, y, X, *harmless(value, given.get("seen"), X))
 
-    density = log_density if has_gaps(X) or factor.own_density(X) else None
-    inputs, dims = [y, *params.values()], ("row", factor.columns.dim)
-    observe(factor.observed_name, distribution, inputs, x, dims, weight, density)
+    density = log_density if seen is not None or factor.own_density(X) else None
+    label = "Masked" * (seen is not None) + distribution_name(plain, type(factor.family).__name__)
+    observe(
+        name,
+        distribution,
+        [y, *params.values(), *data.values()],
+        rows,
+        dims,
+        weight,
+        density,
+        label,
+    )
 
 
 def _under_every_class(factor: Factor, params: Declared, X: Matrix) -> Tensor:
     """Return log p(x | y) as (rows, classes)."""
     if sparse.issparse(X) and isinstance(factor.form, SparseDensity):
         return factor.form.sparse_log_likelihood(params, X)
-    n_classes = factor.columns.n_classes
-    y, X = np.tile(np.arange(n_classes), len(X)), X.repeat(n_classes, axis=0)
-    terms = factor.log_likelihood(params, pt.as_tensor(y), pt.as_tensor(without_gaps(X)), X)
+    n_classes, dims = factor.columns.n_classes, (_UNLABELLED, factor.columns.dim)
+    x, seen = harmless(*rows_with_gaps(f"{factor.observed_name}_unlabelled", X, dims), X)
+    y, each = (
+        pt.arange(x.shape[0] * n_classes) % n_classes,
+        partial(pt.repeat, repeats=n_classes, axis=0),
+    )
+    terms = factor.log_likelihood(params, y, X, each(x), None if seen is None else each(seen))
     return (terms.sum(1) if terms.ndim == 2 else terms).reshape((-1, n_classes))

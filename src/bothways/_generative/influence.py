@@ -15,7 +15,7 @@ from bothways.families._base import Scaled
 _NARROW = 0.05  # of the variance in another class
 _MOST_JUDGED, _ROUGH_ROWS = 2000, 64
 _COLUMN_HARM, _ROW_HARM = 0.15, 0.05  # in accuracy
-_SHARE_OF_SQUARES = 0.8
+_SHARE_OF_SQUARES, _WILD = 0.8, 25  # of a column's variance; standard deviations of the rest
 
 
 def warn_of_narrow_columns(state: GenerativeState, rows: Rows, schema: Schema) -> None:
@@ -63,7 +63,8 @@ def warn_of_wild_row(
     )
     # Such a row makes the standard deviation exceed the range of most other rows.
     few = np.sort(rows.X[:: -(-len(rows.y) // _ROUGH_ROWS)][:, index], 0)
-    if len(few) < 10 or not (wide := ~(few[-len(few) // 3] - few[len(few) // 6] > 0.5 * sd)).any():
+    bulk = few[-len(few) // 3] - few[len(few) // 6]
+    if len(few) < 10 or not (wide := ~(bulk > 0.5 * sd) & (bulk != 0)).any():
         return
     squares = np.concatenate(
         [
@@ -72,10 +73,9 @@ def warn_of_wild_row(
         ]
     )
     row = int((squares * rows.weight).argmax())
-    if (
-        squares[row] * rows.weight[row]
-        < _SHARE_OF_SQUARES * rows.sum(lambda b: b.weight @ ~np.isnan(b.X[:, index[wide]])).min()
-    ):
+    count = rows.sum(lambda batch: batch.weight @ ~np.isnan(batch.X[:, index[wide]])).min()
+    share = squares[row] * rows.weight[row] / max(count - rows.weight[row], 1e-300)
+    if share < _SHARE_OF_SQUARES or squares[row] < _WILD**2 * (1 - share):
         return
     rest = rows.whole().take(np.arange(len(rows.y)) != row)
     try:
@@ -84,7 +84,7 @@ def warn_of_wild_row(
     except ValueError:  # without the row a column is constant, and so it is no stray
         return
     before, after = (_accuracy(fit, _judged(rest)) for fit in (state, other))
-    if after - before > _ROW_HARM:
+    if after - before > max(_ROW_HARM, 2.5 / len(rest.y)):
         j = index[np.nan_to_num(np.abs(rows.X[row : row + 1][0, index] - mean) / sd).argmax()]
         warn(
             f"Row {rows.describe(row)} lies so far out, most of all in column "

@@ -10,18 +10,56 @@ import pytensor.tensor as pt
 from bothways._data.rows import Batch
 from bothways._generative.graph import Declared
 from bothways._generative.network import Network
+from bothways._inference.draws import Draws
 from bothways._util.arrays import Params, without_gaps
 from bothways._util.messages import listed
 from bothways._util.scores import of_class
-from bothways._util.symbolic import evaluate, in_float64, interpret, starting_values
+from bothways._util.symbolic import (
+    constant_parameters,
+    evaluate,
+    in_float64,
+    interpret,
+    starting_values,
+)
+from bothways.families._base import ReadsPrior
 from bothways.families._factor import Factor
 from bothways.families._product import Factors
 
 
 @in_float64
+def with_read_priors(network: Network) -> Network:
+    """Give back its closed form to each subclass whose own prior is conjugate too."""
+
+    def read(factor: Factor) -> Factor:
+        if factor.is_conjugate or not isinstance(form := factor.formulas, ReadsPrior):
+            return factor
+        with pm.Model(coords=network.coords(), model=None) as model:
+            params = factor.declare()
+        (key, variable), *others = params.items()
+        if others or [key] != list(factor.form.dims()):
+            return factor
+        found = constant_parameters(model, variable)
+        if found is None or (prior := form.prior_constants(*found)) is None:
+            return factor
+        columns = replace(factor.columns, constants=factor.columns.constants | {"prior": prior})
+        axes = Draws.of_model(model, {variable.name: found[1][0][None]}).dims[variable.name]
+        return replace(factor, columns=columns, arguments={key: variable.name}, axes=axes)
+
+    # Prefixes are settled again once every factor's own names are known.
+    factors = Factors(map(read, network.features))
+    if not factors.are_conjugate:
+        return replace(network, features=factors)
+    return replace(network, features=factors.kept_apart(map(_variables, factors)))
+
+
+def _variables(factor: Factor) -> set[str]:
+    return {factor.arguments.get(key, key) for key in factor.dims()}
+
+
+@in_float64
 def inspected(network: Network, batch: Batch) -> Network:
     """Run each prior that has no closed form, to learn its variables and to check it."""
-    names = {f.name: set(f.dims()) for f in network.features if f.is_conjugate}
+    names = {f.name: _variables(f) for f in network.features if f.is_conjugate}
 
     def inspect(factor: Factor) -> Factor:
         if factor.is_conjugate:
@@ -65,7 +103,7 @@ def _factorises(factor: Factor, model: Any, params: Declared, start: Any, batch:
         return False
     x = without_gaps(batch.X)[: factor.columns.n_classes]
     params = dict(zip(params, model.replace_rvs_by_values(list(params.values())), strict=True))
-    likelihood = factor.log_likelihood(params, pt.as_tensor(np.arange(len(x))), pt.as_tensor(x), x)
+    likelihood = factor.log_likelihood(params, pt.as_tensor(np.arange(len(x))), x, pt.as_tensor(x))
     densities = [likelihood, *model.logp(sum=False)]
     if [density.ndim for density in densities] != [2, *map(len, dims)]:
         return False

@@ -46,6 +46,11 @@ class Network:
         return Factors((self.classes, *self.features))
 
     @property
+    def width(self) -> int:
+        """The number of the table's columns, up to the last that is modelled."""
+        return 1 + max(int(factor.columns.index.max()) for factor in self.features)
+
+    @property
     def fixed_classes(self) -> tuple[float, ...] | None:
         """P(y), where the user has fixed it."""
         return cast(ClassPrior, self.classes.family).fixed

@@ -5,52 +5,95 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
+from bothways._data.rows import Row
 from bothways._generative.network import Network
 from bothways._util.arrays import Array, Matrix, by_row_blocks, dense, group_rows, has_gaps, members
 from bothways._util.messages import progress
-from bothways._util.scores import draw_index, log_sum_exp
-from bothways.families._distribution import Predictive
+from bothways._util.scores import draw_index, log_sum_exp, of_class
+from bothways.families._distribution import Growing, Predictive
 from bothways.families._factor import Factor
-from bothways.families._product import Product
+from bothways.families._product import PredictiveProduct, Product
 
 _PARAMETER_SETS, _ROWS_PER_SET = 200, 50
+_LONGEST_GROWN = 4096
 
 type OneDraw = Callable[[np.random.Generator], Product]
 
 
 def outlier_pvalues(
-    X: Matrix, network: Network, predictive: Predictive, one_draw: OneDraw
+    X: Matrix, y: Array, network: Network, predictive: Predictive, one_draw: OneDraw
 ) -> Array:
-    """Rank each row's p(x) among those of simulated rows, which are given its gaps."""
+    """Rank each row's density among those of simulated rows, which are given its gaps."""
 
-    def log_density(rows: Matrix) -> Array:
+    def log_density(rows: Matrix, labels: Array) -> Array:
         cells = max(predictive.cells_per_row, 1 if sparse.issparse(rows) else rows.shape[1])
-        return by_row_blocks(lambda x: log_sum_exp(predictive.log_density(x)[0], 0), rows, cells)
+        return of_class(by_row_blocks(lambda x: predictive.log_density(x)[0], rows, cells), labels)
 
     with np.errstate(over="ignore", invalid="ignore"):
-        scores = np.fmax(log_density(X), -np.inf)
-    bars = scores + 1e-9 * (1 + np.abs(np.nan_to_num(scores, neginf=0)))  # a tie is "as low"
-    conditions = np.column_stack([np.zeros(len(scores)), network.features.conditions(X)])
-    pvalues = np.empty(len(scores))
-    for alike in progress(members(group_rows(conditions)[1]), "Outliers"):
-        reference = _simulate(one_draw, network.classes, X[alike[:1]])
-        patterns = [alike]
-        if has_gaps(X[alike]):
-            patterns = [alike[same] for same in members(group_rows(np.isnan(dense(X[alike])))[1])]
-        for rows in progress(patterns, "Outliers", len(patterns)):
-            gaps = np.isnan(dense(X[rows[:1]]))
-            masked = np.where(gaps, np.nan, dense(reference)) if gaps.any() else reference
-            lower = np.sort(log_density(masked)).searchsorted(bars[rows], side="right")
-            pvalues[rows] = (lower + 1) / (reference.shape[0] + 1)
-    return np.where(np.isneginf(scores), 0, pvalues)
+        scores, pvalues = log_density(X, y), np.full(len(y), np.nan)
+    conditions = np.column_stack([np.zeros(len(y)), network.features.conditions(X)])
+    if _grows(predictive) and (short := np.flatnonzero(conditions[:, 1] <= _LONGEST_GROWN)).size:
+        totals, which = np.unique(conditions[short, 1].astype(int), return_inverse=True)
+        references = _grown(network, predictive, one_draw, totals)
+        for reference, alike in zip(references.swapaxes(0, 1), members(which), strict=True):
+            for labelled, own in enumerate(reference):
+                rows = short[alike][(y[short[alike]] >= 0) == labelled]
+                pvalues[rows] = _ranks(own, scores[rows])
+    if (rest := np.flatnonzero(np.isnan(pvalues))).size:
+        for alike in progress(members(group_rows(conditions[rest])[1]), "Outliers"):
+            rows = rest[alike]
+            reference = simulate(one_draw, network.classes, X[rows[:1]])
+            pvalues[rows] = ranks_among(reference, X[rows], y[rows], scores[rows], log_density)
+    return pvalues
 
 
-def _simulate(one_draw: OneDraw, classes: Factor, like: Matrix) -> Matrix:
+def ranks_among(
+    reference: Row, X: Matrix, y: Array, scores: Array, score: Callable[[Matrix, Array], Array]
+) -> Array:
+    """Rank rows among complete ones, from which is hidden what each row lacks."""
+    whole, labels = reference
+    gaps = np.isnan(dense(X)) if has_gaps(X) else np.zeros((len(y), 1), bool)
+    patterns, pvalues = members(group_rows(np.column_stack([gaps, y < 0]))[1]), np.empty(len(y))
+    for rows in progress(patterns, "Outliers", len(patterns)):
+        masked = np.where(gaps[rows[0]], np.nan, dense(whole)) if gaps[rows[0]].any() else whole
+        pvalues[rows] = _ranks(score(masked, np.where(y[rows[0]] < 0, -1, labels)), scores[rows])
+    return pvalues
+
+
+def _ranks(reference: Array, scores: Array) -> Array:
+    possible = scores > -np.inf
+    bars = np.where(possible, scores, 0)
+    bars += 1e-9 * (1 + np.abs(bars))  # a tie is "as low"
+    return possible * (np.sort(reference).searchsorted(bars, "right") + 1) / (len(reference) + 1)
+
+
+def simulate(one_draw: OneDraw, classes: Factor, like: Matrix) -> Row:
     """Draw complete rows from the predictive, always the same ones."""
-    rng, rows, parts = np.random.default_rng(0), like[np.zeros(_ROWS_PER_SET, int)], []
+    rng, rows, parts, labels = np.random.default_rng(0), like[np.zeros(_ROWS_PER_SET, int)], [], []
     for _ in range(_PARAMETER_SETS):
         distribution = one_draw(rng)
-        y = draw_index(np.exp(distribution.parts[classes].log_density(rows)[0]), rng)
-        drawn = distribution.replicate(rows, y, rng)
+        labels.append(draw_index(np.exp(distribution.parts[classes].log_density(rows)[0]), rng))
+        drawn = distribution.replicate(rows, labels[-1], rng)
         parts.append(sparse.csr_array(drawn) if sparse.issparse(like) else drawn)
-    return sparse.vstack(parts, format="csr") if sparse.issparse(like) else np.vstack(parts)
+    X = sparse.vstack(parts, format="csr") if sparse.issparse(like) else np.vstack(parts)
+    return X, np.concatenate(labels)
+
+
+def _grows(predictive: Predictive) -> bool:
+    parts = list(predictive.parts.values()) if isinstance(predictive, PredictiveProduct) else []
+    return len(parts) == 2 and isinstance(parts[1], Growing)
+
+
+def _grown(network: Network, predictive: Predictive, one_draw: OneDraw, totals: Array) -> Array:
+    """Score texts at every length on their way: (without and with the label, totals, texts)."""
+    assert isinstance(predictive, PredictiveProduct)
+    (classes, words), nothing, found = predictive.parts.values(), np.empty((_ROWS_PER_SET, 0)), []
+    for seed in progress(range(_PARAMETER_SETS), "Outliers", _PARAMETER_SETS):
+        rng = np.random.default_rng(seed)
+        drawn_classes, drawn_words = one_draw(rng).parts.values()
+        assert isinstance(drawn_words, Growing)
+        y = draw_index(np.exp(drawn_classes.log_density(nothing)[0]), rng)
+        texts = drawn_words.draw_texts(y, totals.max(), rng)
+        scores = words.log_prefixes(texts)[totals] + classes.log_density(nothing)[0]
+        found.append([log_sum_exp(scores, 1), of_class(scores, y)])
+    return np.concatenate(found, axis=-1)

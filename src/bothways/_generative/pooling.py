@@ -60,6 +60,8 @@ def pool(
 
 def require_statistics(state: GenerativeState, method: str) -> GenerativeState:
     """Refuse a fit that has not kept statistics for every factor."""
+    if state.network.features.where(lambda factor: factor.arguments):
+        raise not_poolable(method, "a family with a prior or likelihood of its own")
     if state.stored.values or (method == "merge" and not state.is_closed):
         families = ", ".join(repr(factor.family) for factor in state.network.features)
         raise not_poolable(method, f"a model of {families} fitted by {state.engine!r}")

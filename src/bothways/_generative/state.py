@@ -1,29 +1,42 @@
 """A fitted generative model: it scores rows, draws rows and draws parameters."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import field, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
 
+from bothways._data.region import Region
 from bothways._data.rows import Batch, Complete, Row, Sums
 from bothways._generative.em import class_probabilities
 from bothways._generative.gibbs import draw_with_row
 from bothways._generative.network import Network
 from bothways._generative.outliers import outlier_pvalues
-from bothways._inference.draws import Draws, require_room_for_draws
+from bothways._inference.draws import Draws
 from bothways._inference.settings import Sampling
-from bothways._util.arrays import Array, Dims, Matrix, Params, require_room
+from bothways._util.arrays import (
+    Array,
+    Dims,
+    Matrix,
+    Params,
+    require_room,
+    require_room_for_draws,
+    unless_alike,
+)
 from bothways._util.records import record
 from bothways._util.scores import draw_index, log_softmax, of_class, softmax
 from bothways.families._base import Reviewed
+from bothways.families._cells import cell_pvalues
 from bothways.families._distribution import Distribution, LevelGaps, Predictive
 from bothways.families._factor import Factor
 from bothways.families._math.average import Average
 from bothways.families._product import Factors, PredictiveProduct, Product, ProductPosterior
+from bothways.families._restricted import restricted
 
+_SWEEPS_FOR_A_REGION, _DRAWS_FOR_CELLS = 3, 8
+_MOST_DRAWN = 2**24  # numbers, beyond which only what the rows touch is drawn
 _SCORING_DRAWS = 100  # any one statistic gives valid p-values, so a rough p(x) will do
 
 
@@ -38,6 +51,9 @@ class GenerativeState:
     stored: Draws
     coupled: bool = False  # unlabelled rows tie the factors' posteriors together
     counted: Sums = field(default_factory=Sums)  # statistics that are only there to be read
+
+    region: Region = field(default_factory=dict)  # that the distribution is restricted to
+    whole: "GenerativeState | None" = None  # and what it was before
 
     likelihood_name = "joint"
 
@@ -62,7 +78,7 @@ class GenerativeState:
         return factor.name in self.statistics or (factor.is_conjugate and self._stores(factor))
 
     def _stores(self, factor: Factor) -> bool:
-        stored = all(factor.variable(name) in self.stored.values for name in factor.form.dims())
+        stored = all(factor.parameter(name) in self.stored.values for name in factor.form.dims())
         return stored and not self.is_closed
 
     def checked(self) -> "GenerativeState":
@@ -77,6 +93,27 @@ class GenerativeState:
         """Swap in a fixed P(y)."""
         kept = self.stored.without(self.network.classes.dims())
         return replace(self, network=replace(self.network, classes=classes), stored=kept)
+
+    def needed_variables(self) -> list[str]:
+        return [
+            factor.parameter(key)
+            for factor in self.network.factors
+            for key in (factor.form.dims() if factor.is_conjugate else factor.arguments)
+        ]
+
+    def given(self, draws: Draws, sampling: Sampling) -> "GenerativeState":
+        # An edit of the graph may tie any factors together.
+        return GenerativeState(self.network, "given", sampling, Sums(), draws, coupled=True)
+
+    def restricted(self, region: Region) -> "GenerativeState":
+        """Keep only the mass of a region, whose columns must be gaps in every row."""
+        if not region:
+            return self
+        twin, width = replace(self, region=region, whole=self), self.network.width
+        vars(twin).update(
+            _posterior=self._posterior, predictive=restricted(self.predictive, region, width)
+        )
+        return twin
 
     def thinned(self, n_draws: int) -> "GenerativeState":
         """Keep about `n_draws` of the stored draws."""
@@ -131,7 +168,13 @@ class GenerativeState:
         A new row says something of the parameters too, so the draw is conditional on `given`.
         """
         if self.sampling is None:
-            return self.at_point
+            return cast(Product, self.predictive)
+        if self.whole and given is not None:  # Gibbs, between the parameters and the row
+            whole, known = self.whole, given
+            for _ in range(_SWEEPS_FOR_A_REGION):
+                X, y = _complete(whole.one_draw(rng, known).restricted(self.region), rng, *given)
+                known = np.where(np.isin(np.arange(X.size), list(self.region)), X, given[0]), y
+            return whole.one_draw(rng, known).restricted(self.region)
         if given is None or np.isnan(given[0]).all():
             given, values = None, self._posterior.draw(1, rng)
         elif self._exact:
@@ -167,7 +210,7 @@ class GenerativeState:
         if self.sampling is None:
             return self.at_point
         if self.coupled:
-            return Average(Product(self._at_stored))
+            return Average(Product(self._at_stored), self.network.width)
         return PredictiveProduct({f: self._predictive_of(f) for f in self.network.factors})
 
     def _predictive_of(self, factor: Factor) -> Predictive:
@@ -176,7 +219,7 @@ class GenerativeState:
         if not factor.params(self.stored.values):
             return self._at_stored[factor]
         separable = not factor.family.support.joint if factor.is_conjugate else factor.separable
-        return Average(self._at_stored[factor], factorises=separable)
+        return Average(self._at_stored[factor], len(factor.columns), factorises=separable)
 
     @property
     def cells_per_row(self) -> float:
@@ -196,8 +239,15 @@ class GenerativeState:
         classes = self.network.classes
         return log_softmax(classes.at(classes.params(self.point)).log_density(np.empty((1, 0)))[0])
 
-    def scorer(self) -> Product:
-        parts = self._exact.at(self.values()).parts | self._at_stored
+    def scorer(self, X: Callable[[], Matrix] | None = None) -> Product:
+        assert self.sampling is not None
+        n_draws, rng, point = self.sampling.total, self.sampling.rng(), self._posterior.mean()
+        if X is None or n_draws * sum(value.size for value in point.values()) <= _MOST_DRAWN:
+            require_room_for_draws(n_draws, point)
+            parts = self._exact.at(self._posterior.draw(n_draws, rng)).parts
+        else:
+            parts = self._posterior.drawn_for(X(), n_draws, rng)
+        parts |= self._at_stored
         return Product({factor: parts[factor] for factor in self.network.factors})
 
     def terms(self, X: Matrix) -> Array:
@@ -236,20 +286,24 @@ class GenerativeState:
         return self.network.features.joint_levels()
 
     def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
-        distribution = self.one_draw(rng, given)
+        return partial(_complete, self.one_draw(rng, given), rng)
 
-        def complete(X: Array, y: Array) -> Row:
-            y = y.copy()
-            if (unknown := y < 0).any():
-                y[unknown] = draw_index(class_probabilities(distribution, X[unknown]), rng)
-            return distribution.draw(X, y, rng), y
+    def steps(self) -> dict[Hashable, float]:
+        return dict(self.network.features.learnt().get("steps", ()))
 
-        return complete
+    def outlier_pvalues(self, X: Matrix, y: Array) -> Array:
+        predictive = self.thinned(_SCORING_DRAWS).predictive
+        return outlier_pvalues(X, y, self.network, predictive, self.one_draw)
 
-    def outlier_pvalues(self, X: Matrix) -> Array:
-        return outlier_pvalues(
-            X, self.network, self.thinned(_SCORING_DRAWS).predictive, self.one_draw
-        )
+    def cell_pvalues(self, X: Array, y: Array, sizes: Array) -> Array:
+        predictive, n_classes = self._few_draws.predictive, len(self.network.labels)
+        ruled_out = (y >= 0) & (np.arange(n_classes)[:, None] != y)
+        scores = np.where(ruled_out, -np.inf, predictive.discriminants(X))
+        return cell_pvalues(predictive, X, scores, sizes)
+
+    @cached_property
+    def _few_draws(self) -> "GenerativeState":
+        return self.thinned(_DRAWS_FOR_CELLS)
 
     # ArviZ
 
@@ -257,6 +311,12 @@ class GenerativeState:
         from bothways._generative.graph import declare
 
         return declare(self.network)[0]
+
+    def column_dims(self) -> dict[str, Array]:
+        return self.network.features.column_dims()
+
+    def unobserved(self, X: Matrix) -> Matrix:
+        return np.full(X.shape, np.nan)
 
     def observed(self, X: Matrix) -> Draws:
         """Return the observed variables of x as one draw; sparse rows are left out."""
@@ -278,3 +338,13 @@ class GenerativeState:
             yield self.observed(
                 np.where(np.isnan(X), np.nan, one.replicate(X, classes, rng))
             ).values
+
+
+def _complete(distribution: Product, rng: np.random.Generator, X: Array, y: Array) -> Row:
+    y = y.copy()
+    if (unknown := y < 0).any():
+        probability = class_probabilities(distribution, unless_alike(X[unknown]))
+        y[unknown] = draw_index(
+            np.broadcast_to(probability, (len(probability), int(unknown.sum()))), rng
+        )
+    return distribution.draw(X, y, rng), y

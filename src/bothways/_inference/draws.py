@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bothways._util.arrays import Array, Coords, Dims, Params, require_room
+from bothways._util.arrays import Array, Coords, Dims, Params
 from bothways._util.messages import distinct
 from bothways._util.records import record
 
@@ -86,12 +86,3 @@ def coordinate(labels: Any) -> Array:
         return labels
     numeric = all(isinstance(v, int | float) and not isinstance(v, bool) for v in labels)
     return np.array(labels if numeric else distinct(labels))
-
-
-def require_room_for_draws(n_draws: int, point: Params) -> None:
-    """Refuse to hold more draws of these parameters than fit."""
-    require_room(
-        (n_draws, sum(value[0].size for value in point.values())),
-        "The posterior draws",
-        "Ask for fewer with inference=Posterior(draws=...).",
-    )

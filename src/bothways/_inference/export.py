@@ -1,52 +1,50 @@
 """A fitted posterior as an ArviZ DataTree."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from bothways._data.rows import Batch
-from bothways._data.target import Target
+from bothways._inference.by_column import split_by_column
 from bothways._inference.draws import Draws, labelled, labelled_chains
-from bothways._inference.state import GraphState
+from bothways._inference.settings import Sampling
+from bothways._inference.state import Fitted, GraphState
 from bothways._util.arrays import WORK_CELLS, Array, Params, require_room, row_blocks, take_rows
 from bothways._util.messages import listed, progress
 from bothways._util.scores import draw_index, of_class, softmax
 
 _ROW_GROUPS = ("observed_data", "log_likelihood", "posterior_predictive")
-_PRIOR_GROUPS = ("prior", "log_prior")
+_PRIOR_GROUPS = ("prior", "log_prior", "prior_predictive")
 _POSTERIOR_GROUPS = ("posterior", "sample_stats")
 
 
 def to_datatree(
-    state: GraphState,
-    target: Target,
+    fit: Fitted[Any],
     rows: tuple[Batch, Array] | None,
     groups: str | Iterable[str] | None,
+    by_column: bool,
 ) -> Any:
     """Assemble the groups that are asked for."""
+    state, target = fit.state, fit.target
     wanted, draws = _wanted(groups, rows is not None), state.draws()
     tree = {"posterior": draws.as_chains()}
     if draws.stats:
         tree["sample_stats"] = labelled_chains(draws.stats, {}, {}, draws.chains)
     if rows is not None and wanted.intersection(_ROW_GROUPS):
         tree |= _row_groups(state, *rows, wanted)
-        for group in {"observed_data", "posterior_predictive"} & wanted:
-            if target.name is None:
-                tree[group] = tree[group].drop_vars("y")
-                continue
+    if of_prior := wanted.intersection(_PRIOR_GROUPS):
+        tree |= _prior_groups(state, draws, rows, of_prior, insist=groups is not None)
+    for group in {"observed_data", "posterior_predictive", "prior_predictive"}.intersection(tree):
+        if target.name is None:
+            tree[group] = tree[group].drop_vars("y")
+        else:
             tree[group]["y"].attrs["classes"] = [str(label) for label in target.classes]
-    if wanted.intersection(_PRIOR_GROUPS):
-        from bothways._util.symbolic import is_proper
-
-        model = state.prior_model()
-        if "prior" in wanted and is_proper(model):
-            tree["prior"] = _prior(model, state)
-        elif "prior" in wanted and groups is not None:
-            raise ValueError("The prior is improper (alpha=0), so there is no 'prior' group.")
-        if "log_prior" in wanted:
-            tree["log_prior"] = _log_prior(model, draws)
+    if by_column:
+        observed = state.observed(rows[0].X[:1]).values if rows else {}
+        tree = split_by_column(tree, fit.schema, state.column_dims(), observed)
     return xr.DataTree.from_dict(tree)
 
 
@@ -57,13 +55,45 @@ def _wanted(groups: str | Iterable[str] | None, has_rows: bool) -> set[str]:
     wanted = {groups} if isinstance(groups, str) else set(groups)
     if unknown := wanted.difference(known):
         raise ValueError(f"groups holds {listed(sorted(unknown))}; the groups are {listed(known)}.")
-    if not has_rows and (need_rows := wanted.intersection(_ROW_GROUPS)):
+    if not has_rows and (need_rows := wanted.intersection((*_ROW_GROUPS, "prior_predictive"))):
         raise ValueError(f"The group {listed(sorted(need_rows))} needs the training X and y.")
     return wanted
 
 
+def _prior_groups(
+    state: GraphState,
+    draws: Draws,
+    rows: tuple[Batch, Array] | None,
+    wanted: set[str],
+    *,
+    insist: bool,
+) -> dict[str, Any]:
+    from bothways._util.symbolic import is_proper
+
+    assert state.sampling is not None
+    model, groups = state.prior_model(), {}
+    lacking, cause = set[str](), "The prior is improper (alpha=0)"
+    if state.engine == "given":
+        lacking, cause = wanted, "The prior behind given draws is unknown"
+    elif not is_proper(model):
+        lacking = wanted - {"log_prior"}
+    if lacking and insist:
+        raise ValueError(f"{cause}, so there is no {listed(sorted(lacking))} group.")
+    if "log_prior" in (wanted := wanted - lacking):
+        groups["log_prior"] = _log_prior(model, draws)
+    if wanted - {"log_prior"}:
+        prior = _prior(model, state.sampling)
+        groups |= {"prior": prior.as_chains()} if "prior" in wanted else {}
+    if rows is not None and "prior_predictive" in wanted:
+        before = state.given(prior, replace(state.sampling, chains=1))
+        (groups["prior_predictive"],) = _row_groups(
+            before, *rows, {"posterior_predictive"}, forward=True
+        ).values()
+    return groups
+
+
 def _row_groups(
-    state: GraphState, batch: Batch, positions: Array, wanted: set[str]
+    state: GraphState, batch: Batch, positions: Array, wanted: set[str], *, forward: bool = False
 ) -> dict[str, Any]:
     X, y, weight = batch
     assert state.sampling is not None
@@ -85,7 +115,9 @@ def _row_groups(
     require_room(shape, "The log likelihood", "Pass fewer rows, or ask for fewer groups.")
     log_likelihood, new_y = np.empty(shape), np.empty(shape, np.int32)
     for rows in row_blocks(len(y), scorer.cells_per_row, WORK_CELLS):
-        scores = scorer.log_density(take_rows(X, rows))
+        scores = scorer.log_density(
+            state.unobserved(take_rows(X, rows)) if forward else take_rows(X, rows)
+        )
         log_likelihood[:, rows] = (
             of_class(scores, y[rows]) * weight[rows] * state.likelihood_weight(y[rows])
         )
@@ -95,7 +127,7 @@ def _row_groups(
         values = {state.likelihood_name: log_likelihood}
         groups["log_likelihood"] = labelled_chains(values, dims, coords, chains)
     if "posterior_predictive" in wanted:
-        replicates = state.replicated(X, np.where(y < 0, new_y, y), rng)
+        replicates = state.replicated(X, np.where((y < 0) | forward, new_y, y), rng)
         values = _stack(progress(replicates, "Posterior predictive", shape[0]), shape[0])
         groups["posterior_predictive"] = labelled_chains(
             values | {"y": new_y}, dims, coords, chains
@@ -103,20 +135,19 @@ def _row_groups(
     return groups
 
 
-def _prior(model: Any, state: GraphState) -> Any:
+def _prior(model: Any, sampling: Sampling) -> Draws:
     from bothways._util.symbolic import interpret
 
-    assert state.sampling is not None
     variables = model.free_RVs + model.deterministics
-    draw = interpret([], variables, state.sampling.seed)
+    draw = interpret([], variables, sampling.seed)
     draws = (
         {
             variable.name: np.asarray(value)[None]
             for variable, value in zip(variables, draw(), strict=True)
         }
-        for _ in range(state.sampling.draws)
+        for _ in range(sampling.draws)
     )
-    return Draws.of_model(model, _stack(draws, state.sampling.draws)).as_chains()
+    return Draws.of_model(model, _stack(draws, sampling.draws))
 
 
 def _log_prior(model: Any, draws: Draws) -> Any:

@@ -17,7 +17,8 @@ from bothways._util.arrays import Array, Params
 from bothways._util.messages import progress, warn
 from bothways._util.symbolic import in_float64, interpret, starting_values
 
-_ROUNDS = 6
+_ROUNDS = 10
+_PROBES, _KRYLOV = 24, 30  # coordinates beyond so many are probed several at a time
 _TOLERANCE = 1e-4  # posterior widths between the answer and the mode
 
 
@@ -70,9 +71,14 @@ class Surface:
             width = self._widths(point, width)
             unsettled, kinked = self._slopes(point, width)
             if not unsettled.any():
-                return point, width
+                if (lower := self._off_saddle(point, width * ~kinked)) is None:
+                    return point, width
+                point = lower
             point = self._descend(point, width * ~kinked)
-        if (unsettled := self._slopes(point, width)[0]).any():
+        unsettled, kinked = self._slopes(point, width)
+        if not unsettled.any() and (lower := self._off_saddle(point, width * ~kinked)) is not None:
+            unsettled[(np.abs(lower - point) / width).argmax()] = True
+        if unsettled.any():
             warn(
                 f"The search for the mode did not converge in {str(self._owner[unsettled][0])!r}. "
                 "The density may have no maximum, as in many hierarchical models; "
@@ -101,15 +107,39 @@ class Surface:
         found = minimize(scaled, np.zeros_like(point), jac=True, method="L-BFGS-B", options=options)
         return point + width * found.x
 
+    def _off_saddle(self, point: Array, width: Array) -> Array | None:
+        """Look for a direction of negative curvature, as Lanczos does, and for a fall along it."""
+        vector = np.random.default_rng(0).normal(size=len(point)) * (width > 0)
+        vectors, images = list[Array](), list[Array]()
+        while len(vectors) < min(_KRYLOV, len(point)) and (length := np.linalg.norm(vector)) > 1e-6:
+            vectors.append(vector / length)
+            step = 1e-3 * width * vectors[-1]
+            images.append((self.loss(point + step)[1] - self.loss(point - step)[1]) * width / 2e-3)
+            vector, basis = images[-1], np.array(vectors)
+            for _ in range(2):
+                vector = vector - basis @ vector @ basis
+        if not vectors:
+            return None
+        values, combinations = np.linalg.eigh((bend := basis @ np.transpose(images)) + bend.T)
+        if not (falling := values < -1e-6).any():
+            return None
+        direction, here = width * (combinations[:, falling].sum(1) @ basis), self.loss(point)[0]
+        trials = [point + s * 2.0**power * direction for s in (1, -1) for power in range(-4, 7)]
+        best = min(trials, key=lambda trial: self.loss(trial)[0])
+        return best if self.loss(best)[0] < here - 1e-7 else None
+
     def _widths(self, point: Array, width: Array) -> Array:
         """Find for each coordinate a step over which the density bends by about one nat."""
-        centre, width = self.loss(point)[0], width.copy()
-        for i, direction in enumerate(np.eye(1, len(point), i)[0] for i in range(len(point))):
+        width, rng = width.copy(), np.random.default_rng(0)
+        for probed in _probes(np.arange(len(point))):
             for _ in range(12):
-                step = width[i] * direction
-                bend = abs(self.loss(point + step)[0] + self.loss(point - step)[0] - 2 * centre)
-                width[i] /= np.sqrt(np.clip(bend, 1e-4, 1e4))
-                if 0.1 < bend < 10:
+                step = np.zeros(len(point))
+                step[probed] = width[probed] * rng.choice([-1, 1], len(probed))
+                (ahead, slope), (behind, other) = self.loss(point + step), self.loss(point - step)
+                bend = np.abs((slope - other) * step)[probed] / 2
+                bend = bend if np.isfinite(ahead + behind) else np.full(len(probed), np.inf)
+                width[probed] /= np.sqrt(np.clip(bend, 1e-4, 1e4))
+                if not (probed := probed[(bend < 0.1) | (bend > 10)]).size:
                     break
         return width
 
@@ -118,11 +148,19 @@ class Surface:
         gradient = self.loss(point)[1]
         steep, kinked = np.abs(gradient * width) > _TOLERANCE, np.zeros(len(point), bool)
         # At a kink, as under a Laplace prior, the gradient never vanishes: it changes sign.
-        for i in np.flatnonzero(steep):
-            step = np.eye(1, len(point), i)[0] * width[i] * np.sign(gradient[i]) * 10 * _TOLERANCE
+        for i in _probes(np.flatnonzero(steep)):
+            step = np.zeros(len(point))
+            step[i] = width[i] * np.sign(gradient[i]) * 10 * _TOLERANCE
             beyond = self.loss(point - step)[1][i]
-            kinked[i] = beyond * gradient[i] < 0 and abs(beyond - gradient[i]) * width[i] > 0.02
+            kinked[i] = (beyond * gradient[i] < 0) & (
+                np.abs(beyond - gradient[i]) * width[i] > 0.02
+            )
         return steep & ~kinked, kinked
 
     def as_draws(self, point: Array) -> Draws:
         return Draws.of_model(self.model, self.values(point))
+
+
+def _probes(coordinates: Array) -> list[Array]:
+    shuffled = np.random.default_rng(0).permutation(coordinates)
+    return [shuffled[i::_PROBES] for i in range(min(_PROBES, len(coordinates)))]

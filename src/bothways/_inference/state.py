@@ -1,10 +1,11 @@
 """What estimators ask of a fitted model. X is always an encoded block of rows."""
 
-from collections.abc import Iterator
-from typing import Any, Protocol
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Protocol, Self
 
 import numpy as np
 
+from bothways._data.region import Region
 from bothways._data.rows import Batch, Complete, Row
 from bothways._data.schema import Schema
 from bothways._data.target import Target
@@ -62,8 +63,8 @@ class GraphState(State, Protocol):
     def draws(self) -> Draws:
         """Return the posterior draws of every variable in the graph."""
 
-    def scorer(self) -> Scorer:
-        """Return the likelihood at those draws."""
+    def scorer(self, X: Callable[[], Matrix] | None = None) -> Scorer:
+        """Return the likelihood at those draws; where they are many, for the rows X() only."""
 
     def terms(self, X: Matrix) -> Array:
         """Split the scores into a baseline and further terms: (classes, rows, terms)."""
@@ -77,8 +78,20 @@ class GraphState(State, Protocol):
     def left_out(self, batch: Batch) -> Array | None:
         """Return training rows' scores with their weight taken out, if there is a closed form."""
 
+    def needed_variables(self) -> list[str]:
+        """Name the variables of the graph that answers rest on."""
+
+    def given(self, draws: Draws, sampling: Sampling) -> Self:
+        """Return the model that answers from these draws."""
+
     def prior_model(self) -> Any:
         """Return the graph without its data."""
+
+    def column_dims(self) -> dict[str, Array]:
+        """Return the column of each entry of the dimensions that run over columns."""
+
+    def unobserved(self, X: Matrix) -> Matrix:
+        """Return rows with only what the model takes as given."""
 
     def observed(self, X: Matrix) -> Draws:
         """Return the graph's observed variables other than y, as one draw."""
@@ -108,8 +121,17 @@ class JointState(State, Protocol):
     def joint_levels(self) -> list[Array]:
         """List the columns of each full table of levels."""
 
-    def outlier_pvalues(self, X: Matrix) -> Array:
-        """Return the chance of a p(x) as low or lower."""
+    def restricted(self, region: Region) -> "JointState":
+        """Keep only the mass of a region, whose columns must be gaps in every row."""
+
+    def steps(self) -> dict[Hashable, float]:
+        """Return the resolution of each binned column, or 0 where it has none."""
+
+    def outlier_pvalues(self, X: Matrix, y: Array) -> Array:
+        """Return the chance of a p(x), or a p(x, y), as low or lower."""
+
+    def cell_pvalues(self, X: Array, y: Array, sizes: Array) -> Array:
+        """Return each cell's chance of a value as unlikely, given the rest of its row."""
 
 
 @record
@@ -119,3 +141,4 @@ class Fitted[S]:
     schema: Schema
     target: Target
     state: S
+    fingerprint: tuple[str, float] | None = None  # of the settings, and of the rows behind draws

@@ -1,18 +1,25 @@
 """The product of any classifier and a fitted marginal, with gaps integrated out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bothways._data.decoding import decode
+from bothways._data.region import Region, holds
 from bothways._data.rows import Complete, Row
 from bothways._data.schema import Schema
+from bothways._generative.outliers import ranks_among, simulate
 from bothways._generative.state import GenerativeState
+from bothways._joint.conditional import log_conditional
+from bothways._queries.imputation import best_guess
 from bothways._util.arrays import (
     WORK_CELLS,
     Array,
     Matrix,
+    by_row_blocks,
     count_gaps,
     dense,
     group_rows,
@@ -25,6 +32,7 @@ from bothways._util.scores import draw_index, log, of_class, softmax
 from bothways.families._distribution import LevelGaps
 
 MOST_ENUMERATED = 4096
+_FIRST_ROUND, _AVERAGED = 256, 512
 _ROUND = 2048  # completions of a row that are drawn at a time
 _ABSOLUTE_ERROR = 0.005  # five rounds reach it for any probability
 _RELATIVE_ERROR, _RELATIVE_ROUNDS = 0.01, 64
@@ -33,7 +41,7 @@ _MOST_REJECTIONS = 2**21
 
 
 class Completions(NamedTuple):
-    """Completions of one row, with their probabilities given the rest of it."""
+    """Completions of one row, with their probabilities, or else their shares of a full round."""
 
     rows: Array
     weight: Array
@@ -73,8 +81,72 @@ class JointFit:
             density[rows] += of_class(self._integrate(X[rows], y[rows]), y[rows])
         return density
 
-    def outlier_pvalues(self, X: Matrix) -> Array:
-        return self.marginal.outlier_pvalues(X)
+    def restricted(self, region: Region) -> "JointFit":
+        return replace(self, marginal=self.marginal.restricted(region)) if region else self
+
+    def steps(self) -> dict[Hashable, float]:
+        return self.marginal.steps()
+
+    def outlier_pvalues(self, X: Matrix, y: Array) -> Array:
+        pvalues, marginal = np.empty(len(y)), self.marginal
+        if (rows := np.flatnonzero(y < 0)).size:
+            pvalues[rows] = marginal.outlier_pvalues(X[rows], self._no_labels(rows))
+        if (rows := np.flatnonzero(y >= 0)).size:
+            whole = dense(simulate(marginal.one_draw, marginal.network.classes, X[rows[:1]])[0])
+            labels = draw_index(np.exp(self._log_conditional(whole)), np.random.default_rng(0))
+            X, y, score = dense(X[rows]), y[rows], self._rough_log_density
+            pvalues[rows] = ranks_among((whole, labels), X, y, score(X, y), score)
+        return pvalues
+
+    def _rough_log_density(self, X: Array, y: Array) -> Array:
+        """Take P(y | x) at the best guess of the gaps: any one statistic gives valid p-values."""
+        return self._log_marginal(X) + of_class(self._log_conditional(self.guessed(X)), y)
+
+    def guessed(self, X: Array) -> Array:
+        """Fill gaps by the marginal alone."""
+        filled, gappy = X.copy(), np.isnan(X[:, self.inputs]).any(1)
+        if gappy.any():
+            guess = partial(best_guess, self.marginal, self.schema.sizes)
+            cells = self.marginal.cells_per_row * X.shape[1] / 4
+            filled[gappy] = by_row_blocks(
+                lambda x: guess(x, self._no_labels(x)), X[gappy], cells, 0
+            )
+        return filled
+
+    def cell_pvalues(self, X: Array, y: Array, sizes: Array) -> Array:
+        pvalues = self.marginal.cell_pvalues(X, self._no_labels(X), sizes)
+        for i in progress(rows := np.flatnonzero(y >= 0), "Judging cells", len(rows)):
+            seen = np.flatnonzero(~np.isnan(X[i]))
+            pvalues[i, seen] = self._given_label(X[i], y[i], seen, pvalues[i, seen])
+        return pvalues
+
+    def _given_label(self, row: Array, y: int, seen: Array, without: Array) -> Array:
+        """Judge a row's cells by Monte Carlo; below its resolution, as the marginal does."""
+        asked = (np.arange(len(row)) == seen[:, None]).repeat(_FIRST_ROUND, 0)
+        drawn = self._propose(np.where(asked, np.nan, row), np.random.default_rng(self.seed))
+        weight = np.exp(self._log_conditional(drawn)[y]).reshape(len(seen), -1)
+        trials, guess = (
+            np.vstack([np.where(asked, drawn, x), x]) for x in (row, self.guessed(row[None]))
+        )
+        density = self._log_marginal(trials) + self._log_conditional(guess)[y]
+        lower = density[:-1].reshape(weight.shape) <= density[-1] + 1e-9
+        found = (weight * lower).sum(1) / np.maximum(weight.sum(1), 1e-300)
+        return np.where(found > 0, found, np.minimum(without, 1 / _FIRST_ROUND))
+
+    def averaged(self, row: Array, answer: Callable[[Any], Array]) -> tuple[Array, Array]:
+        """Average the conditional's answer (rows, ...) over some completions of a row.
+
+        Also return the factor by which P(y | x) over just those completions falls short.
+        """
+        rows, weight, exact = self._completions(row, np.random.default_rng([self.seed, 0]))
+        if not exact:
+            rows, weight = (
+                rows[:_AVERAGED],
+                np.full(len(rows[:_AVERAGED]), 1 / len(rows[:_AVERAGED])),
+            )
+        mean = np.tensordot(weight, answer(decode(rows, self.schema, self.inputs.tolist())), 1)
+        rough = np.exp(self._log_conditional(rows)) @ weight
+        return mean, np.exp(self.scores(row[None])[:, 0]) / np.maximum(rough, 1e-300)
 
     def mean(self, X: Array, y: Array) -> Array:
         filled = self.marginal.mean(X, self._no_labels(X))
@@ -131,17 +203,18 @@ class JointFit:
         return complete
 
     def _log_conditional(self, X: Matrix) -> Array:
-        table = decode(X, self.schema, self.inputs.tolist())
-        with np.errstate(divide="ignore"):
-            if hasattr(self.conditional, "predict_log_proba"):
-                return np.asarray(self.conditional.predict_log_proba(table), float).T
-            return log(np.asarray(self.conditional.predict_proba(table), float)).T
+        return log_conditional(self.conditional, X, self.schema, self.inputs)
 
     def _propose(self, X: Array, rng: np.random.Generator) -> Array:
         return self.marginal.completer(rng)(X, self._no_labels(X))[0]
 
     def _log_marginal(self, X: Matrix) -> Array:
-        return self.marginal.log_density(X, self._no_labels(X))
+        cells = self.marginal.cells_per_row
+        return by_row_blocks(lambda x: self.marginal.log_density(x, self._no_labels(x)), X, cells)
+
+    def _round(self, step: int) -> int:
+        """Count the completions of a round. Those of tables are dear, and start few."""
+        return min(_FIRST_ROUND * 4**step, _ROUND) if self.marginal.steps() else _ROUND
 
     def _no_labels(self, X: Matrix) -> Array:
         return np.full(X.shape[0], -1 if len(self.marginal.network.labels) > 1 else 0)
@@ -173,7 +246,7 @@ class JointFit:
                     probability**2 @ completions.weight,
                 )
                 exact[i] = completions.exact
-            rounds[pending] += 1
+            rounds[pending] += np.where(exact[pending], 1, self._round(step) / _ROUND)
             mean, square = moments / rounds
             errors = np.sqrt(np.maximum(square - mean**2, 0) / (rounds * _ROUND))
             own = y, np.arange(len(y))
@@ -191,7 +264,9 @@ class JointFit:
         n_cells = 0
         for i, row in enumerate(progress(X, "Integrating gaps", len(X))):
             # Every row meets the same random numbers, so no answer depends on its neighbours.
-            held.append(self._completions(row, np.random.default_rng([self.seed, step])))
+            held.append(
+                self._completions(row, np.random.default_rng([self.seed, step]), self._round(step))
+            )
             n_cells += held[-1].rows.size
             if n_cells >= WORK_CELLS or i == len(X) - 1:
                 probability = np.exp(self._log_conditional(np.vstack([c.rows for c in held])))
@@ -199,16 +274,19 @@ class JointFit:
                 yield from zip(held, np.split(probability, ends[:-1], axis=1), strict=True)
                 held, n_cells = [], 0
 
-    def _completions(self, row: Array, rng: np.random.Generator) -> Completions:
+    def _completions(self, row: Array, rng: np.random.Generator, n: int = _ROUND) -> Completions:
         gaps = np.flatnonzero(np.isnan(row) & ~self.schema.empty)
         sizes = self.schema.sizes[gaps]
         if not (sizes.all() and np.log2(sizes).sum() <= np.log2(MOST_ENUMERATED)):
             return Completions(
-                self._propose(np.tile(row, (_ROUND, 1)), rng), np.full(_ROUND, 1 / _ROUND), False
+                self._propose(np.tile(row, (n, 1)), rng), np.full(n, 1 / _ROUND), False
             )
         rows = np.tile(row, (sizes.prod(), 1))
         rows[:, gaps] = np.indices(tuple(sizes)).reshape(len(gaps), len(rows)).T
-        return Completions(rows, softmax(self._log_marginal(rows), axis=0), True)
+        for j, allowed in self.marginal.region.items():
+            rows = rows[holds(allowed, rows[:, j])]
+        whole = replace(self, marginal=self.marginal.whole or self.marginal)
+        return Completions(rows, softmax(whole._log_marginal(rows), axis=0), True)
 
     def _draw_given(self, row: Array, y: int, n: int, rng: np.random.Generator) -> Array:
         """Complete a row n times given its class: from the enumeration, or else by rejection."""

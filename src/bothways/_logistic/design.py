@@ -1,15 +1,17 @@
-"""The terms of a logistic regression: numbers as they are, and a mark for each level."""
+"""The terms of a logistic regression: lines, a mark for each level, and then any smooths."""
 
 from collections.abc import Hashable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from bothways._data.rows import Batch, Rows, Sums
+from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema
-from bothways._util.arrays import Array, Matrix, has_gaps, row_blocks, with_cells
+from bothways._data.support import Kind
+from bothways._logistic.curves import Curve, Pair
+from bothways._util.arrays import Array, Matrix, has_gaps, with_cells
 from bothways._util.messages import distinct, listed
 from bothways._util.records import record
 from bothways.families._math.moments import Moments
@@ -19,7 +21,7 @@ _SPARSE_TERMS_PER_COLUMN = 16
 
 @record
 class Design:
-    """Each term's column and level (-1 for a number), with its mean and variance."""
+    """The column and level (-1 for a number) of each plain term; the mean and variance of all."""
 
     schema: Schema
     column: Array
@@ -27,98 +29,157 @@ class Design:
     mean: Array
     variance: Array
     total_weight: float = 0.0
+    smoothed: tuple[int, ...] = ()  # columns whose terms have learnt widths
+    smooths: tuple[Curve | Pair, ...] = ()
 
     @classmethod
     def lay_out(
-        cls, schema: Schema, *, drop_first: bool = False, intercept: bool = True
+        cls,
+        schema: Schema,
+        *,
+        drop_first: bool = False,
+        intercept: bool = True,
+        smoothed: tuple[int, ...] = (),
     ) -> "Design":
         """Give two levels one term, and more levels one each unless `drop_first`."""
-        sizes = schema.sizes
-        skipped = (sizes > 0) & ((sizes <= 2) | drop_first)
+        sizes, groups = schema.sizes, schema.kind == Kind.GROUPS
+        fixed = ~groups
+        fixed[list(smoothed)] = False
+        skipped = (sizes > 0) & ((sizes <= 2) | (drop_first & fixed)) & ~groups
         own_intercept = drop_first and schema.low[schema.constant & (sizes == 0)].any()
         if not (intercept or own_intercept):  # then nothing else stands for a first level
-            skipped[sorted(schema.values)[: 1 if drop_first else None]] = False
+            levelled = [j for j in sorted(schema.values) if not groups[j]]
+            skipped[levelled[: 1 if drop_first else None]] = False
         counts = np.where(sizes, sizes - skipped, ~schema.empty)
         column = np.arange(len(sizes)).repeat(counts)
         within = np.arange(len(column)) - (counts.cumsum() - counts)[column]
         level = np.where(sizes[column], within + skipped[column], -1)
-        return cls(schema, column, level, np.zeros(len(column)), np.ones(len(column)))
+        return cls(schema, column, level, np.zeros(len(column)), np.ones(len(column)), 0, smoothed)
 
     def measured(self, rows: Rows) -> "Design":
-        """Find the terms' means and variances."""
-        if self.schema.is_sparse:
-            sums = rows.sum(lambda batch: Sums(rows=batch.weight.sum(), X=batch.weight @ batch.X))
-            total, mean = sums["rows"], sums["X"] / sums["rows"]
-            variance = rows.sum(partial(_sparse_squares, mean)) / total
-        else:
-            moments = rows.sum(self._moments, len(self))
-            total = moments.count.max(initial=0)
-            mean, variance = moments.mean.ravel(), moments.scatter.ravel() / total
+        """Find the terms' means and variances. A group's mark is measured about zero."""
+        moments = rows.sum(self._moments, self.cells_per_row)
+        total = moments.count.max(initial=0)
+        mean, variance = moments.mean.ravel(), moments.scatter.ravel() / total
         if (huge := ~(variance < 1e290)).any():
             raise ValueError(
                 f"The variance of column {listed(self.named(huge))} is too large for float64. "
                 "Change its unit."
             )
         variance[variance <= (1e-15 * mean) ** 2] = 0
+        if self.groups:
+            grouped = np.flatnonzero(np.isin(self.column, self.groups))
+            mean[grouped], variance[grouped] = 0, mean[grouped]
         return replace(self, mean=mean, variance=variance, total_weight=float(total))
 
     def _moments(self, batch: Batch) -> Moments:
-        return Moments.of_cells(Batch(self(batch.X), np.zeros_like(batch.y), batch.weight), 1)
+        if not sparse.issparse(terms := self(batch.X)):
+            return Moments.of_cells(Batch(terms, np.zeros_like(batch.y), batch.weight), 1)
+        weight, total = batch.weight, batch.weight.sum()
+        mean, zeros = weight @ terms / total, total - weight @ with_cells(terms, np.ones(terms.nnz))
+        zeros[zeros < 1e-12 * total] = 0
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares = weight @ with_cells(terms, np.square(terms.data - mean[terms.indices]))
+            scatter = (squares + zeros * mean**2).reshape(1, -1, 1, 1)
+        return Moments(np.full((1, len(mean)), total), mean[None, :, None], scatter, False)
 
     def __len__(self) -> int:
-        return len(self.column)
+        return len(self.column) + sum(map(len, self.smooths))
+
+    @cached_property
+    def groups(self) -> tuple[int, ...]:
+        return tuple(
+            np.flatnonzero((self.schema.kind == Kind.GROUPS) & ~self.schema.empty).tolist()
+        )
 
     @cached_property
     def _is_identity(self) -> bool:
         in_order = np.array_equal(self.column, np.arange(self.schema.n_columns))
-        return in_order and bool((self.level != 0).all())
+        return in_order and bool((self.level != 0).all()) and not self.smooths
 
     @cached_property
-    def _has_levels(self) -> bool:
+    def has_levels(self) -> bool:
         return bool(self.schema.sizes.any())
 
-    def __call__(self, X: Matrix) -> Matrix:
-        """Return the terms (rows, terms). An unseen level stands at its column's average."""
-        if self._is_identity:
-            unseen = self._has_levels and has_gaps(X)
-            return np.where(np.isnan(X), self.mean, X) if unseen else X
-        cells = X[:, self.column]
-        terms = np.where(self.level < 0, cells, cells == self.level)
-        return np.where(np.isnan(cells), self.mean, terms) if has_gaps(X) else terms
+    @cached_property
+    def is_mostly_marks(self) -> bool:
+        """Whether the terms of dense rows are held sparse."""
+        n_marks = np.count_nonzero(self.level >= 0)
+        n_columns = np.count_nonzero(self.schema.sizes)
+        return bool(
+            n_marks >= _SPARSE_TERMS_PER_COLUMN * (len(self) - n_marks + n_columns) / 2 > 32
+        )
 
-    def whole(self, X: Matrix) -> Matrix:
-        """Return the terms of all training rows, sparse where most of them mark levels."""
-        if len(self) < _SPARSE_TERMS_PER_COLUMN * X.shape[1]:
-            return self(X)
-        blocks = [sparse.csr_array(self(X[rows])) for rows in row_blocks(len(X), len(self))]
-        return sparse.vstack(blocks, format="csr")
+    @cached_property
+    def cells_per_row(self) -> int:
+        if self.is_mostly_marks:
+            return 2 * (len(self.number_terms) + self.schema.n_columns)
+        return 0 if self._is_identity else len(self)
+
+    @cached_property
+    def number_terms(self) -> Array:
+        return np.append(np.flatnonzero(self.level < 0), np.arange(len(self.level), len(self)))
+
+    def numbers(self, X: Array) -> Array:
+        """Return the `number_terms`: all but the marks."""
+        return np.hstack([X[:, self.column[self.level < 0]], *(s.basis(X) for s in self.smooths)])
+
+    def marks(self, X: Array) -> Array:
+        """Return the term that each column of levels marks, or -1: (rows, those columns)."""
+        first = self._first_marks
+        level = np.nan_to_num(X[:, self.column[first]], nan=-1).astype(np.intp) - self.level[first]
+        return np.where(level < 0, -1, first + level)
+
+    @cached_property
+    def _first_marks(self) -> Array:
+        return np.flatnonzero((np.diff(self.column, prepend=-1) > 0) & (self.level >= 0))
+
+    def __call__(self, X: Matrix) -> Matrix:
+        """Return the terms (rows, terms). An unseen level marks nothing."""
+        if self._is_identity:
+            return np.nan_to_num(X) if self.has_levels and has_gaps(X) else X
+        X = X.toarray() if sparse.issparse(X) else X
+        if not self.is_mostly_marks:
+            cells = X[:, self.column]
+            plain = np.where(self.level < 0, cells, cells == self.level)
+            return (
+                np.hstack([plain, *(s.basis(X) for s in self.smooths)]) if self.smooths else plain
+            )
+        marks, numbers = self.marks(X), self.numbers(X)
+        index = np.hstack([marks.clip(0), np.broadcast_to(self.number_terms, numbers.shape)])
+        cells, starts = np.hstack([marks >= 0, numbers]), np.arange(len(X) + 1) * index.shape[1]
+        return sparse.csr_array((cells.ravel(), index.ravel(), starts), (len(X), len(self)))
+
+    @cached_property
+    def owners(self) -> sparse.csr_array:
+        """The share (terms, columns) that each column has in each term; a pair's is halved."""
+        owned = [smooth.columns for smooth in self.smooths for _ in range(len(smooth))]
+        counts = np.append(np.ones(len(self.column), int), [*map(len, owned)]).astype(int)
+        index = np.append(self.column, [j for own in owned for j in own]).astype(int)
+        entries = (1 / counts).repeat(counts), index, np.append(0, counts.cumsum())
+        return sparse.csr_array(entries, (len(self), self.schema.n_columns))
 
     def named(self, which: Array | slice = slice(None)) -> list[Hashable]:
-        """Name terms: 'age', or 'island=Dream'."""
+        """Name terms: 'age', 'island=Dream' or 's(age) 1'."""
         return [self._names[t] for t in np.arange(len(self))[which]]
 
     @cached_property
     def _names(self) -> list[Hashable]:
-        columns, values = self.column.tolist(), self.schema.values
+        columns, levels = (
+            self.schema.named(),
+            {j: self.schema.levels(j) for j in self.schema.values},
+        )
         names = [
-            f"{name}={self.schema.levels(j)[level]}" if j in values else name
-            for name, j, level in zip(self.schema.named(columns), columns, self.level, strict=True)
+            f"{columns[j]}={levels[j][level]}" if j in levels else columns[j]
+            for j, level in zip(self.column.tolist(), self.level, strict=True)
         ]
-        return [
-            n if str(n) == text else text for n, text in zip(names, distinct(names), strict=True)
-        ]
+        names += [f"{s.name(columns)} {k + 1}" for s in self.smooths for k in range(len(s))]
+        pairs = zip(names, distinct(names), strict=True)
+        return [name if str(name) == text else text for name, text in pairs]
 
     def contrasts(self) -> tuple[Array, Array]:
         """Return the terms that have an odds ratio, and the term each is set against, or -1."""
+        varying = [*self.groups, *(s.column for s in self.smooths if isinstance(s, Curve))]
         first = self.column.searchsorted(self.column)
-        reported = np.flatnonzero(self.level != 0)
+        reported = np.flatnonzero((self.level != 0) & ~np.isin(self.column, varying))
         return reported, np.where(self.level[first] == 0, first, -1)[reported]
-
-
-def _sparse_squares(mean: Array, batch: Batch) -> Array:
-    """Sum each column's weighted squares about its mean, the unstored zeros apart."""
-    X, _, weight = batch
-    zeros = weight.sum() - weight @ with_cells(X, np.ones(X.nnz))
-    zeros[zeros < 1e-12 * weight.sum()] = 0
-    with np.errstate(over="ignore", invalid="ignore"):
-        return weight @ with_cells(X, np.square(X.data - mean[X.indices])) + zeros * mean**2

@@ -1,35 +1,98 @@
 """Choosing how to fit a logistic regression."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bothways._data.rows import Rows
 from bothways._inference.diagnostics import check_draws
-from bothways._inference.draws import Draws, require_room_for_draws
+from bothways._inference.draws import Draws
+from bothways._inference.hamiltonian import sample_hamiltonian
 from bothways._inference.metropolis import sample_metropolis
 from bothways._inference.settings import Sampling
+from bothways._logistic.evidence import Mode, find_widths
 from bothways._logistic.model import STANDARD, Logit
 from bothways._logistic.newton import find_mode
 from bothways._logistic.objective import MAX_HESSIAN_SIZE, Objective
+from bothways._logistic.posterior import Hierarchical, Whitened
+from bothways._logistic.smoothing import with_pairs
 from bothways._logistic.state import LogisticState, log_odds_ratios
-from bothways._util.arrays import Array
+from bothways._util.arrays import Array, require_room_for_draws, row_blocks
 from bothways._util.triangular import inverse_root
 
 
 def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
     """Fit by the fastest route to the graph's answer."""
-    if model.coef_prior is None:
-        objective = Objective(model, rows)
-        mode, hessian = find_mode(objective)  # under a flat prior, this also proves it proper
-        if sampling is None:
-            errors = None if hessian is None else _standard_errors(model, hessian)
-            return LogisticState(
-                model, "newton", None, model.labelled(mode[None]), errors, objective.n_steps
-            )
-        require_room_for_draws(sampling.total, {"coef": mode[None]})
-        narrow = hessian is not None and _is_definite(hessian)
-        if sampling.nuts is None and narrow and (draws := _metropolis(model, rows, mode, sampling)):
-            return LogisticState(model, "laplace-mh", sampling, draws, None, objective.n_steps)
+    if sampling is not None:
+        require_room_for_draws(sampling.total, {"coef": np.broadcast_to(0, (1, *model.shape))})
+    if model.coef_prior is not None and model.normal is None:
+        return _by_graph(model, rows, sampling)
+    if model.widths:
+        return _with_widths(model, rows, sampling)
+    objective = Objective(model, rows)
+    mode, hessian = find_mode(objective)  # under a flat prior, this also proves it proper
+    if sampling is None:
+        root = inverse_root(hessian) if hessian is not None and _is_definite(hessian) else None
+        draws = _with_common_part(model, model.labelled(mode[None]), None)
+        return LogisticState(model, "newton", None, draws, _errors(model, root), objective.n_steps)
+    if sampling.nuts is not None:
+        return _by_graph(model, rows, sampling)
+    sampled = Objective(model, rows, jacobian=True)
+    if hessian is not None:
+        mode, hessian = find_mode(sampled, mode)
+    hessian = hessian if hessian is not None and _is_definite(hessian) else None
+    if hessian is not None and (
+        found := sample_metropolis(sampled.log_density, mode.ravel(), hessian, sampling)
+    ):
+        points, stats = found[0].reshape(-1, *model.shape), found[1]
+        engine, draws = "laplace-mh", model.labelled(points, None, sampling.chains, stats)
+    else:
+        engine, draws = "hmc", _hamiltonian(Whitened(sampled, mode, hessian), sampling)
+    draws = _checked(_with_common_part(model, draws, sampling))
+    return LogisticState(model, engine, sampling, draws, None, objective.n_steps)
 
+
+def _with_widths(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
+    model, point, widths = with_pairs(model, rows)
+    mode = find_widths(objective := Objective(model, rows, jacobian=True), point, widths)
+    if sampling is None:
+        draws, errors = model.labelled(mode.point[None], mode.widths[None]), _errors_at(model, mode)
+        return LogisticState(model, "newton", None, draws, errors, objective.n_steps)
+    if sampling.nuts is not None:
+        return _by_graph(model, rows, sampling)
+    draws = _checked(_hamiltonian(Hierarchical(objective, mode), sampling))
+    return LogisticState(model, "hmc", sampling, draws, None, objective.n_steps)
+
+
+def _hamiltonian(target: Whitened | Hierarchical, sampling: Sampling) -> Draws:
+    standard, stats = sample_hamiltonian(target, target.size, sampling)
+    points, widths = (
+        standard[:, : np.prod(target.model.shape)],
+        standard[:, np.prod(target.model.shape) :],
+    )
+    for some in row_blocks(len(standard), target.size):  # in place, to hold the draws once
+        found, learnt = target.parameters(standard[some])
+        points[some], widths[some] = found.reshape(len(found), -1), 0 if learnt is None else learnt
+    points = points.reshape(-1, *target.model.shape)
+    return target.model.labelled(points, widths, sampling.chains, stats)
+
+
+def _with_common_part(model: Logit, draws: Draws, sampling: Sampling | None) -> Draws:
+    """Add what a user's normal prior says of the classes' mean coefficient, as no data can."""
+    if model.normal is None or model.is_binary:
+        return draws
+    (mean, sd), values = model.normal, dict(draws.values)
+    noise = (
+        sampling.rng().spawn(2)[1].standard_normal((sampling.total, 1, len(sd))) if sampling else 0
+    )
+    common = mean.mean(0)[None, None] + noise * sd / np.sqrt(len(mean))
+    values["coef"] = values["coef"] + common
+    if model.fit_intercept:
+        values["intercept"] = values["intercept"] - common @ model.centre
+    return replace(draws, values=values)
+
+
+def _by_graph(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
     from bothways._inference.nuts import sample_nuts
     from bothways._inference.optimise import Surface
     from bothways._logistic.graph import build_graph
@@ -37,9 +100,8 @@ def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
     graph = build_graph(model, rows.whole())
     if sampling is not None:
         # Coefficients of correlated columns are correlated, which a diagonal metric ignores.
-        return LogisticState(
-            model, "nuts", sampling, _checked(sample_nuts(graph, sampling, adaptation="low_rank"))
-        )
+        draws = sample_nuts(graph, sampling, adaptation="low_rank")
+        return LogisticState(model, "nuts", sampling, _checked(draws))
     surface = Surface(graph)
     mode, width = surface.find_mode()
     draws, errors = surface.as_draws(mode), None
@@ -48,16 +110,6 @@ def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
         root = (vectors * np.sqrt(np.abs(values))).T
         errors = _spread(model, root.reshape(-1, *draws.values["coef"].shape[1:]))
     return LogisticState(model, "find-map", None, draws, errors)
-
-
-def _metropolis(model: Logit, rows: Rows, start: Array, sampling: Sampling) -> Draws | None:
-    objective = Objective(model, rows, jacobian=True)
-    mode, hessian = find_mode(objective, start)
-    assert hessian is not None
-    if (found := sample_metropolis(objective.log_density, mode.ravel(), hessian, sampling)) is None:
-        return None
-    points, stats = found
-    return _checked(model.labelled(points.reshape(-1, *model.shape), sampling.chains, stats))
 
 
 def _checked(draws: Draws) -> Draws:
@@ -73,12 +125,17 @@ def _is_definite(hessian: Array) -> bool:
     return True
 
 
-def _standard_errors(model: Logit, hessian: Array) -> Array | None:
-    if not _is_definite(hessian):
+def _errors(model: Logit, root: Array | None) -> Array | None:
+    if root is None:
         return None
-    return _spread(
-        model, model.labelled(inverse_root(hessian).reshape(-1, *model.shape)).values["coef"]
-    )
+    return _spread(model, model.labelled(root.reshape(-1, *model.shape)).values["coef"])
+
+
+def _errors_at(model: Logit, mode: Mode) -> Array | None:
+    """Return standard errors given the widths, unless a reported term lies outside the core."""
+    in_core = np.isin(model.design.contrasts()[0], mode.laplace.split.core).all()
+    small = mode.point.size * len(mode.laplace.split.core) <= 2**25
+    return _errors(model, mode.laplace.core_root() if in_core and small else None)
 
 
 def _spread(model: Logit, root: Array) -> Array:

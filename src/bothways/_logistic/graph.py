@@ -8,59 +8,117 @@ import pytensor.tensor as pt
 from scipy import sparse
 
 from bothways._data.rows import Batch
+from bothways._logistic.design import Design
 from bothways._logistic.model import Logit
-from bothways._util.arrays import Tensor
-from bothways._util.symbolic import in_float64, matrix_product, observe
+from bothways._logistic.widths import GROUP_SCALE, SMOOTH_MEDIAN, SMOOTH_SPREAD, Widths
+from bothways._util.arrays import Array, Matrix, Tensor
+from bothways._util.symbolic import (
+    constant_parameters,
+    in_float64,
+    matrix_product,
+    observe,
+    row_weights,
+)
+
+
+@in_float64
+def build_graph(logit: Logit, batch: Batch) -> Any:
+    """Return the model with y observed."""
+    model, coef, intercept = declare(logit)
+    with model:
+        model.add_coord("row", np.arange(len(batch.y)))
+        scores = intercept + _products(logit.design, batch.X, coef)
+        labels, weight = pm.Data("y_observed", batch.y, dims="row"), row_weights(batch.weight)
+        likelihood = pm.Bernoulli if logit.is_binary else pm.Categorical
+        observe("y", lambda s: likelihood.dist(logit_p=s), [scores], labels, ("row",), weight)
+    return model
 
 
 @in_float64
 def declare(logit: Logit) -> tuple[Any, Tensor, Tensor]:
-    """Return a model of the priors, its coefficients, and its scores at the centre."""
-    dims = (*logit.class_dims, "term")
+    """Return a model of the priors, its coefficients and its intercept."""
     with pm.Model(coords=logit.coords(), model=None) as model:
-        if logit.coef_prior is None:
-            coef = pm.Deterministic("coef", _normal_coefficients(logit), dims=dims)
-        elif (coef := logit.coef_prior("coef", dims=dims)) is not model.named_vars.get("coef"):
-            name = "coef" if "coef" not in model.named_vars else None
-            if name is None or not hasattr(coef, "ndim"):
-                raise ValueError("coef_prior must return the variable that it names 'coef'.")
-            coef = pm.Deterministic(name, coef, dims=dims)
-
-        # A uniform prior on probabilities is proper, yet leaves the intercept's mode free.
+        coef = _own_coefficients(logit) if logit.coef_prior is None else _users_coefficients(logit)
         if not logit.fit_intercept:
-            return model, coef, pt.zeros(coef.shape[:-1])
+            return model, coef, pt.zeros(())
+        # A uniform prior on probabilities is proper, yet leaves the intercept's mode free.
         if logit.is_binary:
             at_centre = pm.math.logit(pm.Beta("probability_at_mean", 1, 1))
         else:
             flat = np.ones(len(logit.classes))
             at_centre = pt.log(pm.Dirichlet("probability_at_mean", flat, dims="class"))
             at_centre -= at_centre.mean()
-        pm.Deterministic("intercept", at_centre - coef @ logit.centre, dims=logit.class_dims)
-    return model, coef, at_centre
+        intercept = at_centre - coef @ logit.centre
+        return model, coef, pm.Deterministic("intercept", intercept, dims=logit.class_dims)
 
 
-def _normal_coefficients(logit: Logit) -> Tensor:
-    dims = ("term",) if logit.is_binary else ("contrast", "term")
-    if logit.alpha:
-        standard = pm.Normal("standard_coef", 0, logit.scale / np.sqrt(logit.alpha), dims=dims)
-    else:
-        standard = pm.Flat("standard_coef", dims=dims)
-    return (standard if logit.is_binary else logit.basis @ standard) / logit.scale
+def _own_coefficients(logit: Logit) -> Tensor:
+    dims, widths = logit.dims(), logit.widths
+    fixed = np.flatnonzero(widths.of_term < 0) if widths else np.arange(len(logit.design))
+    parts, scale = [], logit.scale[fixed]
+    if len(fixed) and logit.alpha:
+        sd = scale / np.sqrt(logit.alpha)
+        parts.append(pm.Normal("standard_coef", 0, sd, dims=dims["standard_coef"]) / scale)
+    elif len(fixed):
+        parts.append(pm.Flat("standard_coef", dims=dims["standard_coef"]) / scale)
+    if widths:
+        sd = widths.prior_sd(_widths(widths))
+        parts.append(sd * pm.Normal("standard_effect", dims=dims["standard_effect"]))
+        parts = [pt.concatenate(parts, axis=-1)[..., np.append(fixed, widths.terms).argsort()]]
+    coef = parts[0] if logit.is_binary else logit.basis @ parts[0]
+    return pm.Deterministic("coef", coef, dims=dims["coef"])
+
+
+def _widths(widths: Widths) -> Tensor:
+    parts = []
+    if widths.n_smooth:
+        parts.append(pm.LogNormal("smooth_sd", np.log(SMOOTH_MEDIAN), SMOOTH_SPREAD, dims="smooth"))
+    if widths.is_group.any():
+        parts.append(pm.HalfNormal("group_sd", GROUP_SCALE, dims="group"))
+    return pt.concatenate(parts)
+
+
+def _users_coefficients(logit: Logit) -> Tensor:
+    dims, declared = logit.dims()["coef"], pm.modelcontext(None).named_vars
+    if (coef := logit.coef_prior("coef", dims=dims)) is declared.get("coef") and coef is not None:
+        return coef
+    if "coef" in declared or not hasattr(coef, "ndim"):
+        raise ValueError("coef_prior must return the variable that it names 'coef'.")
+    return pm.Deterministic("coef", coef, dims=dims)
 
 
 @in_float64
-def build_graph(logit: Logit, batch: Batch) -> Any:
-    """Return the model with y observed."""
-    model, coef, at_centre = declare(logit)
-    terms = logit.design.whole(batch.X)
-    with model:
-        model.add_coord("row", np.arange(len(batch.y)))
-        if sparse.issparse(terms):
-            product = matrix_product(terms, pt.atleast_2d(coef).T)
-            scores = (product[:, 0] if logit.is_binary else product) - coef @ logit.centre
-        else:
-            scores = (pm.Data("x", terms, dims=("row", "term")) - logit.centre) @ coef.T
-        likelihood = pm.Bernoulli if logit.is_binary else pm.Categorical
-        inputs = [scores + at_centre]
-        observe("y", lambda s: likelihood.dist(logit_p=s), inputs, batch.y, ("row",), batch.weight)
-    return model
+def read_normal_prior(logit: Logit) -> tuple[Array, Array] | None:
+    """Return the mean and the sd of a `coef_prior` that is one normal, as wide in every class."""
+    with pm.Model(coords=logit.coords(), model=None) as model:
+        found = constant_parameters(model, _users_coefficients(logit))
+    if found is None or found[0] != "normal":
+        return None
+    (mean, sd), shape = found[1], (len(logit.classes), len(logit.design))[logit.is_binary :]
+    rows = np.atleast_2d(sd)
+    usable = mean.shape == shape and (rows == rows[0]).all() and np.isfinite(mean + sd).all()
+    return (mean, rows[0]) if usable and (sd > 0).all() else None
+
+
+def _products(design: Design, X: Matrix, coef: Tensor) -> Tensor:
+    """Add the rows to the open model, and return their terms times the coefficients."""
+    if sparse.issparse(X):
+        product = matrix_product(design(X), pt.atleast_2d(coef).T)
+        return product[:, 0] if coef.ndim == 1 else product
+    if not design.is_mostly_marks:
+        return pm.Data("x", design(X), dims=("row", "term")) @ coef.T
+    levelled = np.unique(design.column[design.level >= 0])
+    coords = {
+        "number_term": design.named(design.number_terms),
+        "marked": design.schema.named(levelled),
+    }
+    pm.modelcontext(None).add_coords(coords)
+    marks = pm.Data("x_term", design.marks(X), dims=("row", "marked"))
+    padded = pt.concatenate([coef, 0 * coef[..., :1]], axis=-1)
+    total = padded.T[marks].sum(1)
+    if len(design.number_terms):
+        total += (
+            pm.Data("x", design.numbers(X), dims=("row", "number_term"))
+            @ coef.T[design.number_terms]
+        )
+    return total

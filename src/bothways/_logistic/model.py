@@ -9,16 +9,18 @@ from scipy.linalg import helmert
 
 from bothways._inference.draws import Draws
 from bothways._logistic.design import Design
-from bothways._util.arrays import Array, Coords, Params
+from bothways._logistic.widths import Widths
+from bothways._util.arrays import Array, Coords, Dims, Params
 from bothways._util.records import record
 from bothways._util.scores import softmax
 
-STANDARD = ("standard_coef",)  # variables that exist for the sake of samplers
+_MANY_LEVELS = 64
+STANDARD = ("standard_coef", "standard_effect")  # variables that exist for the sake of samplers
 
 
 @record
 class Logit:
-    """P(y | x) = softmax(intercept + coef x), with coefficients N(0, 1 / alpha).
+    """P(y | x) = softmax(intercept + coef x), with normal priors on the coefficients.
 
     The likelihood sees only differences between classes, so engines work on a point
     (contrasts, terms + 1): standardised coefficients, then the log-odds at the column means.
@@ -30,6 +32,7 @@ class Logit:
     fit_intercept: bool
     coef_prior: Any = None
     class_weight: Array | None = None
+    normal: tuple[Array, Array] | None = None  # mean and sd, where `coef_prior` is one
 
     @property
     def is_binary(self) -> bool:
@@ -45,16 +48,57 @@ class Logit:
         return np.array([[0.0], [1.0]]) if self.is_binary else helmert(len(self.classes)).T
 
     @cached_property
+    def widths(self) -> Widths | None:
+        """The widths that are learnt, if any."""
+        return Widths(self.design) if self.design.smoothed or self.design.groups else None
+
+    @property
+    def is_flat(self) -> bool:
+        return self.alpha == 0 and self.normal is None
+
+    @cached_property
+    def many_levels(self) -> list[Array]:
+        """The terms of each column that has many levels and a learnt width, the largest first."""
+        sizes, learnt = self.design.schema.sizes, (*self.design.smoothed, *self.design.groups)
+        columns = sorted((j for j in learnt if sizes[j] > _MANY_LEVELS), key=lambda j: -sizes[j])
+        return [np.flatnonzero(self.design.column == j) for j in columns]
+
+    @cached_property
     def centre(self) -> Array:
-        return self.design.mean * self.fit_intercept
+        centre = self.design.mean * self.fit_intercept
+        for terms in self.many_levels:  # which must stay sparse
+            centre[terms] = 0
+        return centre
+
+    def precision(self, widths: Array | None = None) -> Array:
+        """Return the prior precision of each coefficient, by default at widths of 1."""
+        precision = np.full(
+            len(self.design), self.alpha if self.normal is None else self.normal[1] ** -2.0
+        )
+        if self.widths:
+            sd = self.widths.unit if widths is None else self.widths.prior_sd(widths)
+            precision[self.widths.terms] = sd**-2
+        return precision
 
     @cached_property
     def scale(self) -> Array:
         """A unit for each term in which its coefficient has about the same width as any other."""
         design = self.design
         square = design.variance + (design.mean - self.centre) ** 2
-        scale = np.sqrt(square + 4 * self.alpha / design.total_weight)
+        scale = np.sqrt(square + 4 * self.precision() / (design.total_weight or 1))
         return np.where(scale > 0, scale, 1)
+
+    def point_precision(self, widths: Array | None = None) -> Array:
+        """Return the prior precision along a point's last axis; the intercept has none."""
+        return np.append(self.precision(widths) / self.scale**2, 0)[: self.shape[1]]
+
+    @cached_property
+    def point_mean(self) -> Array:
+        mean = np.zeros(self.shape)
+        if self.normal is not None:
+            by_contrast = self.normal[0] if self.is_binary else self.basis.T @ self.normal[0]
+            mean[:, : len(self.design)] = by_contrast * self.scale
+        return mean
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -66,24 +110,51 @@ class Logit:
 
     def coords(self) -> Coords:
         contrasts = list(range(len(self.classes) - 1))
-        return {"class": list(self.classes), "term": self.design.named(), "contrast": contrasts}
+        coords: Coords = {"class": list(self.classes), "term": self.design.named()}
+        return coords | {"contrast": contrasts} | (self.widths.coords() if self.widths else {})
 
-    def labelled(self, points: Array, chains: int = 1, stats: Params | None = None) -> Draws:
-        """Turn points (draws, contrasts, terms + 1) into the graph's variables."""
-        own: Any = 1 if self.is_binary else slice(None)
-        standard = points[..., : len(self.design)]
-        coef = (self.basis @ standard / self.scale)[:, own]
-        values = {"coef": coef, "standard_coef": standard[:, 0] if self.is_binary else standard}
-        if self.fit_intercept:
-            at_centre = points[..., -1] @ self.basis.T
-            values["intercept"] = at_centre[:, own] - coef @ self.centre
-            values["probability_at_mean"] = softmax(at_centre, axis=-1)[:, own]
-        dims = {
+    def dims(self) -> Dims:
+        """Name the dimensions of every variable that the graph may have."""
+        contrast = () if self.is_binary else ("contrast",)
+        return {
             "coef": (*self.class_dims, "term"),
-            "standard_coef": ("term",) if self.is_binary else ("contrast", "term"),
+            "standard_coef": (*contrast, "fixed_term" if self.widths else "term"),
+            "standard_effect": (*contrast, "effect"),
             "intercept": self.class_dims,
             "probability_at_mean": self.class_dims,
+            "smooth_sd": ("smooth",),
+            "group_sd": ("group",),
         }
+
+    def labelled(
+        self,
+        points: Array,
+        widths: Array | None = None,
+        chains: int = 1,
+        stats: Params | None = None,
+    ) -> Draws:
+        """Turn points (draws, contrasts, terms + 1) into the graph's public variables."""
+        own: Any = 1 if self.is_binary else slice(None)
+        coef = points[..., : len(self.design)] / self.scale
+        values = {"coef": coef[:, 0] if self.is_binary else self.basis @ coef}
+        if self.fit_intercept:
+            at_centre = points[..., -1] @ self.basis.T
+            values["intercept"] = at_centre[:, own] - values["coef"] @ self.centre
+            values["probability_at_mean"] = softmax(at_centre, axis=-1)[:, own]
+        if self.widths and widths is not None:
+            values |= self.widths.named(widths)
         values = {name: np.ascontiguousarray(value) for name, value in values.items()}
         # Naming a hundred thousand terms takes longer than some fits: the state does it late.
-        return Draws(values, dims, {}, chains, stats or {})
+        return Draws(values, self.dims(), {}, chains, stats or {})
+
+    def standardised(self, values: Params) -> Params:
+        """Return the values of the graph's `standard_` variables."""
+        if self.coef_prior is not None:
+            return {}
+        coef = values["coef"] if self.is_binary else self.basis.T @ values["coef"]
+        if not (widths := self.widths):
+            return {"standard_coef": coef * self.scale}
+        sd = widths.prior_sd(widths.joined(values))
+        effect = coef[..., widths.terms] / (sd if self.is_binary else sd[:, None])
+        fixed = coef[..., widths.of_term < 0] * self.scale[widths.of_term < 0]
+        return {"standard_effect": effect} | ({"standard_coef": fixed} if fixed.size else {})

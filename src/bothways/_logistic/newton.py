@@ -57,7 +57,7 @@ def _iterate(
     here = objective.evaluate(point, curvature=not borrowed)
     if borrowed and not here.loss <= model.design.total_weight * np.log(len(model.classes)):
         return _iterate(objective, np.zeros(model.shape), None)  # zero is the better start
-    if model.alpha == 0 and not borrowed:
+    if model.is_flat and not borrowed:
         _require_full_rank(model, here.hessian)
     last_decrement, n_rows = np.inf, model.design.total_weight
     for _ in progress(range(_MAX_ITERATIONS), "Newton"):
@@ -69,12 +69,13 @@ def _iterate(
         floor = np.square(here.gradient).sum() / (n_rows * point.size + 1)
         decrement = float(max((step * here.gradient).sum(), floor))
         # The more rows, the more nearly quadratic the loss, and the more the last step gains.
-        size = here.loss if model.alpha else n_rows
+        size = n_rows if model.is_flat else here.loss
         tolerance = max(min(1e-4, 1e-13 * size * max(n_rows, 1)), 1e-15 * here.loss)
-        if decrement <= tolerance and not borrowed:
+        certain = here.loss < 1e-14 * n_rows  # as where one class has all the weight
+        if (decrement <= tolerance or certain) and not borrowed:
             # Separable rows gain nothing more, yet each step still moves their log-odds by one.
-            if model.alpha == 0 and objective.largest_change(step) > 0.5:
-                raise _separation(model, step)
+            if model.is_flat and objective.largest_change(step) > 0.5:
+                raise separation(model, step)
             return point - step, hessian, True
         closing = decrement**2 < tolerance * min(last_decrement, 100 * decrement)
         borrowed = borrowed and decrement < last_decrement / 4 and not closing
@@ -82,8 +83,8 @@ def _iterate(
             break
         point, here, full_step = better
         last_decrement = decrement if full_step else 0
-    if model.alpha == 0:
-        raise _separation(model, step)
+    if model.is_flat:
+        raise separation(model, step)
     return point, hessian, False
 
 
@@ -127,13 +128,19 @@ def _require_full_rank(model: Logit, hessian: Array | None) -> None:
         values, vectors = np.linalg.eigh(hessian[:size, :size])
         culprits = (np.abs(vectors[: len(design), values < 1e-12 * values[-1]]) > 1e-3).any(1)
     if culprits.any():
-        raise NoMaximumError(
-            f"With alpha=0 the coefficients are not identified: {listed(design.named(culprits))} "
-            "is constant, or collinear with other columns. Drop one, or use alpha above 0."
-        )
+        raise not_identified(model, culprits)
 
 
-def _separation(model: Logit, step: Array) -> NoMaximumError:
+def not_identified(model: Logit, culprits: Array) -> NoMaximumError:
+    """Name the terms that a flat prior leaves free."""
+    return NoMaximumError(
+        f"With alpha=0 the coefficients are not identified: {listed(model.design.named(culprits))} "
+        "is constant, or collinear with other columns. Drop one, or use alpha above 0."
+    )
+
+
+def separation(model: Logit, step: Array) -> NoMaximumError:
+    """Name the terms along which a step would go on for ever."""
     size = np.abs(step[:, : len(model.design)]).max(0)
     return NoMaximumError(
         "With alpha=0 there is no maximum likelihood: the classes are separable (perfect or "

@@ -1,17 +1,26 @@
 """The logistic log posterior and its derivatives, summed over blocks of rows."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from bothways._data.rows import Batch, HeldRows, Rows, Sums
+from bothways._data.rows import Batch, Rows, Sums
 from bothways._logistic.model import Logit
-from bothways._util.arrays import Array, Matrix, dense, dot_rows, row_blocks, take_rows, with_cells
-from bothways._util.scores import log_softmax, log_sum_exp
+from bothways._util.arrays import (
+    Array,
+    Matrix,
+    dense,
+    dot_rows,
+    require_room,
+    row_blocks,
+    take_rows,
+    with_cells,
+)
+from bothways._util.scores import log_softmax, log_sum_exp, softmax
 
 MAX_HESSIAN_SIZE = 1024
 _FAR = 100  # standard deviations from zero, beyond which terms are centred before any product
@@ -36,30 +45,88 @@ class Objective:
     def __init__(self, model: Logit, rows: Rows, *, jacobian: bool = False) -> None:
         self.jacobian, self.n_steps = jacobian and model.fit_intercept, 0
         self.model, self.rows = model, rows
-        self._terms: Callable[[Matrix], Matrix] = model.design
         self.is_wide = model.shape[0] * model.shape[1] > MAX_HESSIAN_SIZE
-        if self.is_wide:
-            batch = rows.whole()
-            self.rows = HeldRows(batch._replace(X=model.design.whole(batch.X)))
-            self._terms = _unchanged
         # Only far terms are centred in the data; the algebra centres the rest, at no cost.
         self._shift = np.where(np.abs(model.centre) > _FAR * model.scale, model.centre, 0)
         self._remainder = model.centre - self._shift
-        self._precision = np.zeros(model.shape[1])
-        self._precision[: len(model.design)] = model.alpha / model.scale**2
+        self._divisor = np.append(model.scale, 1)
+        self._precision = model.point_precision()
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"rows": None}  # a task on a cluster brings its own rows
 
+    @cached_property
+    def held(self) -> Batch:
+        """The terms of all rows, for work that visits them many times."""
+        batch = self.rows.whole()
+        shape = len(batch.y), self.model.design.cells_per_row
+        require_room(shape, "The terms of all rows", "Fit fewer rows, or smooth fewer columns.")
+        return self._centred(batch)
+
+    def slope(self, point: Array) -> tuple[float, Array, Array]:
+        """Return minus the log likelihood, its gradient, and P(y | x) as (classes, rows)."""
+        return self._slope(point, self.held)
+
+    def likelihoods(self, points: Array, *, density: bool) -> tuple[Array, Array]:
+        """Return the log likelihood of several points, or else zeros, and its gradients."""
+        basis, (terms, _, weight) = self.model.basis, self._held_with_jacobian
+        scores, total = self._scores(points, terms), np.zeros(len(points))
+        if density:
+            normaliser = log_sum_exp(basis @ scores, -2)
+            total = np.tensordot(points, self._own_classes) - normaliser @ weight
+        if self.model.is_binary:  # the logistic function, by its quickest route
+            scores *= 0.5
+            expected = np.tanh(scores, out=scores)
+            expected += 1
+            expected *= self._half_weight
+        else:
+            expected = basis.T @ softmax(basis @ scores) * weight
+        return total, self._own_classes - self.pulled(expected, terms)
+
+    @cached_property
+    def _held_with_jacobian(self) -> Batch:
+        if not self.jacobian:
+            return self.held
+        (terms, *rest), (centres, *more) = self.held, self._rows_at_centre()
+        stack = partial(sparse.vstack, format="csr") if sparse.issparse(terms) else np.vstack
+        return Batch(stack([terms, centres]), *map(np.append, rest, more))
+
+    @cached_property
+    def _half_weight(self) -> Array:
+        return self._held_with_jacobian.weight / 2
+
+    @cached_property
+    def _own_classes(self) -> Array:
+        terms, y, weight = self._held_with_jacobian
+        return self.pulled(self.model.basis.T.take(y, axis=1) * weight, terms)
+
+    def pulled(self, by_row: Array, terms: Matrix) -> Array:
+        """Turn derivatives by scores (..., contrasts, rows) into derivatives by points."""
+        flat = self._pull_back(self._products(by_row.reshape(-1, by_row.shape[-1]), terms))
+        return flat.reshape(*by_row.shape[:-1], -1)
+
+    def standardised_terms(self, which: Array) -> Matrix:
+        """Return some of a point's terms, centred and scaled; the last of all is the intercept."""
+        own = which[which < len(self.model.design)]
+        terms, offset = self.held.X[:, own], self._remainder[own]
+        ones = np.ones((terms.shape[0], len(which) - len(own)))
+        if not sparse.issparse(terms) or np.count_nonzero(offset) > len(own) / 10:
+            return np.hstack([(dense(terms) - offset) / self.model.scale[own], ones])
+        centred = terms - sparse.csr_array(offset[None])[np.zeros(len(ones), int)]
+        return sparse.hstack([centred / self.model.scale[own], ones], format="csr")
+
     def evaluate(self, point: Array, *, curvature: bool) -> Evaluation:
-        prior_loss, prior_gradient = (self._precision * point**2).sum() / 2, self._precision * point
+        offset = point - self.model.point_mean
+        prior_loss, prior_gradient = (
+            (self._precision * offset**2).sum() / 2,
+            self._precision * offset,
+        )
         if self.is_wide:
-            batch = self._centred(self.rows.whole())
-            loss, gradient, probability = self._slope(point, batch)
-            solve = partial(self._conjugate_gradients, batch, probability)
+            loss, gradient, probability = self.slope(point)
+            solve = partial(self._conjugate_gradients, self.held, probability)
             return Evaluation(loss + prior_loss, gradient + prior_gradient, solve=solve)
         block_sums = partial(self._sums, point, curvature)
-        sums = self.rows.sum(block_sums, len(self.model.design))
+        sums = self.rows.sum(block_sums, self.model.design.cells_per_row)
         if self.jacobian:
             sums += self._centred_sums(point, curvature, self._rows_at_centre())
         loss, gradient, hessian = sums.values()
@@ -76,13 +143,13 @@ class Objective:
     def log_density(self, points: Array) -> Array:
         """Return the log posterior at many flat points."""
         model, points = self.model, points.reshape(-1, *self.model.shape)
-        density = self.rows.sum(partial(self._log_likelihoods, points), len(model.design))
+        density = self.rows.sum(partial(self._log_likelihoods, points), model.design.cells_per_row)
         if self.jacobian:
             density += log_softmax(model.basis @ points[..., -1:]).sum((1, 2))
-        return density - (self._precision * points**2).sum((1, 2)) / 2
+        return density - (self._precision * (points - model.point_mean) ** 2).sum((1, 2)) / 2
 
     def _centred(self, batch: Batch) -> Batch:
-        terms = self._terms(batch.X)
+        terms = self.model.design(batch.X)
         if not self._shift.any():
             return batch._replace(X=terms)
         shift = self._shift[None]
@@ -99,7 +166,7 @@ class Objective:
 
     def _pull_back(self, raw: Array) -> Array:
         """Turn derivatives by centred coefficients and intercept into standardised ones."""
-        return (raw / np.append(self.model.scale, 1))[..., : self.model.shape[1]]
+        return (raw / self._divisor)[..., : self.model.shape[1]]
 
     def _products(self, weights: Array, terms: Matrix) -> Array:
         """Multiply weights (..., rows) by the centred terms and a column of ones."""
@@ -112,8 +179,7 @@ class Objective:
         log_probability = log_softmax(basis @ self._scores(point, terms))
         probability = np.exp(log_probability)
         residual = (basis.T @ probability - basis.T.take(y, axis=1)) * weight
-        gradient = self._pull_back(self._products(residual, terms))
-        return -float(weight @ log_probability[y, rows]), gradient, probability
+        return -float(weight @ log_probability[y, rows]), self.pulled(residual, terms), probability
 
     def _sums(self, point: Array, curvature: bool, batch: Batch) -> Sums:
         return self._centred_sums(point, curvature, self._centred(batch))
@@ -131,18 +197,22 @@ class Objective:
         """Return (contrasts, contrasts, terms + 1, terms + 1), over centred terms."""
         terms, basis = batch.X, self.model.basis
         size = terms.shape[1] + 1
-        deviation = basis.T[:, :, None] - (basis.T @ probability)[:, None]
-        weighted = deviation * (probability * batch.weight)
-        hessian = np.empty((len(deviation), len(deviation), size, size))
-        for a, b in zip(*np.tril_indices(len(deviation)), strict=True):
-            curvature = np.einsum("kn,kn->n", weighted[a], deviation[b])
+        hessian = np.empty((basis.shape[1], basis.shape[1], size, size))
+        for a, b, curvature in row_curvatures(basis, probability, batch.weight):
             block, edge = hessian[a, b], self._products(curvature, terms)
-            block[:-1, :-1] = _gram(terms, curvature, positive=a == b)
+            block[:-1, :-1] = gram(terms, curvature, positive=a == b)
             cross = np.outer(self._remainder, edge[:-1] + edge[-1] * self._remainder / 2)
             block[:-1, :-1] -= cross + cross.T
             block[-1] = block[:, -1] = edge
             hessian[b, a] = block
         return hessian
+
+    def rough_diagonal(self, probability: Array) -> Array:
+        """Return the Hessian's diagonal, were every row as uncertain as the average one."""
+        model = self.model
+        spread = (probability * (1 - probability)).sum(0) @ self.held.weight / len(probability)
+        variance = np.append(model.design.variance / model.scale**2, 1)[: model.shape[1]]
+        return np.tile(spread * variance + self._precision + 1e-300, (model.shape[0], 1))
 
     def _conjugate_gradients(self, batch: Batch, probability: Array, gradient: Array) -> Array:
         model, weighted = self.model, probability * batch.weight
@@ -151,13 +221,10 @@ class Objective:
             direction = flat.reshape(gradient.shape)
             change = model.basis @ self._scores(direction, batch.X)
             change -= (probability * change).sum(0)
-            product = self._pull_back(self._products(model.basis.T @ (weighted * change), batch.X))
+            product = self.pulled(model.basis.T @ (weighted * change), batch.X)
             return (product + self._precision * direction).ravel()
 
-        # The diagonal, were every row as uncertain as the average one.
-        spread = (weighted * (1 - probability)).sum() / len(probability)
-        variance = np.append(model.design.variance / model.scale**2, 1)[: model.shape[1]]
-        diagonal = np.tile(spread * variance + self._precision + 1e-300, len(gradient))
+        diagonal = self.rough_diagonal(probability).ravel()
         operator = LinearOperator((gradient.size,) * 2, hessian_times, dtype=float)
         step, _ = cg(
             operator, gradient.ravel(), rtol=0.05, maxiter=500, M=sparse.diags_array(1 / diagonal)
@@ -168,7 +235,7 @@ class Objective:
         terms, y, weight = self._centred(batch)
         basis = self.model.basis
         # The rows' own scores are linear in the point, so they need no pass for each point.
-        own = self._pull_back(self._products(basis.T.take(y, axis=1) * weight, terms))
+        own = self.pulled(basis.T.take(y, axis=1) * weight, terms)
         total = np.tensordot(points, own)
         for rows in row_blocks(len(y), 1, 512):
             part = take_rows(terms, rows)
@@ -181,11 +248,17 @@ class Objective:
         return total
 
 
-def _unchanged(terms: Matrix) -> Matrix:
-    return terms
+def row_curvatures(
+    basis: Array, probability: Array, weight: Array
+) -> Iterator[tuple[int, int, Array]]:
+    """Yield each pair of contrasts once, with every row's second derivative by their scores."""
+    deviation = basis.T[:, :, None] - (basis.T @ probability)[:, None]
+    weighted = deviation * (probability * weight)
+    for a, b in zip(*np.tril_indices(len(deviation)), strict=True):
+        yield int(a), int(b), np.einsum("kn,kn->n", weighted[a], deviation[b])
 
 
-def _gram(terms: Matrix, weight: Array, *, positive: bool) -> Array:
+def gram(terms: Matrix, weight: Array, *, positive: bool) -> Array:
     """Return terms' diag(weight) terms."""
     if sparse.issparse(terms):
         return dense(terms.T @ with_cells(terms, terms.data * weight.repeat(np.diff(terms.indptr))))

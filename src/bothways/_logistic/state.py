@@ -6,14 +6,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
+from scipy.stats import qmc
 
 from bothways._data.rows import Batch
 from bothways._inference.draws import Draws
 from bothways._inference.settings import Sampling
 from bothways._logistic.model import STANDARD, Logit
-from bothways._util.arrays import Array, Matrix, Params, by_row_blocks, dense, dot_rows
+from bothways._util.arrays import Array, Matrix, Params, by_row_blocks, dense, dot_rows, has_gaps
 from bothways._util.records import record
-from bothways._util.scores import beside_zeros, log_mean_exp, log_softmax, softmax
+from bothways._util.scores import beside_zeros, log_mean_exp, log_softmax, log_sum_exp, softmax
+
+_NODES = 4096
 
 
 def log_odds_ratios(model: Logit, coef: Array) -> Array:
@@ -26,21 +30,58 @@ def log_odds_ratios(model: Logit, coef: Array) -> Array:
 class Scores:
     """Class scores at each draw of the coefficients."""
 
-    def __init__(self, model: Logit, values: Params) -> None:
-        coef = values["coef"]
+    def __init__(self, model: Logit, values: Params, seed: int | None = None) -> None:
+        coef, design = values["coef"], model.design
         self.model, self.coef = model, coef.reshape(len(coef), -1, coef.shape[-1])
-        self.intercept = values.get("intercept", np.zeros(coef.shape[:-1])).reshape(
-            len(coef), -1, 1
-        )
-        self.cells_per_row: float = max(
-            len(coef) * len(model.classes),
-            0 if model.design.schema.is_sparse else len(model.design),
-        )
+        intercept = values.get("intercept", np.zeros(coef.shape[:-1]))
+        self.intercept, self._seed = intercept.reshape(len(coef), -1, 1), seed
+        self._group_sd = values.get("group_sd", np.empty((len(coef), 0)))
+        self._to_classes = np.ones((1, 1)) if model.is_binary else model.basis
+        self.cells_per_row: float = max(len(coef) * len(model.classes), design.cells_per_row)
 
-    def discriminants(self, X: Matrix) -> Array:
+    @cached_property
+    def _unseen(self) -> Array:
+        """The score (draws, classes, columns) of a new level: the average, or a group's draw."""
+        design, flat = self.model.design, self.coef.reshape(-1, self.coef.shape[-1])
+        marks = np.flatnonzero(design.level >= 0)
+        average = (flat[:, marks] * design.mean[marks]) @ design.owners[marks]
+        average = average.reshape(*self.coef.shape[:2], -1)
+        if self._seed is not None and design.groups:
+            shape = len(average), self.model.shape[0], len(design.groups)
+            noise = np.random.default_rng([self._seed, 1]).standard_normal(shape)
+            average[..., design.groups] = self._to_classes @ noise * self._group_sd[:, None]
+        return average
+
+    def linear(self, X: Matrix) -> Array:
+        """Return the log-odds of two classes, or else every class's score."""
         scores = dot_rows(self.coef, self.model.design(X))
         scores += self.intercept
-        return self.for_every_class(scores)
+        if self.model.design.has_levels and has_gaps(X):
+            scores += dot_rows(self._unseen, np.isnan(X) * 1.0)
+        return scores
+
+    def discriminants(self, X: Matrix) -> Array:
+        return self.for_every_class(self.linear(X))
+
+    def over_new_groups(self, X: Array) -> Array:
+        """Return log P(y | x), averaged over the draws and the effects of unseen groups."""
+        sd = np.sqrt(self._group_sd**2 @ np.isnan(X[:, self.model.design.groups]).T)
+        nodes, log_weight = self._effects
+        effects = (nodes @ self._to_classes.T)[..., None] * sd[:, None, None]
+        scores = (self.linear(X)[:, None] + effects).reshape(-1, *effects.shape[2:])
+        scores = log_softmax(self.for_every_class(scores))
+        return log_sum_exp(scores + log_weight.reshape(-1, 1, 1), 0)
+
+    @cached_property
+    def _effects(self) -> tuple[Array, Array]:
+        """Standard normal nodes (draws, nodes, contrasts), with their log weights."""
+        n_draws, n_contrasts = len(self.coef), self.model.shape[0]
+        if n_draws == n_contrasts == 1:
+            nodes = np.linspace(-7, 7, 113)
+            return nodes[None, :, None], log_softmax(-(nodes[:, None] ** 2) / 2)
+        each = max(_NODES // n_draws, 4)
+        points = qmc.Halton(n_contrasts, rng=0).random(n_draws * each)
+        return ndtri(points).reshape(n_draws, each, -1), np.full(len(points), -np.log(len(points)))
 
     def log_density(self, X: Matrix) -> Array:
         return log_softmax(self.discriminants(X))
@@ -72,14 +113,19 @@ class LogisticState:
     def _scorer(self) -> Scores:
         return Scores(self.model, self.stored.values)
 
-    def scorer(self) -> Scores:
-        return self._scorer
+    def scorer(self, X: object = None) -> Scores:
+        assert self.sampling is not None
+        return Scores(self.model, self.stored.values, self.sampling.seed)
 
     def draws(self) -> Draws:
-        return replace(self.stored, coords=self.model.coords() | self.stored.coords)
+        public, standard = self.parameters(), self.model.standardised(self.stored.values)
+        return replace(
+            public, values=public.values | standard, dims=self.model.dims() | public.dims
+        )
 
     def parameters(self) -> Draws:
-        return self.draws().without(STANDARD)
+        coords = self.model.coords() | self.stored.coords
+        return replace(self.stored, coords=coords).without(STANDARD)
 
     @property
     def cells_per_row(self) -> float:
@@ -87,8 +133,13 @@ class LogisticState:
 
     def scores(self, X: Matrix) -> Array:
         if self.sampling is None:
-            return self.point.discriminants(X)[0]
-        return by_row_blocks(self._log_predictive, X, 16 * self._scorer.cells_per_row)
+            scores = self.point.discriminants(X)[0]
+        else:
+            scores = by_row_blocks(self._log_predictive, X, 16 * self._scorer.cells_per_row)
+        if (groups := self.model.design.groups) and (new := np.isnan(X[:, groups]).any(1)).any():
+            cells = 8 * max(self._scorer.cells_per_row, _NODES // 16 * len(scores) ** 2)
+            scores[:, new] = by_row_blocks(self._scorer.over_new_groups, X[new], cells)
+        return scores
 
     def _log_predictive(self, X: Matrix) -> Array:
         scores = self._scorer.discriminants(X)
@@ -103,15 +154,22 @@ class LogisticState:
         )[0]
 
     def terms(self, X: Matrix) -> Array:
-        design = self.model.design
-        effects = self.point.coef[:, :, None] * (dense(design(X)) - design.mean)
-        starts = np.flatnonzero(np.diff(design.column, prepend=-1))
-        by_column = self.point.for_every_class(np.add.reduceat(effects, starts, axis=-1))[0]
+        design, coef = self.model.design, self.point.coef[0]
+        terms, used = design(X), self._used_columns
+        marked_mean, found = design.mean * ~np.isin(np.arange(len(design)), design.number_terms), []
+        for weights in (design.owners[:, used] * own[:, None] for own in coef):
+            effects = dense(terms @ weights) - design.mean @ weights
+            found.append(effects + np.isnan(dense(X[:, used])) * (marked_mean @ weights))
+        by_column = self.point.for_every_class(np.array([found]))[0]
         baseline = np.broadcast_to(self.class_scores()[:, None], (*by_column.shape[:2], 1))
         return np.concatenate([baseline, by_column], axis=-1)
 
     def term_columns(self) -> list[Array]:
-        return [np.empty(0, int), *np.unique(self.model.design.column)[:, None]]
+        return [np.empty(0, int), *self._used_columns[:, None]]
+
+    @property
+    def _used_columns(self) -> Array:
+        return np.unique(self.model.design.column)
 
     def likelihood_weight(self, y: Array) -> Array | float:
         return 1.0 if self.model.class_weight is None else self.model.class_weight[y]
@@ -119,10 +177,25 @@ class LogisticState:
     def left_out(self, batch: Batch) -> Array | None:
         return None
 
+    def needed_variables(self) -> list[str]:
+        widths = (
+            self.model.widths.named(self.model.widths.start()[None]) if self.model.widths else {}
+        )
+        return ["coef", *["intercept"] * self.model.fit_intercept, *widths]
+
+    def given(self, draws: Draws, sampling: Sampling) -> "LogisticState":
+        return LogisticState(self.model, "given", sampling, draws)
+
     def prior_model(self) -> Any:
         from bothways._logistic.graph import declare
 
         return declare(self.model)[0]
+
+    def column_dims(self) -> dict[str, Array]:
+        return {"term": self.model.design.owners.argmax(1)}
+
+    def unobserved(self, X: Matrix) -> Matrix:
+        return X
 
     def observed(self, X: Matrix) -> Draws:
         return Draws({}, {}, {})

@@ -19,6 +19,7 @@ from bothways._inference.draws import Draws
 from bothways._inference.settings import Sampling
 from bothways._inference.state import Fitted
 from bothways._joint.state import JointFit
+from bothways._logistic.curves import Curve, Marks, Pair
 from bothways._logistic.design import Design
 from bothways._logistic.model import Logit
 from bothways._logistic.state import LogisticState
@@ -31,9 +32,10 @@ from bothways.families._product import Factors
 type Document = dict[str, Any]
 
 _SUMMARIES = "stem alpha mean sd within_variance constants n_classes n_components class_dim"
-_FOUND = "prefix arguments dtypes separable"
-_TERMS = "column level mean variance total_weight"
-_LOGIT = "alpha fit_intercept coef_prior class_weight"
+_FOUND = "prefix arguments dtypes separable axes"
+_TERMS = "column level mean variance total_weight smoothed"
+_LOGIT = "alpha fit_intercept coef_prior class_weight normal"
+_SMOOTHS: dict[str, Any] = {"curve": Curve, "marks": Marks, "pair": Pair}
 
 
 def _pick(source: Any, keys: str) -> Document:
@@ -45,7 +47,8 @@ def describe(fit: Fitted[Any]) -> Document:
     """Write a fit in public terms."""
     kinds = [Kind(code).name.lower() for code in fit.schema.kind]
     columns = field_values(fit.schema) | {"kind": kinds}
-    return {"columns": columns, "target": field_values(fit.target), "model": _model(fit.state)}
+    parts = {"columns": columns, "target": field_values(fit.target), "model": _model(fit.state)}
+    return parts | _pick(fit, "fingerprint")
 
 
 def _model(state: GenerativeState | LogisticState | JointFit) -> Document:
@@ -57,7 +60,8 @@ def _model(state: GenerativeState | LogisticState | JointFit) -> Document:
     sampling = state.sampling and field_values(state.sampling)
     shared = {"engine": state.engine, "sampling": sampling, "draws": field_values(state.stored)}
     if isinstance(state, LogisticState):
-        own = {"kind": "logistic", "terms": _pick(state.model.design, _TERMS)}
+        smooths = {"smooths": [*map(_smooth, state.model.design.smooths)]}
+        own = {"kind": "logistic", "terms": _pick(state.model.design, _TERMS) | smooths}
         return shared | own | _pick(state.model, _LOGIT) | _pick(state, "standard_errors n_steps")
     return shared | {
         "kind": "generative",
@@ -68,6 +72,12 @@ def _model(state: GenerativeState | LogisticState | JointFit) -> Document:
         "counted": _plain(state.counted),
         "coupled": state.coupled,
     }
+
+
+def _smooth(smooth: Any) -> Document:
+    kind = next(name for name, cls in _SMOOTHS.items() if isinstance(smooth, cls))
+    fields = field_values(smooth).items()
+    return {"kind": kind} | {k: _smooth(v) if is_dataclass(v) else v for k, v in fields}
 
 
 def _factor(factor: Factor) -> Document:
@@ -90,7 +100,8 @@ def restore(document: Document) -> Fitted[Any]:
     """Rebuild a fit through its constructors."""
     kind = np.array([Kind[name.upper()] for name in document["columns"]["kind"]], np.int8)
     schema, target = Schema(**document["columns"] | {"kind": kind}), Target(**document["target"])
-    return Fitted(schema, target, _state(document["model"], schema, tuple(target.coordinate)))
+    state = _state(document["model"], schema, tuple(target.coordinate))
+    return Fitted(schema, target, state, **_pick(document, "fingerprint"))
 
 
 def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> Any:
@@ -100,7 +111,10 @@ def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> Any:
     engine, draws = model["engine"], Draws(**model["draws"])
     sampling = model["sampling"] and Sampling(**model["sampling"])
     if model["kind"] == "logistic":
-        logit = Logit(Design(schema, **model["terms"]), labels, **_pick(model, _LOGIT))
+        smooths = tuple(_rebuilt_smooth(**own) for own in model["terms"].get("smooths", ()))
+        logit = Logit(
+            Design(schema, **model["terms"] | {"smooths": smooths}), labels, **_pick(model, _LOGIT)
+        )
         return LogisticState(
             logit, engine, sampling, draws, **_pick(model, "standard_errors n_steps")
         )
@@ -112,6 +126,11 @@ def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> Any:
     )
     statistics, counted = (_like(nothing, model.get(key, {})) for key in ("statistics", "counted"))
     return GenerativeState(network, engine, sampling, statistics, draws, model["coupled"], counted)
+
+
+def _rebuilt_smooth(kind: str, **fields: Any) -> Any:
+    parts = {k: _rebuilt_smooth(**v) for k, v in fields.items() if isinstance(v, dict)}
+    return _SMOOTHS[kind](**fields | parts)
 
 
 def _factors(entries: list[Document], table: Columns) -> Factors:

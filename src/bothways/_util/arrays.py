@@ -22,6 +22,7 @@ type Coords = dict[str, Sequence[Hashable]]
 CACHE_CELLS = 2**18  # float64 cells that stay in the processor's cache across several passes
 WORK_CELLS = 2**21  # cells of a temporary that spans draws as well as rows
 MAX_BYTES = 2**32
+_COPIES_OF_DRAWS = 3
 
 
 def row_blocks(n_rows: int, cells_per_row: float, budget: int = CACHE_CELLS) -> Iterator[slice]:
@@ -125,6 +126,12 @@ def group_rows(keys: Array) -> tuple[Array, Array]:
     return first, group
 
 
+def unless_alike(X: Array) -> Array:
+    """Return the rows, or only the first where all are the same."""
+    same = (X[-1:] == X[:1]) | np.isnan(X[-1:]) & np.isnan(X[:1])
+    return X[:1] if same.all() and np.array_equal(X[1:], X[:-1], equal_nan=True) else X
+
+
 def members(group: Array, n_groups: int = 0) -> list[Array]:
     """List the rows of each group 0, 1, ..."""
     counts = np.bincount(group, minlength=n_groups)
@@ -175,6 +182,15 @@ def require_room(shape: Sequence[int], what: str, advice: str) -> None:
             f"({' x '.join(f'{length:,}' for length in shape)} numbers), "
             f"and the limit is {MAX_BYTES / 2**30:g} GiB. {advice}"
         )
+
+
+def require_room_for_draws(n_draws: int, point: Params) -> None:
+    """Refuse more draws of these parameters than fit, beside their working copies."""
+    require_room(
+        (_COPIES_OF_DRAWS, n_draws, sum(value[0].size for value in point.values())),
+        "The posterior draws, and two working copies,",
+        "Ask for fewer with inference=Posterior(draws=...).",
+    )
 
 
 def without_gaps(X: Array) -> Array:

@@ -1,10 +1,10 @@
 """What the package tells its user: warnings, lists of names, and progress."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import count
 from pathlib import Path
-from typing import NoReturn
+from typing import Any
 
 from tqdm.auto import tqdm
 
@@ -29,11 +29,23 @@ class Absent:
 
     def __init__(self, reason: str) -> None:
         self.reason = reason
+        self._offered: Callable[[Any], bool] | None = None
+
+    def unless[F](self, offered: Callable[[Any], bool]) -> Callable[[F], F]:
+        """Decorate a method that only some instances have."""
+
+        def decorate(method: Any) -> Any:
+            self._offered, self._method, self.__doc__ = offered, method, method.__doc__
+            return self
+
+        return decorate
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __get__(self, instance: object, owner: type) -> NoReturn:
+    def __get__(self, instance: object, owner: type) -> Any:
+        if self._offered and (instance is None or self._offered(instance)):
+            return self._method.__get__(instance, owner)
         raise AttributeError(f"{owner.__name__} has no {self.name}: {self.reason}.")
 
 

@@ -45,6 +45,12 @@ def softmax(scores: Array, axis: int = -2) -> Array:
     return shifted
 
 
+def shares_of_all(scores: Array) -> Array:
+    """Turn scores (draws, classes, rows) into weights that sum to one over draws and classes."""
+    flat = np.fmax(scores, -1e300).reshape(-1, scores.shape[-1])
+    return softmax(flat).reshape(scores.shape)
+
+
 def _two_way_softmax(scores: Array, axis: int) -> Array:
     """Compute 1 / (1 + the odds against each class), with one exponential for both."""
     against = np.empty_like(scores, float)

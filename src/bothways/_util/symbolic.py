@@ -10,7 +10,9 @@ import pytensor
 import pytensor.tensor as pt
 from scipy import sparse
 
-from bothways._util.arrays import Array, Matrix, Params, Tensor
+from bothways._util.arrays import Array, Matrix, Params, Tensor, without_gaps
+
+_LIBRARIES = "pytensor.tensor.random.", "pymc.distributions.continuous"
 
 
 def in_float64[**P, R](function: Callable[P, R]) -> Callable[P, R]:
@@ -92,40 +94,85 @@ def matrix_product(X: Matrix, coefficients: Tensor) -> Tensor:
     return pt.zeros((X.shape[0], coefficients.shape[1]))[entries.row].inc(products)
 
 
+def row_weights(weight: Array, dim: str = "row") -> Tensor | None:
+    """Add the rows' weights to the open model, unless all are 1."""
+    return None if (weight == 1).all() else pm.Data(f"{dim}_weight", weight * 1.0, dims=dim)
+
+
+def rows_with_gaps(name: str, X: Array, dims: tuple[str, ...]) -> tuple[Tensor, Tensor | None]:
+    """Add rows to the open model, with a mask of the cells that are seen if some are not."""
+    rows, gaps = pm.Data(name, without_gaps(X), dims=dims), np.isnan(X)
+    if not gaps.any():
+        return rows, None
+    # Given NaN at first, PyMC would refuse it, or else add latent cells for a mode to optimise.
+    rows.set_value(X.copy())
+    return rows, pm.Data(f"{name.removesuffix('_observed')}_seen", 1.0 - gaps, dims=dims)
+
+
+def harmless(rows: Tensor, seen: Tensor | None, like: Array) -> tuple[Tensor, Tensor | None]:
+    """Put a possible value in each gap, so that a masked density has a finite gradient."""
+    if seen is None:
+        return rows, None
+    seen = pt.neq(seen, 0) & ~pt.isnan(rows)
+    return pt.switch(seen, rows, without_gaps(like)[np.isnan(like).sum(1).argmin()]), seen
+
+
 def observe(
     name: str,
     distribution: Callable[..., Tensor],
     inputs: Sequence[Tensor],
-    value: Array,
+    value: Tensor,
     dims: tuple[str, ...],
-    weight: Array,
+    weight: Tensor | None,
     log_density: Callable[..., Tensor] | None = None,
+    label: str | None = None,
 ) -> Tensor:
     """Add an observed variable whose density is weighted, or is not the distribution's own.
 
     Unlike a Potential it stays a random variable, so forward draws and `pm.do` work on it.
     `distribution` takes `inputs`; `log_density` takes the value and then `inputs`.
     """
-    plain = distribution(*inputs)
-    dtype = value.dtype.name if (value % 1).any() else plain.dtype  # never round the data
-    value = value.astype(dtype)
-    if log_density is None and (weight == 1).all():
+    plain, n_inputs = distribution(*inputs), len(inputs)
+    if log_density is None and weight is None:
         return pm.modelcontext(None).register_rv(plain, name, observed=value, dims=dims)
 
-    def own_density(x: Tensor, *arguments: Tensor) -> Tensor:
-        return pm.logp(distribution(*arguments), x)
-
     def weighted(x: Tensor, *arguments: Tensor) -> Tensor:
-        terms = (log_density or own_density)(x, *arguments)
-        return terms * weight.reshape(-1, *[1] * (terms.ndim - 1))
+        own = arguments[:n_inputs]
+        terms = log_density(x, *own) if log_density else pm.logp(distribution(*own), x)
+        return terms if weight is None else (terms.T * arguments[-1]).T
 
-    support = value.ndim - weighted(pt.as_tensor(value), *inputs).ndim
+    arguments = [*inputs, *([] if weight is None else [weight])]
+    support = value.ndim - weighted(value, *arguments).ndim
     return pm.CustomDist(
         name,
-        *inputs,
-        dist=lambda *arguments: distribution(*arguments[:-1]).astype(dtype),
+        *arguments,
+        dist=lambda *given: distribution(*given[:n_inputs]).astype(value.dtype),
         logp=weighted,
-        signature=",".join(["()"] * len(inputs)) + ("->(n)" if support else "->()"),
+        signature=",".join(["()"] * len(arguments)) + ("->(n)" if support else "->()"),
+        class_name="Weighted" * (weight is not None) + (label or distribution_name(plain, name)),
         observed=value,
         dims=dims,
     )
+
+
+def distribution_name(distribution: Tensor, otherwise: str) -> str:
+    """Return the name that PyMC prints for a distribution."""
+    return getattr(distribution.owner.op, "_print_name", [otherwise])[0]
+
+
+def constant_parameters(model: Any, variable: Tensor) -> tuple[str, list[Array]] | None:
+    """Return a variable's distribution and its parameters, if it is all that a model holds."""
+    if list(model.named_vars.values()) != [variable] or model.free_RVs != [variable]:
+        return None
+    op = variable.owner.op
+    if not isinstance(op, pt.random.op.RandomVariable) or not type(op).__module__.startswith(
+        _LIBRARIES
+    ):
+        return None
+    parameters = op.dist_params(variable.owner)
+    if any(
+        isinstance(v.type, pt.random.type.RandomType) for v in pytensor.graph.ancestors(parameters)
+    ):
+        return None
+    shape, *values = interpret([], [variable.shape, *parameters])()
+    return op.name, [np.broadcast_to(value, shape).astype(float) for value in values]

@@ -19,6 +19,12 @@ def invert_lower(lower: Array) -> Array:
     reciprocal = 1 / lower.diagonal(0, -2, -1)
     if size == 1:
         return reciprocal[..., None]
+    if size > 96:  # by halves, at a sixth of the cost of a general inverse
+        half, inverse = size // 2, np.zeros_like(lower)
+        top = inverse[..., :half, :half] = invert_lower(lower[..., :half, :half])
+        bottom = inverse[..., half:, half:] = invert_lower(lower[..., half:, half:])
+        inverse[..., half:, :half] = -bottom @ (lower[..., half:, :half] @ top)
+        return inverse
     unit = lower * reciprocal[..., None]  # a unit diagonal frees the result from the units
     if size > 32 or lower.size < 16 * size**3:
         return np.linalg.inv(unit) * reciprocal[..., None, :]

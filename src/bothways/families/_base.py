@@ -216,6 +216,31 @@ class Sharing(Protocol):
 
 
 @runtime_checkable
+class Narrowing(Protocol):
+    """A closed form that can draw just the parameters that some rows touch."""
+
+    def drawn_for(
+        self, X: Matrix, posterior: Any, n_draws: int, rng: np.random.Generator
+    ) -> Distribution: ...
+
+
+@runtime_checkable
+class ReadsPrior(Protocol):
+    """A closed form that keeps its speed under a user's conjugate prior."""
+
+    def prior_constants(self, distribution: str, parameters: list[Array]) -> Array | None:
+        """Return what is to be `columns.constants["prior"]`, or None if this is no such prior."""
+
+
+@runtime_checkable
+class EndToEnd(Protocol):
+    """A closed form that lays several entries for each column along one dimension."""
+
+    def column_dims(self) -> dict[str, Array]:
+        """Return the column of each entry, by dimension."""
+
+
+@runtime_checkable
 class Exchangeable(Protocol):
     """A closed form whose likelihood has many modes, and is the same in any order of its parts."""
 
@@ -239,7 +264,7 @@ class OwnDensity(Protocol):
     def needs_own_density(self, X: Array) -> bool: ...
 
     def log_likelihood(
-        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Array
+        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Tensor | None
     ) -> Tensor:
         """Return the graph of log p(seen cells | y): (rows,)."""
 

@@ -103,7 +103,12 @@ class BernoulliForm(DirichletForm[Bernoulli]):
         return statistics
 
     def update(self, statistics: Array) -> "Beta":
-        return Beta(self, statistics, self.columns.alpha)
+        return Beta(self, statistics, self.alpha)
+
+    def prior_constants(self, distribution: str, parameters: list[Array]) -> Array | None:
+        shape = self.columns.n_classes, len(self.columns)
+        matches = distribution == "beta" and parameters[0].shape == shape
+        return _interleave(parameters[1], parameters[0]) - 1 if matches else None
 
     def sums(self, mass: Array) -> Array:
         return (mass[..., ::2] + mass[..., 1::2]).repeat(2, axis=-1)

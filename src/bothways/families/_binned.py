@@ -141,7 +141,10 @@ class BinnedForm[F: Binned](DirichletForm[F]):
             (names[p], names[j], strength[j]) for j, p in enumerate(self.forest.parent) if p >= 0
         ]
         bins = [(names[j], own.edges) for j, own in self.binning.bins.items()]
-        return Sums(bins=bins) + (Sums(edges=edges) if self.family.support.joint else Sums())
+        steps = [(names[j], own.step / own.scale) for j, own in self.binning.bins.items()]
+        return Sums(bins=bins, steps=steps) + (
+            Sums(edges=edges) if self.family.support.joint else Sums()
+        )
 
     # The closed form
 
@@ -193,6 +196,9 @@ class BinnedForm[F: Binned](DirichletForm[F]):
         tables = Tables(self.forest, current.tables.probability[classes])
         blocks = row_blocks(len(codes), tables.cells_per_gappy_row, WORK_CELLS)
         return sum(tables.expected_counts(codes[rows], share[rows]) for rows in blocks)
+
+    def prior_constants(self, distribution: str, parameters: list[Array]) -> None:
+        return None  # these tables have their mode in other coordinates
 
     def update(self, statistics: Array) -> "TablePosterior":
         return TablePosterior(self, statistics)
@@ -259,6 +265,10 @@ class BinnedForm[F: Binned](DirichletForm[F]):
             free: np.delete(np.array(entries, object), self.sizes.cumsum() - self.sizes).tolist(),
         }
 
+    def column_dims(self) -> dict[str, Array]:
+        owner = np.arange(len(self.columns)).repeat(np.diff(self.forest.starts))
+        return {self.columns.qualified(self.outcome_dim): owner}
+
     def given(self, x: Tensor) -> dict[str, Any]:
         from bothways.families._math.forest_graph import draw_rows
 
@@ -272,7 +282,7 @@ class BinnedForm[F: Binned](DirichletForm[F]):
         return True
 
     def log_likelihood(
-        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Array
+        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Tensor | None
     ) -> Tensor:
         from bothways.families._math.forest_graph import log_density
 

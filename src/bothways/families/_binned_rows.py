@@ -1,10 +1,14 @@
 """The density of rows under a forest of tables over bins and levels."""
 
 from collections.abc import Iterator
+from copy import copy
 
 import numpy as np
 
+from bothways._data.region import Region, Spans
 from bothways._util.arrays import WORK_CELLS, Array, row_blocks
+from bothways._util.scores import log, shares_of_all
+from bothways.families._cells import level_pvalues
 from bothways.families._distribution import Distribution, LevelGaps, levels_by_blocks
 from bothways.families._math.binning import Binning
 from bothways.families._math.forest import Forest, Tables
@@ -19,12 +23,14 @@ class BinnedRows(Distribution):
         self.binning, self.by_column, self._models = binning, by_column, probability.shape[:2]
         self.tables = Tables(forest, probability.reshape(-1, forest.n_entries))
         self.cells_per_row = 2 * len(self.tables.probability)
+        self._within, self._evidence = binning, dict[int, Array]()
 
     def log_density(self, X: Array) -> Array:
         return self.discriminants(X) + self.binning.log_shape(X)
 
     def discriminants(self, X: Array) -> Array:
-        return self.tables.log_probability(self.binning.codes(X)).T.reshape(*self._models, len(X))
+        scores = self.tables.log_probability(self.binning.codes(X), self._evidence)
+        return scores.T.reshape(*self._models, len(X))
 
     def terms(self, X: Array) -> Array:
         if not self.by_column:
@@ -32,6 +38,8 @@ class BinnedRows(Distribution):
         terms = self.tables.log_entries[self.tables.forest.entries(self.binning.codes(X))]
         for j, bins in self.binning.bins.items():
             terms[:, j] += np.nan_to_num(bins.log_shape(X[:, j]))[:, None]
+        for j, kept in self._evidence.items():
+            terms[:, j] = log(self.tables.forest.table(self.tables.probability, j)[:, 0] @ kept)
         return terms.transpose(2, 0, 1).reshape(*self._models, *X.shape)
 
     def mean(self, X: Array) -> Array:
@@ -39,9 +47,9 @@ class BinnedRows(Distribution):
         filled = np.tile(X, (n_models, 1, 1))
         for block in row_blocks(len(X), self.tables.cells_per_gappy_row, WORK_CELLS):
             each = np.ones((block.stop - block.start, n_models))
-            for j, rows, posterior in self.tables.marginals(codes[block], each):
+            for j, rows, posterior in self.tables.marginals(codes[block], each, self._evidence):
                 if j in self.binning.bins:
-                    filled[:, block.start + rows, j] = (posterior @ self.binning.bins[j].means).T
+                    filled[:, block.start + rows, j] = (posterior @ self._within.bins[j].means).T
         return filled.reshape(*self._models, *X.shape)
 
     def levels(self, X: Array, share: Array, sizes: Array) -> Iterator[LevelGaps]:
@@ -59,5 +67,30 @@ class BinnedRows(Distribution):
     def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
         codes = self.binning.codes(X)
         for rows in row_blocks(len(X), self.binning.sizes.sum() / 4, WORK_CELLS):
-            codes[rows] = self.tables.draw(codes[rows], y[rows], rng)
-        return self.binning.fill(X, codes, rng)
+            codes[rows] = self.tables.draw(codes[rows], y[rows], rng, self._evidence)
+        return self._within.fill(X, codes, rng)
+
+    def restricted(self, region: Region) -> "BinnedRows":
+        twin, bins, evidence = copy(self), dict(self.binning.bins), {}
+        for j, allowed in region.items():
+            if isinstance(allowed, Spans):
+                bins[j], evidence[j] = bins[j].within(allowed)
+            else:
+                evidence[j] = allowed * 1.0
+        twin._within = Binning(bins, self.binning.sizes * ~self.binning.ordered)
+        twin._evidence = evidence
+        return twin
+
+    def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
+        pvalues, codes, scores = np.ones(X.shape), self.binning.codes(X), scores.reshape(-1, len(X))
+        for block in row_blocks(len(X), self.tables.cells_per_gappy_row / 8, WORK_CELLS // 4):
+            for j, seen, conditional in self.tables.conditionals(codes[block]):
+                rows = block.start + seen
+                own = conditional[np.arange(len(rows)), :, codes[rows, j]].T
+                share = shares_of_all((scores[:, rows] - np.log(np.maximum(own, 1e-300)))[None])[0]
+                probability = (share.T[:, None] @ conditional)[:, 0]
+                if bins := self.binning.bins.get(j):
+                    pvalues[rows, j] = bins.lower_density_mass(X[rows, j], probability)
+                else:
+                    pvalues[rows, j] = level_pvalues(probability, X[rows, j])
+        return pvalues

@@ -11,11 +11,12 @@ from bothways._util.arrays import (
     Coords,
     Params,
     Tensor,
+    require_room_for_draws,
 )
 from bothways._util.messages import distinct
 from bothways._util.scores import log
 from bothways.families._columns import Columns
-from bothways.families._dirichlet import DirichletForm, Smoothed
+from bothways.families._dirichlet import Dirichlet, DirichletForm, Smoothed
 from bothways.families._distribution import (
     Distribution,
     LinearScores,
@@ -70,6 +71,9 @@ class CategoricalForm(DirichletForm[Categorical]):
         labels = distinct(label for own in self.columns.level_labels() for label in own)
         return {self.columns.qualified("level"): labels}
 
+    def column_dims(self) -> dict[str, Array]:
+        return {self.columns.qualified("level"): np.arange(len(self.sizes)).repeat(self.sizes)}
+
     def given(self, x: Tensor) -> dict[str, Any]:
         return {"sizes": self.sizes}
 
@@ -83,6 +87,24 @@ class CategoricalForm(DirichletForm[Categorical]):
     def at(self, params: Params) -> Distribution:
         return CategoricalColumns(params[self.parameter], self.sizes)
 
+    def drawn_for(
+        self, X: Array, posterior: Dirichlet, n_draws: int, rng: np.random.Generator
+    ) -> Distribution:
+        # Any levels of a Dirichlet can be merged into one: here, each column's untouched ones.
+        starts, touched = self.sizes.cumsum() - self.sizes, np.zeros(self.sizes.sum() + 1, bool)
+        touched[_positions(X, self.sizes)] = True
+        touched[starts] = True
+        touched[1:] |= touched[:-1].copy()
+        firsts = np.flatnonzero(touched[:-1])
+        concentration = np.add.reduceat(posterior.concentration, firsts, axis=1)
+        require_room_for_draws(n_draws, {"": concentration[None]})
+        mass = np.maximum(
+            rng.standard_gamma(concentration, (n_draws, *concentration.shape)), 1e-300
+        )
+        sizes = np.diff(np.append(firsts.searchsorted(starts), len(firsts)))
+        mass /= np.add.reduceat(mass, sizes.cumsum() - sizes, axis=-1).repeat(sizes, axis=-1)
+        return CategoricalColumns(mass, self.sizes, touched.cumsum() - 1)
+
 
 def _positions(X: Array, sizes: Array) -> Array:
     """Locate every cell among all levels; a gap goes one past the last."""
@@ -92,17 +114,25 @@ def _positions(X: Array, sizes: Array) -> Array:
 class CategoricalColumns(Distribution):
     """Independent levels, with probabilities (draws, classes, all levels)."""
 
-    def __init__(self, probability: Array, sizes: Array) -> None:
-        self.probability, self.sizes = probability, sizes
+    def __init__(self, probability: Array, sizes: Array, merged: Array | None = None) -> None:
+        self.probability, self.sizes, self._merged = probability, sizes, merged
         certain = np.zeros((*probability.shape[:2], 1))
         self._log_probability = np.concatenate([log(probability), certain], axis=-1)
         self.cells_per_row = certain.size * len(sizes)
 
+    def _entries(self, X: Array) -> Array:
+        positions = _positions(X, self.sizes)
+        return (
+            positions
+            if self._merged is None
+            else np.where(np.isnan(X), -1, self._merged[positions])
+        )
+
     def log_density(self, X: Array) -> Array:
-        return self._log_probability.take(_positions(X, self.sizes).T, axis=-1).sum(-2)
+        return self._log_probability.take(self._entries(X).T, axis=-1).sum(-2)
 
     def terms(self, X: Array) -> Array:
-        return self._log_probability.take(_positions(X, self.sizes), axis=-1)
+        return self._log_probability.take(self._entries(X), axis=-1)
 
     def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
         # Every column's levels sum to one, so a single running sum serves all of them.

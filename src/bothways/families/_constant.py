@@ -13,6 +13,7 @@ from bothways._util.arrays import (
     Tensor,
     class_sums,
 )
+from bothways._util.scores import log
 from bothways.families._base import Family
 from bothways.families._columns import Columns
 from bothways.families._dirichlet import Dirichlet, DirichletForm
@@ -20,7 +21,7 @@ from bothways.families._distribution import (
     Distribution,
     LinearScores,
 )
-from bothways.families._math.normal import log_kernel
+from bothways.families._math.standard import log_kernel
 
 _WIDTH = 1e-6
 
@@ -105,6 +106,12 @@ class ConstantColumns(Distribution):
 
     def mean(self, X: Array) -> Array:
         return np.where(np.isnan(X), self.value, X)[None, None]
+
+    def log_tail(self, j: int, y: Array, x: Array, upper: bool) -> Array:
+        return log(1.0 * ((self.value[j] > x) == upper))[None]
+
+    def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
+        return 1.0 * (np.abs(X - self.value) <= self.sd)
 
     def linear(self) -> LinearScores:
         zeros = np.zeros((self.n_classes, len(self.value)))

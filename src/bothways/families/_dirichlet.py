@@ -38,7 +38,19 @@ class DirichletForm[F: Family](ClosedForm[F, Any]):
         return {self.parameter: (self.columns.dims[0], self.columns.qualified(self.outcome_dim))}
 
     def update(self, statistics: Array) -> "Dirichlet":
-        return Dirichlet(self, statistics, self.columns.alpha)
+        return Dirichlet(self, statistics, self.alpha)
+
+    @property
+    def alpha(self) -> float | Array:
+        """The pseudo-counts: the family's, or those of a user's prior (classes, outcomes)."""
+        return self.columns.constants.get("prior", self.columns.alpha)
+
+    def prior_constants(self, distribution: str, parameters: list[Array]) -> Array | None:
+        shape = self.columns.n_classes, *self.sizes
+        matches = (
+            distribution == "dirichlet" and len(self.sizes) == 1 and parameters[0].shape == shape
+        )
+        return parameters[0] - 1 if matches else None
 
     def to_params(self, probability: Array) -> Params:
         """Name the probabilities (draws, classes, outcomes) as the graph does."""
@@ -83,7 +95,7 @@ def recoded(old: tuple[Any, ...], new: tuple[Any, ...]) -> Array:
 class Dirichlet:
     """Independent Dirichlet posteriors, one for each class and variable."""
 
-    def __init__(self, form: DirichletForm[Any], counts: Array, alpha: float) -> None:
+    def __init__(self, form: DirichletForm[Any], counts: Array, alpha: float | Array) -> None:
         self.form, self.counts, self.alpha = form, counts, alpha
         self.concentration = counts + (1 + alpha)
 
@@ -91,13 +103,17 @@ class Dirichlet:
         return self.form.to_params(mass / self.form.sums(mass))
 
     def mode(self) -> Params:
-        if self.alpha < 0:
+        if np.ndim(self.alpha) == 0 and self.alpha < 0:
             raise ValueError(
                 f"alpha={self.alpha:g} has no mode. Use alpha >= 0, or inference='posterior'."
             )
         mass = self.counts[None] + self.alpha
+        if np.ndim(self.alpha):  # a user's prior may pile up at a bound
+            mass = np.maximum(mass, 0)
         # With no data and no prior, no outcome is favoured.
-        return self._normalised(mass if self.alpha else mass + (self.form.sums(mass) == 0))
+        return self._normalised(
+            mass if np.all(self.alpha > 0) else mass + (self.form.sums(mass) == 0)
+        )
 
     def mean(self) -> Params:
         return self._normalised(self.concentration[None])

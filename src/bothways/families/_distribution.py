@@ -91,6 +91,11 @@ class CellByCell(Distribution):
         drawn = self.distribution.rvs(*(p[0, y] for p in self.parameters), random_state=rng)
         return np.where(np.isnan(X), drawn, X)
 
+    def log_tail(self, j: int, y: Array, x: Array, upper: bool) -> Array:
+        tail = self.distribution.logsf if upper else self.distribution.logcdf
+        with np.errstate(all="ignore"):
+            return tail(x, *(parameter[:, y, j] for parameter in self.parameters))
+
 
 class LinearScores(NamedTuple):
     """Class scores that are linear in features: one for each number, one for each level."""
@@ -112,6 +117,17 @@ class Replicates(Protocol):
     """A distribution whose new rows keep something of old ones, such as their totals."""
 
     def replicate(self, X: Matrix, y: Array, rng: np.random.Generator) -> Matrix: ...
+
+
+@runtime_checkable
+class Growing(Protocol):
+    """Counts of the words of a text, every beginning of which is a shorter text of the model."""
+
+    def draw_texts(self, y: Array, length: int, rng: np.random.Generator) -> Array:
+        """Draw words (length, texts), under the first draw."""
+
+    def log_prefixes(self, texts: Array) -> Array:
+        """Return the log density of the counts so far: (length + 1, classes, texts)."""
 
 
 def partly_observed(X: Matrix) -> Array:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from bothways._data.rows import Batch
-from bothways._util.arrays import Array, Dims, Matrix, Params, Tensor, has_gaps, take_columns
+from bothways._util.arrays import Array, Dims, Matrix, Params, Tensor, take_columns
 from bothways._util.records import record
-from bothways.families._base import ClosedForm, Family, OwnDensity, Standardised, Total
+from bothways.families._base import ClosedForm, Conditional, Family, OwnDensity, Standardised, Total
 from bothways.families._columns import Columns
 from bothways.families._distribution import Distribution, whole_rows
 from bothways.families._math.moments import Moments
@@ -33,6 +33,7 @@ class Factor:
     arguments: dict[str, str] = field(default_factory=dict)  # the variable behind each parameter
     dtypes: dict[str, str] = field(default_factory=dict)  # of the parameters
     separable: bool = False  # the posterior is independent from column to column
+    axes: tuple[str, ...] = ()  # of the one variable of a prior that is conjugate after all
 
     @property
     def name(self) -> str:
@@ -53,7 +54,8 @@ class Factor:
 
     @cached_property
     def is_conjugate(self) -> bool:
-        return self.offered is not None and closed_form_holds(self.family)
+        known = "prior" in self.columns.constants or closed_form_holds(self.family)
+        return self.offered is not None and known
 
     @property
     def form(self) -> ClosedForm[Any, Any]:
@@ -64,12 +66,17 @@ class Factor:
         """Return the name that one of this factor's variables has in the whole model."""
         return f"{self.prefix}::{name}" if self.prefix else name
 
+    def parameter(self, key: str) -> str:
+        """Return the variable behind a parameter of the likelihood."""
+        return self.variable(self.arguments.get(key, key))
+
     def qualified[T](self, values: dict[str, T]) -> dict[str, T]:
-        return {self.variable(name): value for name, value in values.items()}
+        return {self.parameter(name): value for name, value in values.items()}
 
     def dims(self) -> Dims:
         """Name a conjugate factor's variables, free ones too, and their dimensions."""
-        return self.form.dims() | self.standard_dims()
+        own = self.form.dims()
+        return (dict.fromkeys(own, self.axes) if self.axes else own) | self.standard_dims()
 
     def standard_dims(self) -> Dims:
         return self.offered.standard_dims() if isinstance(self.offered, Standardised) else {}
@@ -95,7 +102,7 @@ class Factor:
     def params(self, values: Params) -> Params:
         """Pick the parameters of `likelihood` from the values of the model's variables."""
         if self.is_conjugate:
-            return {name: values[self.variable(name)] for name in self.form.dims()}
+            return {name: values[self.parameter(name)] for name in self.form.dims()}
         params = {
             key: values[self.variable(name)].astype(self.dtypes[key], copy=False)
             for key, name in self.arguments.items()
@@ -162,17 +169,28 @@ class Factor:
         form = self.formulas
         return form if isinstance(form, OwnDensity) and form.needs_own_density(X) else None
 
-    def log_likelihood(self, params: dict[str, Tensor], y: Tensor, x: Tensor, X: Array) -> Tensor:
-        """Return the log density of `x` without the gaps of X, by cell where it goes by cell."""
+    def takes_rows(self, X: Array) -> bool:
+        """Say whether the likelihood is conditional on something of the rows."""
+        return isinstance(form := self.offered, Conditional) and bool(form.conditions(X[:1]).size)
+
+    def log_likelihood(
+        self,
+        params: dict[str, Tensor],
+        y: Tensor,
+        like: Array,
+        x: Tensor,
+        seen: Tensor | None = None,
+    ) -> Tensor:
+        """Return the log density of the `seen` cells of rows `like` some, by cell if it goes so."""
         import pymc as pm
 
-        if form := self.own_density(X):
-            return form.log_likelihood(params, y, x, ~np.isnan(X))
+        if form := self.own_density(like):
+            return form.log_likelihood(params, y, x, seen)
         distribution = self.likelihood(params, y, x)
         terms = pm.logp(distribution, x.astype(distribution.dtype))
-        if not has_gaps(X):
+        if seen is None:
             return terms
-        return pm.math.switch(~np.isnan(X) if terms.ndim == 2 else self.whole_rows(X), terms, 0)
+        return pm.math.switch(seen if terms.ndim == 2 else seen.all(1), terms, 0)
 
     def whole_rows(self, X: Matrix) -> Array:
         reason = f"the likelihood of {type(self.family).__name__} does not go cell by cell"

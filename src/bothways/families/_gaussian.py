@@ -16,7 +16,6 @@ from bothways._util.arrays import (
     Dims,
     Params,
     Tensor,
-    group_rows,
     has_gaps,
     require_room,
 )
@@ -154,19 +153,18 @@ class GaussianForm(ClosedForm[Gaussian, Moments]):
         return self.full and has_gaps(X)
 
     def log_likelihood(
-        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Array
+        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Tensor | None
     ) -> Tensor:
         import pytensor.tensor as pt
 
         # Cutting a missing cell loose as a standard normal at zero leaves the rest's marginal.
-        first, pattern = group_rows(seen)
-        kept, identity = seen[first, :, None] & seen[first, None, :], np.eye(seen.shape[1])
-        covariance = pt.atleast_Nd(params["covariance"], n=3)[:, None]
+        assert seen is not None
+        kept, identity = seen[:, :, None] & seen[:, None, :], np.eye(len(self.columns))
+        covariance = params["covariance"] if self.shared else params["covariance"][y]
         root = pt.linalg.cholesky(pt.switch(kept, covariance, identity))
-        which = 0 if self.family.shared else y, pattern
         offset = (x - params["mean"][y]) * seen
-        whitened = (pt.linalg.inv(root)[which] * offset[:, None, :]).sum(-1)
-        log_root = pt.log((root * identity).sum(-1)).sum(-1)[which]
+        whitened = pt.linalg.solve_triangular(root, offset, lower=True, b_ndim=1)
+        log_root = pt.log((root * identity).sum(-1)).sum(-1)
         return -((whitened**2).sum(-1) + seen.sum(1) * np.log(2 * np.pi)) / 2 - log_root
 
     def latent_rows(self, X: Array) -> Array:

@@ -10,6 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean
 from pymc.exceptions import UndefinedMomentException
+from pytensor.graph import ancestors
 
 from bothways._util.arrays import Array, Params, Tensor, without_gaps
 from bothways._util.symbolic import in_float64, interpret, over_draws
@@ -26,10 +27,13 @@ class Graphed(Protocol):
     @property
     def columns(self) -> Columns: ...
     @property
+    def family(self) -> object: ...
+
+    @property
     def offered(self) -> object: ...
     def likelihood(self, params: dict[str, Tensor], y: Tensor, x: Tensor) -> Tensor: ...
     def log_likelihood(
-        self, params: dict[str, Tensor], y: Tensor, x: Tensor, X: Array
+        self, params: dict[str, Tensor], y: Tensor, like: Array, x: Tensor
     ) -> Tensor: ...
     def whole_rows(self, X: Array) -> Array: ...
 
@@ -45,7 +49,11 @@ class _Functions:
         }
         self.y, self.x = pt.lvector(), pt.tensor(shape=(None, len(factor.columns)))
         self.rows = factor.likelihood(self.params, self.y, self.x)
-        self.terms = factor.log_likelihood(self.params, self.y, self.x, np.empty((0, 0)))
+        self.terms = factor.log_likelihood(self.params, self.y, np.empty((0, 0)), self.x)
+        # PyTensor 3.4 locks a scalar's data late, which breaks earlier functions' views of it.
+        for variable in ancestors([self.rows]):
+            if isinstance(variable, pt.TensorConstant) and not variable.ndim:
+                variable.data.setflags(write=False)
 
     def _over_draws(self, output: Tensor) -> Any:
         inputs, (batched,) = over_draws([output], list(self.params.values()))
@@ -66,6 +74,12 @@ class _Functions:
             return self._over_draws(mean(self.rows))
         except (NotImplementedError, UndefinedMomentException):
             return None
+
+    @cached_property
+    @in_float64
+    def tails(self) -> Any:
+        x = pt.floor(self.x) if self.rows.dtype.startswith(("int", "uint")) else self.x
+        return [self._over_draws(tail(self.rows, x)) for tail in (pm.logcdf, pm.logccdf)]
 
 
 # Kept beside the factors and not in them, so that a fitted model holds no functions.
@@ -107,6 +121,20 @@ class Interpreted(Distribution):
 
     def replicate(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
         return self._forward(0, y, np.nan_to_num(X), rng).astype(float)
+
+    def log_tail(self, j: int, y: Array, x: Array, upper: bool) -> Array:
+        columns, finite = self._factor.columns, np.isfinite(x)
+        rows = np.where(finite, x, 0)[:, None].repeat(len(columns), 1)
+        try:
+            with _LOCK, np.errstate(all="ignore"):
+                tail = self._functions.tails[upper](*self._values, y, rows)[..., j]
+        except NotImplementedError:
+            raise ValueError(
+                f"A range of column {columns.names[j]!r} needs a logcdf, and PyMC has none for "
+                f"the likelihood of {type(self._factor.family).__name__}. Give it one, as "
+                "pm.CustomDist.dist(..., logcdf=...) does."
+            ) from None
+        return np.where(finite & ~np.isnan(tail), tail, np.where((x > 0) == upper, -np.inf, 0))
 
     def _typical_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
         if isinstance(form := self._factor.offered, Typical):

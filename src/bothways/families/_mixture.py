@@ -235,13 +235,16 @@ class MixtureForm(NestedForm[Mixture]):
     # The graph
 
     def log_likelihood(
-        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Array
+        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Tensor | None
     ) -> Tensor:
         import pytensor.tensor as pt
 
         components = (y[:, None] * self.size + np.arange(self.size)).ravel()
         within = super().log_likelihood(
-            params, components, x.repeat(self.size, axis=0), seen.repeat(self.size, axis=0)
+            params,
+            components,
+            x.repeat(self.size, axis=0),
+            None if seen is None else seen.repeat(self.size, axis=0),
         )
         log_weight = pt.log(params["weight"][y])
         return pt.logsumexp(log_weight + within.reshape((-1, self.size)), axis=1)

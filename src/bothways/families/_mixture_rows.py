@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from copy import copy
 
 import numpy as np
 
+from bothways._data.region import Region
 from bothways._util.arrays import (
     WORK_CELLS,
     Array,
@@ -13,8 +15,9 @@ from bothways._util.arrays import (
     by_row_blocks,
     members,
     row_blocks,
+    unless_alike,
 )
-from bothways._util.scores import draw_index, log_sum_exp, softmax
+from bothways._util.scores import draw_index, log_softmax, log_sum_exp, softmax
 from bothways.families._distribution import Distribution, LevelGaps, levels_by_blocks
 from bothways.families._product import Factors, Product
 
@@ -26,6 +29,7 @@ class MixtureRows(Distribution):
 
     def __init__(self, parts: Factors, params: Params, n_classes: int, size: int) -> None:
         self.components, self._shape = parts.at(params), (n_classes, size)
+        self._region: Region = {}
         self._parts, self._params, self._by_class = parts, params, dict[int, Product]()
         self.cells_per_row = 2 * self.components.cells_per_row
 
@@ -69,6 +73,20 @@ class MixtureRows(Distribution):
 
         return levels_by_blocks(of_block, len(X), self.cells_per_row)
 
+    def restricted(self, region: Region) -> "MixtureRows":
+        twin = copy(self)
+        twin.components, twin._region, twin._by_class = (
+            self.components.restricted(region),
+            region,
+            {},
+        )
+        return twin
+
+    def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
+        each = np.maximum(self._by_component(self.components.discriminants(X)), -1e300)
+        by_component = scores[:, :, None] + log_softmax(each)
+        return self.components.cell_pvalues(X, by_component.reshape(len(each), -1, len(X)), sizes)
+
     def shares(self, X: Array, k: int) -> Array:
         """Return P(component | row, class k) under the first draw: (components, rows)."""
         if k not in self._by_class:
@@ -81,7 +99,8 @@ class MixtureRows(Distribution):
                     )
                     own[name] = value[:, k * size : (k + 1) * size] if by_component else value
             own["weight"] = own["weight"][:, k, None]
-            self._by_class[k] = self._parts.where(lambda part: part.dims()).at(own)
+            varying = self._parts.where(lambda part: part.dims())
+            self._by_class[k] = varying.at(own).restricted(self._region)
         return _shares(self._by_class[k].discriminants(X)[0])
 
     def draw_components(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
@@ -90,7 +109,7 @@ class MixtureRows(Distribution):
         for k, own in enumerate(members(y)):
             for block in row_blocks(len(own), self._shape[1] + X.shape[1], WORK_CELLS // 4):
                 rows = own[block]
-                cells = X[rows[:1]] if np.isnan(X[rows]).all() else np.asfortranarray(X[rows])
+                cells = np.asfortranarray(unless_alike(X[rows]))
                 share = np.broadcast_to(self.shares(cells, k), (self._shape[1], len(rows)))
                 found[rows] += draw_index(share, rng)
         return found

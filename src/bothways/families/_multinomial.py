@@ -1,6 +1,7 @@
 """Counts that share a total, such as the words of a text."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,7 @@ class MultinomialForm(DirichletForm[Multinomial]):
         return np.array([len(self.columns)])
 
     def given(self, x: Tensor) -> dict[str, Any]:
-        return {"total": x.sum(-1).round().astype("int64")}
+        return {"total": (x.sum(-1) + 0.5).astype("int64")}
 
     def conditions(self, X: Matrix) -> Array:
         return np.rint(self.counted(X).sum(axis=1))[:, None]
@@ -90,14 +91,14 @@ class MultinomialForm(DirichletForm[Multinomial]):
         return bool((X % 1).any())  # pm.Multinomial gives fractional counts a density of zero
 
     def log_likelihood(
-        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Array
+        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Tensor | None
     ) -> Tensor:
         import pytensor.tensor as pt
         from pymc.distributions.dist_math import logpow
 
         coefficient = pt.gammaln(x.sum(-1) + 1) - pt.gammaln(x + 1).sum(-1)
         density = coefficient + logpow(params["share"][y], x).sum(-1)
-        return density * self.whole_rows(np.where(seen, 0, np.nan))
+        return density if seen is None else density * seen.all(1)
 
     def sparse_log_likelihood(self, params: dict[str, Tensor], X: Matrix) -> Tensor:
         from bothways._util.symbolic import matrix_product
@@ -137,7 +138,7 @@ class MultinomialForm(DirichletForm[Multinomial]):
         return move.columns
 
     def update(self, statistics: Any) -> "SharePosterior":
-        return SharePosterior(self, statistics["counts"], self.columns.alpha)
+        return SharePosterior(self, statistics["counts"], self.alpha)
 
     def at(self, params: Params) -> Distribution:
         return MultinomialRows(self, params["share"])
@@ -190,9 +191,27 @@ class MultinomialRows(Distribution):
             return rng.multinomial(totals, self.share[0, y]).astype(float)
         # Short texts over a large vocabulary are quicker drawn word by word.
         rows = np.arange(len(y)).repeat(totals)
-        found = self.share[0].cumsum().searchsorted(y[rows] + rng.random(len(rows)), "right")
-        words = np.clip(found - y[rows] * width, 0, width - 1)
+        words = self.draw_texts(y[rows], 1, rng)[0]
         return sparse.csr_array((np.ones(len(rows)), (rows, words)), shape=X.shape)
+
+    def draw_texts(self, y: Array, length: int, rng: np.random.Generator) -> Array:
+        found = self._cumulative.searchsorted(y + rng.random((length, len(y))), "right")
+        return np.clip(found - y * self.share.shape[-1], 0, self.share.shape[-1] - 1)
+
+    @cached_property
+    def _cumulative(self) -> Array:
+        return self.share[0].cumsum()
+
+    def log_prefixes(self, texts: Array) -> Array:
+        order, before = texts.argsort(0, stable=True), np.arange(len(texts))[:, None]
+        is_first = np.diff(np.take_along_axis(texts, order, 0), axis=0, prepend=-1) > 0
+        repeats = np.empty(texts.shape)
+        np.put_along_axis(repeats, order, before - np.maximum.accumulate(before * is_first), 0)
+        steps = log(self._next_word(texts, repeats, before) * ((before + 1) / (repeats + 1)))
+        return np.cumulative_sum(steps, axis=1, include_initial=True).swapaxes(0, 1)
+
+    def _next_word(self, words: Array, repeats: Array, before: Array) -> Array:
+        return self.share[0][:, words]
 
     def mean(self, X: Array) -> Array:
         total = self.form.columns.constants["total"] @ self.form.columns.constants["frequency"]
@@ -215,6 +234,9 @@ class DirichletMultinomialRows(MultinomialRows):
 
     def discriminants(self, X: Matrix) -> Array:
         return self.without(X, np.zeros((len(self._mass), X.shape[0])))[None]
+
+    def _next_word(self, words: Array, repeats: Array, before: Array) -> Array:
+        return (self.concentration[:, words] + repeats) / (self._mass[..., None] + before)
 
     def without(self, X: Matrix, removed: Array) -> Array:
         """Score rows after taking `removed` (classes, rows) copies of each out of each class."""

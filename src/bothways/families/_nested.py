@@ -75,6 +75,9 @@ class NestedForm[F: Family](ClosedForm[F, Sums]):
     def coords(self) -> Coords:
         return self.parts.coords()
 
+    def column_dims(self) -> dict[str, Array]:
+        return self.inner.column_dims()
+
     def declare(self) -> dict[str, Tensor]:
         declared = self.parts.declare().items()
         return {k: v for part, params in declared for k, v in part.qualified(params).items()}
@@ -93,13 +96,15 @@ class NestedForm[F: Family](ClosedForm[F, Sums]):
         return True
 
     def log_likelihood(
-        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Array
+        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Tensor | None
     ) -> Tensor:
-        X, total = np.where(seen, 0.5, np.nan), 0
+        total = 0
         for part in self.inner:
-            terms = part.log_likelihood(
-                part.params(params), y, x[:, part.columns.index], part.cells(X)
-            )
+            index = part.columns.index
+            like = np.full((1, len(index)), 0.5)  # which stands for the hardest rows
+            like = like if seen is None else np.vstack([like, np.nan * like])
+            cells = x[:, index], None if seen is None else seen[:, index]
+            terms = part.log_likelihood(part.params(params), y, like, *cells)
             total += terms.sum(1) if terms.ndim == 2 else terms
         return total
 

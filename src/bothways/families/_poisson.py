@@ -61,11 +61,19 @@ class PoissonForm(ClosedForm[Poisson, Moments]):
         return Moments.of_cells(batch, self.columns.n_classes)
 
     def update(self, statistics: Moments) -> "Gamma":
-        alpha, count = self.columns.alpha, statistics.count
-        if not alpha and (unseen := np.flatnonzero((count == 0).any(0))).size:
+        usual = self.columns.alpha * self.columns.mean, self.columns.alpha
+        events, exposure = self.columns.constants.get("prior", usual)
+        if (unseen := np.flatnonzero((statistics.count + exposure == 0).any(0))).size:
             names = listed(self.columns.take(unseen).names)
             raise ValueError(f"A class has no count in column {names}. Use alpha above 0.")
-        return Gamma(count * statistics.mean[..., 0] + alpha * self.columns.mean, count + alpha)
+        return Gamma(
+            statistics.count * statistics.mean[..., 0] + events, statistics.count + exposure
+        )
+
+    def prior_constants(self, distribution: str, parameters: list[Array]) -> Array | None:
+        shape = self.columns.n_classes, len(self.columns)
+        matches = distribution == "gamma" and parameters[0].shape == shape
+        return np.stack([parameters[0] - 1, 1 / parameters[1]]) if matches else None
 
     def at(self, params: Params) -> CellByCell:
         return CellByCell(stats.poisson, params["rate"])
@@ -79,7 +87,7 @@ class Gamma:
     exposure: Array
 
     def mode(self) -> Params:
-        return {"rate": self.events[None] / self.exposure}
+        return {"rate": np.maximum(self.events[None], 0) / self.exposure}
 
     def mean(self) -> Params:
         return {"rate": (1 + self.events[None]) / self.exposure}

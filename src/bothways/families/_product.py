@@ -3,23 +3,38 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 
+from bothways._data.region import Region
 from bothways._data.rows import Batch, Sums
-from bothways._util.arrays import Array, Coords, Dims, Matrix, Params, Tensor, dense
+from bothways._util.arrays import (
+    Array,
+    Coords,
+    Dims,
+    Matrix,
+    Params,
+    Tensor,
+    dense,
+    require_room_for_draws,
+)
+from bothways._util.messages import listed
 from bothways.families._base import (
     Conditional,
     Conjugate,
+    EndToEnd,
     Exchangeable,
     LeavesOut,
+    Narrowing,
     Standardised,
     Structured,
 )
+from bothways.families._cells import cell_pvalues
 from bothways.families._columns import Columns
 from bothways.families._distribution import Distribution, LevelGaps, Predictive, Replicates
 from bothways.families._factor import Factor
+from bothways.families._restricted import restricted, takes_ranges
 
 
 class PredictiveProduct[P: Predictive](Predictive):
@@ -59,6 +74,26 @@ class PredictiveProduct[P: Predictive](Predictive):
             index = factor.columns.index
             for j, rows, probability in part.levels(factor.cells(X), share, sizes[index]):
                 yield index[j], rows, probability
+
+    def restricted(self, region: Region) -> Self:
+        parts = {}
+        for factor, part in self.parts.items():
+            columns = factor.columns
+            own = {i: region[j] for i, j in enumerate(columns.index.tolist()) if j in region}
+            if not takes_ranges(part) and (spans := [i for i in own if not columns.sizes[i]]):
+                raise ValueError(
+                    f"Column {listed(columns.names[i] for i in spans)} takes no range: "
+                    f"{factor.family!r} has no logcdf for a column by itself."
+                )
+            parts[factor] = restricted(part, own, len(columns))
+        return type(self)(parts)
+
+    def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
+        pvalues = np.ones(X.shape)
+        for factor, part in self.parts.items():
+            if len(index := factor.columns.index):
+                pvalues[:, index] = cell_pvalues(part, factor.cells(X), scores, sizes[index])
+        return pvalues
 
 
 class Product(PredictiveProduct[Distribution], Distribution):
@@ -105,6 +140,19 @@ class ProductPosterior:
 
     def draw(self, n_draws: int, rng: np.random.Generator) -> Params:
         return self._collect(lambda part: part.draw(n_draws, rng))
+
+    def drawn_for(
+        self, X: Matrix, n_draws: int, rng: np.random.Generator
+    ) -> dict[Factor, Distribution]:
+        """Return each factor at draws that need serve these rows only."""
+        drawn = {}
+        for factor, part in self.parts.items():
+            if isinstance(form := factor.form, Narrowing):
+                drawn[factor] = form.drawn_for(factor.cells(X), part, n_draws, rng)
+            else:
+                require_room_for_draws(n_draws, part.mean())
+                drawn[factor] = form.at(part.draw(n_draws, rng))
+        return drawn
 
     def log_density(self, params: Params) -> float:
         return sum(part.log_density(f.params(params)) for f, part in self.parts.items())
@@ -175,6 +223,15 @@ class Factors(tuple[Factor, ...]):
     def coords(self) -> Coords:
         coords: Coords = {f.columns.dim: f.columns.names for f in self if len(f.columns)}
         return coords | {d: v for f in self if f.offered for d, v in f.form.coords().items()}
+
+    def column_dims(self) -> dict[str, Array]:
+        """Return the column of each entry of the dimensions that run over columns."""
+        owners: dict[str, Array] = {}
+        for factor in self:
+            own = factor.offered.column_dims() if isinstance(factor.offered, EndToEnd) else {}
+            own[factor.columns.dim] = np.arange(len(factor.columns))
+            owners |= {dim: factor.columns.index[at] for dim, at in own.items()}
+        return owners
 
     def dims(self) -> Dims:
         return {name: dims for f in self for name, dims in f.qualified(f.dims()).items()}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bothways._data.region import Region, holds
 from bothways._data.rows import Batch
 from bothways._data.support import Support
 from bothways._util.arrays import (
@@ -75,8 +76,8 @@ def _patterns(seen: Array) -> Iterator[tuple[Array, Array]]:
     return zip(seen[first], members(group), strict=True)
 
 
-def _split(probability: Any, sizes: Array, seen: Array) -> Any:
-    """Lay cells (..., all) out as (..., observed part, missing part); NumPy or PyTensor."""
+def _split(probability: Array, sizes: Array, seen: Array) -> Array:
+    """Lay cells (..., all) out as (..., observed part, missing part)."""
     order = np.arange(sizes.prod()).reshape(sizes).transpose(np.argsort(~seen, kind="stable"))
     return probability[..., order.reshape(sizes[seen].prod(), -1)]
 
@@ -109,21 +110,16 @@ class TableForm(DirichletForm[Table]):
         return True
 
     def log_likelihood(
-        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Array
+        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Tensor | None
     ) -> Tensor:
         import pytensor.tensor as pt
 
         sizes, probability = self.columns.sizes, params[self.parameter]
-        if seen.all():
+        if seen is None:
             return pt.log(probability[y, (x.astype("int64") * _strides(sizes)).sum(-1)])
-        margins: list[tuple[Tensor, int]] = []
-        start, strides = np.zeros(len(seen), int), np.zeros(seen.shape, int)
-        for pattern, rows in _patterns(seen):
-            start[rows] = sum(size for _, size in margins)
-            strides[np.ix_(rows, pattern)] = _strides(sizes[pattern])
-            margins.append((_split(probability, sizes, pattern).sum(-1), sizes[pattern].prod()))
-        joined = pt.concatenate([margin for margin, _ in margins], axis=1)
-        return pt.log(joined[y, start + (x.astype("int64") * strides).sum(-1)])
+        levels = np.indices(tuple(sizes)).reshape(len(sizes), -1)
+        agrees = (pt.eq(x[:, :, None], levels) | ~seen[:, :, None]).all(1)
+        return pt.log((probability[y] * agrees).sum(1))
 
     def outcomes(self, X: Array) -> Array:
         return X @ _strides(self.columns.sizes)[:, None]
@@ -178,6 +174,11 @@ class TableRows(Distribution):
         for pattern, rows, shown in self.patterns(X):
             density[..., rows] = _split(self.probability, self.sizes, pattern).sum(-1)[..., shown]
         return log(density)
+
+    def restricted(self, region: Region) -> "TableRows":
+        levels = np.indices(tuple(self.sizes)).reshape(len(self.sizes), -1)
+        allowed = np.all([holds(mask, levels[j]) for j, mask in region.items()], axis=0)
+        return TableRows(self.probability * allowed, self.sizes)
 
     def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
         filled = X.copy()

@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from bothways._util.arrays import Array, Matrix, by_row_blocks
+from bothways._data.region import Region
+from bothways._util.arrays import WORK_CELLS, Array, Matrix, by_row_blocks, row_blocks
 from bothways._util.scores import log_mean_exp, log_sum_exp, softmax
+from bothways.families._cells import cell_pvalues
 from bothways.families._distribution import LevelGaps, Predictive, levels_by_blocks
+from bothways.families._restricted import restricted
 
 
 class Average(Predictive):
@@ -16,8 +19,8 @@ class Average(Predictive):
     data an average of whole rows rests on a handful of draws, and comes out far too low.
     """
 
-    def __init__(self, draws: Predictive, *, factorises: bool = False) -> None:
-        self.draws, self.factorises = draws, factorises
+    def __init__(self, draws: Predictive, width: int, *, factorises: bool = False) -> None:
+        self.draws, self.width, self.factorises = draws, width, factorises
         self.by_column, self.cells_per_row = draws.by_column, 0
 
     def log_density(self, X: Matrix) -> Array:
@@ -46,6 +49,19 @@ class Average(Predictive):
         if self.factorises:
             return super().levels(X, share, sizes)
         return levels_by_blocks(of_block, len(X), self.draws.cells_per_row)
+
+    def restricted(self, region: Region) -> "Average":
+        draws = restricted(self.draws, region, self.width)
+        return Average(draws, self.width, factorises=self.factorises)
+
+    def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
+        def of_block(rows: slice) -> Array:
+            each = np.maximum(self.draws.log_density(X[rows]), -1e300)
+            by_draw = scores[..., rows] + (each - log_sum_exp(each, 0))
+            return cell_pvalues(self.draws, X[rows], by_draw, sizes)
+
+        blocks = row_blocks(len(X), self.draws.cells_per_row * self.width, WORK_CELLS)
+        return np.vstack([of_block(rows) for rows in blocks])
 
     def _by_blocks(self, function: Callable[[Matrix], Array], X: Matrix, width: int) -> Array:
         return by_row_blocks(function, X, self.draws.cells_per_row * width, axis=1)[None]

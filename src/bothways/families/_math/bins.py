@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.special import xlogy
 
-from bothways._util.arrays import Array
+from bothways._data.region import Spans
+from bothways._util.arrays import Array, members
 
 _FEWEST_ROWS = 8  # of a bin that is not one value
 _MOST_PIECES = 256  # that are not point masses
@@ -98,6 +99,40 @@ class Bins:
     def means(self) -> Array:
         """The mean of each bin."""
         return self._values(np.bincount(self.bin, self.share * (self.knots[:-1] + self.widths / 2)))
+
+    def within(self, spans: Spans) -> tuple["Bins", Array]:
+        """Cut the pieces down to what some ranges hold. Also return the share of each bin left."""
+        low, high = spans.low, np.nextafter(spans.high, np.inf)
+        if self.step:
+            first, last = np.rint(self._positions(np.array(spans).clip(-1e290, 1e290)))
+            low = first + (self._values(first) < spans.low) - 0.5
+            high = last - (self._values(last) > spans.high) + 0.5
+        knots = np.union1d(self.knots, np.clip([low, high], self.knots[0], self.knots[-1]))
+        whole = self.knots.searchsorted(knots[:-1], "right") - 1
+        inside = ((low <= knots[:-1, None]) & (knots[1:, None] <= high)).any(1)
+        if not self.step:  # a single number has no mass, unless it is a point mass
+            inside &= (knots[1:] > np.nextafter(knots[:-1], np.inf)) | (self.widths[whole] == 0)
+        share = self.share[whole] * inside * (np.diff(knots) / np.diff(self.knots)[whole])
+        bin = self.bin[whole]
+        kept = np.bincount(bin, share)
+        share = np.where(kept[bin] > 0, share, 1)
+        return Bins(knots, bin, share / np.bincount(bin, share)[bin], self.step, self.scale), kept
+
+    def lower_density_mass(self, cells: Array, probability: Array) -> Array:
+        """Add up what is no more dense than each cell, given the bins' probability (rows, bins)."""
+        # A point mass counts as spread over a usual piece, so that no unit decides.
+        usual = np.log(np.median(self.widths[self.widths > 0]))
+        height = self._log_height - usual * (self.widths == 0)
+        piece = self.knots[1:-1].searchsorted(self._positions(cells), "right")
+        log_probability = np.log(np.maximum(probability, 1e-300))
+        bar = self.log_shape(cells) + (height - self._log_height)[piece] + 1e-9
+        bar += log_probability[np.arange(len(cells)), self.bin[piece]]
+        total = np.zeros(len(cells))
+        for b, pieces in enumerate(members(self.bin)):
+            order = pieces[height[pieces].argsort()]
+            n_lower = height[order].searchsorted(bar - log_probability[:, b])
+            total += probability[:, b] * np.append(0, self.share[order].cumsum())[n_lower]
+        return total
 
     def draw(self, codes: Array, rng: np.random.Generator) -> Array:
         """Draw a number from each of these bins."""

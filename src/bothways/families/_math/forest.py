@@ -107,6 +107,33 @@ class Tables:
         for j, posterior, _ in self._downward(beliefs, weight):
             yield j, beliefs[j].rows, posterior
 
+    def conditionals(self, codes: Array) -> Iterator[tuple[int, Array, Array]]:
+        """Yield each column, its observed rows, and its distribution given the rest of each."""
+        forest, gaps = self.forest, codes < 0
+        beliefs, weight = self._upward(codes, gaps), np.ones((len(codes), len(self.probability)))
+        posteriors = {j: posterior for j, posterior, _ in self._downward(beliefs, weight)}
+        for j, parent in enumerate(forest.parent):
+            if not (rows := np.flatnonzero(~gaps[:, j])).size:
+                continue
+            table, above = forest.table(self.probability, j), forest.above(codes, j)[rows]
+            found = table.swapaxes(0, 1)[above]
+            if (open_rows := rows[above < 0]).size:  # the parent's posterior, without this cell
+                without = posteriors[parent][beliefs[parent].rows.searchsorted(open_rows)]
+                without /= np.maximum(self._columns(j, codes[open_rows, j], None), 1e-300)
+                found[above < 0] = _through(without, table)
+            for count, child in enumerate(forest.children[j], start=1):
+                message, hidden = self._columns(child, codes[rows, child], None), gaps[rows, child]
+                if hidden.any():
+                    below = beliefs[child].likelihood[
+                        beliefs[child].rows.searchsorted(rows[hidden])
+                    ]
+                    message[hidden] = _through(below, forest.table(self.probability, child).mT)
+                found *= message
+                if count % _SAFE_PRODUCTS == 0:
+                    _normalise(found)
+            _normalise(found)
+            yield j, rows, found
+
     def expected_counts(self, codes: Array, weight: Array) -> Array:
         """Return what rows with `hidden` gaps add to the counts of their seen pairs."""
         forest, counts = self.forest, np.zeros_like(self.probability)

@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bothways._util.arrays import Array, Tensor
+from bothways._util.arrays import Tensor
 from bothways.families._math.binning import Binning
 from bothways.families._math.forest import Forest
 
@@ -28,15 +28,18 @@ def draw_rows(binning: Binning, forest: Forest, probability: Tensor, y: Tensor) 
 
 
 def log_density(
-    binning: Binning, forest: Forest, probability: Tensor, y: Tensor, x: Tensor, seen: Array
+    binning: Binning, forest: Forest, probability: Tensor, y: Tensor, x: Tensor, seen: Tensor | None
 ) -> Tensor:
     """Return the log density of the `seen` cells, by passing messages up to the roots: (rows,)."""
     codes = [
         binning.bins[j].codes(x[:, j], pt) if j in binning.bins else x[:, j].astype("int64")
         for j in range(len(forest.sizes))
     ]
-    total = sum(bins.log_shape(x[:, j], pt) * seen[:, j] for j, bins in binning.bins.items())
-    if seen.all():
+    total = sum(
+        bins.log_shape(x[:, j], pt) * (1 if seen is None else seen[:, j])
+        for j, bins in binning.bins.items()
+    )
+    if seen is None:
         above = [*codes, 0]
         entries = [
             forest.starts[j] + above[p] * forest.sizes[j] + codes[j]

@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bothways._data.region import Region
 from bothways._data.rows import Batch
 from bothways._util.arrays import (
     WORK_CELLS,
@@ -23,7 +24,9 @@ from bothways._util.arrays import (
 )
 from bothways._util.triangular import inverse_root, log_diagonal
 from bothways.families._distribution import Distribution, LinearScores
-from bothways.families._math.normal import log_kernel
+from bothways.families._math.box import Boxed, Elliptical
+from bothways.families._math.level_sets import lower_density_mass
+from bothways.families._math.standard import log_kernel
 
 _WORTH_SHARING = 4096  # cells of factorisation saved that pay for a batch of one pattern
 
@@ -40,7 +43,7 @@ class MultivariateNormal(Distribution):
     def __init__(
         self, mean: Array, covariance: Array, dof: Array | None = None, factor: Array | None = None
     ) -> None:
-        self.location, self.dof, self.factor = mean, dof, factor
+        self.location, self.covariance, self.dof, self.factor = mean, covariance, dof, factor
         self.whitener = inverse_root(covariance)
         self._shared = covariance.shape[1] == 1
         self._centre = mean.mean((0, 1))
@@ -114,6 +117,35 @@ class MultivariateNormal(Distribution):
             noise = _times(root.mT, rng.standard_normal(mean.shape))
             filled[rows[:, None], missing] = mean + noise
         return filled
+
+    def restricted(self, region: Region) -> Boxed:
+        shape = self.location.shape
+        scale = self.covariance * (1 if self.factor is None else self.factor[..., None])
+        dof = None if self.dof is None else np.broadcast_to(self.dof[:, 0], shape[:2])
+        vectors = Elliptical(self.location, np.broadcast_to(scale, (*shape, shape[-1])), dof)
+        return Boxed(self, vectors, region)
+
+    def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
+        # With gaps integrated out, a cell's precision loses what the gaps explain of it.
+        gaps, offset = np.isnan(X), self._complete_for_every_class(X)[0]
+        pull = offset @ self.precision
+        precision = self.precision.diagonal(0, -2, -1)[:, :, None].repeat(len(X), 2)
+        for rows, missing in _gap_batches(gaps, self.precision[..., 0].size):
+            root = inverse_root(self.precision[..., missing[:, :, None], missing[:, None, :]])
+            precision[:, :, rows] -= np.square(root @ self.precision[..., missing, :]).sum(-2)
+        pvalues, distance = np.ones(X.shape), (pull * offset).sum(-1)
+        for j, cells in enumerate(X.T):
+            if not (seen := np.flatnonzero(~gaps[:, j])).size:
+                continue
+            variance, dof = 1 / precision[:, :, seen, j], None
+            shift = pull[:, :, seen, j] * variance
+            if self.dof is not None and self.factor is not None:
+                dof = self.dof + np.count_nonzero(~gaps[seen], axis=1) - 1
+                rest = np.maximum(distance[..., seen] - shift**2 / variance, 0)
+                variance = variance * (self.dof * self.factor + rest) / dof
+            conditional = cells[seen] - shift, np.sqrt(variance), dof
+            pvalues[seen, j] = lower_density_mass(cells[seen], scores[..., seen], *conditional)
+        return pvalues
 
     def expect(self, batch: Batch) -> tuple[Array, Array]:
         """Fill gaps with their means, and sum their weighted covariances as `precision` is."""

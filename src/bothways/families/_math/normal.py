@@ -1,24 +1,15 @@
 """Normal and Student t columns that are independent given the class."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
 
 from bothways._util.arrays import Array, dot_rows, split_gaps
 from bothways.families._distribution import Distribution, LinearScores
+from bothways.families._math.level_sets import lower_density_mass
+from bothways.families._math.standard import log_kernel, standard_log_tail
 
-_LOG_TWO_PI = np.log(2 * np.pi)
 _FAR = 1e3  # standard deviations, beyond which expanding the square cancels too many digits
-
-
-def log_kernel(distance: Array, size: Any, dof: Array | None = None) -> Array:
-    """Return the log density of a standard normal or t vector, from its squared length."""
-    if dof is None:
-        return -(distance + size * _LOG_TWO_PI) / 2
-    constant = gammaln((dof + size) / 2) - gammaln(dof / 2) - size / 2 * np.log(dof * np.pi)
-    return constant - (dof + size) / 2 * np.log1p(distance / dof)
 
 
 class IndependentNormal(Distribution):
@@ -76,6 +67,21 @@ class IndependentNormal(Distribution):
 
     def mean(self, X: Array) -> Array:
         return np.where(np.isnan(X), self.location[:, :, None], X)
+
+    def log_tail(self, j: int, y: Array, x: Array, upper: bool) -> Array:
+        variance = np.broadcast_to(self.variance, self.location.shape)[:, y, j]
+        dof = None if self.dof is None else np.broadcast_to(self.dof, self.location.shape[1:])[y, j]
+        with np.errstate(over="ignore"):
+            return standard_log_tail((x - self.location[:, y, j]) / np.sqrt(variance), dof, upper)
+
+    def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
+        pvalues, sd = np.ones(X.shape), np.sqrt(self.variance)
+        for j, cells in enumerate(X.T):
+            if (seen := np.flatnonzero(~np.isnan(cells))).size:
+                dof = None if self.dof is None else self.dof[:, j, None]
+                conditional = self.location[..., j, None], sd[..., j, None], dof
+                pvalues[seen, j] = lower_density_mass(cells[seen], scores[..., seen], *conditional)
+        return pvalues
 
     def linear(self) -> LinearScores | None:
         if self.dof is not None or self.variance.shape[1] > 1:

@@ -43,6 +43,7 @@ def standard_wishart(
         logp=log_density,
         support_point=lambda *_: pt.as_tensor(np.broadcast_to(identity, shape).copy()),
         signature="(),(p,p)->(p,p)",
+        class_name="Wishart" if alpha else "FlatPositiveDefinite",
         default_transform=CholeskyCovTransform(size),
         dims=dims,
     )
@@ -92,6 +93,7 @@ def ragged_dirichlet(
         logp=lambda value, a: constant + pm.distributions.dist_math.logpow(value, a - 1).sum(-1),
         support_point=lambda *_: pt.as_tensor(np.ones(shape) / sizes.repeat(sizes)),
         signature="()->(n)",
+        class_name="RaggedDirichlet",
         default_transform=transform,
         dims=dims,
     )
@@ -129,6 +131,7 @@ def log_ratio_dirichlet(
         logp=lambda value, a: constant + (a * log_probability(value)).sum(-1),
         support_point=lambda *_: pt.as_tensor(centre),
         signature="(n)->(m)",
+        class_name="LogRatioDirichlet",
         dims=dims,
     )
     return pt.exp(log_probability(variable))

@@ -10,7 +10,7 @@ from bothways._util.arrays import Array, row_blocks
 from bothways._util.triangular import inverse_root, invert_lower, log_diagonal
 from bothways.families._columns import Columns
 from bothways.families._math.moments import Moments, pool, spread
-from bothways.families._math.normal import log_kernel
+from bothways.families._math.standard import log_kernel
 
 MEAN_STRENGTH = 1e-6  # rows' worth of prior on a class mean: proper, and nearly flat
 ALPHA_GRID = np.logspace(-2, 6, 65)

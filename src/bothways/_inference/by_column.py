@@ -1,0 +1,51 @@
+"""ArviZ's groups with a variable for each column, so that default plots keep units apart."""
+
+from collections.abc import Container, Hashable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bothways._data.schema import Schema
+from bothways._util.arrays import Array
+from bothways._util.messages import distinct
+
+_RESERVED = ("y", "row", "chain", "draw", "class")
+
+
+def split_by_column(
+    groups: dict[str, Any], schema: Schema, owners: dict[str, Array], observed: Container[Hashable]
+) -> dict[str, Any]:
+    """Split every variable along its dimension in `owners`, which gives each entry's column."""
+    texts = (str(name).replace("/", "∕") for name in schema.named())  # a tree's names are paths
+    names = distinct([*_RESERVED, *texts])[len(_RESERVED) :]
+
+    def split(dataset: Any) -> Any:
+        variables = {}
+        for name, variable in dataset.items():
+            if str(name).rpartition("::")[2].startswith("standard_"):
+                continue
+            if len(dims := [dim for dim in variable.dims if dim in owners]) != 1:
+                variables[name] = variable
+                continue
+            (dim,), is_cell = dims, name in observed
+            for j in np.unique(owners[dim]).tolist():
+                own = variable.isel({dim: owners[dim] == j})
+                if own.sizes[dim] == 1:
+                    own = own.squeeze(dim, drop=True)
+                else:
+                    own = own.rename({dim: f"{names[j]}_{dim}"})
+                if is_cell:
+                    own = _seen_cells(own, names[j], is_level=bool(schema.sizes[j]))
+                variables[names[j] if is_cell else f"{name}_{names[j]}"] = own
+        return xr.Dataset(variables)
+
+    return {group: split(dataset) for group, dataset in groups.items()}
+
+
+def _seen_cells(cells: Any, name: str, *, is_level: bool) -> Any:
+    """Leave out the gaps, which integers cannot hold and ArviZ's plots do not skip."""
+    seen = cells.notnull().all([dim for dim in cells.dims if dim != "row"]).to_numpy()
+    if not seen.all():
+        cells = cells.isel(row=seen).rename(row=f"{name}_row")
+    return cells.astype(int) if is_level else cells

@@ -1,0 +1,58 @@
+"""Any classifier, fitted to and asked about encoded rows."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
+
+from bothways._data.decoding import decode
+from bothways._data.rows import Batch
+from bothways._data.schema import Schema
+from bothways._util.arrays import Array, Matrix
+from bothways._util.scores import log
+
+
+def takes_weights(conditional: Any) -> bool:
+    """Say whether a classifier's fit has a sample_weight."""
+    return bool(has_fit_parameter(conditional, "sample_weight"))
+
+
+def fit_conditional(conditional: Any, batch: Batch, schema: Schema, classes: Array) -> Any:
+    """Fit a clone to complete rows. A class without any gets one of weight zero."""
+    arguments = {}
+    if takes_weights(conditional):
+        if (absent := np.setdiff1d(np.arange(len(classes)), batch.y)).size:
+            X = batch.take(np.append(np.arange(len(batch.y)), 0 * absent)).X
+            batch = Batch(X, np.append(batch.y, absent), np.append(batch.weight, 0 * absent))
+        arguments = {"sample_weight": batch.weight} if (batch.weight != 1).any() else {}
+    else:
+        batch = repeated(conditional, batch)
+        if len(np.unique(batch.y)) < len(classes):
+            raise ValueError(f"Only one class has any weight, and {conditional!r} needs two.")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*differ only in case")  # said once already
+        table = decode(batch.X, schema, np.flatnonzero(~schema.empty).tolist())
+        return clone(conditional).fit(table, classes[batch.y], **arguments)
+
+
+def repeated(conditional: Any, batch: Batch) -> Batch:
+    """Spell whole weights out as rows."""
+    if (batch.weight % 1).any():
+        raise ValueError(
+            f"{conditional!r} takes no sample_weight, so weights must be whole numbers."
+        )
+    X, y, _ = batch.take(np.arange(len(batch.y)).repeat(batch.weight.astype(int)))
+    return Batch(X, y, np.ones(len(y)))
+
+
+def log_conditional(conditional: Any, X: Matrix, schema: Schema, inputs: Array) -> Array:
+    """Return log P(y | x) as (classes, rows)."""
+    table = decode(X, schema, inputs.tolist())
+    with np.errstate(divide="ignore"), warnings.catch_warnings():
+        # A completion may hold a level that is known to the marginal alone.
+        warnings.filterwarnings("ignore", ".*which training never saw")
+        if hasattr(conditional, "predict_log_proba"):
+            return np.asarray(conditional.predict_log_proba(table), float).T
+        return log(np.asarray(conditional.predict_proba(table), float)).T

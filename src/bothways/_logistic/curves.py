@@ -1,0 +1,111 @@
+"""Smooth functions of one column, and their products, as bases with standard normal weights."""
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+from scipy.interpolate import BSpline
+
+from bothways._util.arrays import Array
+from bothways._util.records import record
+
+_KNOTS = 20
+_DECAY = 0.8  # the k-th wave has a weight of k to minus this power
+
+
+@record
+class Curve:
+    """Cubic splines on quantile knots, whose coefficients follow Legendre's polynomials.
+
+    Later waves are faster and smaller, which is the penalty. Beyond the knots each is a line.
+    """
+
+    column: int
+    knots: Array
+    weights: Array  # (B-splines, waves)
+
+    @classmethod
+    def of(cls, column: int, cells: Array, weight: Array, n_waves: int) -> "Curve":
+        values, which = np.unique(cells, return_inverse=True)
+        count = np.bincount(which, weight)
+        mass = np.minimum(count, count.sum() / _KNOTS)  # a heap needs one knot, however large
+        place = (mass.cumsum() - mass / 2) / mass.sum()
+        # The outer intervals are the widest, so they get the fewest rows.
+        even = np.linspace(0, 1, _KNOTS)
+        levels = even - 0.6 * np.sin(2 * np.pi * even) / (2 * np.pi)
+        chosen = place.round(9).searchsorted(levels).clip(0, len(values) - 1)
+        knots = values if len(values) <= _KNOTS else values[np.unique(chosen)]
+        order = np.arange(1, min(n_waves, len(knots) - 1) + 1)
+        along = (np.arange(len(knots) + 2) + 0.5) / (len(knots) + 2)
+        waves = legvander(2 * along - 1, len(order))[:, 1:] * np.sqrt(order + 0.5) / order**_DECAY
+        return cls(
+            column, knots, waves - count @ cls(column, knots, waves).at(values) / count.sum()
+        )
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return (self.column,)
+
+    def __len__(self) -> int:
+        return self.weights.shape[1]
+
+    @cached_property
+    def _spline(self) -> Any:
+        return BSpline(np.pad(self.knots, 3, "edge"), self.weights, 3)
+
+    def at(self, cells: Array) -> Array:
+        inside = cells.clip(self.knots[0], self.knots[-1])
+        values, beyond = self._spline(inside), np.flatnonzero(cells != inside)
+        values[beyond] += (cells - inside)[beyond, None] * self._spline(inside[beyond], 1)
+        return values
+
+    def basis(self, X: Array) -> Array:
+        return self.at(X[:, self.column])
+
+    def name(self, names: Sequence[Hashable]) -> str:
+        return f"s({names[self.column]})"
+
+
+@record
+class Marks:
+    """A centred mark for each level of a column. An unseen level has none."""
+
+    column: int
+    weights: Array  # (levels + 1, marks)
+
+    @classmethod
+    def of(cls, column: int, cells: Array, weight: Array, size: int) -> "Marks":
+        share = np.bincount(cells.astype(int), weight, size) / weight.sum()
+        marks = (np.eye(size) - share)[:, int(size == 2) :] * (2 if size == 2 else 2**0.5)
+        return cls(column, np.vstack([marks, 0 * marks[0]]))
+
+    def __len__(self) -> int:
+        return self.weights.shape[1]
+
+    def basis(self, X: Array) -> Array:
+        return self.weights[np.nan_to_num(X[:, self.column], nan=-1).astype(int)]
+
+
+@record
+class Pair:
+    """An interaction: all products of a few functions of each of two columns."""
+
+    first: Curve | Marks
+    second: Curve | Marks
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return self.first.column, self.second.column
+
+    def __len__(self) -> int:
+        return len(self.first) * len(self.second)
+
+    def basis(self, X: Array) -> Array:
+        # Clipped, or the product of two lines would grow as a square beyond the data.
+        first, second = (part.basis(X).clip(-3, 3) for part in (self.first, self.second))
+        return (first[:, :, None] * second[:, None]).reshape(len(X), len(self))
+
+    def name(self, names: Sequence[Hashable]) -> str:
+        return f"s({names[self.first.column]}, {names[self.second.column]})"

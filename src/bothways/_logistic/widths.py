@@ -1,0 +1,85 @@
+"""Terms whose coefficients share a normal prior of unknown width."""
+
+from collections.abc import Hashable
+from functools import cached_property
+
+import numpy as np
+
+from bothways._logistic.design import Design
+from bothways._util.arrays import Array, Coords, Params
+from bothways._util.messages import distinct
+
+SMOOTH_MEDIAN, SMOOTH_SPREAD = 0.2, 1.0  # smooth_sd ~ LogNormal(log median, spread)
+GROUP_SCALE = 2.5  # group_sd ~ HalfNormal(scale)
+
+
+class Widths:
+    """One for each smoothed column, then for each smooth, and then for each column of groups."""
+
+    def __init__(self, design: Design) -> None:
+        self.design, plain = design, [j for j in design.smoothed if j in design.column]
+        self._plain, self.n_smooth = plain, len(plain) + len(design.smooths)
+        of_column = np.full(design.schema.n_columns, -1)
+        of_column[plain] = np.arange(len(plain))
+        of_column[list(design.groups)] = self.n_smooth + np.arange(len(design.groups))
+        of_smooth = np.arange(len(plain), self.n_smooth).repeat([*map(len, design.smooths)])
+        self.of_term = np.append(of_column[design.column], of_smooth)  # or -1
+        self.terms = np.flatnonzero(self.of_term >= 0)
+        self.is_group = np.arange(self.n_smooth + len(design.groups)) >= self.n_smooth
+
+    def __len__(self) -> int:
+        return len(self.is_group)
+
+    @cached_property
+    def unit(self) -> Array:
+        """The prior sd of each of `terms`, at a width of 1. A line's is per sd of its column."""
+        design = self.design
+        is_line = np.append(design.level < 0, np.zeros(len(design) - len(design.level), bool))
+        size = np.where(design.variance > 0, design.variance, design.mean**2 * 1e12)
+        return np.where(is_line & (size > 0), size, 1)[self.terms] ** -0.5
+
+    def prior_sd(self, widths: Array) -> Array:
+        """Turn widths (..., widths) into the prior sd of `terms`."""
+        return widths[..., self.of_term[self.terms]] * self.unit
+
+    def sums(self, values: Array) -> Array:
+        """Add up values (..., `terms`) for each width."""
+        return np.add.reduceat(values[..., self._order], self._starts, axis=-1)
+
+    @cached_property
+    def _order(self) -> Array:
+        return self.of_term[self.terms].argsort(stable=True)
+
+    @cached_property
+    def _starts(self) -> Array:
+        return np.sort(self.of_term[self.terms]).searchsorted(np.arange(len(self)))
+
+    def start(self) -> Array:
+        return np.where(self.is_group, 1.0, 2 * SMOOTH_MEDIAN)
+
+    def log_prior(self, log_widths: Array) -> tuple[Array, Array]:
+        """Return the density of each log width, up to a constant, and its slope."""
+        z, square = (log_widths - np.log(SMOOTH_MEDIAN)) / SMOOTH_SPREAD, np.exp(2 * log_widths)
+        group = log_widths - square / GROUP_SCALE**2 / 2, 1 - square / GROUP_SCALE**2
+        density, slope = np.where(self.is_group, group, (-(z**2) / 2, -z / SMOOTH_SPREAD))
+        return density, slope
+
+    def named(self, widths: Array) -> Params:
+        """Split widths (draws, widths) into the graph's variables."""
+        parts = {"smooth_sd": widths[:, ~self.is_group], "group_sd": widths[:, self.is_group]}
+        return {name: part for name, part in parts.items() if part.size}
+
+    def joined(self, values: Params) -> Array:
+        """Undo `named`."""
+        return np.hstack([values[name] for name in ("smooth_sd", "group_sd") if name in values])
+
+    def coords(self) -> Coords:
+        names = self.design.schema.named()
+        smooth: list[Hashable] = [names[j] for j in self._plain]
+        smooth += [own.name(names) for own in self.design.smooths]
+        return {
+            "smooth": distinct(smooth),
+            "group": [names[j] for j in self.design.groups],
+            "effect": self.design.named(self.terms),
+            "fixed_term": self.design.named(self.of_term < 0),
+        }

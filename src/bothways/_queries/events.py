@@ -1,0 +1,61 @@
+"""The probability of an event, and means and draws within it."""
+
+import numpy as np
+
+from bothways._data.event import Event
+from bothways._data.rows import Row
+from bothways._inference.state import JointState, Scorer
+from bothways._util.arrays import Array
+from bothways._util.scores import draw_index, log, log_sum_exp, softmax
+from bothways.families._restricted import Restrictable
+
+
+def log_mass(state: JointState, event: Event) -> Array:
+    """Return the log probability, or density, of each of an event's alternatives."""
+    X, y, alternative = _by_class(event)
+    mass = np.full(len(event.X), -np.inf)
+    if len(y):
+        np.logaddexp.at(mass, alternative, state.restricted(event.region).log_density(X, y))
+    return mass
+
+
+def log_mass_draws(scorer: Scorer, event: Event) -> Array:
+    """Return an event's log probability under each posterior draw."""
+    assert isinstance(scorer, Restrictable)
+    if not event.classes.any():
+        return np.full(1, -np.inf)
+    scores = scorer.restricted(event.region).log_density(event.X)[..., 0]
+    return log_sum_exp(scores + log(event.classes.ravel() * 1.0), 1)
+
+
+def conditional_mean(state: JointState, event: Event) -> Array:
+    """Return the mean of every column of numbers."""
+    state = state.restricted(event.region)
+    (X, y), share = _classes(state, event)
+    return share @ state.mean(X, y)
+
+
+def draw_labels(state: JointState, event: Event, n: int, rng: np.random.Generator) -> Array:
+    """Settle the class of n rows, as far as the event does; -1 leaves it open."""
+    (_, y), share = _classes(state, event)
+    return y.repeat(n) if len(y) == 1 else y[draw_index(share[:, None].repeat(n, 1), rng)]
+
+
+def only_class(event: Event) -> Array:
+    """Return the event's one class, or else -1."""
+    y = _by_class(event)[1]
+    return y if len(y) == 1 else np.full(1, -1)
+
+
+def _by_class(event: Event) -> tuple[Array, Array, Array]:
+    """List rows with one class each, or -1 for any, and the alternative that each is part of."""
+    classes = np.broadcast_to(event.classes, (len(event.X), event.classes.shape[-1]))
+    every = classes.all(1, keepdims=True) & (classes.shape[1] > 1)
+    alternative, label = np.nonzero(np.hstack([every, classes & ~every]))
+    return event.X[alternative], label - 1, alternative
+
+
+def _classes(state: JointState, event: Event) -> tuple[Row, Array]:
+    X, y, _ = _by_class(event)
+    share = softmax(state.log_density(X, y), 0) if len(y) > 1 else np.ones(1)
+    return (X[share > 0], y[share > 0]), share[share > 0]

@@ -1,0 +1,84 @@
+"""What the pictures share. The user's text is drawn as typed, and never as mathematics."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bothways._data.rows import Sample
+from bothways._data.schema import Schema
+from bothways._estimators.base import Estimator
+from bothways._util.arrays import Array, dense
+from bothways._util.messages import distinct, listed
+
+GRID, _MOST_LEVELS = 100, 20
+
+
+def axes(ax: Any) -> Any:
+    """Return the caller's axes, or new ones."""
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def titles(ax: Any, x: object, y: object) -> None:
+    """Name the axes."""
+    ax.set_xlabel(str(x), parse_math=False)
+    ax.set_ylabel(str(y), parse_math=False)
+
+
+def legend(ax: Any, handles: Sequence[Any], title: Hashable = None) -> None:
+    """List the handles, even those whose labels begin with an underscore."""
+    title = None if title is None else str(title)
+    drawn = ax.legend(handles, ["-"] * len(handles), title=title, fontsize="small")
+    for text, handle in zip(drawn.get_texts(), handles, strict=True):
+        text.set(text=handle.get_label(), parse_math=False)
+    drawn.get_title().set_parse_math(False)
+
+
+def level_ticks(ax: Any, levels: Sequence[Any], shown: Array) -> None:
+    """Write some of a column's levels along the x axis."""
+    labels = np.array(distinct(levels), object)[shown].tolist()
+    slant = {"rotation": 45, "ha": "right"} if len(labels) > 6 or len("".join(labels)) > 24 else {}
+    ax.set_xticks(range(len(labels)), labels, parse_math=False, **slant)
+
+
+def commonest(cells: Array, size: int) -> Array:
+    """Choose the levels to draw."""
+    counts = np.bincount(cells[~np.isnan(cells)].astype(int), minlength=size)
+    return np.sort(np.argsort(-counts, kind="stable")[:_MOST_LEVELS])
+
+
+def read_rows(model: Estimator[Any], X: Any, y: Any) -> tuple[Array, Array]:
+    """Encode a table and its labels."""
+    schema, target = model._fit.schema, model._fit.target
+    batch = Sample.read(X, y, None, schema.names).aligned(schema).encode(schema, target).whole()
+    return dense(batch.X), batch.y
+
+
+def position(model: Estimator[Any], column: Hashable) -> int:
+    """Locate a modelled column."""
+    schema = model._fit.schema
+    if column not in (names := schema.named()):
+        raise ValueError(f"There is no column {column!r}; the columns are {listed(names, 20)}.")
+    if schema.empty[j := names.index(column)]:
+        raise ValueError(f"Column {column!r} was entirely missing in training.")
+    return j
+
+
+def span(values: Array) -> Array:
+    """Return a grid over the values, and a little beyond."""
+    if np.isnan(values).all():
+        raise ValueError("X has no value in the column to be drawn.")
+    low, high = np.nanmin(values), np.nanmax(values)
+    margin = 0.08 * (high - low) or 1
+    return np.linspace(low - margin, high + margin, GRID)
+
+
+def typical_row(cells: Array, schema: Schema) -> Array:
+    """Return each column's median or commonest level."""
+    row = np.full(schema.n_columns, np.nan)
+    for j, column in enumerate(cells.T):
+        if len(seen := column[~np.isnan(column)]):
+            row[j] = np.bincount(seen.astype(int)).argmax() if schema.sizes[j] else np.median(seen)
+    return row

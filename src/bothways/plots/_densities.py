@@ -1,0 +1,71 @@
+"""P(column | class), over the data."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from bothways._estimators.queries import JointQueries
+from bothways.plots._canvas import (
+    axes,
+    commonest,
+    legend,
+    level_ticks,
+    position,
+    read_rows,
+    span,
+    titles,
+)
+
+
+def class_densities(model: JointQueries, X: Any, y: Any, column: Hashable, ax: Any = None) -> Any:
+    """Draw the model's p(column | class) over the data.
+
+    Parameters
+    ----------
+    model : a fitted generative classifier or Joint
+    X : table of shape (n_rows, n_features)
+    y : array-like of shape (n_rows,)
+    column : column name
+        Of a column with more than 20 levels, the 20 most common in X are drawn.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    if not isinstance(model, JointQueries):
+        raise TypeError(f"class_densities needs a joint model; {model!r} has no P(x | y).")
+    schema, (cells, codes), j = model._fit.schema, read_rows(model, X, y), position(model, column)
+    values, size = cells[:, j], schema.sizes[j]
+    step = 1 if size else model._grid(j, model._condition(None)[0], [])[1]
+    grid = commonest(values, size) if size else span(values)
+    if step and not size:
+        grid = np.unique((np.rint(grid / step) * step).round(6))
+    rows = np.full((len(grid), schema.n_columns), np.nan)
+    rows[:, j] = grid
+    log_class = model._state.log_joint(np.full((1, schema.n_columns), np.nan))
+    density, ax = np.exp(model._state.log_joint(rows) - log_class), axes(ax)
+    density, handles = density / (step or 1), []
+    bins = np.linspace(grid[0], grid[-1], 31)
+    if step and not size:  # each bar holds as many values
+        bins = np.arange(
+            grid[0] - step / 2, grid[-1] + 2 * step, step * np.ceil(np.ptp(grid) / step / 60 + 1e-9)
+        )
+    for k, label in enumerate(model.classes_):
+        own, style = values[(codes == k) & ~np.isnan(values)], {"color": f"C{k}"}
+        if size:
+            width = 0.8 / len(density)
+            places = np.arange(len(grid)) - 0.4 + (k + 0.5) * width
+            share = np.bincount(own.astype(int), minlength=size)[grid] / max(len(own), 1)
+            ax.bar(places, share, width, alpha=0.3, **style)
+            handles += ax.plot(places, density[k], "o", label=str(label), **style)
+        else:
+            ax.hist(own, bins, density=len(own) > 0, alpha=0.3, **style)
+            handles += ax.plot(grid, density[k], label=str(label), **style)
+    if size:
+        level_ticks(ax, schema.levels(j), grid)
+    name = f"{column}: {len(grid)} of {size:,} levels" if size > len(grid) else column
+    titles(ax, name, f"{'probability' if size else 'density'} within the class")
+    legend(ax, handles, model._fit.target.name)
+    return ax

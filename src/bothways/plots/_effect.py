@@ -1,0 +1,105 @@
+"""How the prediction changes with one column."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from bothways._data.decoding import decode
+from bothways._estimators.classifier import Classifier
+from bothways._estimators.graphical import GraphClassifier, interval_tails
+from bothways._estimators.joint import Joint
+from bothways._estimators.logistic import LogisticRegression
+from bothways._estimators.queries import JointQueries
+from bothways._logistic.effects import column_effect
+from bothways._util.arrays import Array, dense
+from bothways.plots._canvas import (
+    GRID,
+    axes,
+    commonest,
+    legend,
+    level_ticks,
+    position,
+    span,
+    titles,
+    typical_row,
+)
+
+_MOST_MARKED = 500
+
+
+def effect(
+    model: Classifier[Any], X: Any, column: Hashable, prob: float = 0.89, ax: Any = None
+) -> Any:
+    """Draw a column's curve, with its band.
+
+    A logistic regression, alone or in a `Joint`, shows the column's own term of the log-odds,
+    without its interactions. After a MAP fit the band is Laplace's, which takes X to be like the
+    training rows. Other models show P(y | column), with a band after a posterior fit.
+
+    Parameters
+    ----------
+    model : a fitted classifier
+    X : table of shape (n_rows, n_features)
+    column : column name
+        Of a column with more than 20 levels, the 20 most common in X are drawn.
+    prob : float, default=0.89
+        The probability within the band.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    tails, classes, cells = interval_tails(prob), model.classes_, dense(model._encode(X)[:])
+    position(model, column)
+    if isinstance(model, Joint) and isinstance(model.conditional_, LogisticRegression):
+        inputs, filled = model._state.inputs.tolist(), model._state.guessed(cells)
+        model, table = model.conditional_, decode(filled, model._fit.schema, inputs)
+        cells = dense(model._encode(table)[:])
+    schema, j = model._fit.schema, position(model, column)
+    values, size = cells[:, j], schema.sizes[j]
+    grid = commonest(values, size) if size else span(values)
+    if not size:  # dense where the values are, and no further than they go
+        middle = np.nanquantile(values, np.linspace(0, 1, GRID), method="nearest")
+        grid = np.union1d(grid.clip(middle[0], middle[-1]), middle)
+    rows = np.full((len(grid), schema.n_columns), np.nan)
+    if not isinstance(model, JointQueries):
+        rows[:] = np.nan_to_num(typical_row(cells, schema))
+    rows[:, j] = grid
+    if isinstance(model, LogisticRegression):
+        centre, band = column_effect(model._state, j, rows, cells, tails)
+        name = (
+            f"log-odds of {classes[1]} against {classes[0]}" if len(classes) == 2 else "class score"
+        )
+        name += ", from the average"
+    else:
+        (centre, band), name = _probabilities(model, rows, prob), "probability"
+    ax, handles, first = axes(ax), [], int(len(classes) == 2)
+    for k in range(first, len(classes)):
+        style, label = {"color": f"C{k}"}, str(classes[k])
+        if size:
+            places = np.arange(len(grid)) + (k - (first + len(classes) - 1) / 2) * 0.6 / len(
+                classes
+            )
+            handles += ax.plot(places, centre[k], "o", label=label, **style)
+            ax.vlines(places, *band[:, k], **style)
+        else:
+            handles += ax.plot(grid, centre[k], label=label, **style)
+            ax.fill_between(grid, *band[:, k], alpha=0.2, linewidth=0, **style)
+    if size:
+        level_ticks(ax, schema.levels(j), grid)
+    else:
+        marks = values[:: -(-len(values) // _MOST_MARKED)]
+        ax.vlines(marks, 0, 0.03, "0.3", alpha=0.3, lw=0.6, transform=ax.get_xaxis_transform())
+    titles(ax, column, name)
+    legend(ax, handles, model._fit.target.name)
+    return ax
+
+
+def _probabilities(model: Classifier[Any], rows: Array, prob: float) -> tuple[Array, Array]:
+    table = decode(rows, model._fit.schema)
+    centre = model.predict_proba(table).T
+    if isinstance(model, GraphClassifier) and model._state.sampling is not None:
+        return centre, model.predict_interval(table, prob).to_numpy().T
+    return centre, np.full((2, *centre.shape), np.nan)

@@ -1,0 +1,69 @@
+"""Why one row is given its class."""
+
+from typing import Any
+
+import numpy as np
+
+from bothways._estimators.classifier import Classifier
+from bothways._estimators.graphical import GraphClassifier
+from bothways._util.arrays import dense
+from bothways._util.messages import distinct
+from bothways.plots._canvas import (
+    axes,
+    titles,
+)
+
+
+def explain(model: GraphClassifier, X: Any, row: int = 0, most: int = 12, ax: Any = None) -> Any:
+    """Draw one row's log-odds, of its most probable class against the next, term by term.
+
+    Parameters
+    ----------
+    model : a fitted classifier that has `explain`
+    X : table of shape (n_rows, n_features)
+    row : int, default=0
+        The row's position in X.
+    most : int, default=12
+        The number of terms to show; smaller ones are added up in one bar.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    case = getattr(X, "iloc", X)[[row]]
+    terms, cells = model.explain(case)[0], _cells_as_text(model, case)
+    second, first = np.argsort(terms.values.sum(1))[-2:]
+    log_odds, names = terms.values[first] - terms.values[second], terms["term"].values
+    order = np.argsort(-np.abs(log_odds), kind="stable")
+    bars = list(log_odds[order[:most]])
+    labels = [f"{name} = {cells[name]}" if name in cells else name for name in names[order[:most]]]
+    if len(order) > most:
+        bars.append(log_odds[order[most:]].sum())
+        labels.append(f"{len(order) - most} others")
+    reach = 1.5 * np.abs([1, *filter(np.isfinite, bars)]).max()  # where a certainty is drawn
+    colours, ax = [f"C{first if bar > 0 else second}" for bar in bars], axes(ax)
+    drawn = ax.barh(range(len(bars)), np.clip(bars, -reach, reach), color=colours)
+    ax.bar_label(drawn, [f"{bar:+.2f}" for bar in bars], padding=3)
+    ax.axvline(0, color="0.2", linewidth=1)
+    ax.set_yticks(range(len(bars)), labels, parse_math=False)
+    ax.use_sticky_edges = False
+    ax.margins(x=0.2)
+    ax.yaxis.set_inverted(True)
+    winner, rival = model.classes_[[first, second]]
+    titles(ax, f"log-odds of {winner} against {rival}: {log_odds.sum():+.2f} in all", "")
+    return ax
+
+
+def _cells_as_text(model: Classifier, case: Any) -> dict[str, str]:
+    schema = model._fit.schema
+
+    def text(j: int, cell: float) -> str:
+        if np.isnan(cell):
+            return "unknown"
+        return format(schema.value(j, cell), "" if schema.sizes[j] else ".5g")
+
+    cells = zip(
+        distinct(["baseline", *schema.named()])[1:], dense(model._encode(case)[:])[0], strict=True
+    )
+    return {name: text(j, cell) for j, (name, cell) in enumerate(cells)}
