@@ -163,6 +163,37 @@ def logistic(rng, settings, n_classes=2):
     )
 
 
+def hierarchical(rng, settings):
+    """A curve in one column and eight groups, with every width drawn from its prior."""
+    X = pd.DataFrame({"x": np.linspace(0, 1, 80) ** 2, "group": np.arange(80) % 8})
+    model = bw.LogisticRegression(smooth=True, groups="group", **settings)
+    design = (
+        bw.LogisticRegression(smooth=True, groups="group").fit(X, X.index % 2)._state.model.design
+    )
+    terms = design(X.to_numpy(float)) - design.mean
+    while True:
+        line, curve = rng.lognormal(np.log(0.2), 1, 2)
+        group, at_mean = abs(rng.normal(0, 2.5)), rng.logistic()
+        sd = np.repeat([line / X["x"].std(ddof=0), group, curve], [1, 8, terms.shape[1] - 9])
+        coef = rng.normal(0, sd)
+        if 0 < (y := rng.logistic(size=80) < at_mean + terms @ coef).sum() < 80:
+            break
+
+    def quantities(coef, curve, group):
+        scores = coef @ terms.T
+        return {
+            "width of the curve": curve,
+            "width of the groups": group,
+            "a group's effect": coef[..., 1],
+            "rise of the curve": scores[..., 72] - scores[..., 0],
+            "bend of the curve": scores[..., 72] + scores[..., 0] - 2 * scores[..., 40],
+        }
+
+    engine, draws = posterior(model, X, y)
+    found = draws["coef"], draws["smooth_sd"][:, 1], draws["group_sd"][:, 0]
+    return engine, quantities(coef, curve, group), quantities(*found)
+
+
 CASES = {  # the engine that must run, and the simulation
     "naive Bayes with gaps": ("exact", discrete),
     "Gaussian naive Bayes with gaps": (
@@ -179,6 +210,7 @@ CASES = {  # the engine that must run, and the simulation
     "QDA with gaps": ("gibbs", partial(gaussian, hidden=0.3)),
     "logistic": ("laplace-mh", logistic),
     "softmax": ("laplace-mh", partial(logistic, n_classes=3)),
+    "smooth and groups": ("hmc", hierarchical),
 }
 
 

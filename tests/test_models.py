@@ -4,7 +4,6 @@ import runpy
 
 import matplotlib.pyplot as plt
 import pandas as pd
-import pymc as pm
 import pytest
 
 from tests.support import ROOT
@@ -21,7 +20,6 @@ def run(tmp_path, monkeypatch, capsys):
         return names, capsys.readouterr().out
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(pm, "sample", None)  # no script may wait for a compiler
     return run_script
 
 
@@ -77,3 +75,33 @@ def test_learning_curves(run, tmp_path):
     assert right["naive Bayes"][50] < right["logistic"][50]
     assert wrong["naive Bayes"][2000] > 3 * wrong["logistic"][2000]
     assert (tmp_path / "learning_curves.png").exists()
+
+
+def test_synthetic_copy(run, tmp_path):
+    names, _ = run("synthetic_copy")
+    assert (names["errors"]["impute"] < names["errors"]["column mean"]).all()
+    numbers = names["copy"].select_dtypes("number")
+    assert (numbers.ge(0) & numbers.mod(1).eq(0)).all(axis=None)
+    assert (tmp_path / "credit_tree.png").exists()
+
+
+def test_audit(run):
+    names, _ = run("audit")
+    cells = {10: "bill_length_mm", 160: "body_mass_g", 200: "island"}
+    assert names["audit"]["odd cell"][list(cells)].to_dict() == cells
+    assert {10, 160} <= set(names["odd"].index)
+    assert set(names["doubted"].index[:3]) == {40, 170, 300}
+
+
+def test_expert_knowledge(run):
+    table = run("expert_knowledge")[0]["table"]
+    (_, mean, sd, _), informed = table.loc["data alone"], table.loc["with the expert"]
+    precision = sd**-2 + 0.5**-2  # the posterior is near enough to a normal
+    assert informed["difference"] == pytest.approx(
+        (mean / sd**2 + 10 / 0.5**2) / precision, abs=0.1
+    )
+    assert informed["sd"] == pytest.approx(precision**-0.5, rel=0.1)
+
+
+def test_graphs(run):
+    assert "x ~ Bernoulli(f(probability, y))" in run("graphs")[1]

@@ -79,3 +79,60 @@ def test_an_explanation_shows_the_rows_values(ax):
     bw.plots.explain(bw.NaiveBayes().fit(X, y), case, ax=ax)
     expected = {"baseline", "length = 41.5", "mass = unknown", "island = east", "ringed = True"}
     assert {tick.get_text() for tick in ax.get_yticklabels()} == expected
+
+
+TYPED = pd.DataFrame({"$a$": X["length"], "$b^": X["mass"], "$_c$": ["$", "$$", "$0^$"] * 30})
+LABELS = y.map({"auk": "$0-$50", "gull": "_other", "tern": "$\\x$"}).rename("$y^$")
+DRAWINGS = {
+    "numbers": lambda m: bw.plots.class_densities(m, TYPED, LABELS, "$a$"),
+    "levels": lambda m: bw.plots.class_densities(m, TYPED, LABELS, "$_c$"),
+    "boundary": lambda m: bw.plots.decision_boundary(m, TYPED, LABELS, ["$a$", "$b^"]),
+    "explain": lambda m: bw.plots.explain(m, TYPED),
+    "effect": lambda m: bw.plots.effect(m, TYPED, "$_c$"),
+    "generated": lambda m: bw.plots.generated(m, TYPED, LABELS)[0],
+}
+
+
+@pytest.mark.parametrize("model", [bw.NaiveBayes(), bw.MixtureOfTrees(2)], ids=str)
+@pytest.mark.parametrize("name", DRAWINGS)
+def test_text_is_drawn_as_typed(name, model):
+    drawn = DRAWINGS[name](model.fit(TYPED, LABELS))
+    drawn.figure.canvas.draw()
+    texts = [text for text in drawn.figure.findobj(plt.Text) if text.get_text().count("$") > 1]
+    assert texts
+    assert not any(text.get_parse_math() for text in texts)
+    if name not in ("explain", "generated"):
+        assert [text.get_text() for text in drawn.get_legend().get_texts()] == sorted(set(LABELS))
+    plt.close("all")
+
+
+def test_generated_rows_are_drawn_beside_the_real_ones():
+    panels = bw.plots.generated(bw.Density().fit(X), X)
+    real, generated = (patch.get_data() for patch in panels[1].patches)
+    assert_allclose(real.values, np.histogram(X["mass"], real.edges)[0] / len(X))
+    assert np.abs(generated.values.cumsum() - real.values.cumsum()).max() < 0.1
+    assert [panel.get_xlabel() for panel in panels] == list(X)
+    plt.close("all")
+
+
+def test_an_effect_is_the_columns_term_within_its_wald_band(ax):
+    model = bw.LogisticRegression().fit(X, y == "auk")
+    bw.plots.effect(model, X, "length", ax=ax)
+    grid, curve = ax.lines[0].get_data()
+    slopes = np.log(model.odds_ratios().loc["length"])
+    assert_allclose(curve, slopes["odds_ratio"] * (grid - X["length"].mean()))
+    top = ax.collections[0].get_paths()[0].vertices[:, 1].max()
+    assert top == pytest.approx(slopes["lower"] * (grid[0] - X["length"].mean()), 1e-3)
+
+
+def test_a_curve_is_drawn_from_the_mode_the_posterior_or_a_joint(ax):
+    table, smooth = X.assign(nest=X.index % 9), {"smooth": True, "groups": "nest"}
+    for model in (
+        bw.LogisticRegression(**smooth),
+        bw.Joint(bw.LogisticRegression(**smooth)),
+        bw.LogisticRegression(**smooth, inference="posterior", random_state=0),
+    ):
+        bw.plots.effect(model.fit(table, y == "auk"), table, "length", ax=ax)
+    mode, joint, mean = (line.get_ydata() for line in ax.lines)
+    assert_allclose(joint, mode)
+    assert np.corrcoef(mode, mean)[0, 1] > 0.99

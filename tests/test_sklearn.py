@@ -96,6 +96,8 @@ def test_a_grid_search_refits_the_best_setting(model):
     X, y = counts()
     if isinstance(model, bw.Joint):
         grid = {"conditional__alpha": [1e5, 1]}
+    elif getattr(model, "smooth", False):
+        grid = {"smooth": [True, ["a"]]}
     elif type(model) is bw.GenerativeClassifier:
         grid = {"family": [Gaussian("full", alpha=0), Gaussian(shared=True)]}
     else:
@@ -235,3 +237,72 @@ def test_the_projection_is_scikit_learns_up_to_sign(n_classes, n_components):
     theirs = LDA(solver="eigen", n_components=n_components).fit_transform(X, y)
     theirs -= theirs.mean(0)  # of its solvers, only "svd" centres
     assert_allclose(ours * np.sign(ours[0] * theirs[0]), theirs, atol=1e-9, strict=True)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    ("ours", "theirs", "table", "names"),
+    [
+        (
+            bw.BernoulliNB(fit_prior=False),
+            naive_bayes.BernoulliNB(fit_prior=False),
+            counts,
+            "class_count_ feature_count_",
+        ),
+        (
+            bw.MultinomialNB(fit_prior=False),
+            naive_bayes.MultinomialNB(fit_prior=False),
+            counts,
+            "class_count_ feature_count_",
+        ),
+        (
+            bw.CategoricalNB(min_categories=6),
+            naive_bayes.CategoricalNB(min_categories=6),
+            counts,
+            "class_count_ category_count_",
+        ),
+        (
+            bw.GaussianNB(0),
+            naive_bayes.GaussianNB(var_smoothing=0),
+            wine,
+            "class_count_ class_prior_",
+        ),
+        (
+            bw.LinearDiscriminantAnalysis(0),
+            discriminant_analysis.LinearDiscriminantAnalysis(solver="eigen"),
+            wine,
+            "priors_ explained_variance_ratio_ scalings_",
+        ),
+        (
+            bw.QuadraticDiscriminantAnalysis(0),
+            discriminant_analysis.QuadraticDiscriminantAnalysis(),
+            wine,
+            "priors_ scalings_",
+        ),
+        (
+            bw.LogisticRegression(class_weight="balanced"),
+            linear_model.LogisticRegression(
+                class_weight="balanced", solver="newton-cholesky", tol=1e-10
+            ),
+            wine,
+            "coef_",
+        ),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_scikit_learns_names_have_its_values(ours, theirs, table, names, n_classes):
+    X, y = table(n_classes)
+    ours, theirs = clone(ours).fit(X, y), clone(theirs).fit(X, y)
+    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-7)
+    for name in names.split():
+        found, expected = getattr(ours, name), getattr(theirs, name)
+        if name == "scalings_" and hasattr(ours, "transform"):  # a direction has no sign
+            found, expected = np.abs(found), np.abs(expected[:, : n_classes - 1])
+        assert_allclose(found, expected, atol=1e-6, err_msg=name)
+    assert hasattr(ours, "decision_function") == hasattr(theirs, "decision_function")
+    if hasattr(theirs, "decision_function"):
+        found, expected = ours.decision_function(X), theirs.decision_function(X)
+        if hasattr(ours, "transform") and n_classes > 2:  # its own solvers differ by row too
+            assert_allclose(found, X @ ours.coef_.T + ours.intercept_)
+            found, expected = np.diff(found), np.diff(expected)
+        assert_allclose(found, expected, atol=1e-5)

@@ -15,6 +15,7 @@ BENCHMARKS = (
     "joints",
     "imputations",
     "speed",
+    "costs",
     "sampling",
     "scale",
     "small_data",

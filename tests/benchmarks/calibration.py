@@ -9,7 +9,7 @@ from tests.benchmarks.measure import markdown
 from tests.calibration import CASES, N_RANKED, coverage, narrowed, simulate, uniformity
 from tests.support import hide
 
-N_SIMULATIONS = {"exact": 400, "laplace-mh": 150, "gibbs": 50}
+N_SIMULATIONS = {"exact": 400, "laplace-mh": 150, "gibbs": 50, "hmc": 150}
 N_TABLES, N_ROWS = 200, 60
 COLUMNS = {  # given the generator and the classes; with the inference, and the share hidden
     "Gaussian": (lambda rng, y: y + rng.standard_normal(N_ROWS), "map", 0),

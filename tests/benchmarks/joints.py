@@ -32,6 +32,9 @@ MODELS = {
     "`NaiveBayes()`": bw.NaiveBayes,
     "One `Tree()`": lambda: bw.GenerativeClassifier(bw.families.Tree()),
     "`MixtureOfTrees()`": bw.MixtureOfTrees,
+    "`Joint`, smooth times trees": lambda: bw.Joint(
+        bw.LogisticRegression(smooth=True), bw.families.Mixture(bw.families.Tree()), random_state=0
+    ),
 }
 RATIOS = ["Loss", "Loss, gaps", "Time"]
 

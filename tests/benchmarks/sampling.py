@@ -15,14 +15,16 @@ from sklearn.preprocessing import scale
 import bothways as bw
 from tests.benchmarks.measure import against, duration, race, seconds, section
 from tests.benchmarks.speed import dense_table
-from tests.support import reference_table
+from tests.support import credit_table, packaged_table
 
 NUTS = {"chains": 4, "cores": os.cpu_count(), "progressbar": False, "quiet": True}
 
 
-def complete(name, target):
-    X, y = reference_table(name, target)
-    return X.dropna(), y[X.dropna().index]
+PIMA, DEFAULT = (
+    packaged_table("MASS", "Pima.te", "type"),
+    packaged_table("ISLR", "Default", "default"),
+)
+DISTRICTS = packaged_table("mlmRev", "Contraception", "use", ["woman"])
 
 
 def best_of(sample, variable, runs=2):
@@ -69,14 +71,40 @@ def rate_rows():
     penguins = load_penguins().dropna()
     sizes, species = penguins.filter(regex="_mm|_g"), penguins["species"]
     cancer, diagnosis = load_breast_cancer(return_X_y=True)
-    logistic, votes = bw.LogisticRegression, complete("house_votes_84.csv", "Class")
+    logistic, flags = bw.LogisticRegression, dense_table(435, 16, 2)
     for name, estimator, X, y, variable, target in [
-        ("House votes, Bernoulli NB", bw.BernoulliNB(), *votes, "probability", 100),
+        ("435 x 16, Bernoulli NB", bw.BernoulliNB(), *flags, "probability", 100),
         ("Penguins, LDA", bw.LinearDiscriminantAnalysis(), sizes, species, "mean", 100),
-        ("Pima, logistic", logistic(), *complete("pima_missing.csv", "diabetes"), "coef", 20),
-        ("Default, logistic", logistic(), *complete("default.csv.gz", "default"), "coef", 20),
-        ("Breast cancer, standardised, logistic", logistic(), scale(cancer), diagnosis, "coef", 1),
-    ]:  # fmt: skip
+        ("Pima, logistic", logistic(), *PIMA, "coef", 20),
+        ("Default, logistic", logistic(), *DEFAULT, "coef", 20),
+        (
+            "Breast cancer, standardised, logistic",
+            logistic(),
+            scale(cancer),
+            diagnosis,
+            "coef",
+            2.5,
+        ),
+        (
+            "Contraception, groups",
+            logistic(groups="district"),
+            *DISTRICTS,
+            ["coef", "group_sd"],
+            2.5,
+        ),
+        (
+            "1,000 credit rows, smooth",
+            logistic(smooth=True),
+            *credit_table(1000),
+            ["coef", "smooth_sd"],
+            2.5,
+        ),
+        *(
+            (f"{n:,} x {width}, logistic", logistic(), *dense_table(n, width, 2), "coef", 40)
+            for n in (1000, 10_000)
+            for width in (5, 30)
+        ),
+    ]:
         mine = best_of(partial(ours, estimator, X, y), variable)
         peers = {"`pm.sample`": best_of(partial(on_the_graph, estimator, X, y), variable)}
         if target == 20:
@@ -96,9 +124,7 @@ def rate_rows():
 def agreement_rows():
     cancer, diagnosis = load_breast_cancer(return_X_y=True)
     for name, (X, y) in {
-        "Pima": complete("pima_missing.csv", "diabetes"),
-        "Default": complete("default.csv.gz", "default"),
-        "Sonar": complete("sonar.csv", "Class"),
+        "Pima": PIMA,
         "Breast cancer": (cancer, diagnosis),
         "Breast cancer, standardised": (scale(cancer), diagnosis),
     }.items():
@@ -112,6 +138,28 @@ def agreement_rows():
             error = np.hypot(mine[f"mcse_{statistic}"], theirs[f"mcse_{statistic}"])
             row.append(f"{(gap / theirs['sd']).max():.3f} ({(gap / error).max():.1f})")
         yield row
+
+
+def bambi_rows():
+    import bambi
+
+    X, y = DISTRICTS
+    mine = ours(bw.LogisticRegression(0, groups="district"), X, y, 0).posterior
+    data = X.assign(use=y == "Y").astype({"use": int})
+    width = bambi.Prior("HalfNormal", sigma=2.5)
+    priors = {
+        "common": bambi.Prior("Normal", mu=0, sigma=100),
+        "1|district": bambi.Prior("Normal", mu=0, sigma=width),
+    }
+    model = bambi.Model("use ~ age + urban + livch + (1|district)", data, "bernoulli", priors)
+    theirs = model.fit(inference_method="nutpie", random_seed=0, **NUTS).posterior
+    for name, one, other in [
+        ("group sd", mine["group_sd"], theirs["1|district_sigma"]),
+        ("age", mine["coef"].sel(term="age"), theirs["age"]),
+        ("urban", mine["coef"].sel(term="urban=Y"), theirs["urban"]),
+        ("first district", mine["coef"].sel(term="district=1"), theirs["1|district"][..., 0]),
+    ]:
+        yield [name, *(f"{draws.mean():.3f} ({draws.std():.3f})" for draws in (one, other))]
 
 
 def leave_one_out_rows():
@@ -138,7 +186,7 @@ def report():
                 "The smallest bulk effective sample size of 4 x 1,000 draws, over the wall time "
                 "from the table to a DataTree; best of two runs with a warm compile cache. "
                 "`pm.sample` runs nutpie with its defaults on `build_model`'s graph, and Bambi "
-                "runs nutpie on the same model, with its columns standardised. Complete rows only.",
+                "runs nutpie on the same model, with its columns standardised.",
                 ["Model", "Engine", "bothways", "Peer", "Peer's", "Ratio", "Aim"],
                 rates,
             ),
@@ -148,6 +196,12 @@ def report():
                 "all coefficients, in posterior standard deviations (and in Monte Carlo errors).",
                 ["Table", "Engine", "Parameters", "Means", "Standard deviations"],
                 agreement,
+            ),
+            section(
+                "Groups against Bambi",
+                "Posterior means (and standard deviations) on the contraception survey.",
+                ["Parameter", "bothways", "Bambi"],
+                list(bambi_rows()),
             ),
             section(
                 "Exact leave-one-out",

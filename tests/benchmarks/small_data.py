@@ -9,7 +9,7 @@ from sklearn.model_selection import StratifiedShuffleSplit
 
 import bothways as bw
 from tests.benchmarks.measure import markdown
-from tests.support import reference_table
+from tests.support import packaged_table
 
 N_ROWS, N_SPLITS = 60, 10
 PAIRS = {
@@ -27,17 +27,17 @@ PAIRS = {
 
 
 def numeric_tables():
-    """Six real tables, cut down to their complete rows and their columns of measurements."""
+    """Six real tables, cut down to 700 complete rows and their columns of measurements."""
     tables = {
         "wine": datasets.load_wine(return_X_y=True, as_frame=True),
         "breast cancer": datasets.load_breast_cancer(return_X_y=True, as_frame=True),
-        "sonar": reference_table("sonar.csv", "Class"),
-        "ionosphere": reference_table("ionosphere.csv", "Class"),
-        "Pima": reference_table("pima_missing.csv", "diabetes"),
-        "South African heart": reference_table("saheart.csv", "chd"),
+        "cells": packaged_table("modeldata", "cells", "class"),
+        "biopsy": packaged_table("MASS", "biopsy", "class", ["ID"]),
+        "Pima": packaged_table("MASS", "Pima.te", "type"),
+        "credit": packaged_table("modeldata", "credit_data", "Status"),
     }
     for name, (X, y) in tables.items():
-        X = X.select_dtypes("number").dropna()
+        X = X.select_dtypes("number").dropna()[:700]
         yield name, X.loc[:, X.nunique() > 2].to_numpy(float), y[X.index].to_numpy()
 
 

@@ -17,6 +17,7 @@ X = X.assign(
 NUMBERS = ("length", "mass", "wing")
 MODELS = {
     "naive": bw.NaiveBayes(families={"eggs": Poisson(), ("island", "ringed"): Table()}),
+    "unsmoothed": bw.NaiveBayes(0, families={("island", "ringed"): Table(0)}),
     "naive posterior": bw.NaiveBayes(inference="posterior"),
     "correlated": bw.NaiveBayes(families={NUMBERS: Gaussian("full")}),
     "correlated posterior": bw.NaiveBayes(

@@ -19,7 +19,15 @@ from bothways._data.region import (
     read_spans,
 )
 from bothways._data.schema import Schema
-from bothways._data.table import CellError, UserTable, canonical, read_column, read_table
+from bothways._data.table import (
+    CellError,
+    Coded,
+    Column,
+    UserTable,
+    canonical,
+    read_column,
+    read_table,
+)
 from bothways._data.target import Target, read_labels
 from bothways._util.arrays import Array
 from bothways._util.messages import listed
@@ -127,12 +135,15 @@ def _encode(cells: Array, schema: Schema) -> Array:
     if not schema.values and all(isinstance(value, Real) for value in cells[0]):
         table = read_table(cells.astype(float))
     else:
-        named = zip(schema.named(), cells.T, strict=True)
-        columns = [
-            x.astype(float) if isinstance(x[0], float) else read_column(x, f"column {name!r}")[0]
-            for name, x in named
-        ]
+        columns = [_column(cell, schema, j) for j, cell in enumerate(cells.T)]
         table = UserTable("numpy", None, schema.dtypes, 1, None, columns)
     encoded = Encoded(table, schema)
     encoded.refuse_unseen()
     return encoded[:]
+
+
+def _column(cell: Array, schema: Schema, j: int) -> Column:
+    if not isinstance(cell[0], float):
+        return read_column(cell, f"column {listed(schema.named([j]))}")[0]
+    is_gap = j in schema.values and cell[0] != cell[0]
+    return Coded(np.full(1, -1), schema.levels(j)) if is_gap else cell.astype(float)

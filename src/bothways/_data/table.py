@@ -153,6 +153,8 @@ def level_order(value: Any) -> tuple[bool, bool, Any]:
 
 def recode(values: Sequence[Any], levels: Sequence[Any]) -> Array:
     """Find values among levels, -2 for an unknown one. An interval also goes by its text."""
+    if values == levels:
+        return compact(np.append(np.arange(len(levels)), -1), len(levels))
     position = {str(v): code for code, v in enumerate(levels) if isinstance(v, pd.Interval)}
     position |= {level: code for code, level in enumerate(levels)}
     found = (
@@ -282,7 +284,7 @@ def _read_objects(values: Any, name: str) -> tuple[Column, Any]:
 
 
 def _require_scalars(values: Any, name: str) -> None:
-    for value in values:
+    for value in dict(zip(map(type, values), values, strict=True)).values():
         if not isinstance(value, str | Real | Decimal | pd.Interval):
             raise _unreadable(name, f"{value!r}, a {type(value).__name__}")
 

@@ -83,8 +83,11 @@ def compare(
     if not isinstance(estimators, Mapping) or not estimators:
         raise TypeError(f"estimators must be a dict of name to estimator; got {estimators!r}.")
     scores = {name: _scores(m, X, y, sample_weight, folds) for name, m in estimators.items()}
-    table = arviz_stats.compare({n: s.for_arviz() for n, s in scores.items()}, round_to="none")
-    if ((best := scores[table.index[0]]).weight != 1).any():
+    weighted = (next(iter(scores.values())).weight != 1).any()  # which ArviZ cannot stack
+    results = {name: own.for_arviz() for name, own in scores.items()}
+    table = arviz_stats.compare(results, "pseudo-BMA" if weighted else "stacking", round_to="none")
+    best = scores[table.index[0]]
+    if weighted:
         left_out = np.array([scores[name].left_out for name in table.index])
         table["weight"] = mixture_weights(softmax(left_out).T, best.weight)
     if not best.repeats:  # ArviZ has taken each row for one

@@ -17,6 +17,8 @@ from bothways.families._product import Factors, Product
 _MAX_ITERATIONS = 5000
 _TOLERANCE, _ROUGH_TOLERANCE = 1e-8, 1e-4
 _ROUNDING, _PATIENCE = 1e-5, 60  # changes so small, and no smaller for so long, are rounding error
+# Without a prior, long steps that gain so few nats are heading for a boundary, and never arrive.
+_DRIFT_STEPS, _DRIFT_GAIN = 300, 0.05
 _SETTLED = 1e-2  # while steps are longer, a leap might land under another mode
 
 
@@ -46,7 +48,11 @@ def find_mode(factors: Factors, rows: Rows, *, start: Params | None = None) -> t
     """
     values, statistics, converged = _climb(factors, rows, _TOLERANCE, _Leaps(), start)
     if not converged:
-        warn(f"EM did not converge in {_MAX_ITERATIONS:,} iterations.", ConvergenceWarning)
+        warn(
+            "EM did not converge: the rows say too little of some parameters, as where gaps hide "
+            "a nearly singular covariance. Use alpha='auto', or a larger alpha.",
+            ConvergenceWarning,
+        )
     return values, statistics
 
 
@@ -71,6 +77,7 @@ def _climb(
             values |= pilot
     if start:
         values, least_gain = start, 0
+    flat = any(len(factor.columns) and factor.columns.first_alpha == 0 for factor in factors)
     position, least, when = _position(factors, values), np.inf, 0
     for step in progress(range(_MAX_ITERATIONS), "EM"):
         statistics = rows.sum(partial(_expect, factors, factors.at(values)))
@@ -78,10 +85,19 @@ def _climb(
         values = posterior.mode()
         change = _change(before, position := _position(factors, values))
         least, when = min((least, when), (change, step))
-        stalled = (
-            least_gain and posterior.log_density(values) - posterior.log_density(last) < least_gain
+        adrift = flat and step >= _DRIFT_STEPS and least > _SETTLED / 10
+        gain = (
+            posterior.log_density(values) - posterior.log_density(last)
+            if least_gain or adrift
+            else np.inf
         )
-        if stalled or change < tolerance or (change < _ROUNDING and step > when + _PATIENCE):
+        if adrift and least_gain <= gain < _DRIFT_GAIN:
+            break
+        if (
+            gain < least_gain
+            or change < tolerance
+            or (change < _ROUNDING and step > when + _PATIENCE)
+        ):
             return values, statistics, True
         if leaps and (leap := leaps(values, position, posterior)):
             values, position = leap, _position(factors, leap)

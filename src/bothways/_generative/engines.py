@@ -98,7 +98,7 @@ def infer(
         state = _by_gibbs(state, latent, rows) if sampling else _by_em(state, latent, rows)
     if rest := network.factors.where(lambda factor: not state.has_fitted(factor)):
         state = _by_graph(state, rest, rows)
-    return replace(state, coupled=unlabelled)
+    return replace(state, coupled=True) if unlabelled else state
 
 
 def _by_em(state: GenerativeState, factors: Factors, rows: Rows) -> GenerativeState:

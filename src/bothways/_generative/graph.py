@@ -73,10 +73,9 @@ def _observe(factor: Factor, params: Declared, y: Tensor, X: Matrix, weight: Ten
         own_class = _under_every_class(factor, params, X)[np.arange(X.shape[0]), y]
         pm.Potential(name, _weighted(own_class, weight).sum())
         return
+    whole = not (X % 1).any() and np.abs(X).max() < 2**31  # PyMC holds integers in 32 bits
     plain = factor.likelihood(params, y, pt.as_tensor(without_gaps(X)))
-    rows, seen = rows_with_gaps(
-        f"{name}_observed", X if (X % 1).any() else X.astype(plain.dtype), dims
-    )
+    rows, seen = rows_with_gaps(f"{name}_observed", X.astype(plain.dtype) if whole else X, dims)
     # Only a likelihood that takes something of each row as given has the rows for an input.
     data = {"seen": seen} if seen is not None else {}
     data |= {"rows": rows} if factor.takes_rows(X) else {}

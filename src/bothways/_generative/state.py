@@ -298,8 +298,7 @@ class GenerativeState:
     def cell_pvalues(self, X: Array, y: Array, sizes: Array) -> Array:
         predictive, n_classes = self._few_draws.predictive, len(self.network.labels)
         ruled_out = (y >= 0) & (np.arange(n_classes)[:, None] != y)
-        scores = np.where(ruled_out, -np.inf, predictive.discriminants(X))
-        return cell_pvalues(predictive, X, scores, sizes)
+        return cell_pvalues(predictive, X, np.where(ruled_out, -np.inf, 0)[None], sizes)
 
     @cached_property
     def _few_draws(self) -> "GenerativeState":

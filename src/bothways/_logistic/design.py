@@ -16,7 +16,7 @@ from bothways._util.messages import distinct, listed
 from bothways._util.records import record
 from bothways.families._math.moments import Moments
 
-_SPARSE_TERMS_PER_COLUMN = 16
+_SPARSE_MARKS, _FEWEST_SPARSE = 8, 64  # for each term that a row uses, and in all
 
 
 @record
@@ -106,8 +106,8 @@ class Design:
         """Whether the terms of dense rows are held sparse."""
         n_marks = np.count_nonzero(self.level >= 0)
         n_columns = np.count_nonzero(self.schema.sizes)
-        return bool(
-            n_marks >= _SPARSE_TERMS_PER_COLUMN * (len(self) - n_marks + n_columns) / 2 > 32
+        return int(n_marks) >= max(
+            _SPARSE_MARKS * int(len(self) - n_marks + n_columns), _FEWEST_SPARSE
         )
 
     @cached_property

@@ -142,11 +142,12 @@ def observe(
         return terms if weight is None else (terms.T * arguments[-1]).T
 
     arguments = [*inputs, *([] if weight is None else [weight])]
+    dtype = value.dtype if value.dtype == "float64" else plain.dtype
     support = value.ndim - weighted(value, *arguments).ndim
     return pm.CustomDist(
         name,
         *arguments,
-        dist=lambda *given: distribution(*given[:n_inputs]).astype(value.dtype),
+        dist=lambda *given: distribution(*given[:n_inputs]).astype(dtype),
         logp=weighted,
         signature=",".join(["()"] * len(arguments)) + ("->(n)" if support else "->()"),
         class_name="Weighted" * (weight is not None) + (label or distribution_name(plain, name)),

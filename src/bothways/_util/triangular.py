@@ -37,6 +37,22 @@ def invert_lower(lower: Array) -> Array:
     return np.ascontiguousarray(np.moveaxis(inverse, (0, 1), (-2, -1))) * reciprocal[..., None, :]
 
 
+def invert_stacked(matrices: Array) -> Array:
+    """Invert positive-definite matrices (size, size, many), which may be overwritten."""
+    size, _, count = matrices.shape
+    if size > 24 or count < 2 * size:
+        root = inverse_root(np.moveaxis(matrices, -1, 0))
+        return np.moveaxis(root.mT @ root, 0, -1)
+    # Bordering: each step extends the inverse of the leading block by one row and column.
+    for i in range(size):
+        leading, border = matrices[:i, :i], matrices[i, :i]
+        slope = np.einsum("ijr,jr->ir", leading, border)
+        matrices[i, i] = 1 / (matrices[i, i] - np.einsum("ir,ir->r", slope, border))
+        matrices[i, :i] = matrices[:i, i] = -slope * matrices[i, i]
+        leading -= slope[:, None] * matrices[i, :i]
+    return matrices
+
+
 def log_diagonal(matrix: Array) -> Array:
     """Return the log determinant of triangular matrices (..., size, size)."""
     return np.log(matrix.diagonal(0, -2, -1)).sum(-1)

@@ -82,9 +82,13 @@ class BinnedRows(Distribution):
         return twin
 
     def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
-        pvalues, codes, scores = np.ones(X.shape), self.binning.codes(X), scores.reshape(-1, len(X))
+        pvalues, codes, tables = np.ones(X.shape), self.binning.codes(X), self.tables
+        if not tables.probability.all():  # a zero could not be divided out again
+            tables = Tables(tables.forest, np.maximum(tables.probability, 1e-15))
+        own = tables.log_probability(codes).T
+        scores = (scores + own.reshape(*self._models, -1)).reshape(own.shape)
         for block in row_blocks(len(X), self.tables.cells_per_gappy_row / 8, WORK_CELLS // 4):
-            for j, seen, conditional in self.tables.conditionals(codes[block]):
+            for j, seen, conditional in tables.conditionals(codes[block]):
                 rows = block.start + seen
                 own = conditional[np.arange(len(rows)), :, codes[rows, j]].T
                 share = shares_of_all((scores[:, rows] - np.log(np.maximum(own, 1e-300)))[None])[0]

@@ -1,7 +1,8 @@
 """Each cell's chance of a value as unlikely, given the rest of its row.
 
-`scores` (draws, classes, rows) are the whole rows' log densities, up to a constant in each row.
-Taking a cell's own factor out of them weighs the classes by the rest of the row, at no new pass.
+`scores` (draws, classes, rows) are what all other columns say of each class, in logarithms. Adding
+a distribution's own, and taking one cell's share out again, weighs the classes by the rest of the
+row at no new pass.
 """
 
 from typing import Any, Protocol, runtime_checkable
@@ -27,17 +28,23 @@ def cell_pvalues(distribution: Predictive, X: Array, scores: Array, sizes: Array
     """Return (rows, columns), with anything at the gaps."""
     if isinstance(distribution, JudgesCells):
         return distribution.cell_pvalues(X, scores, sizes)
-    pvalues, own = np.ones(X.shape), distribution.terms(X)
+    pvalues, own = np.ones(X.shape), removable(distribution.terms(X))
+    total = scores + own.sum(-1)
     for j in np.flatnonzero(~np.isnan(X).all(0)).tolist():
         rest = np.where(np.arange(X.shape[1]) == j, np.nan, X)
         if distribution.by_column:
             distribution.log_density(rest[:1])  # which refuses where a cell cannot be taken out
-            pvalues[:, j] = _by_column(distribution, j, X, own[..., j], scores, sizes[j])
+            pvalues[:, j] = _by_column(distribution, j, X, own[..., j], total, sizes[j])
         else:
-            share = shares_of_all(scores - own[..., 0] + distribution.log_density(rest))
+            share = shares_of_all(scores + distribution.log_density(rest))
             for _, rows, chance in distribution.levels(rest, share, sizes * np.isnan(rest).all(0)):
                 pvalues[rows, j] = level_pvalues(chance, X[rows, j])
     return pvalues
+
+
+def removable(scores: Array) -> Array:
+    """Make the impossible merely negligible, so that it can be subtracted again."""
+    return np.where(scores > -np.inf, scores, -1e5)
 
 
 def level_pvalues(probability: Array, cells: Array) -> Array:

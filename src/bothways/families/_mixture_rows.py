@@ -17,7 +17,7 @@ from bothways._util.arrays import (
     row_blocks,
     unless_alike,
 )
-from bothways._util.scores import draw_index, log_softmax, log_sum_exp, softmax
+from bothways._util.scores import draw_index, log_sum_exp, softmax
 from bothways.families._distribution import Distribution, LevelGaps, levels_by_blocks
 from bothways.families._product import Factors, Product
 
@@ -83,9 +83,7 @@ class MixtureRows(Distribution):
         return twin
 
     def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
-        each = np.maximum(self._by_component(self.components.discriminants(X)), -1e300)
-        by_component = scores[:, :, None] + log_softmax(each)
-        return self.components.cell_pvalues(X, by_component.reshape(len(each), -1, len(X)), sizes)
+        return self.components.cell_pvalues(X, scores.repeat(self._shape[1], axis=1), sizes)
 
     def shares(self, X: Array, k: int) -> Array:
         """Return P(component | row, class k) under the first draw: (components, rows)."""

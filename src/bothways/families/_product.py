@@ -30,7 +30,7 @@ from bothways.families._base import (
     Standardised,
     Structured,
 )
-from bothways.families._cells import cell_pvalues
+from bothways.families._cells import cell_pvalues, removable
 from bothways.families._columns import Columns
 from bothways.families._distribution import Distribution, LevelGaps, Predictive, Replicates
 from bothways.families._factor import Factor
@@ -89,10 +89,11 @@ class PredictiveProduct[P: Predictive](Predictive):
         return type(self)(parts)
 
     def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
-        pvalues = np.ones(X.shape)
-        for factor, part in self.parts.items():
+        pvalues, each = np.ones(X.shape), [removable(p.discriminants(x)) for p, x in self._each(X)]
+        total = sum(each, scores)
+        for (factor, part), own in zip(self.parts.items(), each, strict=True):
             if len(index := factor.columns.index):
-                pvalues[:, index] = cell_pvalues(part, factor.cells(X), scores, sizes[index])
+                pvalues[:, index] = cell_pvalues(part, factor.cells(X), total - own, sizes[index])
         return pvalues
 
 

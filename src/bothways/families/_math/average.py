@@ -55,13 +55,8 @@ class Average(Predictive):
         return Average(draws, self.width, factorises=self.factorises)
 
     def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
-        def of_block(rows: slice) -> Array:
-            each = np.maximum(self.draws.log_density(X[rows]), -1e300)
-            by_draw = scores[..., rows] + (each - log_sum_exp(each, 0))
-            return cell_pvalues(self.draws, X[rows], by_draw, sizes)
-
         blocks = row_blocks(len(X), self.draws.cells_per_row * self.width, WORK_CELLS)
-        return np.vstack([of_block(rows) for rows in blocks])
+        return np.vstack([cell_pvalues(self.draws, X[b], scores[..., b], sizes) for b in blocks])
 
     def _by_blocks(self, function: Callable[[Matrix], Array], X: Matrix, width: int) -> Array:
         return by_row_blocks(function, X, self.draws.cells_per_row * width, axis=1)[None]

@@ -52,7 +52,8 @@ class Binning:
         """Return the log density of each row's numbers, given their bins."""
         total = np.zeros(len(X))
         for j, bins in self.bins.items():
-            total += np.where(np.isnan(X[:, j]), 0, bins.log_shape(X[:, j]))
+            if not (gaps := np.isnan(X[:, j])).all():
+                total += np.where(gaps, 0, bins.log_shape(X[:, j]))
         return total
 
     def fill(self, X: Array, codes: Array, rng: np.random.Generator) -> Array:

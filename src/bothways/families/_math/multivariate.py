@@ -22,7 +22,8 @@ from bothways._util.arrays import (
     members,
     row_blocks,
 )
-from bothways._util.triangular import inverse_root, log_diagonal
+from bothways._util.scores import beside_zeros
+from bothways._util.triangular import inverse_root, invert_stacked, log_diagonal
 from bothways.families._distribution import Distribution, LinearScores
 from bothways.families._math.box import Boxed, Elliptical
 from bothways.families._math.level_sets import lower_density_mass
@@ -91,12 +92,32 @@ class MultivariateNormal(Distribution):
         intercept = -np.square(self._whitened_mean).sum(-2) / 2
         return slope, intercept, bool((np.abs(slope) @ np.abs(self._centre) > 1e4).any())
 
+    @cached_property
+    def _quadratic(self) -> tuple[Array, Array, float] | None:
+        """The log-odds of two classes as one form about the centre, where no digits are lost."""
+        if self.dof is not None or self.whitener.shape[:2] != (1, 2):
+            return None
+        sd = np.sqrt(self.covariance[0].diagonal(0, 1, 2).max(0))
+        if max(np.abs(self.whitener * sd).max(), np.abs(self._whitened_mean).max()) > 100:
+            return None
+        slope = (self.whitener.mT @ self._whitened_mean)[0, ..., 0]
+        intercept = (self._log_root - np.square(self._whitened_mean).sum(-2) / 2)[0, :, 0]
+        first, second = self.precision[0]
+        return (first - second) / 2, slope[1] - slope[0], intercept[1] - intercept[0]
+
     def discriminants(self, X: Array) -> Array:
-        if self._linear is None:
+        if self._linear is not None:
+            slope, intercept, far = self._linear
+            scores = dot_rows(slope, X - self._centre if far else X)
+            scores += intercept if far else intercept - (slope @ self._centre)[..., None]
+        elif self._quadratic is not None and not has_gaps(X):
+            (square, slope, constant), centred = self._quadratic, X - self._centre
+            scores = np.einsum("ij,ij->i", centred @ square, centred) + (centred @ slope + constant)
+            if np.isfinite(scores.sum()):  # two classes share one form; overflow needs each
+                return beside_zeros(scores[None, None])
             return self.log_density(X)
-        slope, intercept, far = self._linear
-        scores = dot_rows(slope, X - self._centre if far else X)
-        scores += intercept if far else intercept - (slope @ self._centre)[..., None]
+        else:
+            return self.log_density(X)
         if (gappy := np.isnan(scores[0, 0])).any():
             scores[..., gappy] = self.log_density(X[gappy])
         return scores
@@ -112,10 +133,15 @@ class MultivariateNormal(Distribution):
         return np.where(np.isnan(X), offset + self.location[:, :, None], X)
 
     def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
-        filled = X.copy()
-        for rows, missing, mean, root in self._conditionals(X, y):
-            noise = _times(root.mT, rng.standard_normal(mean.shape))
-            filled[rows[:, None], missing] = mean + noise
+        (gaps, pull), filled, location = self._pull(X, y), X.copy(), self.location[0, y]
+        for rows, missing in _gap_batches(gaps, 1, None if self._shared else y):
+            matrix, cells = (
+                self._matrix(y[rows[: len(missing)], None, None]),
+                (rows[:, None], missing),
+            )
+            root = inverse_root(self.precision[0, matrix, missing[:, :, None], missing[:, None, :]])
+            whitened = rng.standard_normal(location[cells].shape) - _times(root, pull[cells])
+            filled[cells] = location[cells] + _times(root.mT, whitened)
         return filled
 
     def restricted(self, region: Region) -> Boxed:
@@ -134,6 +160,7 @@ class MultivariateNormal(Distribution):
             root = inverse_root(self.precision[..., missing[:, :, None], missing[:, None, :]])
             precision[:, :, rows] -= np.square(root @ self.precision[..., missing, :]).sum(-2)
         pvalues, distance = np.ones(X.shape), (pull * offset).sum(-1)
+        scores = scores + self.discriminants(X)
         for j, cells in enumerate(X.T):
             if not (seen := np.flatnonzero(~gaps[:, j])).size:
                 continue
@@ -150,33 +177,35 @@ class MultivariateNormal(Distribution):
     def expect(self, batch: Batch) -> tuple[Array, Array]:
         """Fill gaps with their means, and sum their weighted covariances as `precision` is."""
         X, y, weight = batch
-        filled, shape = X.copy(), self.precision.shape[1:]
+        (gaps, pull), size = self._pull(X, y), X.shape[1]
+        filled = np.ascontiguousarray(np.where(gaps, self.location[0, y], X))
         spread = np.zeros(self.precision[0].size)
-        for rows, missing, mean, root in self._conditionals(X, y):
-            filled[rows[:, None], missing] = mean
-            mass = weight[rows] if len(root) == len(rows) else weight[rows].sum(keepdims=True)
-            where = self._matrix(y[rows[: len(root)]]), missing[:, :, None], missing[:, None, :]
-            cells = np.ravel_multi_index(where, shape).ravel()
-            spread += np.bincount(
-                cells, (mass[:, None, None] * root.mT @ root).ravel(), len(spread)
+        for rows, missing in _gap_batches(gaps, 1, None if self._shared else y):
+            columns = np.ascontiguousarray(missing.T)  # rows go last, for long inner loops
+            entries = ((self._matrix(y[rows[: len(missing)]]) * size + columns) * size)[
+                :, None
+            ] + columns
+            covariance, cells = (
+                invert_stacked(self.precision[0].take(entries)),
+                rows * size + columns,
             )
-        return filled, spread.reshape(shape)
+            filled.reshape(-1)[cells] -= np.einsum("ijr,jr->ir", covariance, pull.take(cells))
+            covariance *= weight[rows] if len(missing) == len(rows) else weight[rows].sum()
+            spread += np.bincount(entries.ravel(), covariance.ravel(), len(spread))
+        return filled, spread.reshape(self.precision.shape[1:])
 
     def _matrix(self, y: Array) -> Array:
-        return (np.zeros_like(y) if self._shared else y)[:, None, None]
+        return np.zeros_like(y) if self._shared else y
 
-    def _conditionals(self, X: Array, y: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
-        """Yield rows, their gaps, and the gaps' mean and covariance root' root in class y."""
-        gaps, precision, location = np.isnan(X), self.precision[0], self.location[0, y]
-        offset = np.where(gaps, 0, X - location)
-        pull = np.empty_like(offset)
-        for k, rows in enumerate(members(self._matrix(y).ravel())):
-            pull[rows] = offset[rows] @ precision[k]
-        for rows, missing in _gap_batches(gaps, 1, None if self._shared else y):
-            matrix = self._matrix(y[rows[: len(missing)]])
-            root = inverse_root(precision[matrix, missing[:, :, None], missing[:, None, :]])
-            cells = rows[:, None], missing
-            yield rows, missing, location[cells] - _times(root.mT, _times(root, pull[cells])), root
+    def _pull(self, X: Array, y: Array) -> tuple[Array, Array]:
+        """Return the gaps, and the precision times the observed offsets from the class's mean."""
+        gaps = np.isnan(X)
+        offset = np.where(gaps, 0, X - self.location[0, y])
+        if self._shared:
+            return gaps, offset @ self.precision[0, 0]
+        for k, rows in enumerate(members(y)):
+            offset[rows] = offset[rows] @ self.precision[0, k]
+        return gaps, offset
 
     def _complete_for_every_class(self, X: Array) -> tuple[Array, Array]:
         """Return X - mean with gaps at their conditional means, and half their log det."""
@@ -220,4 +249,4 @@ def _gap_batches(
     for count, equal in enumerate(members(n_gaps[rest])):
         for part in row_blocks(len(equal), n_matrices * count**2, WORK_CELLS // 4):
             rows = rest[equal[part]]
-            yield rows, gaps[rows].nonzero()[1].reshape(-1, count)
+            yield rows, (np.flatnonzero(gaps[rows]) % gaps.shape[1]).reshape(-1, count)

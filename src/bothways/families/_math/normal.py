@@ -75,7 +75,7 @@ class IndependentNormal(Distribution):
             return standard_log_tail((x - self.location[:, y, j]) / np.sqrt(variance), dof, upper)
 
     def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
-        pvalues, sd = np.ones(X.shape), np.sqrt(self.variance)
+        pvalues, sd, scores = np.ones(X.shape), np.sqrt(self.variance), scores + self.log_density(X)
         for j, cells in enumerate(X.T):
             if (seen := np.flatnonzero(~np.isnan(cells))).size:
                 dof = None if self.dof is None else self.dof[:, j, None]

@@ -1,0 +1,234 @@
+"""Work that could cost out of proportion, each beside the least that it could take."""
+
+import sys
+import tracemalloc
+import warnings
+from functools import partial
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+import bothways as bw
+from tests.benchmarks.measure import duration, race, seconds, section
+from tests.benchmarks.speed import QDA, dense_table, fastest_peer
+from tests.support import credit_table, hide, packaged_table, reference_table
+
+
+def fit_and_predict(model, X, y):
+    return model.fit(X, y).predict_proba(X)
+
+
+def shapes():
+    from sklearn.linear_model import LogisticRegression
+
+    for width, n_classes in product([10, 25, 50], [2, 5, 10]):
+        (X, y), ours = dense_table(200_000, width, n_classes), bw.QuadraticDiscriminantAnalysis(0)
+        pair = ours.fit(X, y), fastest_peer(ours, QDA, X, y)
+        linear = [
+            m.fit(X[:5000], y[:5000]) for m in (bw.LogisticRegression(), LogisticRegression())
+        ]
+        times = [
+            race(*(partial(model.fit, X, y) for model in pair), budget=1),
+            race(*(partial(model.predict_proba, X) for model in pair), budget=1),
+            race(*(partial(model.predict_proba, X) for model in linear), budget=0.5),
+        ]
+        yield [f"{width} columns, {n_classes} classes", *(f"{b / a:.2f}x" for a, b in times)]
+
+
+def floors():
+    rng = np.random.default_rng(0)
+    X, y = dense_table(20_000, 40, 3)
+    gappy, small = np.where(rng.random(X.shape) < 0.2, np.nan, X), rng.normal(size=(20_000, 8, 8))
+    fit = partial(bw.LinearDiscriminantAnalysis().fit, gappy, y)
+    yield (
+        "Default LDA, 20,000 x 40, 20% gaps",
+        fit,
+        "an 8 x 8 inverse a row",
+        partial(np.linalg.inv, small),
+        45,
+    )
+
+    X, y = dense_table(10_000, 10, 2)
+    draws = rng.normal(size=(10, 4000))
+
+    def bounds():
+        return [np.partition(X[i : i + 250] @ draws, 220)[:, 220] for i in range(0, len(X), 250)]
+
+    for model in bw.LogisticRegression(), bw.LinearDiscriminantAnalysis():
+        model.set_params(inference="posterior", random_state=0).fit(X[:2000], y[:2000])
+        work = f"`predict_interval`, {type(model).__name__}, 10,000 rows"
+        yield (
+            work,
+            partial(model.predict_interval, X),
+            "a product and one `np.partition`",
+            bounds,
+            3,
+        )
+
+    codes, y = rng.integers(15_000, size=60_000), np.arange(60_000) % 2
+    marks = sparse.csr_array((np.ones(len(y)), (np.arange(len(y)), codes)))
+    ours, theirs = (
+        partial(fit_and_predict, bw.LogisticRegression(), table, y)
+        for table in (pd.DataFrame({"level": pd.Categorical(codes)}), marks)
+    )
+    yield "Logistic fit and predict, 15,000 levels", ours, "the same, sparse one-hot", theirs, 3
+
+    X = pd.DataFrame(
+        {"level": pd.Categorical(np.arange(100_000) // 2), "x": rng.normal(size=100_000)}
+    )
+    model, row = bw.NaiveBayes().fit(X, np.arange(len(X)) % 2), X[:1].assign(level=None)
+    work = "`impute` of one cell, 50,000 levels"
+    yield work, partial(model.impute, row), "`sample`", partial(model.sample, given=row), 1.5
+
+
+def coins():
+    import pymc as pm
+
+    class Coins(bw.families.Family):
+        def prior(self, columns):
+            return {"p": pm.Beta("p", 2, 2, dims=columns.dims)}
+
+        def likelihood(self, params, y):
+            return pm.Bernoulli.dist(params["p"][y])
+
+    return bw.GenerativeClassifier(Coins())
+
+
+def single_jobs():
+    rng, y = np.random.default_rng(0), np.arange(2000) % 2
+    X = rng.normal(size=(2000, 40)) @ rng.normal(size=(40, 40))
+    X[rng.random(X.shape) < 0.2] = np.nan
+    for alpha in "auto", 0:
+        model = bw.LinearDiscriminantAnalysis(alpha)
+        yield (
+            f"LDA, alpha={alpha}, nearly singular 2,000 x 40, no whole row",
+            partial(model.fit, X, y),
+        )
+    yield (
+        "Your own family, mode, 2,000 x 200",
+        partial(coins().fit, rng.integers(2, size=(2000, 200)), y),
+    )
+    X = sparse.csr_array(
+        rng.multinomial(rng.integers(20, 600, 1000), rng.dirichlet(np.ones(10_000)))
+    )
+    model = bw.MultinomialNB().fit(X, y[:1000])
+    yield "`outlier_pvalue`, 1,000 texts of 10,000 words", partial(model.outlier_pvalue, X)
+    X = pd.DataFrame({"group": np.arange(50_000) // 5, "x": rng.normal(size=50_000)})
+    y = rng.logistic(size=len(X)) < X["x"] + rng.normal(size=10_000)[X["group"]]
+    yield (
+        "10,000 groups, 50,000 rows, mode",
+        partial(bw.LogisticRegression(groups="group").fit, X, y),
+    )
+    X, y = packaged_table("modeldata", "credit_data", "Status")
+    model = bw.Joint(
+        bw.LogisticRegression(smooth=True), bw.families.Mixture(bw.families.Tree())
+    ).fit(X, y)
+    yield (
+        "`Joint` over trees, predict 100 credit rows with 30% gaps",
+        partial(model.predict_proba, hide(X[:100], 0.3)),
+    )
+
+
+def wide_credit(n_rows):
+    tables = [credit_table(n_rows, seed) for seed in range(4)]
+    return pd.concat([X.add_suffix(str(i)) for i, (X, _) in enumerate(tables)], axis=1), tables[0][
+        1
+    ]
+
+
+def trees():
+    for n_rows in 100_000, 1_000_000:
+        (X, y), model = wide_credit(n_rows), bw.MixtureOfTrees()
+        fit, rows = seconds(partial(model.fit, X, y)), X[:100_000]
+        jobs = [
+            partial(model.predict_proba, rows),
+            partial(model.impute, hide(rows, 0.05)),
+            partial(model.sample, len(rows)),
+            partial(model.explain_outlier, rows),
+        ]
+        rates = [f"{len(rows) / seconds(job):,.0f}" for job in jobs]
+        yield [f"{n_rows:,}", model.components_, duration(fit), *rates]
+
+
+def adult():
+    try:
+        X, y = reference_table("adult_train.csv.gz", "income")
+    except pytest.skip.Exception as reason:
+        yield [f"Left out: {reason}", "", ""]
+        return
+    model, given = (
+        bw.MixtureOfTrees().fit(X, y),
+        {"age": slice(60, None), "race": {"White", "Black"}},
+    )
+    ask = partial(model.prob, {"income": y.iloc[0]}, given)
+    yield ["`MixtureOfTrees`, one `prob` with a range and a set", duration(race(ask)[0]), ""]
+    models = {"One tree": bw.GenerativeClassifier(bw.families.Tree()), "`MixtureOfTrees`": model}
+    for name, model in models.items():
+        model.set_params(inference="posterior", random_state=0)
+        tracemalloc.start()
+        elapsed = seconds(lambda m=model: m.fit(X, y).predict_interval(X[:1000]))
+        peak = f"{tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB"
+        tracemalloc.stop()
+        yield [f"{name}, posterior and 1,000 intervals", duration(elapsed), peak]
+
+
+def floor_rows():
+    for work, ours, floor, least, most in floors():
+        mine, theirs = race(ours, least)
+        shown = f"{mine / theirs:.3g}x"
+        yield [
+            work,
+            duration(mine),
+            floor,
+            shown if mine <= most * theirs else f"**{shown}, missed**",
+            f"{most:g}x",
+        ]
+
+
+SECTIONS = {
+    "shapes": (
+        "Shapes",
+        "Times as fast as scikit-learn on 200,000 rows, on one thread. The aims are 2x, 2x and 1x.",
+        ["Table", "QDA fit", "QDA predict", "Logistic predict"],
+        shapes,
+    ),
+    "floors": (
+        "Beside a floor",
+        "Best wall time on one thread, as a multiple of simpler work in the same run.",
+        ["Work", "Time", "Floor", "Multiple", "At most"],
+        floor_rows,
+    ),
+    "jobs": (
+        "Hard jobs",
+        "Wall time on one thread.",
+        ["Work", "Time"],
+        lambda: ([work, duration(seconds(job))] for work, job in single_jobs()),
+    ),
+    "trees": (
+        "`MixtureOfTrees` at scale",
+        "Twenty mixed columns, on one thread. The last four figures are rows a second; 5% of "
+        "cells are imputed.",
+        ["Rows", "Components", "Fit", "Predict", "Impute", "Generate", "`explain_outlier`"],
+        trees,
+    ),
+    "adult": (
+        "Adult",
+        "The 32,561 x 14 census table, on one thread, with the peak memory of `tracemalloc`.",
+        ["Work", "Time", "Memory"],
+        adult,
+    ),
+}
+
+
+def report(*names):
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        chosen = (SECTIONS[name] for name in names or SECTIONS)
+        return "\n".join(section(*head, list(rows())) for *head, rows in chosen)
+
+
+if __name__ == "__main__":
+    print(report(*sys.argv[1:]))
