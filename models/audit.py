@@ -41,6 +41,6 @@ audit = pd.concat(parts)
 # p-values stop at 1e-4, so ties are broken by a measure that has no floor.
 odd = audit.sort_values(["p", "its p"])[["p", "odd cell", "its p"]].head(6)
 print("The oddest rows, and the cell that is oddest in each:", odd, sep="\n")
-doubted = audit.query("p > 0.001 and `p with label` < 0.01").sort_values("log P(label)")
-print("\nOrdinary rows whose label is odd:", doubted.iloc[:, 3:].round(4), sep="\n")
+doubted = audit.query("label != suggested and `p with label` < 0.01").sort_values("log P(label)")
+print("\nLikely wrong labels:", doubted.iloc[:, 3:].round(4), sep="\n")
 print(f"\nRows below p = 0.01: {np.sum(audit['p'] < 0.01)} of {len(audit)}")

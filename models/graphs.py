@@ -14,7 +14,7 @@ models = {
     "discriminant": bw.LinearDiscriminantAnalysis().build_model(X, y),
     "logistic": bw.LogisticRegression().build_model(X, y == 1),
 }
-for name, graph in models.items():
+for graph in models.values():
     print(graph.str_repr(), end="\n\n")
 
 if __name__ == "__main__":

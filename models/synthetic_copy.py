@@ -33,6 +33,7 @@ def draw_tree(edges, ax):
     for parent, child, strength in edges.itertuples(index=False):
         ax.plot(*np.transpose([places[parent], places[child]]), "C0", linewidth=1 + 10 * strength)
     ax.margins(0.1)
+    ax.autoscale_view()
     ax.set_axis_off()
 
 

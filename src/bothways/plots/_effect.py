@@ -34,7 +34,8 @@ def effect(
     """Draw a column's curve, with its band.
 
     A logistic regression, alone or in a `Joint`, shows the column's own term of the log-odds,
-    without its interactions. After a MAP fit the band is Laplace's, which takes X to be like the
+    centred on the average row, and without interactions.
+    After a MAP fit the band is Laplace's, which takes X to be like the
     training rows. Other models show P(y | column), with a band after a posterior fit.
 
     Parameters
@@ -72,7 +73,6 @@ def effect(
         name = (
             f"log-odds of {classes[1]} against {classes[0]}" if len(classes) == 2 else "class score"
         )
-        name += ", from the average"
     else:
         (centre, band), name = _probabilities(model, rows, prob), "probability"
     ax, handles, first = axes(ax), [], int(len(classes) == 2)
