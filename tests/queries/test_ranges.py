@@ -197,7 +197,6 @@ def test_a_range_given_a_range_of_the_same_column():
         ({"age": slice(30.2, 30.8)}, "impossible"),
         ({"age": slice(None, -5)}, "impossible"),
     ],
-    ids=str,
 )
 def test_a_bad_condition_names_its_cause(given, cause):
     for ask in fitted("trees").prob, fitted("trees").log_prob:
