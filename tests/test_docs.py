@@ -1,6 +1,8 @@
-"""The manual's code runs, its links lead somewhere, and its API page is complete."""
+"""The manual's code runs and gives its figures, its links lead somewhere, and its API is complete."""
 
 import re
+import sys
+from decimal import Decimal
 
 import matplotlib.pyplot as plt
 import pytest
@@ -9,18 +11,49 @@ import bothways as bw
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+CLAIM = r'-?\d+(?:\.\d+)?(?:e\d+)?|"[^"]*"'
 
 
 def code_blocks(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
+def claims(lines):
+    """Read the figures and quoted words that open the comment after a `print`, by line number."""
+    found = (re.search(rf"print\(.*\)  # ((?:(?:{CLAIM})(?:, )?)+)", line) for line in lines)
+    return {n: re.findall(CLAIM, match[1]) for n, match in enumerate(found, start=1) if match}
+
+
+def bears_out(value, claim):
+    if claim.startswith('"'):
+        return str(value) == claim.strip('"')
+    return abs(value - float(claim)) <= 0.6 * 10.0 ** Decimal(claim).as_tuple().exponent
+
+
 @pytest.mark.parametrize("page", list(filter(code_blocks, PAGES)), ids=lambda page: page.name)
-def test_code_blocks_run_without_warnings(page, tmp_path, monkeypatch, capsys):
+def test_code_blocks_give_their_figures_without_warnings(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(code_blocks(page)), page.name, "exec"), {"__name__": "manual"})
+    code, printed = "\n".join(code_blocks(page)), {}
+
+    def record(*values, **settings):
+        printed[sys._getframe(1).f_lineno] = values
+        print(*values, **settings)
+
+    exec(compile(code, page.name, "exec"), {"__name__": "manual", "print": record})
     plt.close("all")
-    assert capsys.readouterr().out
+    assert printed
+    assert [
+        (printed[line], claimed)
+        for line, claimed in claims(code.splitlines()).items()
+        if not all(bears_out(*pair) for pair in zip(printed[line], claimed, strict=True))
+    ] == []
+
+
+def test_a_wrong_figure_would_be_caught():
+    assert claims(["x = 1", 'print(a, b)  # "em", 0.73: why', "print(c)  # which?"]) == {
+        2: ['"em"', "0.73"]
+    }
+    assert [bears_out(0.732, claim) for claim in ("0.73", "0.7", "0.74", "0.730")] == [1, 1, 0, 0]
 
 
 def test_links_lead_somewhere():
