@@ -1,4 +1,4 @@
-"""The manual's code runs and gives its figures, its links lead somewhere, and its API is complete."""
+"""The manual's code runs and gives its figures, its links work, and its API is complete."""
 
 import re
 import sys

@@ -65,3 +65,11 @@ def test_a_tuple_in_families_may_be_one_name_of_several_levels():
     flat = bw.NaiveBayes(families={"ringed": Bernoulli(20)}).fit(X, y)
     model = bw.NaiveBayes(families={("bird", "ringed"): Bernoulli(20)}).fit(nested, y)
     assert_allclose(model.predict_proba(nested), flat.predict_proba(X))
+
+
+def test_families_of_one_class_and_the_same_settings_are_equal():
+    one, other = StudentT(), StudentT()
+    assert one == other
+    assert len({one, other}) == 1
+    other.nu = 3
+    assert one != other

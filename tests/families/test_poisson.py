@@ -94,3 +94,20 @@ def test_what_is_no_count_is_refused_by_column(value):
 def test_maximum_likelihood_needs_a_count_in_every_class():
     with pytest.raises(ValueError, match=r"'calls'.*alpha"):
         fit(X.assign(calls=X["calls"].where(y == 0)), alpha=0)
+
+
+def test_a_constant_count_has_probability_one():
+    X = pd.DataFrame({"k": np.arange(40) % 5, "zero": 0, "real": 2.5})
+    family = bw.families.Independent([(["k", "zero"], Poisson()), ("real", bw.families.Gaussian())])
+    model = bw.Density(family).fit(X)
+    assert model.prob({"zero": 0}) == pytest.approx(1)
+    assert model.prob({"zero": 1}) == 0
+    assert model.prob({"k": 3, "zero": 0}) == pytest.approx(stats.poisson.pmf(3, 2))
+    assert model.distribution("real").name == "density"
+
+
+def test_a_far_tail_does_not_underflow():
+    model = bw.Density(Poisson()).fit(pd.DataFrame({"k": np.arange(40) % 5}))
+    expected = special.logsumexp(stats.poisson.logpmf(np.arange(400, 500), 2))
+    assert model.log_prob({"k": slice(400, None)}) == pytest.approx(expected, abs=1e-6)
+    assert model.sample(20, {"k": slice(400, None)}, random_state=0)["k"].between(400, 402).all()

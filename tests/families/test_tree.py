@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from sklearn.base import clone
 
 import bothways as bw
@@ -223,3 +224,37 @@ def test_bad_settings_are_named(settings, cause):
 def test_too_many_columns_are_refused():
     with pytest.raises(ValueError, match="at most 2,000 columns"):
         fit(Tree(), np.random.default_rng(0).random((10, 2001)), np.arange(10) % 2)
+
+
+@pytest.mark.parametrize("decimals", [2, 15])
+def test_the_shape_within_bins_does_not_learn_noise(decimals):
+    X = np.random.default_rng(0).normal(size=(2300, 5)).round(decimals)
+    model = bw.Density(Histogram()).fit(X[:300])
+    truth = stats.norm.logpdf(X[300:]).mean() + np.log(0.01) * (decimals == 2)
+    assert model.score(X[300:]) / 5 > truth - 0.06  # 20 bins from 300 rows cost 0.03
+    assert np.mean(model.outlier_pvalue(X[300:]) < 0.05) < 0.09
+
+
+def test_outliers_of_a_wide_and_short_table_come_with_a_warning():
+    X = np.random.default_rng(0).normal(size=(60, 12))
+    with pytest.warns(UserWarning, match="12 binned columns were learnt from 60 rows"):
+        bw.Density(Histogram()).fit(X).outlier_pvalue(X[:2])
+
+
+@pytest.mark.parametrize("model", [bw.GenerativeClassifier(Tree()), bw.MixtureOfTrees(2)], ids=str)
+def test_a_batch_that_the_first_bins_do_not_suit_is_named(model):
+    X, y = credit_table(900)
+    model = clone(model).partial_fit(X[:300], y[:300]).partial_fit(X[300:600], y[300:600])
+    with pytest.warns(UserWarning, match="Column 'age' holds values that the first batch"):
+        model.partial_fit(X[600:].assign(age=X["age"] + 100), y[600:])
+
+    model = clone(model).partial_fit(X.assign(debt=X["debt"] > 0), y)
+    with pytest.raises(ValueError, match="'debt' held True and False"):
+        model.partial_fit(X, y)
+
+
+def test_fitted_edges_can_be_given_back():
+    X, y = credit_table(300)
+    learnt = bw.GenerativeClassifier(Tree()).fit(X, y)
+    fixed = bw.GenerativeClassifier(Tree(edges=learnt.edges_)).fit(X, y)
+    assert_allclose(fixed.predict_proba(X), learnt.predict_proba(X))

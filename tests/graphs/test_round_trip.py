@@ -219,3 +219,10 @@ def test_a_normal_coef_prior_keeps_newtons_method(labels):
     if labels.dtype != bool:  # no data bear on the mean over the classes
         common = sampled.to_arviz().posterior["coef"].mean("class")
         assert_allclose(common.std(["chain", "draw"]), np.array([0.3, 2]) / 3**0.5, rtol=0.05)
+
+
+def test_changed_settings_give_their_own_graph():
+    X, y = mixed_table(30)
+    model = bw.LogisticRegression(class_weight={"auk": 2}).fit(X, y)
+    model.class_weight["auk"] = 50
+    assert model.build_model(X, y)["row_weight"].get_value().max() == 50

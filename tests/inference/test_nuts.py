@@ -14,6 +14,7 @@ from bothways.families import Categorical, Family, Multinomial, Table, Tree
 from tests.support import credit_table, hide, mixed_table
 
 NUTS = bw.NUTS(progressbar=False, quiet=True, target_accept=0.9)
+CAREFUL = bw.NUTS(progressbar=False, quiet=True, target_accept=0.98)
 
 
 def assert_same_posterior(one, other):
@@ -25,9 +26,9 @@ def assert_same_posterior(one, other):
         assert ((first[statistic] - second[statistic]).abs() < 4.5 * error).all()
 
 
-def against_nuts(estimator, engine, X, y):
+def against_nuts(estimator, engine, X, y, nuts=NUTS):
     fast = clone(estimator).set_params(inference="posterior", random_state=0).fit(X, y)
-    slow = clone(estimator).set_params(inference=NUTS, random_state=0).fit(X, y)
+    slow = clone(estimator).set_params(inference=nuts, random_state=0).fit(X, y)
     assert (fast.engine_, slow.engine_) == (engine, "nuts")
     assert_same_posterior(fast, slow)
     assert_allclose(slow.predict_proba(X), fast.predict_proba(X), atol=0.03)
@@ -68,7 +69,7 @@ def test_softmax_regression():
 def test_smooths_and_groups():
     X, y = credit_table(200)
     X = X[["age", "job"]].assign(branch=np.arange(200) % 12)
-    against_nuts(bw.LogisticRegression(smooth=True, groups=["branch"]), "hmc", X, y)
+    against_nuts(bw.LogisticRegression(smooth=True, groups=["branch"]), "hmc", X, y, CAREFUL)
 
 
 def test_a_tree_with_gaps():

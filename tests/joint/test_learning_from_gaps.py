@@ -95,3 +95,27 @@ def test_any_classifiers_are_compared_on_the_same_folds():
         bw.compare(models, X, y)
     with pytest.raises(ValueError, match="folds must be"):
         bw.compare(models, X, y, folds=1)
+
+
+@pytest.mark.parametrize("marginal", [None, Tree()], ids=str)
+def test_the_conditionals_groups_are_levels_whatever_their_dtype(marginal):
+    rng = np.random.default_rng(0)
+    clinic = rng.choice(8, 600, p=[0.65] + [0.05] * 7)
+    X = pd.DataFrame({"clinic": pd.array(1000 + 37 * clinic, "Int64"), "x": rng.normal(size=600)})
+    y = rng.logistic(size=600) < X["x"] + np.where(clinic == 0, 2, -1)
+    gappy = X.assign(clinic=hide(X["clinic"], 0.1))
+    risk = bw.LogisticRegression(groups="clinic", inference="posterior", random_state=0)
+    joint = bw.Joint(risk, marginal, random_state=0).fit(gappy, y)
+    assert joint.conditional_.coef_.shape == (1, 9)
+    for table in joint.impute(gappy), joint.sample(200, random_state=0)[0]:
+        assert set(table["clinic"]) <= set(X["clinic"])
+
+    new = X[:3].assign(clinic=[1000, 5, 6])
+    for ask in "predict_proba", "predict_interval", "explain":
+        assert_allclose(getattr(joint, ask)(new), getattr(joint.conditional_, ask)(new), atol=0.02)
+
+
+def test_a_marginal_that_reads_groups_as_numbers_is_refused():
+    X, y = pd.DataFrame({"clinic": np.arange(40) % 4, "x": np.arange(40.0)}), np.arange(40) % 3
+    with pytest.raises(ValueError, match="'clinic' is in groups"):
+        bw.Joint(bw.LogisticRegression(groups="clinic"), bw.families.Gaussian()).fit(X, y)

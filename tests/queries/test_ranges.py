@@ -248,3 +248,28 @@ def test_stored_draws_answer_as_the_mode_does():
 def test_a_question_about_a_gap_warns():
     with pytest.warns(UserWarning, match="'job'.*missing is not modelled"):
         assert fitted("naive").prob({"job": None}) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("dtype", [float, np.float32])
+def test_rounding_noise_does_not_move_a_value_out_of_a_set_or_range(dtype):
+    X = pd.DataFrame({"v": (np.arange(350) % 7 + 1).astype(dtype) * dtype(0.1)})
+    model = bw.Density(bw.families.Histogram()).fit(X)
+    for k, value in enumerate(X["v"][:7].tolist()):
+        asked = {value}, slice(None, value), pd.Interval(value, 9, closed="neither")
+        found = [model.prob({"v": one}) for one in asked]
+        assert_allclose(found, np.array([1, k + 1, 6 - k]) / 7, atol=1e-3)
+
+
+def test_a_set_of_values_of_a_continuous_column_comes_with_a_warning():
+    with pytest.warns(UserWarning, match="'age' is modelled as continuous"):
+        bw.NaiveBayes().fit(*credit_table(100)).prob({"age": {30, 31}})
+
+
+def test_the_density_of_a_skewed_column_adds_up_beside_its_point_mass():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"v": np.exp(2 * rng.normal(size=3000)) * (rng.random(3000) < 0.6)})
+    model = bw.Density(bw.families.Histogram()).fit(X)
+    with pytest.warns(UserWarning, match="point mass at 0"):
+        density = model.distribution("v")
+    assert model.prob({"v": {0}}) == pytest.approx((X["v"] == 0).mean(), abs=0.01)
+    assert np.trapezoid(density, density.index) == pytest.approx(0.6, abs=0.05)

@@ -18,7 +18,7 @@ from bothways._util.arrays import Array, Params
 from bothways._util.symbolic import interpret, is_proper, log_densities
 from bothways.families import Family
 from bothways.families._distribution import Predictive
-from bothways.families._independent import leaves
+from bothways.families._layout import leaves
 from bothways.families._product import ProductPosterior
 
 N_DRAWS = 6000

@@ -11,7 +11,7 @@ from bothways._util.arrays import Array
 from bothways._util.symbolic import evaluate, starting_values
 from bothways.families import Columns, Family, Independent, Mixture
 from bothways.families._factor import Factor, closed_form_holds
-from bothways.families._independent import leaves
+from bothways.families._layout import leaves
 
 _N_ROWS, _N_CLASSES = 60, 3
 

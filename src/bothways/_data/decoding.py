@@ -96,8 +96,7 @@ def _decode_column(cells: Array, schema: Schema, j: int) -> Column:
 
 def _dtype(schema: Schema, j: int, dtype: str) -> str:
     """Widen whole numbers to floats where the model takes them for continuous."""
-    continuous = schema.kind[j] in (Kind.REAL, Kind.GUESSED) and not schema.sizes[j]
-    if continuous and dtype_kind(dtype) in ("bool", "int"):
+    if schema.continuous[j] and dtype_kind(dtype) in ("bool", "int"):
         return "object" if dtype.endswith("object") else ""
     return dtype
 

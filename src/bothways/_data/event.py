@@ -1,6 +1,6 @@
 """What a dict says of one new row: values, ranges and sets, of columns and of the class."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Set
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
@@ -30,7 +30,7 @@ from bothways._data.table import (
 )
 from bothways._data.target import Target, read_labels
 from bothways._util.arrays import Array
-from bothways._util.messages import listed
+from bothways._util.messages import listed, warn
 
 CLASS = -1  # the target's position among the columns
 
@@ -44,7 +44,15 @@ class Event:
     classes: Array  # a mask
 
     @classmethod
-    def read(cls, values: Any, schema: Schema, target: Target, argument: str) -> Self:
+    def read(
+        cls,
+        values: Any,
+        schema: Schema,
+        target: Target,
+        argument: str,
+        steps: Mapping[Hashable, float],
+    ) -> Self:
+        """Read the dict that the user gave as `argument`; `steps` are columns' resolutions."""
         if not isinstance(values, Mapping):
             raise TypeError(f"{argument} must be a dict of column to value; got {values!r}.")
         cells, region = np.full((1, schema.n_columns), np.nan, object), dict[int, Allowed]()
@@ -58,7 +66,7 @@ class Event:
             if (j := position(name, schema, target)) == CLASS:
                 classes = _read_classes(value, target)
             elif is_range_or_set(value, schema.levels(j)):
-                region[j] = _read_allowed(value, schema, j)
+                region[j] = _read_allowed(value, schema, j, steps.get(canonical(name), 0))
             else:
                 cells[0, j] = value
         return cls(_encode(cells, schema), region, classes)
@@ -118,10 +126,15 @@ def _read_classes(value: Any, target: Target) -> Array:
     return (np.arange(len(classes)) == code) | (code < 0)
 
 
-def _read_allowed(value: Any, schema: Schema, j: int) -> Allowed:
+def _read_allowed(value: Any, schema: Schema, j: int, step: float) -> Allowed:
     what, levels = f"Column {listed(schema.named([j]))}", schema.levels(j)
     if not levels:
-        return read_spans(value, what)
+        if schema.continuous[j] and not schema.constant[j] and isinstance(value, Set) and value:
+            warn(
+                f"{what} is modelled as continuous, so a set of its values has no probability. "
+                "Give a range, or fit it with Histogram, Poisson or a categorical dtype."
+            )
+        return read_spans(value, what, step)
     if not (isinstance(value, set | frozenset) or np.isnan(schema.threshold[j])):
         spans, cut = read_spans(value, what), schema.threshold[j]
         # Whether a number lies above the threshold is all that is known of it.

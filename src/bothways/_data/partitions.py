@@ -15,21 +15,22 @@ from typing import Any
 import numpy as np
 
 from bothways._data.encoding import align
-from bothways._data.rows import Batch, Sample, Survey
+from bothways._data.rows import Batch
 from bothways._data.schema import Schema
 from bothways._data.support import Request
 from bothways._data.table import UserTable, is_dask, read_table
 from bothways._data.target import NO_LABELS, Target, warn_if_shuffled
+from bothways._data.training import Survey, TrainingSet
 
 _FAN_IN = 8
 
 
 def read_sample(
     X: Any, y: Any, sample_weight: Any, wanted: Any = None
-) -> "Sample | PartitionedSample":
+) -> "TrainingSet | PartitionedSample":
     """Read training data, wherever it lives."""
     if not is_dask(X) or y is None:
-        return Sample.read(X, y, sample_weight, wanted)
+        return TrainingSet.read(X, y, sample_weight, wanted)
     warn_if_shuffled(X, y=y, sample_weight=sample_weight)
     if wanted and hasattr(X, "columns") and set(wanted) < set(X.columns):
         X = X[list(wanted)]
@@ -68,7 +69,7 @@ def map_rows(
 
 @dataclass(frozen=True)
 class PartitionedSample:
-    """A `Sample` whose partitions are read where they lie."""
+    """A `TrainingSet` whose partitions are read where they lie."""
 
     header: UserTable
     parts: Sequence[tuple[Any, Any, Any]]
@@ -83,7 +84,7 @@ class PartitionedSample:
     def encode(self, schema: Schema, target: Target) -> "PartitionedRows":
         return PartitionedRows(self, schema, target)
 
-    def sum(self, function: Callable[[Sample], Any]) -> Any:
+    def sum(self, function: Callable[[TrainingSet], Any]) -> Any:
         """Apply `function` to every partition, and add up the results in a tree."""
         import dask
 
@@ -116,13 +117,17 @@ class PartitionedRows:
         return None
 
 
-def _visit(function: Callable[[Sample], Any], order: Schema | None, *part: Any) -> Any:
-    sample = Sample.read(*part)
+def _visit(function: Callable[[TrainingSet], Any], order: Schema | None, *part: Any) -> Any:
+    sample = TrainingSet.read(*part)
     return function(sample if order is None else sample.aligned(order))
 
 
 def _sum(
-    function: Callable[[Batch], Any], cells: float, schema: Schema, target: Target, sample: Sample
+    function: Callable[[Batch], Any],
+    cells: float,
+    schema: Schema,
+    target: Target,
+    sample: TrainingSet,
 ) -> Any:
     rows = sample.encode(schema, target)
     return rows.sum(function, cells) if rows.X.n_rows else None

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bothways._data.table import recode
-from bothways._util.arrays import Array
+from bothways._util.arrays import Array, is_whole
 from bothways._util.messages import listed
 
 
@@ -51,15 +51,15 @@ def is_empty(allowed: Allowed) -> bool:
     return not (allowed.low.size if isinstance(allowed, Spans) else allowed.any())
 
 
-def read_spans(value: Any, what: str) -> Spans:
-    """Read a range or a set of numbers."""
+def read_spans(value: Any, what: str, step: float = 0) -> Spans:
+    """Read a range or a set of numbers, forgiving rounding noise about multiples of `step`."""
     if isinstance(value, Set):
-        points = np.unique([_number(point, what) for point in value])
+        points = np.unique([_number(point, what, step) for point in value])
         return _require_some(Spans(points, points), value, what)
     low, high, closed = _ends(value, what)
     ends = np.array([-np.inf, np.inf])
     for side, end in enumerate((low, high)):
-        ends[side] = ends[side] if end is None else _number(end, what)
+        ends[side] = ends[side] if end is None else _number(end, what, step)
     ends = np.where(closed | np.isinf(ends), ends, np.nextafter(ends, [np.inf, -np.inf]))
     some = ends[0] <= ends[1] and ends[0] < np.inf and ends[1] > -np.inf
     return _require_some(Spans(*ends[:, None][:, : int(some)]), value, what)
@@ -102,10 +102,12 @@ def _ends(value: slice | pd.Interval, what: str) -> tuple[Any, Any, Array]:
     return value.start, value.stop, np.ones(2, bool)
 
 
-def _number(value: Any, what: str) -> float:
+def _number(value: Any, what: str, step: float) -> float:
     if not isinstance(value, Real | Decimal) or value != value:
         raise ValueError(f"{what} holds numbers, but its range or set holds {value!r}.")
-    return float(str(value) if isinstance(value, np.float32) else value)
+    number = float(str(value) if isinstance(value, np.float32) else value)
+    on_grid = step and abs(number) < 2**51 * step and is_whole(number / step)
+    return round(round(number / step) * step, 6) if on_grid else number
 
 
 def _require_some[A: Allowed](allowed: A, value: Any, what: str) -> A:

@@ -3,17 +3,13 @@
 import operator
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from bothways._data.encoding import Encoded, align
-from bothways._data.schema import Schema
-from bothways._data.support import Request
-from bothways._data.table import UserTable, as_array, read_table
-from bothways._data.target import Labels, Target, read_labels, warn_if_shuffled
+from bothways._data.encoding import Encoded
 from bothways._util.arrays import (
     CACHE_CELLS,
     WORK_CELLS,
@@ -187,102 +183,3 @@ class Reweighted:
 
 def _reweighted[T](by_class: Array, function: Callable[[Batch], T], batch: Batch) -> T:
     return function(batch._replace(weight=batch.weight * by_class[batch.y]))
-
-
-@dataclass(frozen=True)
-class Survey:
-    """What one look at training data finds; surveys of parts add up."""
-
-    schema: Schema
-    target: Target
-    n_unlabelled: int
-    named: Target  # with the classes whose rows all have weight zero
-
-    def __add__(self, other: "Survey") -> "Survey":
-        n_unlabelled = self.n_unlabelled + other.n_unlabelled
-        return Survey(
-            self.schema + other.schema,
-            self.target + other.target,
-            n_unlabelled,
-            self.named + other.named,
-        )
-
-
-@dataclass(frozen=True)
-class Sample:
-    """The user's X, y and weights, read and checked, without the rows of weight zero."""
-
-    table: UserTable
-    labels: Labels
-    weight: Array
-    kept: Array | None  # positions of these rows among the user's, if any were dropped
-    named: Target | None = None  # the classes of all rows, those of weight zero too
-
-    @classmethod
-    def read(cls, X: Any, y: Any, sample_weight: Any = None, wanted: Any = None) -> "Sample":
-        table = read_table(X, wanted)
-        labels = read_labels(y, table.n_rows)
-        warn_if_shuffled(X, y=y, sample_weight=sample_weight)
-        sample = cls(table, labels, read_weights(sample_weight, table.n_rows), None)
-        if sample_weight is None:
-            return sample
-        return replace(sample.take(sample.weight > 0), named=Target.survey(labels))
-
-    @property
-    def header(self) -> UserTable:
-        """Return a table with these columns, for a model to choose families by."""
-        return self.table
-
-    @property
-    def positions(self) -> Array:
-        return np.arange(self.table.n_rows) if self.kept is None else self.kept
-
-    def sum[T](self, function: Callable[["Sample"], T]) -> T:
-        return function(self)
-
-    def take(self, keep: Array) -> "Sample":
-        if keep.all():
-            return self
-        column = self.labels.column
-        labels = self.labels._replace(column=column._replace(codes=column.codes[keep]))
-        return Sample(self.table.take(keep), labels, self.weight[keep], self.positions[keep])
-
-    def labelled(self) -> "Sample":
-        return self.take(self.labels.column.codes >= 0)
-
-    def aligned(self, schema: Schema, owner: str = "the model") -> "Sample":
-        return replace(self, table=align(self.table, schema, owner))
-
-    def survey(self, request: Request) -> Survey:
-        """Describe the data; a model that refuses gaps takes only the labelled rows."""
-        n_unlabelled = int(np.count_nonzero(self.labels.column.codes < 0))
-        used = self.labelled() if request.complete else self
-        schema = Schema.survey(used.table, request, used.weight)
-        target = Target.survey(self.labels)
-        return Survey(schema, target, n_unlabelled, self.named or target)
-
-    def encode(self, schema: Schema, target: Target) -> LocalRows:
-        used = self.labelled() if schema.complete else self
-        return LocalRows(
-            Encoded(used.table, schema), target.encode(used.labels), used.weight, used.kept
-        )
-
-
-def read_weights(sample_weight: Any, n_rows: int) -> Array:
-    """Read frequency weights: one for each row, finite and not negative."""
-    if sample_weight is None:
-        return np.broadcast_to(1.0, n_rows)
-    try:
-        weight = as_array(sample_weight).astype(float, copy=False)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"sample_weight must hold numbers: {error}") from error
-    if weight.ndim == 0:
-        weight = np.broadcast_to(weight, n_rows)
-    if weight.shape != (n_rows,):
-        raise ValueError(f"sample_weight has shape {weight.shape}, but X has {n_rows} rows.")
-    if (bad := ~(weight >= 0) | np.isinf(weight)).any():
-        raise ValueError(
-            f"sample_weight must be finite and not negative, but row {bad.argmax()} "
-            f"has {weight[bad][0]}."
-        )
-    return weight

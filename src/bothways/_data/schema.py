@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -136,6 +137,11 @@ class Schema:
         sizes = 2 * self.binary_numbers
         sizes[list(self.values)] = [len(levels) for levels in self.values.values()]
         return sizes * ~self.empty
+
+    @cached_property
+    def continuous(self) -> Array:
+        """Mark the columns that the model takes for continuous, whatever they hold."""
+        return np.isin(self.kind, (Kind.REAL, Kind.GUESSED)) & (self.sizes == 0)
 
     @cached_property
     def constant(self) -> Array:
@@ -283,3 +289,17 @@ def _ranges(
         if not undecided.size:
             break
     return low, high, zero_one
+
+
+def locate(columns: Sequence[Hashable], names: Sequence[Hashable], what: str) -> list[int]:
+    """Find columns by name or, where no name is a whole number, by position."""
+    position: dict[Hashable, int] = {name: j for j, name in enumerate(names)}
+    if tuple(columns) in position:  # one name of several levels
+        return [position[tuple(columns)]]
+    if not any(isinstance(name, Integral) for name in names):
+        position |= {j: j for j in range(len(names))}
+    if unknown := [name for name in columns if name not in position]:
+        raise ValueError(
+            f"{what} is given for column {listed(unknown)}, but the columns are {listed(names)}."
+        )
+    return [position[name] for name in columns]

@@ -67,6 +67,10 @@ class Estimator[S: State](BaseEstimator):
         _ = self._fit
         save(self, path)
 
+    def _keep(self, fitted: Fitted[S]) -> Self:
+        self._fitted = fitted
+        return self
+
     def _holding(self, fitted: Fitted[S]) -> Self:
         """Return a copy with another fitted state."""
         twin = copy(self)

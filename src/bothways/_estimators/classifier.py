@@ -12,9 +12,10 @@ from sklearn.base import ClassifierMixin
 from bothways._data.encoding import Encoded
 from bothways._data.partitions import read_sample
 from bothways._data.review import review
-from bothways._data.rows import Rows, Sample, Sums, Survey
+from bothways._data.rows import Rows, Sums
 from bothways._data.support import Request
 from bothways._data.table import is_level, recode
+from bothways._data.training import Survey, TrainingSet
 from bothways._estimators.base import Estimator
 from bothways._inference.state import State
 from bothways._util.arrays import Array, Matrix
@@ -91,7 +92,7 @@ class Classifier[S: State](ClassifierMixin, Estimator[S]):
             raise ValueError("There is nothing to score: no row has a label and a weight.")
         return float(counts["right"] / counts["all"])
 
-    def _count_right(self, sample: Sample) -> Sums:
+    def _count_right(self, sample: TrainingSet) -> Sums:
         labels, classes = sample.labels.column, self._fit.target.classes
         if len(set(map(is_level, (*labels.present(), *classes)))) > 1:
             raise ValueError(

@@ -8,12 +8,13 @@ from sklearn.base import DensityMixin
 
 from bothways._data.partitions import read_sample
 from bothways._data.review import review
-from bothways._data.rows import Rows, Survey, read_weights
-from bothways._data.target import NO_LABELS, NO_TARGET
-from bothways._estimators.learnt import LearntConstants
-from bothways._estimators.probabilities import GraphicalJoint
+from bothways._data.rows import Rows
+from bothways._data.schema import Schema
+from bothways._data.target import NO_LABELS, NO_TARGET, Target
+from bothways._data.training import Survey, read_weights
+from bothways._estimators.network import NetworkEstimator
 from bothways._estimators.queries import Queries
-from bothways._generative.engines import infer, prepare
+from bothways._generative.engines import infer
 from bothways._generative.network import Network, request_for, takes_sparse
 from bothways._generative.state import GenerativeState
 from bothways._inference.export import to_datatree
@@ -27,7 +28,7 @@ _NO_TARGET = "it models P(x) alone. MixtureOfTrees or GenerativeClassifier adds 
 
 
 @storable
-class Density(DensityMixin, LearntConstants, Queries[GenerativeState], GraphicalJoint):
+class Density(DensityMixin, Queries[GenerativeState], NetworkEstimator):
     """P(x) alone: a model of a whole table that needs no target.
 
     Parameters
@@ -60,10 +61,6 @@ class Density(DensityMixin, LearntConstants, Queries[GenerativeState], Graphical
         """The mode, or the posterior mean: a labelled xarray.Dataset in the user's units."""
         return super().params_.isel({"class": 0}, drop=True, missing_dims="ignore")
 
-    @property
-    def _fitted_network(self) -> Network:
-        return self._state.network
-
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the mode or the posterior, as `inference` asks.
 
@@ -80,9 +77,8 @@ class Density(DensityMixin, LearntConstants, Queries[GenerativeState], Graphical
         """
         sampling = read_inference(self.inference, self.random_state)
         survey, rows = self._read(X, NO_LABELS, sample_weight)
-        state = infer(self._network(survey), rows, False, sampling)
-        self._fitted = Fitted(survey.schema, NO_TARGET, state)
-        return self
+        state = infer(self._network(survey.schema, NO_TARGET), rows, False, sampling)
+        return self._keep(Fitted(survey.schema, NO_TARGET, state))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the mean of `score_samples`.
@@ -168,16 +164,5 @@ class Density(DensityMixin, LearntConstants, Queries[GenerativeState], Graphical
         review(survey.schema, NO_TARGET)
         return survey, sample.encode(survey.schema, NO_TARGET)
 
-    def _network(self, survey: Survey) -> Network:
-        return Network.lay_out(self._family(), survey.schema, NO_TARGET, [1.0])
-
-    def _build(self, survey: Survey, rows: Rows) -> Any:
-        from bothways._generative.graph import build_graph
-
-        return build_graph(prepare(self._network(survey), rows, False)[0], rows.whole())
-
-    def _settings_hold(self) -> bool:
-        return repr(self._state.network.family) == repr(self._family())
-
-    def _facts(self) -> dict[str, str]:
-        return super()._facts() | self._state.network.facts()
+    def _network(self, schema: Schema, target: Target) -> Network:
+        return Network.lay_out(self._family(), schema, NO_TARGET, [1.0])

@@ -6,7 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from bothways._data.rows import Rows, Survey
+from bothways._data.rows import Rows
+from bothways._data.training import Survey
 from bothways._estimators.classifier import Deciding
 from bothways._estimators.preset import Preset
 from bothways._generative.linear import linear_scores

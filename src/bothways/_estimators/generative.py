@@ -9,19 +9,19 @@ import pandas as pd
 
 from bothways._data.partitions import read_sample
 from bothways._data.review import review
-from bothways._data.rows import Rows, Survey
+from bothways._data.rows import Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Request
 from bothways._data.table import UserTable
 from bothways._data.target import Target, read_labels
+from bothways._data.training import Survey
 from bothways._estimators.classifier import require_classes
 from bothways._estimators.graphical import GraphClassifier
-from bothways._estimators.learnt import LearntConstants
 from bothways._estimators.logistic import LogisticRegression
-from bothways._estimators.probabilities import GraphicalJoint
+from bothways._estimators.network import NetworkEstimator
 from bothways._estimators.queries import JointQueries
 from bothways._generative.classes import class_factor, read_class_prior
-from bothways._generative.engines import infer, prepare
+from bothways._generative.engines import infer
 from bothways._generative.independence import dependent_pairs
 from bothways._generative.influence import warn_of_narrow_columns, warn_of_wild_row
 from bothways._generative.linear import linear_scores
@@ -40,9 +40,8 @@ from bothways.families._factor import Factor
 
 @storable
 class GenerativeClassifier(
-    LearntConstants,
     JointQueries[GenerativeState],
-    GraphicalJoint,
+    NetworkEstimator,
     GraphClassifier[GenerativeState],
 ):
     """The joint model P(y) P(x | y), for any family.
@@ -97,10 +96,6 @@ class GenerativeClassifier(
         return tags
 
     @property
-    def _fitted_network(self) -> Network:
-        return self._state.network
-
-    @property
     def class_log_prior_(self) -> Array:
         """Log P(y): ndarray of shape (n_classes,)."""
         return self._state.class_scores()[:, 0]
@@ -115,22 +110,16 @@ class GenerativeClassifier(
             raise AttributeError(f"This fit, by {self.engine_!r}, kept no counts.")
         return statistics[factor.name]
 
-    @property
-    def alpha_(self) -> float:
-        """The strength of the prior, with "auto" resolved; of the first family among several."""
-        if np.isnan(alpha := self._state.network.features[0].columns.first_alpha):
-            raise AttributeError("This model has no family with an alpha.")
-        return alpha
-
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows, to get exactly the fit on all rows so far.
+        """Add rows. A conjugate model becomes exactly the fit on all rows so far.
 
         A batch may hold one class, new classes or new levels. Where the pooled fit would not
         be conjugate (unlabelled rows, gaps among correlated columns, a user's family or NUTS)
         this raises, and leaves the model as it was.
 
-        Histograms, trees and mixtures keep the first batch's bins, edges and components. After a
-        MAP fit, a mixture or a tree with gaps goes on by incremental EM, which is not exact.
+        Histograms, trees and mixtures keep the first batch's bins, edges and components, and warn
+        of rows that those do not suit. After a MAP fit,
+        a mixture or a tree with gaps goes on by incremental EM, which is not exact.
 
         Parameters
         ----------
@@ -169,8 +158,7 @@ class GenerativeClassifier(
         rows = sample.encode(schema, target) if survey.schema.n_rows else None
         parts = [_placed(fit, target) for fit in earlier]
         state = pool(network, parts, rows, self._exact_sampling("partial_fit"))
-        self._fitted = Fitted(schema, target, state)
-        return self
+        return self._keep(Fitted(schema, target, state))
 
     def merge(self, other: "GenerativeClassifier") -> Self:
         """Return a new model: the fit on the rows of both.
@@ -203,7 +191,7 @@ class GenerativeClassifier(
         review(schema, target)
         parts = [_placed(mine, target), _placed(theirs, target, order)]
         state = pool(self._network(schema, target), parts, None, self._exact_sampling("merge"))
-        return self._holding(Fitted(schema, target, state))
+        return copy(self)._keep(Fitted(schema, target, state))
 
     def with_class_prior(self, p: Any) -> Self:
         """Return a copy under other class frequencies, with the same P(x | y).
@@ -220,7 +208,7 @@ class GenerativeClassifier(
             raise ValueError("p must be a list or a dict of class probabilities; got None.")
         classes = self._fit.target.classes
         state = self._state.with_classes(class_factor(len(classes), read_class_prior(p, classes)))
-        return self._holding(replace(self._fit, state=state)).set_params(class_prior=copy(p))
+        return copy(self).set_params(class_prior=copy(p))._keep(replace(self._fit, state=state))
 
     def estimate_class_prior(self, X: Any) -> Array:
         """Estimate the class frequencies among unlabelled rows, by maximum likelihood.
@@ -317,24 +305,6 @@ class GenerativeClassifier(
         warn_of_narrow_columns(state, rows, schema)
         return state
 
-    def _build(self, survey: Survey, rows: Rows) -> Any:
-        from bothways._generative.graph import build_graph
-
-        network, _ = prepare(
-            self._network(survey.schema, survey.target), rows, survey.n_unlabelled > 0
-        )
-        return build_graph(network, rows.whole())
-
-    def _settings_hold(self) -> bool:
-        network, target = self._state.network, self._fit.target
-        try:
-            fixed = read_class_prior(self._class_prior(target), target.classes)
-        except ValueError:  # it is meant for other classes
-            return False
-        return repr(network.family) == repr(self._family()) and network.fixed_classes == (
-            fixed and tuple(fixed)
-        )
-
     def _poolable(self, method: str) -> Fitted[GenerativeState]:
         require_statistics(self._state, method)
         if self._state.network.family != self._family():
@@ -346,9 +316,6 @@ class GenerativeClassifier(
         if sampling is not None and sampling.nuts is not None:
             raise not_poolable(method, "NUTS")
         return sampling
-
-    def _facts(self) -> dict[str, str]:
-        return super()._facts() | self._state.network.facts()
 
 
 def _placed(fit: Fitted[GenerativeState], target: Target, order: Array | None = None) -> Earlier:

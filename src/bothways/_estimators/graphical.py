@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -13,9 +14,10 @@ import xarray as xr
 
 from bothways._data.encoding import Encoded
 from bothways._data.partitions import read_sample
-from bothways._data.rows import Batch, HeldRows, Rows, Sample, Survey, row_digest
+from bothways._data.rows import Batch, HeldRows, Rows, row_digest
 from bothways._data.support import Request
 from bothways._data.table import UserTable, is_dask
+from bothways._data.training import Survey, TrainingSet
 from bothways._estimators.base import Estimator
 from bothways._estimators.classifier import Classifier, over_scores
 from bothways._inference.draws import coordinate
@@ -64,7 +66,7 @@ class Graphical[S: GraphState](Estimator[S]):
 
     def _graph(self, X: Any, y: Any, sample_weight: Any) -> Any:
         """Build the graph with the fit's constants, where there is a fit and these rows suit it."""
-        if self.__sklearn_is_fitted__() and self._settings_hold():
+        if self.__sklearn_is_fitted__() and repr(self._fit.settings) == repr(self._settings()):
             try:
                 rows = self._rows_as_fitted(X, y, sample_weight)
             except ValueError as cause:
@@ -75,7 +77,7 @@ class Graphical[S: GraphState](Estimator[S]):
         return self._build(*self._read(X, y, sample_weight))
 
     def _rows_as_fitted(self, X: Any, y: Any, sample_weight: Any) -> Rows:
-        schema, sample = self._fit.schema, Sample.read(X, y, sample_weight)
+        schema, sample = self._fit.schema, TrainingSet.read(X, y, sample_weight)
         if extra := [
             name for name in sample.table.names or () if schema.names and name not in schema.names
         ]:
@@ -96,14 +98,22 @@ class Graphical[S: GraphState](Estimator[S]):
     def _rebuild(self, rows: Rows) -> Any:
         """Return the graph, with the fit's constants."""
 
-    @abstractmethod
-    def _settings_hold(self) -> bool:
-        """Say whether the constructor's arguments still describe the fitted model."""
+    def _keep(self, fitted: Fitted[S]) -> Self:
+        """Take on a fit that the present settings describe."""
+        self._fitted = replace(fitted, settings=self._settings())
+        return self
+
+    def _settings(self) -> dict[str, Any]:
+        """Copy the arguments that shape the graph."""
+        names = vars(self).keys() - {"inference", "random_state"}
+        return {name: copy(vars(self)[name]) for name in sorted(names) if name[0] != "_"}
 
     def _known_rows(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Batch, Array]:
         """Encode training rows again; also return their positions among the user's."""
         schema = self._fit.schema
-        sample = Sample.read(X, y, sample_weight, schema.names).aligned(schema, type(self).__name__)
+        sample = TrainingSet.read(X, y, sample_weight, schema.names).aligned(
+            schema, type(self).__name__
+        )
         sample = sample.labelled() if schema.complete else sample
         rows = sample.encode(schema, self._fit.target)
         rows.X.refuse_unseen()
@@ -150,10 +160,8 @@ class GraphClassifier[S: GraphState](Graphical[S], Classifier[S], ABC):
         survey, rows = self._read(X, y, sample_weight)
         state = self._infer(survey, rows, sampling)
         sampled = sampling is not None and state.engine != "exact"
-        self._fitted = Fitted(
-            survey.schema, survey.target, state, self._fingerprint(rows) if sampled else None
-        )
-        return self
+        fingerprint = self._fingerprint(rows) if sampled else None
+        return self._keep(Fitted(survey.schema, survey.target, state, fingerprint))
 
     def build_model(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         """Return the PyMC model that defines this estimator. It needs no fit.

@@ -10,12 +10,18 @@ import numpy as np
 from sklearn.utils import get_tags
 
 from bothways._data.decoding import decode
+from bothways._data.encoding import Encoded
 from bothways._data.review import review
-from bothways._data.rows import Batch, HeldRows, Sample
-from bothways._data.schema import Schema
+from bothways._data.rows import Batch, HeldRows
+from bothways._data.schema import Schema, column_names
+from bothways._data.support import Kind, Request
+from bothways._data.table import UserTable
 from bothways._data.target import NO_LABELS, NO_TARGET, Target
+from bothways._data.training import TrainingSet
+from bothways._estimators.classifier import over_scores
 from bothways._estimators.graphical import interval_tails, row_labels
 from bothways._estimators.learnt import LearntConstants
+from bothways._estimators.logistic import LogisticRegression
 from bothways._estimators.queries import JointQueries
 from bothways._generative.engines import infer
 from bothways._generative.network import Network, request_for
@@ -25,7 +31,7 @@ from bothways._inference.state import Fitted
 from bothways._joint.em import fit_by_em
 from bothways._joint.state import JointFit
 from bothways._storage.models import storable
-from bothways._util.arrays import Array, dense
+from bothways._util.arrays import Array, dense, group_rows, members
 from bothways._util.messages import Absent, listed, progress
 from bothways._util.scores import log, softmax
 from bothways.families import Family
@@ -121,16 +127,15 @@ class Joint(LearntConstants, JointQueries[JointFit]):
             raise TypeError(
                 f"conditional must be a classifier with predict_proba; got {self.conditional!r}."
             )
-        seed, sample = draw_seed(self.random_state), Sample.read(X, y, sample_weight)
-        survey, rows = self._training_rows(sample, request_for(self._family(), sample.table))
+        seed, sample = draw_seed(self.random_state), TrainingSet.read(X, y, sample_weight)
+        survey, rows = self._training_rows(sample, self._request(sample.table))
         schema, batch = survey.schema, rows.whole()
         refit = partial(self._fit_marginal, schema=schema, target=survey.target)
         conditional, marginal = fit_by_em(
             self.conditional, refit(batch), refit, batch, schema, survey.target.classes, seed
         )
         state = JointFit(conditional, marginal, schema, np.flatnonzero(~schema.empty), seed)
-        self._fitted = Fitted(schema, survey.target, state)
-        return self
+        return self._keep(Fitted(schema, survey.target, state))
 
     @Absent("its conditional has no posterior draws").unless(_offers("predict_proba_draws"))
     def predict_interval(self, X: Any, prob: float = 0.89) -> Any:
@@ -154,8 +159,8 @@ class Joint(LearntConstants, JointQueries[JointFit]):
             found = conditional.predict_proba_draws(table).to_numpy()
             return found.reshape(-1, *found.shape[2:]).swapaxes(0, 1)
 
-        def of_gappy(row: Array) -> Array:
-            mean, correction = self._state.averaged(row, draws)
+        def of_gappy(state: JointFit, row: Array) -> Array:
+            mean, correction = state.averaged(row, draws)
             return np.quantile(softmax(log(mean * correction), axis=1), tails, axis=0).T
 
         return self._over_gaps(X, partial(conditional.predict_interval, prob=prob), of_gappy)
@@ -173,18 +178,18 @@ class Joint(LearntConstants, JointQueries[JointFit]):
         xarray.DataArray of dims (row, class, term)
         """
         explain = self.conditional_.explain
-        return self._over_gaps(X, explain, lambda row: self._state.averaged(row, explain)[0])
+        return self._over_gaps(X, explain, lambda state, row: state.averaged(row, explain)[0])
 
     def _over_gaps(
-        self, X: Any, of_whole: Callable[[Any], Any], of_gappy: Callable[[Array], Array]
+        self, X: Any, of_whole: Callable[[Any], Any], of_gappy: Callable[[JointFit, Array], Array]
     ) -> Any:
         encoded, state = self._encode(X), self._state
         cells, inputs = dense(encoded[:]), state.inputs
-        gaps = np.isnan(cells[:, inputs])
+        gaps, new = np.isnan(cells[:, inputs]), _new_groups(encoded)
         filled = np.where(np.isnan(cells), np.where(state.schema.sizes, 0, state.schema.low), cells)
         answer = of_whole(decode(filled, state.schema, inputs.tolist()))
         for i in progress(rows := np.flatnonzero(gaps.any(1)), "Integrating gaps", len(rows)):
-            answer.data[i] = of_gappy(cells[i])
+            answer.data[i] = of_gappy(state.with_new_groups(new[i]), cells[i])
         encoded.warn_of_unseen()
         return answer.assign_coords(row=row_labels(X, encoded.n_rows))
 
@@ -201,12 +206,10 @@ class Joint(LearntConstants, JointQueries[JointFit]):
         Joint
         """
         old = self._fit.schema
-        sample = Sample.read(X, NO_LABELS, sample_weight, old.names).aligned(
+        sample = TrainingSet.read(X, NO_LABELS, sample_weight, old.names).aligned(
             old, type(self).__name__
         )
-        new = sample.survey(
-            request_for(self._family(), replace(sample.table, names=old.names))
-        ).schema
+        new = sample.survey(self._request(replace(sample.table, names=old.names))).schema
         if new.n_rows and (lost := np.flatnonzero(new.empty & ~old.empty)).size:
             raise ValueError(f"Column {listed(old.named(lost))} is entirely missing from X.")
         # The levels of both worlds stay known, but only the new rows say what varies.
@@ -221,6 +224,24 @@ class Joint(LearntConstants, JointQueries[JointFit]):
     def _family(self) -> Family:
         return ByDtype((), covariance="full") if self.marginal is None else self.marginal
 
+    def _request(self, header: UserTable) -> Request:
+        """Read columns as the marginal does, but the conditional's groups always as levels."""
+        request, conditional = request_for(self._family(), header), self.conditional
+        groups = conditional._groups(header) if isinstance(conditional, LogisticRegression) else []
+        open_kinds = Kind.ANY, Kind.GUESSED, Kind.LEVELS
+        if numbers := [j for j in groups if request.kind[j] not in (*open_kinds, Kind.BINARY)]:
+            raise ValueError(
+                f"Column {listed(column_names(header.names, numbers))} is in groups, but the "
+                "marginal reads it as numbers. Give it a family of levels, such as Categorical()."
+            )
+        request.kind[[j for j in groups if request.kind[j] in open_kinds]] = Kind.GROUPS
+        return request
+
+    def _classify(
+        self, X: Any, finish: Callable[[Array], Array], tail: tuple[int, ...], dtype: Any = float
+    ) -> Array:
+        return self._by_rows(X, partial(_classified, self._state, finish, tail, dtype), tail, dtype)
+
     def _fit_marginal(self, batch: Batch, schema: Schema, target: Target) -> GenerativeState:
         network = Network.lay_out(self._family(), schema, NO_TARGET, [1.0])
         if network.features.structured_ones and target is not NO_TARGET:
@@ -231,3 +252,27 @@ class Joint(LearntConstants, JointQueries[JointFit]):
 
     def _facts(self) -> dict[str, str]:
         return super()._facts() | self._state.marginal.network.facts()
+
+
+def _new_groups(encoded: Encoded) -> Array:
+    """Mark the cells (rows, columns) of groups that training never saw."""
+    new = np.zeros((encoded.n_rows, encoded.schema.n_columns), bool)
+    for j, unseen in encoded.unseen_cells.items():
+        new[:, j] = unseen & (encoded.schema.kind[j] == Kind.GROUPS)
+    return new
+
+
+def _classified(
+    state: JointFit,
+    finish: Callable[[Array], Array],
+    tail: tuple[int, ...],
+    dtype: Any,
+    encoded: Encoded,
+) -> Array:
+    """A gap is one of the known groups, and a new group is none of them."""
+    result = over_scores(state, state.scores, state.cells_per_row, finish, tail, dtype, encoded)
+    if (rows := np.flatnonzero((new := _new_groups(encoded)).any(1))).size:
+        X = encoded[:]
+        for alike in (rows[same] for same in members(group_rows(new[rows])[1])):
+            result[alike] = finish(state.with_new_groups(new[alike[0]]).scores(X[alike]))
+    return result

@@ -30,7 +30,7 @@ class LearntConstants:
 
     @property
     def bins_(self) -> dict[Hashable, Array]:
-        """For each binned column, the edges (n_bins + 1,). A bin holds its lower edge."""
+        """For each binned column, the edges (n_bins + 1,), from -inf to inf."""
         return dict(self._learnt("bins", "Histogram or Tree"))
 
     @property

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bothways._data.rows import Reweighted, Rows, Survey
-from bothways._data.schema import Schema, column_names
+from bothways._data.rows import Reweighted, Rows
+from bothways._data.schema import Schema, column_names, locate
 from bothways._data.support import Kind, Request, Support
 from bothways._data.table import UserTable, recode
 from bothways._data.target import Target
+from bothways._data.training import Survey
 from bothways._estimators.classifier import Deciding
 from bothways._estimators.graphical import GraphClassifier, interval_tails
 from bothways._inference.draws import Draws
@@ -28,7 +29,6 @@ from bothways._storage.models import storable
 from bothways._util.arrays import Array
 from bothways._util.messages import Absent, listed, warn
 from bothways.families._base import check_alpha
-from bothways.families._columns import locate
 
 _NO_MARGINAL = (
     "it models P(y | x) and knows nothing of P(x). bothways.Joint(LogisticRegression()) adds that"
@@ -101,7 +101,7 @@ class LogisticRegression(GraphClassifier[LogisticState], Deciding[LogisticState]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = self.smooth is False and self.groups is None
+        tags.input_tags.sparse = not self._smooths and self.groups is None
         return tags
 
     @property
@@ -161,16 +161,22 @@ class LogisticRegression(GraphClassifier[LogisticState], Deciding[LogisticState]
         draws = Draws(
             values, {"coef": (*model.class_dims, "term"), "intercept": model.class_dims}, {}
         )
-        estimator = cls()
-        estimator._fitted = Fitted(schema, target, LogisticState(model, "closed-form", None, draws))
-        return estimator
+        state = LogisticState(model, "closed-form", None, draws)
+        return cls()._holding(Fitted(schema, target, state))
+
+    def _groups(self, header: UserTable) -> list[int]:
+        return _locate(self.groups, header.names, len(header.dtypes), "groups")
 
     def _request(self, header: UserTable) -> Request:
-        groups = _locate(self.groups, header.names, len(header.dtypes), "groups")
-        if header.is_sparse and (groups or self.smooth is not False):
+        groups = self._groups(header)
+        if header.is_sparse and (groups or self._smooths):
             raise TypeError("smooth and groups need dense data, and X is sparse.")
         supports: Any = [(slice(None), Support()), (np.array(groups, int), Support("groups"))]
         return Request.of(supports, len(header.dtypes), complete=True)
+
+    @property
+    def _smooths(self) -> bool:
+        return self.smooth is not None and self.smooth is not False
 
     def _smoothed(self, schema: Schema) -> tuple[int, ...]:
         groups = schema.kind == Kind.GROUPS
@@ -257,22 +263,6 @@ class LogisticRegression(GraphClassifier[LogisticState], Deciding[LogisticState]
         model = self._state.model
         weighted = rows if model.class_weight is None else Reweighted(rows, model.class_weight)
         return build_graph(model, weighted.whole())
-
-    def _settings_hold(self) -> bool:
-        model, schema = self._state.model, self._fit.schema
-        fitted = (
-            model.alpha,
-            model.fit_intercept,
-            repr(model.coef_prior),
-            model.class_weight is None,
-        )
-        now = self.alpha, self.fit_intercept, repr(self.coef_prior), self.class_weight is None
-        try:
-            groups = _locate(self.groups, schema.names, schema.n_columns, "groups")
-            columns = tuple(groups), self._smoothed(schema)
-        except ValueError:  # they are meant for another table
-            return False
-        return fitted == now and columns == (model.design.groups, model.design.smoothed)
 
     def _facts(self) -> dict[str, str]:
         return super()._facts() | {"terms": listed(self._state.model.design.named())}

@@ -11,7 +11,9 @@ from bothways._estimators.base import Estimator
 from bothways._inference.state import JointState
 from bothways._queries.cells import odd_cells
 from bothways._util.arrays import WORK_CELLS, Array, dense, require_room, row_blocks
-from bothways._util.messages import progress
+from bothways._util.messages import progress, warn
+
+_MANY_COLUMNS, _ROWS_PER_COLUMN = 10, 16
 
 
 class Outliers[S: JointState](Estimator[S]):
@@ -22,7 +24,8 @@ class Outliers[S: JointState](Estimator[S]):
 
         The model's rows are given the same gaps, so values compare between rows with
         different gaps. They come from 10,000 seeded simulated rows, and are at least 1e-4
-        unless p(x) is 0.
+        unless p(x) is 0. Histograms and trees fit their own rows better than new ones, so on a
+        small table they flag too few of the first and too many of the second.
 
         Parameters
         ----------
@@ -37,6 +40,12 @@ class Outliers[S: JointState](Estimator[S]):
         encoded, labels = self._labelled(X, y)
         if not encoded.n_rows:
             return np.empty(0)
+        n_binned, n_rows = len(self._state.steps()), self._fit.schema.n_rows
+        if n_binned >= _MANY_COLUMNS and n_rows < _ROWS_PER_COLUMN * n_binned:
+            warn(
+                f"{n_binned} binned columns were learnt from {n_rows} rows, so ordinary new rows "
+                "get p-values that are too low. Use them only to rank rows."
+            )
         return np.where(encoded.unseen_rows, 0, self._state.outlier_pvalues(encoded[:], labels))
 
     def explain_outlier(self, X: Any, y: Any = None) -> pd.DataFrame:

@@ -7,19 +7,17 @@ import numpy as np
 import pandas as pd
 
 from bothways._data.event import CLASS, Event, position
-from bothways._data.rows import Rows
+from bothways._data.schema import Schema
+from bothways._data.target import Target
 from bothways._estimators.base import Estimator
-from bothways._estimators.graphical import Graphical, interval_tails
-from bothways._generative.state import GenerativeState
 from bothways._inference.state import JointState
 from bothways._queries.events import (
     conditional_mean,
     draw_labels,
     log_mass,
-    log_mass_draws,
     only_class,
 )
-from bothways._queries.grid import bulk
+from bothways._queries.grid import bulk, point_masses
 from bothways._util.arrays import Array
 from bothways._util.messages import listed, warn
 
@@ -49,7 +47,8 @@ class Probabilities[S: JointState](Estimator[S]):
         Returns
         -------
         float
-            A probability, or a density where `values` fixes a continuous column.
+            A probability, or a density where `values` fixes a continuous column. A binned column
+            with a resolution, such as 0.1, is not continuous.
         """
         return float(np.exp(self.log_prob(values, given)))
 
@@ -132,12 +131,15 @@ class Probabilities[S: JointState](Estimator[S]):
         return float(np.average(levels, weights=self.distribution(column, given)))
 
     @property
-    def _columns(self) -> tuple[Any, Any]:
+    def _columns(self) -> tuple[Schema, Target]:
         return self._fit.schema, self._fit.target
+
+    def _event(self, values: Values, argument: str) -> Event:
+        return Event.read(values, *self._columns, argument, self._state.steps())
 
     def _condition(self, given: Values | None) -> tuple[Event, float]:
         """Read what is given, and find its log probability."""
-        event = Event.read({} if given is None else given, *self._columns, "given")
+        event = self._event({} if given is None else given, "given")
         evidence = 0.0 if event.is_certain else float(log_mass(self._state, event)[0])
         if not evidence > _LEAST_LOG_EVIDENCE:
             raise ValueError(
@@ -147,7 +149,7 @@ class Probabilities[S: JointState](Estimator[S]):
         return event, evidence
 
     def _both(self, values: Values, given: Values | None, condition: Event) -> Event:
-        event = Event.read(values, *self._columns, "values")
+        event = self._event(values, "values")
         for name in (name for name in values if name in (given or ())):
             j = position(name, *self._columns)
             fixed = condition.classes.sum() == 1 if j == CLASS else not np.isnan(condition.X[0, j])
@@ -161,16 +163,22 @@ class Probabilities[S: JointState](Estimator[S]):
         return event & condition
 
     def _code(self, column: Hashable, j: int, level: Any) -> int:
-        event = Event.read({column: {level}}, *self._columns, "at")
+        event = self._event({column: {level}}, "at")
         return int(np.argmax(event.classes if j == CLASS else event.region[j]))
 
     def _grid(self, j: int, condition: Event, at: Any) -> tuple[list[float], float]:
         """Return points of a column of numbers, and its resolution or 0."""
         state, rng = self._state.restricted(condition.region), np.random.default_rng(0)
-        name, n = self._fit.schema.named([j])[0], _PILOT_ROWS if at is None else 8
+        name, n = self._fit.schema.named([j])[0], _PILOT_ROWS if at is None else 200
         complete = state.completer(rng, (condition.X, only_class(condition)))
         sample = complete(condition.X.repeat(n, 0), draw_labels(state, condition, n, rng))[0][:, j]
-        step = state.steps().get(name, float((sample % 1 == 0).all()))
+        continuous = self._fit.schema.continuous[j]
+        step = state.steps().get(name, float(not continuous and (sample % 1 == 0).all()))
+        if not (step or self._fit.schema.constant[j]) and (heaps := point_masses(sample)).size:
+            warn(
+                f"Column {name!r} has a point mass at {listed(heaps.tolist())}, which a density "
+                "cannot show. Ask prob for it, as a set of one value."
+            )
         try:
             points = bulk(sample, step) if at is None else np.asarray(at, float).ravel()
         except (TypeError, ValueError):
@@ -179,36 +187,3 @@ class Probabilities[S: JointState](Estimator[S]):
             raise ValueError(f"at must hold finite numbers for column {name!r}; got {at!r}.")
         whole = step and not step % 1 and not (points % 1).any()
         return (points.astype(int) if whole else points).tolist(), step
-
-
-class GraphicalJoint(Probabilities[GenerativeState], Graphical[GenerativeState]):
-    """A joint distribution that a PyMC graph defines."""
-
-    def prob_interval(
-        self, values: Values, given: Values | None = None, prob: float = 0.89
-    ) -> tuple[float, float]:
-        """Return an equal-tailed posterior interval of P(values | given).
-
-        Parameters
-        ----------
-        values, given : dict of column to value, range or set
-        prob : float, default=0.89
-            The posterior probability between the bounds.
-
-        Returns
-        -------
-        lower, upper : float
-        """
-        self._sampling("prob_interval")
-        tails, (condition, _) = interval_tails(prob), self._condition(given)
-        both = self._both(values, given, condition)
-        asked = np.vstack([both.X, condition.X])
-        scorer = self._state.scorer(None if both.region or condition.region else lambda: asked)
-        draws = np.exp(log_mass_draws(scorer, both) - log_mass_draws(scorer, condition))
-        lower, upper = np.quantile(draws, tails)
-        return float(lower), float(upper)
-
-    def _rebuild(self, rows: Rows) -> Any:
-        from bothways._generative.graph import build_graph
-
-        return build_graph(self._state.network, rows.whole())

@@ -39,7 +39,8 @@ class Queries[S: JointState](Probabilities[S], Outliers[S]):
         Returns
         -------
         ndarray of shape (n_rows,)
-            -inf for a row with a level that training never saw.
+            -inf for a row with a level that training never saw. A binned column with a
+            resolution, such as 0.1, counts by the probability of its value, not by a density.
         """
         state = self._state
         return self._densities(X, lambda x: state.log_density(x, np.full(x.shape[0], -1)), ())
@@ -91,7 +92,8 @@ class Queries[S: JointState](Probabilities[S], Outliers[S]):
         """Fill each gap with its conditional mean, or its most probable level.
 
         Levels that hardly go together are chosen again, the surest first. Those of a `Table` are
-        the most probable together.
+        the most probable together. A mean need not be a value that its column can hold, such as a
+        whole number; `sample(given=X)` draws values that are.
 
         Parameters
         ----------
@@ -102,7 +104,7 @@ class Queries[S: JointState](Probabilities[S], Outliers[S]):
         Returns
         -------
         table of shape (n_rows, n_features)
-            Like X, extra columns included, but Gaussian columns are always float.
+            Like X, extra columns included. Gaussian columns, and those with fractions, are float.
         """
         evidence = Evidence.read(X, self._fit.schema, self._fit.target, y)
         guess = partial(best_guess, self._state, self._fit.schema.sizes)

@@ -10,8 +10,9 @@ from bothways._data.rows import Batch, Rows, Sums
 from bothways._util.arrays import Array, Matrix, Params
 from bothways._util.messages import progress, warn
 from bothways._util.scores import softmax
-from bothways.families._base import Conjugate, Exchangeable
+from bothways.families._base import Conjugate
 from bothways.families._distribution import Predictive
+from bothways.families._optional import Exchangeable
 from bothways.families._product import Factors, Product
 
 _MAX_ITERATIONS = 5000

@@ -16,8 +16,8 @@ from bothways._inference.diagnostics import check_draws
 from bothways._inference.draws import Draws
 from bothways._inference.settings import Sampling
 from bothways._util.arrays import Array, Matrix
-from bothways.families._base import Structured
 from bothways.families._factor import Factor
+from bothways.families._optional import Structured
 from bothways.families._product import Factors
 
 _FAINT = 1e-3  # the weight of an unlabelled row, until a pilot fit has placed it

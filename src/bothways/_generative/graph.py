@@ -19,8 +19,8 @@ from bothways._util.symbolic import (
     row_weights,
     rows_with_gaps,
 )
-from bothways.families._base import SparseDensity
 from bothways.families._factor import Factor
+from bothways.families._optional import SparseDensity
 
 _UNLABELLED = "unlabelled_row"
 

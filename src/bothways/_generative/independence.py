@@ -7,7 +7,7 @@ from scipy.stats import rankdata
 
 from bothways._data.rows import Batch
 from bothways._generative.state import GenerativeState
-from bothways._util.arrays import Array, dense, members
+from bothways._util.arrays import Array, dense, members, offsets
 from bothways._util.messages import progress
 
 MAX_FEATURES = 1000
@@ -30,7 +30,7 @@ def dependent_pairs(state: GenerativeState, batch: Batch, sizes: Array) -> tuple
             "Fit and check a model of fewer columns."
         )
     X, y, rng = dense(batch.X), batch.y, np.random.default_rng(0)
-    starts, classes = widths.cumsum() - widths, [rows for rows in members(y) if len(rows) > 1]
+    starts, classes = offsets(widths), [rows for rows in members(y) if len(rows) > 1]
     features = [(rows, _ClassFeatures(X[rows], sizes, rng)) for rows in classes]
 
     def association(table: Array) -> Array:

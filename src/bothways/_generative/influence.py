@@ -10,7 +10,7 @@ from bothways._data.schema import Schema
 from bothways._generative.state import GenerativeState
 from bothways._util.arrays import Array
 from bothways._util.messages import listed, warn
-from bothways.families._base import Scaled
+from bothways.families._optional import Scaled
 
 _NARROW = 0.05  # of the variance in another class
 _MOST_JUDGED, _ROUGH_ROWS = 2000, 64

@@ -21,8 +21,8 @@ from bothways._util.symbolic import (
     interpret,
     starting_values,
 )
-from bothways.families._base import ReadsPrior
 from bothways.families._factor import Factor
+from bothways.families._optional import ReadsPrior
 from bothways.families._product import Factors
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from bothways._data.schema import Schema
 from bothways._generative.network import Network
 from bothways._logistic.design import Design
-from bothways._util.arrays import Array
+from bothways._util.arrays import Array, offsets
 from bothways._util.messages import listed
 from bothways._util.scores import softmax
 from bothways.families._distribution import Linear, Predictive
@@ -19,7 +19,7 @@ def linear_scores(
 ) -> tuple[Design, Array, Array]:
     """Return a design, with the coefficients (classes, terms) and intercepts of the scores."""
     widths = np.maximum(schema.sizes, 1)
-    starts = widths.cumsum() - widths
+    starts = offsets(widths)
     coefficients, mean = np.zeros((2, len(network.labels), widths.sum()))
     parts = distribution.parts if isinstance(distribution, PredictiveProduct) else {}
     forms = {}

@@ -18,7 +18,7 @@ from bothways._util.records import record
 from bothways.families._base import Family
 from bothways.families._columns import Columns
 from bothways.families._factor import Factor, closed_form_holds
-from bothways.families._independent import assign, leaves, split
+from bothways.families._layout import assign, leaves, split
 from bothways.families._product import Factors
 
 
@@ -49,6 +49,11 @@ class Network:
     def width(self) -> int:
         """The number of the table's columns, up to the last that is modelled."""
         return 1 + max(int(factor.columns.index.max()) for factor in self.features)
+
+    @property
+    def has_classes(self) -> bool:
+        """False for a model of P(x) alone."""
+        return len(self.labels) > 1
 
     @property
     def fixed_classes(self) -> tuple[float, ...] | None:

@@ -10,7 +10,7 @@ from bothways._generative.network import Network
 from bothways._util.arrays import Array, Matrix, by_row_blocks, dense, group_rows, has_gaps, members
 from bothways._util.messages import progress
 from bothways._util.scores import draw_index, log_sum_exp, of_class
-from bothways.families._distribution import Growing, Predictive
+from bothways.families._distribution import DrawsTexts, Predictive
 from bothways.families._factor import Factor
 from bothways.families._product import PredictiveProduct, Product
 
@@ -81,7 +81,7 @@ def simulate(one_draw: OneDraw, classes: Factor, like: Matrix) -> Row:
 
 def _grows(predictive: Predictive) -> bool:
     parts = list(predictive.parts.values()) if isinstance(predictive, PredictiveProduct) else []
-    return len(parts) == 2 and isinstance(parts[1], Growing)
+    return len(parts) == 2 and isinstance(parts[1], DrawsTexts)
 
 
 def _grown(network: Network, predictive: Predictive, one_draw: OneDraw, totals: Array) -> Array:
@@ -91,7 +91,7 @@ def _grown(network: Network, predictive: Predictive, one_draw: OneDraw, totals: 
     for seed in progress(range(_PARAMETER_SETS), "Outliers", _PARAMETER_SETS):
         rng = np.random.default_rng(seed)
         drawn_classes, drawn_words = one_draw(rng).parts.values()
-        assert isinstance(drawn_words, Growing)
+        assert isinstance(drawn_words, DrawsTexts)
         y = draw_index(np.exp(drawn_classes.log_density(nothing)[0]), rng)
         texts = drawn_words.draw_texts(y, totals.max(), rng)
         scores = words.log_prefixes(texts)[totals] + classes.log_density(nothing)[0]

@@ -11,10 +11,12 @@ from bothways._generative.network import Network
 from bothways._generative.state import GenerativeState
 from bothways._inference.settings import Sampling
 from bothways._util.arrays import Array
-from bothways.families._base import Structured
+from bothways._util.messages import listed, warn
+from bothways.families._optional import Structured
 from bothways.families._pooling import Part
 
 _STEPS_ON_A_BATCH = 10
+_MISFIT, _GRACE = 0.5, 100  # nats for each cell, and for this many more
 
 type Earlier = tuple[GenerativeState, Array, Array]  # with its classes' and columns' new positions
 
@@ -39,6 +41,8 @@ def pool(
         if not earlier and network.features.where(lambda f: isinstance(f.form, Structured)):
             return require_statistics(infer(network, rows, False, sampling), "partial_fit")
         new = sufficient_statistics(network.factors, rows)
+        if network.features.structured_ones:
+            _warn_of_misfit(rows.sum(network.features.misfit))
         if latent := network.factors.where(lambda factor: factor.name not in new):
             if sampling or latent.where(lambda f: not isinstance(f.form, Structured)):
                 raise not_poolable(
@@ -56,6 +60,15 @@ def pool(
     state = state if exact else replace(state, engine="em")
     # Later rows can mend a singular covariance, but not a prior that has no mode.
     return state.checked() if any(f.columns.alpha < 0 for f in network.features) else state
+
+
+def _warn_of_misfit(misfit: Sums) -> None:
+    if poor := [name for name, (nats, n) in misfit.items() if nats > _MISFIT * (n + _GRACE)]:
+        warn(
+            f"Column {listed(poor)} holds values that the first batch's bins do not suit: beyond "
+            "their range, or on a finer resolution. They count in the nearest bin, but p(x), "
+            "ranges and generated rows will miss them. Shuffle the rows, or start with more."
+        )
 
 
 def require_statistics(state: GenerativeState, method: str) -> GenerativeState:

@@ -27,11 +27,11 @@ from bothways._util.arrays import (
 )
 from bothways._util.records import record
 from bothways._util.scores import draw_index, log_softmax, of_class, softmax
-from bothways.families._base import Reviewed
 from bothways.families._cells import cell_pvalues
 from bothways.families._distribution import Distribution, LevelGaps, Predictive
 from bothways.families._factor import Factor
 from bothways.families._math.average import Average
+from bothways.families._optional import Reviewed
 from bothways.families._product import Factors, PredictiveProduct, Product, ProductPosterior
 from bothways.families._restricted import restricted
 
@@ -289,6 +289,10 @@ class GenerativeState:
         return partial(_complete, self.one_draw(rng, given), rng)
 
     def steps(self) -> dict[Hashable, float]:
+        return self._steps
+
+    @cached_property
+    def _steps(self) -> dict[Hashable, float]:
         return dict(self.network.features.learnt().get("steps", ()))
 
     def outlier_pvalues(self, X: Matrix, y: Array) -> Array:

@@ -14,7 +14,11 @@ _RESERVED = ("y", "row", "chain", "draw", "class")
 
 
 def split_by_column(
-    groups: dict[str, Any], schema: Schema, owners: dict[str, Array], observed: Container[Hashable]
+    groups: dict[str, Any],
+    schema: Schema,
+    owners: dict[str, Array],
+    observed: Container[Hashable],
+    hidden: Container[Hashable],
 ) -> dict[str, Any]:
     """Split every variable along its dimension in `owners`, which gives each entry's column."""
     texts = (str(name).replace("/", "∕") for name in schema.named())  # a tree's names are paths
@@ -23,7 +27,7 @@ def split_by_column(
     def split(dataset: Any) -> Any:
         variables = {}
         for name, variable in dataset.items():
-            if str(name).rpartition("::")[2].startswith("standard_"):
+            if name in hidden:
                 continue
             if len(dims := [dim for dim in variable.dims if dim in owners]) != 1:
                 variables[name] = variable

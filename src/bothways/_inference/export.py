@@ -22,7 +22,7 @@ _POSTERIOR_GROUPS = ("posterior", "sample_stats")
 
 
 def to_datatree(
-    fit: Fitted[Any],
+    fit: Fitted[GraphState],
     rows: tuple[Batch, Array] | None,
     groups: str | Iterable[str] | None,
     by_column: bool,
@@ -44,7 +44,8 @@ def to_datatree(
             tree[group]["y"].attrs["classes"] = [str(label) for label in target.classes]
     if by_column:
         observed = state.observed(rows[0].X[:1]).values if rows else {}
-        tree = split_by_column(tree, fit.schema, state.column_dims(), observed)
+        hidden = draws.values.keys() - state.parameters().values.keys()
+        tree = split_by_column(tree, fit.schema, state.column_dims(), observed, hidden)
     return xr.DataTree.from_dict(tree)
 
 

@@ -9,9 +9,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
-from bothways._data.rows import read_weights
 from bothways._data.table import is_dask, recode
 from bothways._data.target import Target, read_labels, warn_if_shuffled
+from bothways._data.training import read_weights
 from bothways._util.arrays import Array
 from bothways._util.messages import listed, progress, warn
 

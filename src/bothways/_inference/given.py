@@ -100,7 +100,10 @@ def _derived(model: Any, values: Params, names: list[str]) -> Params:
     unknown = [v.name for v in ancestors(outputs, known) if v in model.free_RVs and v not in known]
     if unknown:
         free = f", or else {listed(unknown)}" if set(unknown) != set(names) else ""
-        raise ValueError(f"The posterior lacks the variable {listed(names)}{free}.")
+        raise ValueError(
+            f"The posterior lacks the variable {listed(names)}{free}. It must have the graph's "
+            "names, which to_arviz(by_column=True) changes."
+        )
     if not names:
         return {}
     found = interpret(*over_draws(clone_replace(outputs, known), list(known.values())))(

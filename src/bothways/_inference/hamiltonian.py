@@ -20,7 +20,7 @@ _MOST_DENSE = 100
 _MIN_ESS_SHARE, _MOST_THINNING = 0.3, 8
 
 
-class Target(Protocol):
+class LogDensity(Protocol):
     """A density over flat points (chains, size)."""
 
     def __call__(self, points: Array, /, *, density: bool) -> tuple[Array, Array]:
@@ -30,7 +30,7 @@ class Target(Protocol):
 class _Chains:
     """The chains' points, with the step size and the metric that they share."""
 
-    def __init__(self, target: Target, start: Array, rng: np.random.Generator) -> None:
+    def __init__(self, target: LogDensity, start: Array, rng: np.random.Generator) -> None:
         self.target, self.rng, self.points = target, rng, start
         self.step, self.root = start.shape[1] ** -0.25, np.ones(start.shape[1])
         self.density, self.gradient = target(start, density=True)
@@ -82,7 +82,7 @@ class _Chains:
         self.root = np.linalg.solve(lower.T, vectors * values**0.25)
 
 
-def sample_hamiltonian(target: Target, size: int, sampling: Sampling) -> tuple[Array, Params]:
+def sample_hamiltonian(target: LogDensity, size: int, sampling: Sampling) -> tuple[Array, Params]:
     """Return draws (all chains' end to end, size) and their statistics. Slow chains are thinned."""
     rng, n_draws, thinning = sampling.rng(), sampling.draws, 1
     chains = _Chains(target, rng.standard_normal((sampling.chains, size)) / 2, rng)

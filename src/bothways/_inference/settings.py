@@ -18,7 +18,8 @@ class Posterior:
     Parameters
     ----------
     draws : int, default=1000
-        Draws kept from each chain.
+        Draws kept from each chain. Histograms, trees and mixtures keep fewer where all would pass
+        16 million numbers; printing the fitted model shows how many.
     chains : int, default=4
         Number of chains.
     """

@@ -142,3 +142,4 @@ class Fitted[S]:
     target: Target
     state: S
     fingerprint: tuple[str, float] | None = None  # of the settings, and of the rows behind draws
+    settings: dict[str, Any] | None = None  # the arguments that the graph was built from

@@ -17,19 +17,19 @@ from bothways._util.messages import listed, progress, warn
 from bothways._util.scores import log_softmax, of_class
 
 _MAX_ITERATIONS, _TOLERANCE = 60, 1e-3  # of the mean change in P(y | x), over all rows
-_MOST_EACH, _FEWEST_EACH, _POOL_CELLS = 64, 12, 2**20
+_MOST_EACH, _FEWEST_EACH, _CANDIDATE_CELLS = 64, 12, 2**20
 _FEWEST_EFFECTIVE, _MOST_TOPPED_UP = 4, 1024
 _FEWEST_ADDED_ROWS = 4000
 
 
-class _Pool:
+class _Candidates:
     """Completions of gappy rows, drawn once and then reweighted. A row with too few gets more."""
 
     def __init__(self, rows: Batch, marginal: GenerativeState, rng: np.random.Generator) -> None:
         self.rows, self.rng, self.owner = rows, rng, np.empty(0, int)
         self.X, self.log_proposal = rows.X[:0], np.empty(0)
-        self.each = int(np.clip(_POOL_CELLS // rows.X.size, _FEWEST_EACH, _MOST_EACH))
-        self.by_class = len(marginal.network.labels) > 1
+        self.each = int(np.clip(_CANDIDATE_CELLS // rows.X.size, _FEWEST_EACH, _MOST_EACH))
+        self.by_class = marginal.network.has_classes
         self.add(np.arange(len(rows.y)).repeat(self.each), marginal)
 
     def add(self, owner: Array, marginal: GenerativeState) -> None:
@@ -67,7 +67,7 @@ class _Pool:
         return (
             added
             if (len(share) + len(added)) * self.X.shape[1]
-            < 4 * max(_POOL_CELLS, self.each * self.rows.X.size)
+            < 4 * max(_CANDIDATE_CELLS, self.each * self.rows.X.size)
             else added[:0]
         )
 
@@ -104,36 +104,42 @@ def fit_by_em(
         batch.take(gappy),
         takes_weights(conditional),
     )
-    pool = _Pool(rows if weighs else repeated(conditional, rows), marginal, rng)
+    candidates = _Candidates(rows if weighs else repeated(conditional, rows), marginal, rng)
     each = (
-        int(np.clip(max(_FEWEST_ADDED_ROWS, len(batch.y)) // len(rows.y), 2, pool.each))
+        int(np.clip(max(_FEWEST_ADDED_ROWS, len(batch.y)) // len(rows.y), 2, candidates.each))
         if weighs
         else 1
     )
     offset, last, least = (
-        rng.uniform(1e-6, 1 - 1e-6, len(pool.rows.y)),
-        np.zeros(len(pool.y)),
+        rng.uniform(1e-6, 1 - 1e-6, len(candidates.rows.y)),
+        np.zeros(len(candidates.y)),
         np.inf,
     )
-    if pool.by_class:
-        last = np.maximum(of_class(log_softmax(_log_joint(marginal, pool.X)), pool.y), -5)
-    share, quick = pool.shares(marginal, last), _at_the_mode(conditional)
+    if candidates.by_class:
+        last = np.maximum(
+            of_class(log_softmax(_log_joint(marginal, candidates.X)), candidates.y), -5
+        )
+    share, quick = candidates.shares(marginal, last), _at_the_mode(conditional)
     for _ in progress(range(_MAX_ITERATIONS), "EM"):
-        completed = _joined(whole, pool.resampled(share, each, offset))
+        completed = _joined(whole, candidates.resampled(share, each, offset))
         with warnings.catch_warnings(record=True, action="always") as remarks:
             fitted = fit_conditional(quick, completed, schema, classes)
-        log_label = of_class(log_conditional(fitted, pool.X, schema, inputs), pool.y)
-        change = np.abs(np.exp(log_label) - np.exp(last)) @ (share * pool.rows.weight[pool.owner])
+        log_label = of_class(log_conditional(fitted, candidates.X, schema, inputs), candidates.y)
+        change = np.abs(np.exp(log_label) - np.exp(last)) @ (
+            share * candidates.rows.weight[candidates.owner]
+        )
         change /= batch.weight[labelled].sum()
         if not _TOLERANCE < change < least:  # it has settled, or is down to its Monte Carlo error
             break
-        if (wanting := pool.wanting(pool.shares(marginal, log_label))).size:
-            pool.add(wanting, marginal)
-            added = log_conditional(fitted, pool.X[-len(wanting) :], schema, inputs)
-            log_label = np.append(log_label, of_class(added, pool.y[-len(wanting) :]))
-        share, last, least = pool.shares(marginal, log_label), log_label, change
-        if not pool.by_class:
-            weighted = Batch(pool.X, pool.y, share * pool.rows.weight[pool.owner])
+        if (wanting := candidates.wanting(candidates.shares(marginal, log_label))).size:
+            candidates.add(wanting, marginal)
+            added = log_conditional(fitted, candidates.X[-len(wanting) :], schema, inputs)
+            log_label = np.append(log_label, of_class(added, candidates.y[-len(wanting) :]))
+        share, last, least = candidates.shares(marginal, log_label), log_label, change
+        if not candidates.by_class:
+            weighted = Batch(
+                candidates.X, candidates.y, share * candidates.rows.weight[candidates.owner]
+            )
             marginal = refit_marginal(_joined(batch.take(~gappy), weighted.take(share > 1e-12)))
     else:
         warn(f"EM over the gaps did not converge in {_MAX_ITERATIONS} steps.", ConvergenceWarning)

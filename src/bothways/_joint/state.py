@@ -84,6 +84,13 @@ class JointFit:
     def restricted(self, region: Region) -> "JointFit":
         return replace(self, marginal=self.marginal.restricted(region)) if region else self
 
+    def with_new_groups(self, new: Array) -> "JointFit":
+        """Show the conditional a value that it has never seen, in each marked column."""
+        values, dtypes = dict(self.schema.values), list(self.schema.dtypes)
+        for j in np.flatnonzero(new).tolist():
+            values[j], dtypes[j] = tuple(f"\0new {level}" for level in values[j]), "object"
+        return replace(self, schema=replace(self.schema, values=values, dtypes=tuple(dtypes)))
+
     def steps(self) -> dict[Hashable, float]:
         return self.marginal.steps()
 
@@ -217,7 +224,7 @@ class JointFit:
         return min(_FIRST_ROUND * 4**step, _ROUND) if self.marginal.steps() else _ROUND
 
     def _no_labels(self, X: Matrix) -> Array:
-        return np.full(X.shape[0], -1 if len(self.marginal.network.labels) > 1 else 0)
+        return np.full(X.shape[0], -1 if self.marginal.network.has_classes else 0)
 
     def _integrate(self, X: Matrix, y: Array) -> Array:
         """Return log P(y | observed cells) as (classes, rows), most precisely for classes `y`."""

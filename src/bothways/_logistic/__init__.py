@@ -1,1 +1,1 @@
-"""The conditional model P(y | x): its terms, its graph, its engines and its estimator."""
+"""P(y | x): its terms, its graph, its engines and its fitted state."""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy.interpolate import BSpline
 
-from bothways._util.arrays import Array
+from bothways._util.arrays import Array, towards_ends
 from bothways._util.records import record
 
 _KNOTS = 20
@@ -32,9 +32,7 @@ class Curve:
         count = np.bincount(which, weight)
         mass = np.minimum(count, count.sum() / _KNOTS)  # a heap needs one knot, however large
         place = (mass.cumsum() - mass / 2) / mass.sum()
-        # The outer intervals are the widest, so they get the fewest rows.
-        even = np.linspace(0, 1, _KNOTS)
-        levels = even - 0.6 * np.sin(2 * np.pi * even) / (2 * np.pi)
+        levels = towards_ends(np.linspace(0, 1, _KNOTS))
         chosen = place.round(9).searchsorted(levels).clip(0, len(values) - 1)
         knots = values if len(values) <= _KNOTS else values[np.unique(chosen)]
         order = np.arange(1, min(n_waves, len(knots) - 1) + 1)

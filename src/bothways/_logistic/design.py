@@ -11,7 +11,7 @@ from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Kind
 from bothways._logistic.curves import Curve, Pair
-from bothways._util.arrays import Array, Matrix, has_gaps, with_cells
+from bothways._util.arrays import Array, Matrix, has_gaps, offsets, with_cells
 from bothways._util.messages import distinct, listed
 from bothways._util.records import record
 from bothways.families._math.moments import Moments
@@ -52,7 +52,7 @@ class Design:
             skipped[levelled[: 1 if drop_first else None]] = False
         counts = np.where(sizes, sizes - skipped, ~schema.empty)
         column = np.arange(len(sizes)).repeat(counts)
-        within = np.arange(len(column)) - (counts.cumsum() - counts)[column]
+        within = np.arange(len(column)) - offsets(counts)[column]
         level = np.where(sizes[column], within + skipped[column], -1)
         return cls(schema, column, level, np.zeros(len(column)), np.ones(len(column)), 0, smoothed)
 

@@ -13,7 +13,8 @@ from bothways._util.arrays import Array
 from bothways._util.messages import progress, warn
 
 _MAX_ITERATIONS, _UPDATES, _FULL_STEPS = 200, 3, 15
-_NARROWEST = 1e-3
+_NARROWEST, _WIDEST = 1e-3, 100  # only separable rows ask for more
+_MOST_GROWTH = 2
 _SMOOTH_GAIN, _GROUP_GAIN = 0.02, 1e-4  # nats that an update of the widths may still promise
 
 
@@ -107,6 +108,8 @@ def _updated(
     push = learnt.log_prior(np.log(widths))[1] - learnt.is_group - skew
     damping = np.where(learnt.is_group, 1e-9, SMOOTH_SPREAD**-2)
     up, down = squares + np.maximum(push, 0), np.maximum(determined, 0) + np.maximum(-push, 0)
-    updated = np.maximum(widths * np.sqrt((up + damping) / (down + damping)), _NARROWEST)
+    # Far from the mode Newton's step overshoots, and a width that followed it would run away.
+    factor = np.minimum(np.sqrt((up + damping) / (down + damping)), _MOST_GROWTH)
+    updated = (widths * factor).clip(_NARROWEST, _WIDEST)
     gains = (up - down) * np.log(updated / widths)
     return updated, float(gains @ np.where(learnt.is_group, 1 / _GROUP_GAIN, 1 / _SMOOTH_GAIN))

@@ -24,6 +24,12 @@ def odds_table(state: LogisticState, target: Target, tails: Array, per: Any) -> 
     reported, (first, *events) = design.contrasts()[0], target.classes.tolist()
     columns, centre = design.column[reported].tolist(), logs.mean(0)
     steps = _read_steps(design, columns, {} if per is None else per)
+    paired = {j for smooth in design.smooths if len(smooth.columns) > 1 for j in smooth.columns}
+    if averaged := sorted(paired.intersection(columns)):
+        warn(
+            f"Column {listed(design.schema.named(averaged))} interacts with another, so its odds "
+            "ratio is an average over the rows, and may hold for none of them."
+        )
     if state.sampling is not None:
         bounds = np.quantile(logs, tails, axis=0)
     elif state.standard_errors is not None:

@@ -10,7 +10,7 @@ from bothways._logistic.design import Design
 from bothways._logistic.evidence import Mode, find_widths
 from bothways._logistic.model import Logit
 from bothways._logistic.objective import Objective
-from bothways._util.arrays import WORK_CELLS, Array, row_blocks
+from bothways._util.arrays import WORK_CELLS, Array, offsets, row_blocks
 
 _MOST_WAVES, _FEWEST_WAVES = 12, 2
 _USUAL_SIZE = 600  # coefficients of all curves, beyond which each gets fewer waves
@@ -71,7 +71,7 @@ def _best_pairs(model: Logit, parts: list[Curve | Marks], batch: Batch, mode: Mo
         information += (features.T**2 * curvature[:, None, rows]) @ features**2
     growth = information * _TRIED_WIDTHS**2
     each = ((score * _TRIED_WIDTHS) ** 2 / (1 + growth) - np.log1p(growth)).sum(1) / 2
-    starts = sizes.cumsum() - sizes
+    starts = offsets(sizes)
     factor = np.triu(np.add.reduceat(np.add.reduceat(each, starts, 1), starts, 2).max(0), 1)
     taken, bar = (
         {own.columns for own in model.design.smooths},

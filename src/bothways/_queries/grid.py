@@ -5,13 +5,24 @@ import numpy as np
 from bothways._util.arrays import Array
 
 _POINTS, _MOST_STEPS = 257, 5000
+_NOTABLE = 0.005  # share of the rows
+
+
+def point_masses(sample: Array) -> Array:
+    """Return the values that a continuous sample holds again and again."""
+    values, counts = np.unique(sample, return_counts=True)
+    return values[counts > max(2, _NOTABLE * len(sample))]
 
 
 def bulk(sample: Array, step: float) -> Array:
     """Return a grid over a sample: every multiple of any step, where they are not too many."""
     low, high = np.quantile(sample, [0, 1] if step else [0.0005, 0.9995])
-    if not step:
-        return np.unique(np.linspace(low, high, _POINTS))
-    first, last = np.rint([low / step, high / step])
-    stride = 1 if last - first < _MOST_STEPS else np.ceil((last - first) / _POINTS)
-    return (np.arange(first, last + 1, stride) * step).round(6)
+    if step and high - low < _MOST_STEPS * step:
+        return (np.arange(np.rint(low / step), np.rint(high / step) + 1) * step).round(6)
+    points = np.linspace(low, high, _POINTS)
+    quantiles = np.quantile(sample, np.linspace(0, 1, _POINTS)[1:-1], method="nearest")
+    if np.ptp(quantiles[_POINTS // 4 : -_POINTS // 4]) < (high - low) / 32:  # a skewed column
+        points = np.append(points, quantiles)
+    if step:
+        return np.unique(np.rint(np.append(points, point_masses(sample)) / step) * step).round(6)
+    return np.setdiff1d(points, point_masses(sample)) if low < high else points[:1]

@@ -30,6 +30,7 @@ from bothways.families._nested import NestedColumns
 from bothways.families._product import Factors
 
 type Document = dict[str, Any]
+type State = GenerativeState | LogisticState | JointFit
 
 _SUMMARIES = "stem alpha mean sd within_variance constants n_classes n_components class_dim"
 _FOUND = "prefix arguments dtypes separable axes"
@@ -39,11 +40,13 @@ _SMOOTHS: dict[str, Any] = {"curve": Curve, "marks": Marks, "pair": Pair}
 
 
 def _pick(source: Any, keys: str) -> Document:
-    held = source if isinstance(source, dict) else vars(source)
-    return {key: held[key] for key in keys.split() if key in held}
+    """Take fields from an object, which must have them, or from a document, which may be older."""
+    if isinstance(source, dict):
+        return {key: source[key] for key in keys.split() if key in source}
+    return {key: getattr(source, key) for key in keys.split()}
 
 
-def describe(fit: Fitted[Any]) -> Document:
+def describe(fit: Fitted[State]) -> Document:
     """Write a fit in public terms."""
     kinds = [Kind(code).name.lower() for code in fit.schema.kind]
     columns = field_values(fit.schema) | {"kind": kinds}
@@ -51,9 +54,9 @@ def describe(fit: Fitted[Any]) -> Document:
     return parts | _pick(fit, "fingerprint")
 
 
-def _model(state: GenerativeState | LogisticState | JointFit) -> Document:
+def _model(state: State) -> Document:
     if isinstance(state, JointFit):
-        marginal, by_class = _model(state.marginal), len(state.marginal.network.labels) > 1
+        marginal, by_class = _model(state.marginal), state.marginal.network.has_classes
         return {"kind": "joint", "marginal": marginal, "by_class": by_class} | _pick(
             state, "conditional inputs seed"
         )
@@ -87,7 +90,7 @@ def _factor(factor: Factor) -> Document:
         "columns": columns.index,
         "summaries": _pick(columns, _SUMMARIES),
     }
-    parts = {"parts": [*map(_factor, columns.parts)]} if isinstance(columns, NestedColumns) else {}
+    parts = {"parts": [*map(_factor, columns.parts)]} if columns.parts else {}
     return own | parts | _pick(factor, _FOUND)
 
 
@@ -96,7 +99,7 @@ def _plain(statistics: Any) -> Any:
     return {k: _plain(v) for k, v in named.items()} if isinstance(named, dict) else named
 
 
-def restore(document: Document) -> Fitted[Any]:
+def restore(document: Document) -> Fitted[State]:
     """Rebuild a fit through its constructors."""
     kind = np.array([Kind[name.upper()] for name in document["columns"]["kind"]], np.int8)
     schema, target = Schema(**document["columns"] | {"kind": kind}), Target(**document["target"])
@@ -104,9 +107,10 @@ def restore(document: Document) -> Fitted[Any]:
     return Fitted(schema, target, state, **_pick(document, "fingerprint"))
 
 
-def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> Any:
+def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> State:
     if model["kind"] == "joint":
         marginal = _state(model["marginal"], schema, labels if model.get("by_class") else (0,))
+        assert isinstance(marginal, GenerativeState)
         return JointFit(marginal=marginal, schema=schema, **_pick(model, "conditional inputs seed"))
     engine, draws = model["engine"], Draws(**model["draws"])
     sampling = model["sampling"] and Sampling(**model["sampling"])
@@ -138,9 +142,8 @@ def _factors(entries: list[Document], table: Columns) -> Factors:
     for entry in entries:
         columns = table.take(entry["columns"], **entry["summaries"])
         if "parts" in entry:
-            columns = NestedColumns(
-                **field_values(columns), parts=_factors(entry["parts"], columns.as_table())
-            )
+            parts = _factors(entry["parts"], columns.as_table())
+            columns = replace(NestedColumns(**field_values(columns)), parts=parts)
         factors.append(Factor(entry["family"], columns, **_pick(entry, _FOUND)))
     return Factors(factors)
 

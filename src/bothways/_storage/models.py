@@ -64,7 +64,7 @@ def _build(cls: Any, fields: Fields) -> Any:
         arguments = inspect.signature(cls).parameters
         instance = cls(**{name: fields.pop(name) for name in arguments if name in fields})
         if fit := fields.pop("fit", None) or fields.pop("_fitted", None):  # the name in format 1
-            instance._fitted = document.restore(fit)
+            instance._keep(document.restore(fit))
         with sklearn.config_context(enable_metadata_routing=True):
             for method, requests in fields.pop("requests", {}).items():
                 getattr(instance, f"set_{method}_request")(**requests)

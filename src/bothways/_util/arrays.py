@@ -132,6 +132,16 @@ def unless_alike(X: Array) -> Array:
     return X[:1] if same.all() and np.array_equal(X[1:], X[:-1], equal_nan=True) else X
 
 
+def offsets(sizes: Array) -> Array:
+    """Return where each part begins, once parts of these sizes lie end to end."""
+    return sizes.cumsum() - sizes
+
+
+def towards_ends(even: Array) -> Array:
+    """Crowd quantiles towards 0 and 1: outer intervals are the widest, so they get fewest rows."""
+    return even - 0.6 * np.sin(2 * np.pi * even) / (2 * np.pi)
+
+
 def members(group: Array, n_groups: int = 0) -> list[Array]:
     """List the rows of each group 0, 1, ..."""
     counts = np.bincount(group, minlength=n_groups)
@@ -200,3 +210,8 @@ def without_gaps(X: Array) -> Array:
     by_completeness = np.argsort(gaps.sum(1), kind="stable")
     first_seen = by_completeness[gaps[by_completeness].argmin(0)]
     return np.where(gaps, np.nan_to_num(X[first_seen, np.arange(X.shape[1])]), X)
+
+
+def is_whole(values: Any, xp: Any = np) -> Any:
+    """Mark whole numbers, allowing for the rounding of float32."""
+    return abs(values - xp.floor(values + 0.5)) <= xp.minimum(1e-2, 2e-7 * abs(values))

@@ -2,13 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from numbers import Real
-from typing import Any, NamedTuple, Protocol, Self, cast, runtime_checkable
+from typing import Any, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 
-from bothways._data.rows import Batch, Sums
+from bothways._data.rows import Batch
 from bothways._data.support import Support
 from bothways._util.arrays import Array, Coords, Dims, Matrix, Params, Tensor
 from bothways._util.messages import listed
@@ -83,6 +83,12 @@ class Family(ABC):
         """
         return None
 
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and repr(other) == repr(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
         return f"{type(self).__name__}({settings})"
@@ -131,22 +137,62 @@ class ClosedForm[F: Family, S: Statistics](ABC):
 
     @abstractmethod
     def dims(self) -> Dims:
-        """Name the parameters, as the graph does, and their dimensions."""
+        """Name the parameters, as the graph does.
+
+        Returns
+        -------
+        dict of str to tuple of str
+            The dimensions of each, such as `columns.dims`.
+        """
 
     @abstractmethod
     def statistics(self, batch: Batch, current: Any = None) -> S:
-        """Summarise `batch`: X (n_rows, n_columns) with NaN gaps, class indices y, and weight.
+        """Summarise some rows.
 
-        `latent_rows` are left out, or else averaged under `current`, a result of `at`.
+        Parameters
+        ----------
+        batch : named tuple
+            `X` (n_rows, n_columns) with NaN at gaps, class indices `y` (n_rows,) and `weight`
+            (n_rows,).
+        current : optional
+            A result of `at`, under which EM averages what `latent_rows` hide. Without it, only
+            what is seen counts.
+
+        Returns
+        -------
+        array, dataclass of arrays, or dict of them
+            Summaries of separate rows must add up, as `Moments` do.
         """
 
     @abstractmethod
     def update(self, statistics: S) -> Conjugate:
-        """Return the posterior."""
+        """Return the posterior.
+
+        Parameters
+        ----------
+        statistics
+            A sum of results of `statistics`.
+
+        Returns
+        -------
+        object
+            With `mode()`, `mean()` and `draw(n_draws, rng)`, which give dicts of arrays
+            (n_draws or 1, *dims); `log_density(params)`; and `predictive()`, which is like `at`.
+        """
 
     @abstractmethod
     def at(self, params: Params) -> Distribution:
-        """Return P(x | y) at each draw of the parameters."""
+        """Return P(x | y) at each draw of the parameters.
+
+        Parameters
+        ----------
+        params : dict of str to ndarray of shape (n_draws, *dims)
+
+        Returns
+        -------
+        distribution
+            Such as a `CellByCell`.
+        """
 
     def coords(self) -> Coords:
         """Label any dimension other than those of the classes and the columns."""
@@ -183,137 +229,6 @@ class ClosedForm[F: Family, S: Statistics](ABC):
         if not isinstance(statistics, Moments):
             raise TypeError(f"{type(self).__name__} needs `realigned` to pool its statistics.")
         return cast(S, statistics.moved(move.classes, move.columns, self.columns))
-
-
-@runtime_checkable
-class LeavesOut(Protocol):
-    """A `Conjugate` with exact leave-one-out."""
-
-    def left_out(self, batch: Batch) -> Array:
-        """Return each row's log predictive once its weight is taken out: (classes, rows)."""
-
-
-@runtime_checkable
-class Structured(Protocol):
-    """A closed form with constants, such as bins, that must be settled before any statistics."""
-
-    def structured(self, sample: Batch) -> Columns:
-        """Return the columns with the constants that these rows suggest."""
-
-    def continued(self, move: Move) -> Columns:
-        """Return the columns with the constants of an earlier fit."""
-
-    def learnt(self) -> Sums:
-        """List the constants for the user, by kind."""
-
-
-@runtime_checkable
-class Sharing(Protocol):
-    """A closed form that summarises rows shared among classes without copying them out."""
-
-    def shared_statistics(self, X: Array, share: Array, classes: slice, current: Any) -> Any:
-        """Summarise rows with weights (rows, classes) in some of the classes."""
-
-
-@runtime_checkable
-class Narrowing(Protocol):
-    """A closed form that can draw just the parameters that some rows touch."""
-
-    def drawn_for(
-        self, X: Matrix, posterior: Any, n_draws: int, rng: np.random.Generator
-    ) -> Distribution: ...
-
-
-@runtime_checkable
-class ReadsPrior(Protocol):
-    """A closed form that keeps its speed under a user's conjugate prior."""
-
-    def prior_constants(self, distribution: str, parameters: list[Array]) -> Array | None:
-        """Return what is to be `columns.constants["prior"]`, or None if this is no such prior."""
-
-
-@runtime_checkable
-class EndToEnd(Protocol):
-    """A closed form that lays several entries for each column along one dimension."""
-
-    def column_dims(self) -> dict[str, Array]:
-        """Return the column of each entry, by dimension."""
-
-
-@runtime_checkable
-class Exchangeable(Protocol):
-    """A closed form whose likelihood has many modes, and is the same in any order of its parts."""
-
-    @property
-    def tolerance(self) -> float:
-        """The step, in posterior standard deviations, at which EM may stop."""
-
-
-@runtime_checkable
-class Standardised(Protocol):
-    """A closed form whose graph has free variables other than its parameters."""
-
-    def standard_dims(self) -> Dims: ...
-    def standardised(self, params: Params) -> Params: ...
-
-
-@runtime_checkable
-class OwnDensity(Protocol):
-    """A closed form whose graph has a density that `pm.logp` cannot always derive."""
-
-    def needs_own_density(self, X: Array) -> bool: ...
-
-    def log_likelihood(
-        self, params: dict[str, Tensor], y: Tensor, x: Tensor, seen: Tensor | None
-    ) -> Tensor:
-        """Return the graph of log p(seen cells | y): (rows,)."""
-
-
-@runtime_checkable
-class SparseDensity(Protocol):
-    """A closed form whose graph takes sparse rows."""
-
-    def sparse_log_likelihood(self, params: dict[str, Tensor], X: Matrix) -> Tensor:
-        """Return the graph of log p(x | y) under every class: (rows, classes)."""
-
-
-@runtime_checkable
-class Conditional(Protocol):
-    """A closed form whose density takes something of each row as given, such as its total."""
-
-    def conditions(self, X: Matrix) -> Array:
-        """Return what is given of each row: (rows, any)."""
-
-
-@runtime_checkable
-class Typical(Protocol):
-    """A `Conditional` that knows what was given in training."""
-
-    def typical_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
-        """Return rows that hold nothing but conditions like those of training."""
-
-
-@runtime_checkable
-class Tallied(Protocol):
-    """A closed form whose columns may need another family once more rows are seen."""
-
-    def level_counts(self, statistics: Any) -> Array:
-        """Return the weight (classes, all levels) of each level of each column."""
-
-
-@runtime_checkable
-class Scaled(Protocol):
-    """A closed form in which a class that barely varies in a column can outvote all others."""
-
-    def narrow_columns(self, params: Params) -> Array:
-        """Return each column's least variance in a class, as a share of its greatest."""
-
-
-@runtime_checkable
-class Reviewed(Protocol):
-    """A closed form that warns where its posterior rests on the prior alone."""
-
-    def review(self, statistics: Any, classes: Sequence[Hashable]) -> None: ...
 
 
 def cannot_pool(family: Family, columns: Columns) -> ValueError:

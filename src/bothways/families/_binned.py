@@ -19,9 +19,11 @@ from bothways._util.arrays import (
     Params,
     Tensor,
     has_gaps,
+    offsets,
     require_room,
     row_blocks,
 )
+from bothways._util.messages import listed
 from bothways.families._base import Family, Move, Total, check_alpha
 from bothways.families._binned_rows import BinnedRows
 from bothways.families._columns import Columns
@@ -108,9 +110,22 @@ class BinnedForm[F: Binned](DirichletForm[F]):
 
     def continued(self, move: Move) -> Columns:
         old = type(self)(self.family, move.source)
+        if (changed := (move.source.sizes > 0) != (self.columns.sizes[move.columns] > 0)).any():
+            raise ValueError(
+                f"Column {listed(move.source.take(np.flatnonzero(changed)).names)} held True and "
+                "False at first, and now holds numbers. Give it one dtype throughout."
+            )
         bins = dict(sorted((int(move.columns[j]), own) for j, own in old.binning.bins.items()))
         parent = np.append(move.columns, -1)[old.forest.parent][move.columns.argsort()]
         return self._with_structure(Binning(bins, self.columns.sizes), parent)
+
+    def misfit(self, batch: Batch) -> Sums:
+        return Sums(
+            {
+                self.columns.names[j]: bins.misfit(batch.X[:, j], batch.weight)
+                for j, bins in self.binning.bins.items()
+            }
+        )
 
     def _with_structure(self, binning: Binning, parent: Array) -> Columns:
         shape = 16, self.columns.n_classes, Forest(binning.sizes, parent).n_entries
@@ -224,7 +239,7 @@ class BinnedForm[F: Binned](DirichletForm[F]):
             if not same:
                 raise ValueError(
                     f"The models have other bins or edges for column {names[j]!r}, so their counts "
-                    "cannot be pooled. Start both from one fit, and go on with partial_fit."
+                    "cannot be pooled. Add the other rows with partial_fit, or fit on all rows."
                 )
         positions = np.arange(self.forest.n_entries)
         tables = (self.forest.table(positions, j) for j in move.columns)
@@ -241,7 +256,7 @@ class BinnedForm[F: Binned](DirichletForm[F]):
     def standardised(self, params: Params) -> Params:
         logs, first = (
             np.log(np.maximum(params[self.parameter], 1e-300)),
-            self.sizes.cumsum() - self.sizes,
+            offsets(self.sizes),
         )
         ratios = np.delete(logs - logs[..., first].repeat(self.sizes, -1), first, -1)
         return dict.fromkeys(self.standard_dims(), ratios)
@@ -262,7 +277,7 @@ class BinnedForm[F: Binned](DirichletForm[F]):
         ((_, dim),), ((_, free),) = self.dims().values(), self.standard_dims().values()
         return {
             dim: entries,
-            free: np.delete(np.array(entries, object), self.sizes.cumsum() - self.sizes).tolist(),
+            free: np.delete(np.array(entries, object), offsets(self.sizes)).tolist(),
         }
 
     def column_dims(self) -> dict[str, Array]:
@@ -322,10 +337,7 @@ class TablePosterior(Dirichlet):
     @cached_property
     def _log_normaliser(self) -> float:
         sizes, proper = self.form.sizes, np.maximum(self.concentration, 1e-300)
-        return (
-            gammaln(np.add.reduceat(proper, sizes.cumsum() - sizes, -1)).sum()
-            - gammaln(proper).sum()
-        )
+        return gammaln(np.add.reduceat(proper, offsets(sizes), -1)).sum() - gammaln(proper).sum()
 
     def left_out(self, batch: Batch) -> Array:
         forest, binning = self.form.forest, self.form.binning

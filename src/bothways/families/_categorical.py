@@ -11,6 +11,7 @@ from bothways._util.arrays import (
     Coords,
     Params,
     Tensor,
+    offsets,
     require_room_for_draws,
 )
 from bothways._util.messages import distinct
@@ -91,7 +92,7 @@ class CategoricalForm(DirichletForm[Categorical]):
         self, X: Array, posterior: Dirichlet, n_draws: int, rng: np.random.Generator
     ) -> Distribution:
         # Any levels of a Dirichlet can be merged into one: here, each column's untouched ones.
-        starts, touched = self.sizes.cumsum() - self.sizes, np.zeros(self.sizes.sum() + 1, bool)
+        starts, touched = offsets(self.sizes), np.zeros(self.sizes.sum() + 1, bool)
         touched[_positions(X, self.sizes)] = True
         touched[starts] = True
         touched[1:] |= touched[:-1].copy()
@@ -102,13 +103,13 @@ class CategoricalForm(DirichletForm[Categorical]):
             rng.standard_gamma(concentration, (n_draws, *concentration.shape)), 1e-300
         )
         sizes = np.diff(np.append(firsts.searchsorted(starts), len(firsts)))
-        mass /= np.add.reduceat(mass, sizes.cumsum() - sizes, axis=-1).repeat(sizes, axis=-1)
+        mass /= np.add.reduceat(mass, offsets(sizes), axis=-1).repeat(sizes, axis=-1)
         return CategoricalColumns(mass, self.sizes, touched.cumsum() - 1)
 
 
 def _positions(X: Array, sizes: Array) -> Array:
     """Locate every cell among all levels; a gap goes one past the last."""
-    return np.fmin(X + (sizes.cumsum() - sizes), sizes.sum()).astype(np.intp)
+    return np.fmin(X + offsets(sizes), sizes.sum()).astype(np.intp)
 
 
 class CategoricalColumns(Distribution):

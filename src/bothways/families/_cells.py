@@ -12,9 +12,7 @@ import numpy as np
 from bothways._util.arrays import Array, row_blocks
 from bothways._util.scores import shares_of_all
 from bothways.families._distribution import Predictive
-from bothways.families._math.tails import quadrature
-
-_PILOT_DRAWS = 500
+from bothways.families._math.tails import PILOT_DRAWS, quadrature
 
 
 @runtime_checkable
@@ -56,7 +54,7 @@ def level_pvalues(probability: Array, cells: Array) -> Array:
 def _by_column(distribution: Any, j: int, X: Array, own: Array, scores: Array, size: int) -> Array:
     points, weights = np.arange(size), np.ones(size)
     if not size:
-        y = np.arange(own.shape[1]).repeat(_PILOT_DRAWS)
+        y = np.arange(own.shape[1]).repeat(PILOT_DRAWS)
         nothing = np.full((len(y), X.shape[1]), np.nan)
         points, weights = quadrature(distribution.draw(nothing, y, np.random.default_rng(0))[:, j])
     trial = np.where(np.arange(X.shape[1]) == j, points[:, None], np.nan)

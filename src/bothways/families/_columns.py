@@ -3,14 +3,12 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import field, replace
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
-from bothways._data.schema import Schema, column_names
+from bothways._data.schema import Schema, column_names, locate
 from bothways._util.arrays import Array, Params
-from bothways._util.messages import listed
 from bothways._util.records import record
 
 
@@ -59,6 +57,7 @@ class Columns:
     class_dim: str = "class"  # inside a mixture, its components stand for the classes
     n_components: int = 1  # of each class, inside a mixture
     labels: tuple[Hashable, ...] = ()  # of the classes
+    parts: tuple[Any, ...] = ()  # the factors inside a family of families
 
     @classmethod
     def of(cls, schema: Schema, index: Array, n_classes: int, **known: Any) -> Self:
@@ -120,17 +119,3 @@ class Columns:
 
     def __len__(self) -> int:
         return len(self.index)
-
-
-def locate(columns: Sequence[Hashable], names: Sequence[Hashable], what: str) -> list[int]:
-    """Find columns by name or, where no name is a whole number, by position."""
-    position: dict[Hashable, int] = {name: j for j, name in enumerate(names)}
-    if tuple(columns) in position:  # one name of several levels
-        return [position[tuple(columns)]]
-    if not any(isinstance(name, Integral) for name in names):
-        position |= {j: j for j in range(len(names))}
-    if unknown := [name for name in columns if name not in position]:
-        raise ValueError(
-            f"{what} is given for column {listed(unknown)}, but the columns are {listed(names)}."
-        )
-    return [position[name] for name in columns]

@@ -1,6 +1,6 @@
 """Columns that never varied in training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -31,8 +31,10 @@ class Constant(Family):
     """Columns that say nothing of the class, and count in p(x) only.
 
     A number is scored as a very narrow normal, so that another value has a very low density
-    that can still be ranked and averaged.
+    that can still be ranked and averaged. A level, or a `whole` number, has probability 1.
     """
+
+    whole: bool = field(default=False, repr=False)
 
     def prior(self, columns: Columns) -> dict[str, Tensor]:
         return {}
@@ -60,9 +62,9 @@ class ConstantForm(DirichletForm[Constant]):
     def given(self, x: Tensor) -> dict[str, Any]:
         pairs = zip(self.columns.sizes, self.columns.levels, strict=True)
         value = np.array([0.0 if size else levels[0] for size, levels in pairs])
-        # At this width, a level's log density is its log probability: zero.
-        width = _WIDTH * np.where(value, np.abs(value), 1)
-        return {"value": value, "sd": np.where(self.columns.sizes, (2 * np.pi) ** -0.5, width)}
+        discrete = (self.columns.sizes > 0) | self.family.whole
+        # At this width, the log density is a log probability: zero.
+        return {"value": value, "sd": np.where(discrete, (2 * np.pi) ** -0.5, _narrow(value))}
 
     def statistics(self, batch: Batch, current: Any = None) -> Array:
         return class_sums(1.0 - np.isnan(batch.X), batch.y, batch.weight, self.columns.n_classes)
@@ -83,6 +85,10 @@ class ConstantForm(DirichletForm[Constant]):
         return ConstantColumns(self.columns.n_classes, **self.given(None))
 
 
+def _narrow(value: Array) -> Array:
+    return _WIDTH * np.where(value, np.abs(value), 1)
+
+
 class ConstantColumns(Distribution):
     """The same values in every row of every class."""
 
@@ -92,7 +98,9 @@ class ConstantColumns(Distribution):
 
     def log_density(self, X: Array) -> Array:
         with np.errstate(over="ignore"):
-            cells = log_kernel(np.square((X - self.value) / self.sd), 1) - np.log(self.sd)
+            cells = log_kernel(np.square((X - self.value) / _narrow(self.value)), 1) - np.log(
+                self.sd
+            )
         return self.discriminants(X) + np.nansum(cells, axis=1)
 
     def discriminants(self, X: Array) -> Array:

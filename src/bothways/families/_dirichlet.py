@@ -7,7 +7,8 @@ import numpy as np
 from scipy.special import gammaln, xlogy
 
 from bothways._data.rows import Batch
-from bothways._util.arrays import Array, Dims, Params
+from bothways._data.table import recode
+from bothways._util.arrays import Array, Dims, Params, offsets
 from bothways._util.scores import log
 from bothways.families._base import ClosedForm, Family, Move, check_alpha
 from bothways.families._distribution import Predictive
@@ -62,7 +63,7 @@ class DirichletForm[F: Family](ClosedForm[F, Any]):
     def sums(self, mass: Array) -> Array:
         """Give every outcome the sum over the outcomes of its variable."""
         sizes = self.sizes
-        return np.add.reduceat(mass, sizes.cumsum() - sizes, axis=-1).repeat(sizes, axis=-1)
+        return np.add.reduceat(mass, offsets(sizes), axis=-1).repeat(sizes, axis=-1)
 
     def outcomes(self, X: Array) -> Array:
         """Return the outcome (rows, variables) that each row shows, or NaN."""
@@ -75,7 +76,7 @@ class DirichletForm[F: Family](ClosedForm[F, Any]):
 
     def moved(self, move: Move) -> Array:
         """Return the new position of each outcome, or -1."""
-        levels, starts = self.columns.levels, self.sizes.cumsum() - self.sizes
+        levels, starts = self.columns.levels, offsets(self.sizes)
         if move.source.levels == levels and (move.columns == np.arange(len(levels))).all():
             return np.arange(self.sizes.sum())
         return np.concatenate(
@@ -88,8 +89,7 @@ class DirichletForm[F: Family](ClosedForm[F, Any]):
 
 def recoded(old: tuple[Any, ...], new: tuple[Any, ...]) -> Array:
     """Return the position of each old level among the new ones."""
-    position = {level: code for code, level in enumerate(new)}
-    return np.array([position[level] for level in old])
+    return recode(old, new)[:-1].astype(int)
 
 
 class Dirichlet:
@@ -139,7 +139,7 @@ class Dirichlet:
 
     def left_out(self, batch: Batch) -> Array:
         outcomes, sizes = self.form.outcomes(batch.X), self.form.sizes
-        position = np.nan_to_num(outcomes).astype(np.intp) + (sizes.cumsum() - sizes)
+        position = np.nan_to_num(outcomes).astype(np.intp) + offsets(sizes)
         return self._left_out(batch, position, ~np.isnan(outcomes))
 
     def _left_out(self, batch: Batch, position: Array, seen: Array) -> Array:

@@ -93,8 +93,17 @@ class CellByCell(Distribution):
 
     def log_tail(self, j: int, y: Array, x: Array, upper: bool) -> Array:
         tail = self.distribution.logsf if upper else self.distribution.logcdf
+        parameters, side = [parameter[:, y, j] for parameter in self.parameters], 1 if upper else -1
         with np.errstate(all="ignore"):
-            return tail(x, *(parameter[:, y, j] for parameter in self.parameters))
+            found = tail(x, *parameters)
+            if not hasattr(self.distribution, "logpmf") or (found > -700).all():
+                return found
+            # SciPy's tails of counts underflow. That far out, the terms fall geometrically.
+            first, second = (
+                self.distribution.logpmf(np.floor(x) + upper + k, *parameters) for k in (0, side)
+            )
+            series = np.fmax(first - np.log1p(-np.exp(np.minimum(second - first, -1e-9))), -np.inf)
+        return np.where(found > -700, found, series)
 
 
 class LinearScores(NamedTuple):
@@ -120,7 +129,7 @@ class Replicates(Protocol):
 
 
 @runtime_checkable
-class Growing(Protocol):
+class DrawsTexts(Protocol):
     """Counts of the words of a text, every beginning of which is a shorter text of the model."""
 
     def draw_texts(self, y: Array, length: int, rng: np.random.Generator) -> Array:

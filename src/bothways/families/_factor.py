@@ -9,10 +9,11 @@ import numpy as np
 from bothways._data.rows import Batch
 from bothways._util.arrays import Array, Dims, Matrix, Params, Tensor, take_columns
 from bothways._util.records import record
-from bothways.families._base import ClosedForm, Conditional, Family, OwnDensity, Standardised, Total
+from bothways.families._base import ClosedForm, Family, Total
 from bothways.families._columns import Columns
 from bothways.families._distribution import Distribution, whole_rows
 from bothways.families._math.moments import Moments
+from bothways.families._optional import HasConditions, OwnDensity, Standardised
 
 
 def closed_form_holds(family: Family, methods: tuple[str, ...] = ("prior", "likelihood")) -> bool:
@@ -171,7 +172,7 @@ class Factor:
 
     def takes_rows(self, X: Array) -> bool:
         """Say whether the likelihood is conditional on something of the rows."""
-        return isinstance(form := self.offered, Conditional) and bool(form.conditions(X[:1]).size)
+        return isinstance(form := self.offered, HasConditions) and bool(form.conditions(X[:1]).size)
 
     def log_likelihood(
         self,

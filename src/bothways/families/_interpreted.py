@@ -14,9 +14,9 @@ from pytensor.graph import ancestors
 
 from bothways._util.arrays import Array, Params, Tensor, without_gaps
 from bothways._util.symbolic import in_float64, interpret, over_draws
-from bothways.families._base import Typical
 from bothways.families._columns import Columns
 from bothways.families._distribution import Distribution
+from bothways.families._optional import RecallsConditions
 
 _DRAWS_FOR_A_MEAN = 4096
 
@@ -137,7 +137,7 @@ class Interpreted(Distribution):
         return np.where(finite & ~np.isnan(tail), tail, np.where((x > 0) == upper, -np.inf, 0))
 
     def _typical_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
-        if isinstance(form := self._factor.offered, Typical):
+        if isinstance(form := self._factor.offered, RecallsConditions):
             return form.typical_rows(n_rows, rng)
         return np.zeros((n_rows, len(self._factor.columns)))
 

@@ -10,13 +10,14 @@ from bothways._data.rows import RESERVOIR_ROWS, Batch, Reservoir, Sums
 from bothways._util.arrays import Array, Coords, Matrix, Params, Tensor, members, require_room
 from bothways._util.messages import progress
 from bothways._util.scores import of_class
-from bothways.families._base import Family, Move, Sharing, Total
+from bothways.families._base import Family, Move, Total
 from bothways.families._columns import Columns
 from bothways.families._factor import Factor
-from bothways.families._independent import nest, require_family
+from bothways.families._layout import nest, require_family
 from bothways.families._math.clusters import cluster, embed
 from bothways.families._mixture_rows import MixtureRows
 from bothways.families._nested import Composite, NestedColumns, NestedForm
+from bothways.families._optional import Sharing
 from bothways.families._pooling import Part
 from bothways.families._product import Factors
 from bothways.families._weights import Weights, weight_factor

@@ -47,7 +47,7 @@ class NestedColumns(Columns):
             return replace(own, table_names=names, index=np.array([position[j] for j in own.index]))
 
         parts = Factors(replace(part, columns=inside(part.columns)) for part in parts)
-        return cls(**field_values(columns), parts=parts)
+        return replace(cls(**field_values(columns)), parts=parts)
 
 
 class NestedForm[F: Family](ClosedForm[F, Sums]):
@@ -122,6 +122,9 @@ class NestedForm[F: Family](ClosedForm[F, Sums]):
 
     def continued(self, move: Move) -> Columns:
         return replace(self.columns, parts=self._part(move).continued(self.inner))
+
+    def misfit(self, batch: Batch) -> Sums:
+        return self.inner.misfit(batch)
 
     def learnt(self) -> Sums:
         return self.inner.learnt()

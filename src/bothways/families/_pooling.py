@@ -9,9 +9,10 @@ import numpy as np
 from bothways._data.rows import Batch, Sums
 from bothways._util.arrays import Array
 from bothways._util.messages import listed
-from bothways.families._base import Move, Structured, Tallied, cannot_pool
+from bothways.families._base import Move, cannot_pool
 from bothways.families._columns import Columns
 from bothways.families._factor import Factor
+from bothways.families._optional import CountsLevels, Structured
 from bothways.families._product import Factors
 
 type Tally = tuple[int, float, Array]  # a column, one of its values, and its weight by class
@@ -58,7 +59,7 @@ class Part(NamedTuple):
         for source, move in self._sources(factor):
             if type(source.form) is type(factor.form):
                 same.append((statistics[source.name], move))
-            elif isinstance(source.form, Tallied):
+            elif isinstance(source.form, CountsLevels):
                 tallies += _tallies(
                     source.form.level_counts(statistics[source.name]), move, factor.columns
                 )

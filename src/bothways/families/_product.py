@@ -20,20 +20,20 @@ from bothways._util.arrays import (
     require_room_for_draws,
 )
 from bothways._util.messages import listed
-from bothways.families._base import (
-    Conditional,
-    Conjugate,
-    EndToEnd,
-    Exchangeable,
-    LeavesOut,
-    Narrowing,
-    Standardised,
-    Structured,
-)
+from bothways.families._base import Conjugate
 from bothways.families._cells import cell_pvalues, removable
 from bothways.families._columns import Columns
 from bothways.families._distribution import Distribution, LevelGaps, Predictive, Replicates
 from bothways.families._factor import Factor
+from bothways.families._optional import (
+    DrawsForRows,
+    EndToEnd,
+    Exchangeable,
+    HasConditions,
+    LeavesOut,
+    Standardised,
+    Structured,
+)
 from bothways.families._restricted import restricted, takes_ranges
 
 
@@ -148,7 +148,7 @@ class ProductPosterior:
         """Return each factor at draws that need serve these rows only."""
         drawn = {}
         for factor, part in self.parts.items():
-            if isinstance(form := factor.form, Narrowing):
+            if isinstance(form := factor.form, DrawsForRows):
                 drawn[factor] = form.drawn_for(factor.cells(X), part, n_draws, rng)
             else:
                 require_room_for_draws(n_draws, part.mean())
@@ -250,14 +250,23 @@ class Factors(tuple[Factor, ...]):
         """Return what the factors take as given of each row: (rows, any)."""
         given = [np.empty((X.shape[0], 0))]
         for factor in self:
-            if isinstance(factor.offered, Conditional):
+            if isinstance(factor.offered, HasConditions):
                 given.append(factor.offered.conditions(factor.cells(X)))
         return np.hstack(given)
 
     def joint_levels(self) -> list[Array]:
         """List the columns of each full table of levels."""
-        supports = ((factor.family.support, factor.columns.index) for factor in self)
-        return [index for support, index in supports if support.joint and support.kind == "levels"]
+        found = []
+        for factor in self:
+            support, index = factor.family.support, factor.columns.index
+            if support.joint and support.kind == "levels":
+                found.append(index)
+            found += [index[own] for own in Factors(factor.columns.parts).joint_levels()]
+        return found
+
+    def misfit(self, batch: Batch) -> Sums:
+        forms = ((cast(Structured, f.form), f.rows(batch)) for f in self.structured_ones)
+        return sum((form.misfit(rows) for form, rows in forms), Sums())
 
     def learnt(self) -> Sums:
         return sum(

@@ -13,9 +13,7 @@ from bothways._data.region import Region, Spans
 from bothways._util.arrays import Array
 from bothways._util.scores import draw_index, log, log_sum_exp, softmax
 from bothways.families._distribution import Distribution, Predictive
-from bothways.families._math.tails import draw_between, log_between, quadrature
-
-_PILOT_DRAWS = 500
+from bothways.families._math.tails import PILOT_DRAWS, draw_between, log_between, quadrature
 
 
 @runtime_checkable
@@ -111,7 +109,7 @@ class RestrictedColumns(Distribution):
     def _mean(self, j: int, spans: Spans) -> Array:
         points, weights = spans.low, np.ones(1)
         if (spans.low < spans.high).any():
-            y = self._classes[np.isfinite(self._log_masses[j][0, :, 0])].repeat(_PILOT_DRAWS)
+            y = self._classes[np.isfinite(self._log_masses[j][0, :, 0])].repeat(PILOT_DRAWS)
             sample = self._draw_column(j, y, np.random.default_rng(0))
             points, weights = quadrature(sample, spans.low[0], spans.high[0])
         masses = np.fmax(self._log_densities(j, points) + log(weights), -1e300)

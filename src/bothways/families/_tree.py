@@ -6,6 +6,7 @@ from graphlib import CycleError
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bothways._data.rows import Batch
 from bothways._data.support import Support
@@ -35,7 +36,8 @@ class Tree(Binned):
         The rows' worth of prior on each row of each table, around a mean that is smoothed and
         pooled over the classes. 0 is maximum likelihood; "auto" chooses for each column.
     edges : list of (parent, child), optional
-        Column names that fix a tree or a forest. By default it is learnt.
+        Column names that fix a tree or a forest, such as a fitted model's `edges_`.
+        By default it is learnt.
     """
 
     edges: Iterable[tuple[Hashable, Hashable]] | None = None
@@ -43,6 +45,8 @@ class Tree(Binned):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(self.edges, pd.DataFrame):
+            object.__setattr__(self, "edges", self.edges.iloc[:, :2].to_numpy(object))
         if self.edges is not None:
             edges = tuple(self.edges) if isinstance(self.edges, Iterable) else (self.edges,)
             if not all(isinstance(e, tuple | list | np.ndarray) and len(e) == 2 for e in edges):

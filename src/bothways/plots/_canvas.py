@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from bothways._data.rows import Sample
+from bothways._data import event
 from bothways._data.schema import Schema
+from bothways._data.target import NO_TARGET
+from bothways._data.training import TrainingSet
 from bothways._estimators.base import Estimator
 from bothways._util.arrays import Array, dense
-from bothways._util.messages import distinct, listed
+from bothways._util.messages import distinct
 
 GRID, _MOST_LEVELS = 100, 20
 
@@ -52,18 +54,15 @@ def commonest(cells: Array, size: int) -> Array:
 def read_rows(model: Estimator[Any], X: Any, y: Any) -> tuple[Array, Array]:
     """Encode a table and its labels."""
     schema, target = model._fit.schema, model._fit.target
-    batch = Sample.read(X, y, None, schema.names).aligned(schema).encode(schema, target).whole()
+    batch = (
+        TrainingSet.read(X, y, None, schema.names).aligned(schema).encode(schema, target).whole()
+    )
     return dense(batch.X), batch.y
 
 
 def position(model: Estimator[Any], column: Hashable) -> int:
     """Locate a modelled column."""
-    schema = model._fit.schema
-    if column not in (names := schema.named()):
-        raise ValueError(f"There is no column {column!r}; the columns are {listed(names, 20)}.")
-    if schema.empty[j := names.index(column)]:
-        raise ValueError(f"Column {column!r} was entirely missing in training.")
-    return j
+    return event.position(column, model._fit.schema, NO_TARGET)
 
 
 def span(values: Array) -> Array:

@@ -6,18 +6,21 @@ with a resolution, pieces are measured in its steps, and densities are probabili
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 from scipy.special import xlogy
 
 from bothways._data.region import Spans
-from bothways._util.arrays import Array, members
+from bothways._util.arrays import Array, is_whole, members, towards_ends
 
 _FEWEST_ROWS = 8  # of a bin that is not one value
 _MOST_PIECES = 256  # that are not point masses
 _MOST_POINTS = 1024
 _MOST_DECIMALS = 6
+_COARSENESS, _DISCOUNTS = (16, 4, 1), (1, 2, 4, 8, 32)
+_INDIFFERENCE = 1.0  # nats, within which wider pieces and then a smaller discount are taken
 _TAIL = np.array([1, 2, 3, 5, 8, 12, 20])  # where the pieces of a tail end, in its own scale
 _LOG_STRAY = -40.0  # the density of what has another sign or resolution, or lies beyond the tails
 
@@ -82,8 +85,14 @@ class Bins:
         at, knots = self._positions(cells), self.knots
         height = xp.take(self._log_height, xp.searchsorted(knots[1:-1], at, side="right"))
         beyond = xp.maximum(xp.maximum(knots[0] - at, at - knots[-1]), 0)
-        stray = (beyond > 0) | ~_is_whole(at, xp) if self.step else beyond > 0
+        stray = (beyond > 0) | ~is_whole(at, xp) if self.step else beyond > 0
         return height + stray * (_LOG_STRAY - 2 * xp.log1p(beyond / np.ptp(knots)))
+
+    def misfit(self, cells: Array, weight: Array) -> Array:
+        """Return how far `log_shape` falls short of that of drawn cells, and the weight seen."""
+        usual, seen = np.bincount(self.bin, self.share * self._log_height), ~np.isnan(cells)
+        shortfall = usual[self.codes(cells[seen])] - self.log_shape(cells[seen])
+        return np.array([weight[seen] @ shortfall, weight[seen].sum()])
 
     @cached_property
     def widths(self) -> Array:
@@ -143,18 +152,13 @@ class Bins:
         )
 
 
-def _is_whole(values: Any, xp: Any = np) -> Any:
-    """Mark whole numbers, allowing for the rounding of float32."""
-    return abs(values - xp.floor(values + 0.5)) <= xp.minimum(1e-2, 2e-7 * abs(values))
-
-
 def _resolution(values: Array) -> tuple[int, int]:
     """Find the largest step / scale that all values are multiples of."""
     for scale in 10 ** np.arange(_MOST_DECIMALS + 1):
         scaled = values * scale
         if np.abs(scaled).max() > 2**51:
             break
-        whole = scaled % 1 == 0 if scale == 1 else _is_whole(scaled)
+        whole = scaled % 1 == 0 if scale == 1 else is_whole(scaled)
         if whole.all():
             step = np.gcd.reduce(np.rint(scaled).astype(np.int64))
             # A few values have a common factor by chance.
@@ -199,9 +203,7 @@ class _Line:
         heap = count >= max(count.sum() / n_bins, _FEWEST_ROWS / 2)
         rest = np.where(heap, 0, count)
         n_rest = int(min(n_bins - heap.sum(), rest.sum() / _FEWEST_ROWS))
-        # The outer bins are the widest, so they get the fewest rows.
-        even = np.arange(1, n_rest) / max(n_rest, 1)
-        targets = rest.sum() * (even - 0.6 * np.sin(2 * np.pi * even) / (2 * np.pi))
+        targets = rest.sum() * towards_ends(np.arange(1, n_rest) / max(n_rest, 1))
         least = _FEWEST_ROWS * np.arange(1, n_rest)
         targets = targets.clip(least, rest.sum() - least[::-1])
         group = targets.searchsorted((rest.cumsum() - rest / 2).round(9))
@@ -221,13 +223,8 @@ class _Line:
     def pieces(self, cuts: Array) -> tuple[Array, Array]:
         """Return knots and masses: repeated values stay put, and the rest is spread."""
         values, count = self.values, self.count
-        point = count >= max(2, count.sum() / _MOST_POINTS)
-        # As in Kneser-Ney smoothing, values seen once say how often a new one is to be expected.
-        once, twice = (count < 2).sum(), ((count >= 2) & (count < 3)).sum()
-        spread = np.where(point, max(once / np.maximum(once + 2 * twice, 1), 0.01), count)
-        every = max(4, len(values) // _MOST_PIECES)
-        inner = np.union1d(self.between[every - 1 : len(values) - every // 2 : every], cuts)
-        knots = np.concatenate([self.starts[:1], inner, self.ends[-1:]])
+        knots, discount = self._smoothing(cuts)
+        point = (spread := self._spread(count, discount)) < count
         below = np.append(0, spread.cumsum())[values.searchsorted(knots)]
         lower, upper = self._tail(0), self._tail(-1)
         places = np.concatenate([lower[0][::-1], knots, upper[0]])
@@ -238,6 +235,41 @@ class _Line:
         mass = mass[whole] * (np.diff(knots) / np.diff(places)[whole])
         mass[knots.searchsorted(self.starts[point])] += (count - spread)[point]
         return knots, np.maximum(mass, 1e-20 * count.sum())
+
+    def _spread(self, count: Array, discount: float) -> Array:
+        """Return how much of each value's count goes to the piece around it."""
+        is_point = count >= max(2, self.count.sum() / _MOST_POINTS)
+        return np.where(is_point, np.minimum(count, discount), count)
+
+    def _smoothing(self, cuts: Array) -> tuple[Array, float]:
+        """Choose the pieces, and the discount of repeated values, by leave-one-out likelihood."""
+        count, finest = self.count, max(4, len(self.count) // _MOST_PIECES)
+        # As in Kneser-Ney smoothing, values seen once say how often a new one is to be expected.
+        once, twice = (count < 2).sum(), ((count >= 2) & (count < 3)).sum()
+        least = max(once / np.maximum(once + 2 * twice, 1), 0.01)
+        discounts = [least, *_DISCOUNTS] if self.on_grid else [least]
+        options = list(product([self._knots(cuts, finest * k) for k in _COARSENESS], discounts))
+        fits = np.array([self._left_out(*option) for option in options])
+        return options[(fits >= fits.max() - _INDIFFERENCE).argmax()]
+
+    def _knots(self, cuts: Array, every: int) -> Array:
+        """Part the values into pieces of about `every`, and of fewer towards the ends."""
+        n, taken = len(self.values), self.values.searchsorted(cuts)
+        outer = 4 << np.arange(int(np.log2(every)) - 2)
+        after = np.arange(every, n - every // 2 + 1, every)
+        after = after[(np.abs(after[:, None] - taken) >= every / 2).all(1)]
+        after = np.concatenate([after, outer[outer < n / 2], n - outer[outer < n / 2]])
+        inner = np.union1d(self.between[after - 1], cuts)
+        return np.concatenate([self.starts[:1], inner, self.ends[-1:]])
+
+    def _left_out(self, knots: Array, discount: float) -> float:
+        piece, rest = knots.searchsorted(self.values, "right") - 1, np.maximum(self.count - 1, 0)
+        spread, spread_without = self._spread(self.count, discount), self._spread(rest, discount)
+        around = np.maximum(np.bincount(piece, spread)[piece] - spread + spread_without, 1e-3)
+        log_around, kept = np.log(around) - np.log(np.diff(knots)[piece]), rest - spread_without
+        # Off a grid, a point mass outweighs any density.
+        fit = np.log(kept + np.exp(log_around)) if self.on_grid else log_around * (kept == 0)
+        return float((self.count @ fit).round(6))
 
     def _tail(self, end: int) -> tuple[Array, Array]:
         """Return the outer knots and masses of an exponential tail that stops at zero."""

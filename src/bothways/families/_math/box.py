@@ -165,6 +165,7 @@ def _draw_in_box(
 
 
 def _truncated_normal(low: Array, high: Array, rng: np.random.Generator) -> Array:
+    # `stats.truncnorm.rvs` does the same, but its overhead would be paid in every step of Gibbs.
     sign, uniform = np.where(low > -high, -1, 1), rng.uniform(1e-300, 1, len(low))
     lower, upper = special.log_ndtr(np.sort([sign * low, sign * high], 0))
     return sign * special.ndtri_exp(

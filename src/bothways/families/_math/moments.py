@@ -56,7 +56,21 @@ class Moments:
 
     @classmethod
     def of_cells(cls, batch: Batch, n_classes: int, shared: bool = False) -> "Moments":
-        """Summarise each column by itself, over the cells that are observed."""
+        """Summarise each column by itself, over the cells that are observed.
+
+        Parameters
+        ----------
+        batch : named tuple
+            As `ClosedForm.statistics` receives it.
+        n_classes : int
+        shared : bool, default=False
+            Pools the scatter over the classes.
+
+        Returns
+        -------
+        Moments
+            With one group for each column.
+        """
         count, mean, scatter = np.zeros((3, n_classes, batch.X.shape[1]))
         gappy = has_gaps(batch.X)
         for k, (X, weight) in _by_class(batch, n_classes):

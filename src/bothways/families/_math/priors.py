@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 from pymc.distributions.transforms import CholeskyCovTransform, Transform
 from scipy.special import gammaln
 
-from bothways._util.arrays import Array, Tensor
+from bothways._util.arrays import Array, Tensor, offsets
 
 
 def standard_wishart(
@@ -57,7 +57,7 @@ class _LogRatios(Transform):
 
     def __init__(self, sizes: Array) -> None:
         owner = np.arange(len(sizes)).repeat(sizes)
-        first = (sizes.cumsum() - sizes)[owner]
+        first = offsets(sizes)[owner]
         self.free = np.flatnonzero(first != np.arange(len(owner)))
         self.reference, self.owner = first[self.free], owner
         self.sizes = sizes
@@ -106,7 +106,7 @@ def log_ratio_dirichlet(
 
     In these coordinates the mode is the mean, however small a concentration is.
     """
-    ratios, starts, place = _LogRatios(sizes), sizes.cumsum() - sizes, np.arange(sizes.max())
+    ratios, starts, place = _LogRatios(sizes), offsets(sizes), np.arange(sizes.max())
     padded = starts[:, None] + np.minimum(place, sizes[:, None] - 1)
     padding = np.where(place < sizes[:, None], 0, -np.inf)
 

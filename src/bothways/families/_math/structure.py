@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order, connected_components, minimum_spanning_tree
 
-from bothways._util.arrays import Array
+from bothways._util.arrays import Array, offsets
 from bothways.families._math.lift import kernels, lift
 
 MAX_TABLE = 2**22  # entries of one column's table, over all classes
@@ -55,7 +55,7 @@ def _candidates(
             f"Learning a tree would compare {groups.sum():,} levels and groups of bins, and the "
             f"limit is {_MOST_SCREENED:,}. Give edges, or split the columns with Independent."
         )
-    starts, by_class = groups.cumsum() - groups, sparse.csr_array((weight, (y, np.arange(len(y)))))
+    starts, by_class = offsets(groups), sparse.csr_array((weight, (y, np.arange(len(y)))))
     residuals = np.empty((len(y), groups.sum()), np.float32, order="F")
     for j, start, n in zip(screened, starts, groups, strict=True):
         coarse = np.where(

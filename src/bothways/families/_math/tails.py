@@ -8,6 +8,7 @@ from bothways._util.arrays import Array
 
 type LogTail = Callable[[Array, bool], Array]  # log P(X <= x), or with True log P(X > x)
 
+PILOT_DRAWS = 500  # of each class, to place the points of `quadrature`
 _KNOTS, _MOST_WHOLE = 120, 20_000
 _REACH = 2.0 ** np.arange(-7, 30)  # of the outer panels, in ranges of the sample
 
