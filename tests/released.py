@@ -18,8 +18,18 @@ from scipy import sparse
 from sklearn.base import clone
 
 import bothways as bw
-from bothways.families import Bernoulli, Gaussian, Independent, Multinomial, Table
-from tests.support import StudentT, hide, mixed_table
+from bothways.families import (
+    Bernoulli,
+    Gaussian,
+    Histogram,
+    Independent,
+    Mixture,
+    Multinomial,
+    Poisson,
+    Table,
+    Tree,
+)
+from tests.support import StudentT, credit_table, hide, mixed_table
 
 STORED = Path(__file__).parent / "stored"
 
@@ -27,6 +37,8 @@ X, y = mixed_table(60)
 NUMBERS, LEVELS = X[["length", "mass"]], X[["island", "ringed"]]
 COUNTS = sparse.csr_array(np.random.default_rng(0).poisson(0.3, (60, 200)))
 WORDS = X.assign(**dict(zip("uvw", np.random.default_rng(0).poisson(2, (3, 60)), strict=True)))
+CREDIT = credit_table(120)
+CROSSED = CREDIT[0], (CREDIT[0]["age"] > 35) ^ (CREDIT[0]["job"] == "fixed")
 FEW = {"inference": bw.Posterior(draws=300, chains=1), "random_state": 0}
 SHORT = {"inference": bw.NUTS(300, 1, progressbar=False, quiet=True), "random_state": 0}
 BLOCKS = Independent([(["length", "mass"], Gaussian("full")), (["island", "ringed"], Table())])
@@ -121,6 +133,17 @@ CASES = {
     "shifted": Case(bw.NaiveBayes(**FEW), X, y, shifted),
     "converted": Case(bw.LinearDiscriminantAnalysis(), NUMBERS, y, converted),
     "moved": Case(bw.Joint(bw.GaussianNB(), Gaussian(), random_state=0), NUMBERS, y, moved),
+    "poisson": Case(bw.GenerativeClassifier(Poisson(), **FEW), WORDS[["u", "v"]].assign(w=0), y),
+    "histogram": Case(bw.NaiveBayes(families={"mass": Histogram()}), X, y),
+    "tree": Case(bw.GenerativeClassifier(Tree(4), **FEW), *CREDIT),
+    "trees": Case(bw.MixtureOfTrees(2, 4), hide(CREDIT[0], 0.1), hide(CREDIT[1], 0.1, seed=1)),
+    "mixture": Case(bw.GenerativeClassifier(Mixture(BLOCKS, 2)), X, y),
+    "density": Case(bw.Density(Mixture(Tree(4), 2)), *CREDIT),
+    "smooth": Case(bw.LogisticRegression(smooth=True, class_weight="balanced"), *CROSSED),
+    "groups": Case(bw.LogisticRegression(groups="island", **FEW), X[["island", "ringed"]], y),
+    "joint_trees": Case(
+        bw.Joint(bw.LogisticRegression(smooth=True), Mixture(Tree(4), 2), random_state=0), *CREDIT
+    ),
 }
 
 
@@ -129,12 +152,18 @@ def answers(model, X, y):
     rows, labels = X[:6], y[:6]
     found = {
         "engine": model.engine_,
-        "classes": model.classes_,
-        "probabilities": model.predict_proba(X),
         **{f"parameter {name}": value for name, value in model.params_.items()},
         **{f"dimensions {name}": value.dims for name, value in model.params_.items()},
         **{f"coordinate {name}": value for name, value in model.params_.coords.items()},
     }
+    if not hasattr(model, "classes_"):
+        found |= {"densities": model.score_samples(X)} | by_column(
+            "drawn~", model.sample(5, None, 1)
+        )
+        return {name: plain(value) for name, value in found.items()}
+    found |= {"classes": model.classes_, "probabilities": model.predict_proba(X)}
+    for name in filter(partial(hasattr, model), ("edges_", "components_", "class_count_")):
+        found[name] = getattr(model, name)
     if hasattr(model, "sample"):
         gappy = hide(rows, 0.3) if isinstance(rows, pd.DataFrame) and "u" not in rows else rows
         drawn, drawn_labels = model.sample(5, random_state=1)

@@ -182,9 +182,8 @@ class Encoded:
 
     def _require_support(self, block: Matrix) -> None:
         cells, checks = stored_cells(block), self._checks
-        for bound, extreme, sign in (checks.lower, np.fmin, -1), (checks.upper, np.fmax, 1):
-            nearest = sign * (sign * bound).min()
-            if math.isinf(nearest) or extreme.reduce(cells, None, initial=nearest) == nearest:
+        for sign, bound, tightest in checks.bounds:
+            if (np.fmax if sign > 0 else np.fmin).reduce(cells, None, initial=tightest) == tightest:
                 continue
             if (outside := sign * (cells - self._per_cell(bound, block)) > 0).any():
                 limit = np.broadcast_to(self._per_cell(bound, block), cells.shape)[outside][0]

@@ -21,8 +21,7 @@ class Checks(NamedTuple):
     """One value for each column, or a single one where all columns agree."""
 
     empty: Array
-    lower: Array
-    upper: Array
+    bounds: tuple[tuple[int, Array, float], ...]  # the side, -1 or 1; each limit; the tightest
     whole: Array
     zero_or_one: Array
     thresholded: Array
@@ -153,9 +152,19 @@ class Schema:
     def checks(self) -> "Checks":
         """What encoding must do to each block of rows, worked out once."""
         thresholded = ~np.isnan(self.threshold)
-        numbers = self.empty, self.lower, self.upper, self.kind == Kind.INTEGER
-        binary = self.binary_numbers & ~thresholded, thresholded, self.threshold
-        return Checks._make(map(_summed_up, (*numbers, *binary)))
+        sides = (-1, self.lower, self.lower.max()), (1, self.upper, self.upper.min())
+        bounds = tuple(
+            (side, _summed_up(each), one) for side, each, one in sides if math.isfinite(one)
+        )
+        marks = (
+            self.empty,
+            self.kind == Kind.INTEGER,
+            self.binary_numbers & ~thresholded,
+            thresholded,
+        )
+        empty, whole, zero_or_one, any_cut = map(_summed_up, marks)
+        threshold = _summed_up(self.threshold) if thresholded.any() else self.threshold[0]
+        return Checks(empty, bounds, whole, zero_or_one, any_cut, threshold)
 
     @cached_property
     def keeps_sparse(self) -> bool:

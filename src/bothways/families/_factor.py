@@ -1,7 +1,7 @@
 """A family bound to its columns: the unit that graphs and engines are assembled from."""
 
 from dataclasses import field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,13 @@ from bothways.families._optional import HasConditions, OwnDensity, Standardised
 
 def closed_form_holds(family: Family, methods: tuple[str, ...] = ("prior", "likelihood")) -> bool:
     """Say whether a family has these methods as the author of its closed form wrote them."""
-    author = next(cls for cls in type(family).__mro__ if "closed_form" in vars(cls))
-    same = all(getattr(type(family), name) is getattr(author, name) for name in methods)
+    return _inherits(type(family), methods)
+
+
+@cache
+def _inherits(family: Any, methods: tuple[str, ...]) -> bool:
+    author = next(cls for cls in family.__mro__ if "closed_form" in vars(cls))
+    same = all(getattr(family, name) is getattr(author, name) for name in methods)
     return same and author is not Family
 
 

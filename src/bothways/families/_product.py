@@ -182,7 +182,7 @@ class Factors(tuple[Factor, ...]):
 
     @property
     def structured_ones(self) -> "Factors":
-        return self.where(lambda factor: isinstance(factor.offered, Structured))
+        return self.where(lambda factor: issubclass(type(factor.offered), Structured))
 
     @property
     def exchangeable_ones(self) -> "Factors":
