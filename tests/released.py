@@ -192,7 +192,9 @@ def answers(model, X, y):
 
 
 def is_poolable(model):
-    return hasattr(model, "merge") and "Sceptical" not in repr(model)
+    return (
+        hasattr(model, "merge") and "Sceptical" not in repr(model) and not hasattr(model, "bins_")
+    )
 
 
 def by_column(name, table):
