@@ -177,7 +177,7 @@ def answers(model, X, y):
         }
     if hasattr(model, "explain"):
         found["explanation"] = model.explain(rows)
-    if hasattr(model, "odds_ratios") and model.engine_ != "closed-form":
+    if hasattr(model, "odds_ratios") and model.engine_ != "closed-form" and not model.smooth:
         found["odds ratios"] = model.odds_ratios()
     if hasattr(model, "to_arviz") and model.inference != "map":
         posterior = model.to_arviz().posterior

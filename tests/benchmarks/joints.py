@@ -132,6 +132,7 @@ class Trial:
         np.random.seed(0)  # noqa: NPY002 (arfpy takes no generator)
         with mock.patch.object(np, "in1d", np.isin, create=True):  # which NumPy has dropped
             forest, seconds = timed(learn)
+            forest.factor_cols = forest.factor_cols.to_numpy()  # which it indexes by position
             rows = forest.forge(len(self.test))
         return {"Time": seconds / self.seconds} | self.generation(rows, rows["label"].astype(str))
 

@@ -258,3 +258,19 @@ def test_fitted_edges_can_be_given_back():
     learnt = bw.GenerativeClassifier(Tree()).fit(X, y)
     fixed = bw.GenerativeClassifier(Tree(edges=learnt.edges_)).fit(X, y)
     assert_allclose(fixed.predict_proba(X), learnt.predict_proba(X))
+
+
+def test_a_steady_rise_is_not_flattened():
+    found = []
+    for seed in range(10):
+        X = np.random.default_rng(seed).multivariate_normal([0, 0], [[1, 0.4], [0.4, 1]], 300)
+        rows = bw.Density(Tree()).fit(X).sample(20_000, random_state=0)
+        found.append(np.corrcoef(rows.T)[0, 1] / np.corrcoef(X.T)[0, 1])
+    assert np.mean(found) == pytest.approx(1, abs=0.07)
+
+
+@pytest.mark.parametrize("family", [Tree(), bw.families.Mixture(Tree())], ids=str)
+def test_an_edges_strength_is_the_mutual_information(family):
+    X = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.7], [0.7, 1]], 4000)
+    (strength,) = bw.Density(family).fit(X).edges_["strength"]
+    assert strength == pytest.approx(-np.log(1 - 0.7**2) / 2, abs=0.04)

@@ -31,6 +31,7 @@ from bothways.families._dirichlet import Dirichlet, DirichletForm, recoded
 from bothways.families._math.binning import Binning
 from bothways.families._math.bins import Bins
 from bothways.families._math.forest import Forest, Tables
+from bothways.families._math.structure import Dependence
 from bothways.families._math.table_prior import table_prior
 
 _PILOT_STEPS = 6
@@ -75,7 +76,7 @@ class BinnedForm[F: Binned](DirichletForm[F]):
     """Counts (classes, entries) of the tables of a forest."""
 
     @abstractmethod
-    def parents(self, binning: Binning, sample: Batch) -> Array:
+    def parents(self, pairs: Dependence) -> Array:
         """Return the position of each column's parent, or -1."""
 
     # Constants
@@ -106,7 +107,10 @@ class BinnedForm[F: Binned](DirichletForm[F]):
             j: Bins.of(sample.X[:, j], sample.y, sample.weight, self.family.bins) for j in numbers
         }
         binning = Binning(bins, self.columns.sizes)
-        return self._with_structure(binning, self.parents(binning, sample))
+        codes = binning.codes(sample.X)
+        pairs = Dependence(codes, sample.y, sample.weight, binning.sizes, binning.ordered)
+        parent = self.parents(pairs)
+        return self._with_structure(binning, parent, pairs.strengths(parent))
 
     def continued(self, move: Move) -> Columns:
         old = type(self)(self.family, move.source)
@@ -117,7 +121,8 @@ class BinnedForm[F: Binned](DirichletForm[F]):
             )
         bins = dict(sorted((int(move.columns[j]), own) for j, own in old.binning.bins.items()))
         parent = np.append(move.columns, -1)[old.forest.parent][move.columns.argsort()]
-        return self._with_structure(Binning(bins, self.columns.sizes), parent)
+        strength = move.source.constants["strength"][move.columns.argsort()]
+        return self._with_structure(Binning(bins, self.columns.sizes), parent, strength)
 
     def misfit(self, batch: Batch) -> Sums:
         return Sums(
@@ -127,15 +132,17 @@ class BinnedForm[F: Binned](DirichletForm[F]):
             }
         )
 
-    def _with_structure(self, binning: Binning, parent: Array) -> Columns:
+    def _with_structure(self, binning: Binning, parent: Array, strength: Array) -> Columns:
         shape = 16, self.columns.n_classes, Forest(binning.sizes, parent).n_entries
         require_room(shape, "Fitting the tables", "Use fewer bins or levels, or other edges.")
-        return replace(self.columns, constants=binning.constants() | {"parent": parent})
+        return replace(
+            self.columns, constants=binning.constants() | {"parent": parent, "strength": strength}
+        )
 
     def calibrated(self, statistics: Array) -> Columns:
         columns, ordered = self.columns, self.binning.ordered
-        mean, alpha, strength = table_prior(self.forest, statistics, ordered, columns.n_components)
-        constants = columns.constants | {"prior_mean": mean, "alpha": alpha, "strength": strength}
+        mean, alpha = table_prior(self.forest, statistics, ordered, columns.n_components)
+        constants = columns.constants | {"prior_mean": mean, "alpha": alpha}
         typical = float(np.median(alpha)) if self.family.alpha == "auto" else columns.alpha
         return replace(columns, alpha=typical, constants=constants)
 

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from bothways._data.rows import Batch
 from bothways._data.support import Support
 from bothways._util.arrays import Array
 from bothways.families._binned import Binned, BinnedForm
 from bothways.families._columns import Columns
-from bothways.families._math.binning import Binning
+from bothways.families._math.structure import Dependence
 
 
 class Histogram(Binned):
@@ -36,5 +35,5 @@ class HistogramForm(BinnedForm[Histogram]):
 
     parameter, outcome_dim = "bin_probability", "bin"
 
-    def parents(self, binning: Binning, sample: Batch) -> Array:
+    def parents(self, pairs: Dependence) -> Array:
         return np.full(len(self.columns), -1)

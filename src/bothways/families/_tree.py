@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bothways._data.rows import Batch
 from bothways._data.support import Support
 from bothways._util.arrays import Array
 from bothways._util.messages import listed
 from bothways.families._binned import Binned, BinnedForm
 from bothways.families._columns import Columns
-from bothways.families._math.binning import Binning
 from bothways.families._math.forest import Forest
-from bothways.families._math.structure import learn_parents
+from bothways.families._math.structure import Dependence, learn_parents
 
 MAX_COLUMNS = 2000
 
@@ -67,10 +65,9 @@ class TreeForm(BinnedForm[Tree]):
 
     parameter, outcome_dim = "table_probability", "entry"
 
-    def parents(self, binning: Binning, sample: Batch) -> Array:
+    def parents(self, pairs: Dependence) -> Array:
         if self.family.edges is None:
-            codes = binning.codes(sample.X)
-            return learn_parents(codes, sample.y, sample.weight, binning.sizes, binning.ordered)
+            return learn_parents(pairs)
         names, parent = self.columns.names, np.full(len(self.columns), -1)
         for edge in self.family.edges:
             above, below = (self.columns.locate([name], "An edge") for name in edge)
@@ -78,7 +75,7 @@ class TreeForm(BinnedForm[Tree]):
                 raise ValueError(f"edges gives column {names[below[0]]!r} more than one parent.")
             parent[below] = above
         try:
-            Forest(binning.sizes, parent)
+            Forest(pairs.sizes, parent)
         except CycleError as error:
             cycle: Any = error.args[1]
             raise ValueError(f"edges form a cycle: {listed(names[j] for j in cycle)}.") from None

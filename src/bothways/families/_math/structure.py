@@ -16,19 +16,41 @@ _MOST_SCREENED_LEVELS = 64
 _MOST_SCREENED = 12_000  # groups and levels, of all columns
 
 
-def learn_parents(codes: Array, y: Array, weight: Array, sizes: Array, ordered: Array) -> Array:
-    """Find the forest whose edges gain the most leave-one-out likelihood within classes."""
-    gain, n_classes = np.zeros((len(sizes),) * 2), y.max() + 1
-    margins = [np.bincount(x + 1, weight, s + 1)[1:] for x, s in zip(codes.T, sizes, strict=True)]
-    smoothers = [kernels(*pair) for pair in zip(margins, ordered, strict=True)]
-    for i, j in _candidates(codes, y, weight, sizes, ordered):
-        if n_classes * sizes[i] * sizes[j] <= MAX_TABLE:
-            shape = n_classes, sizes[i] + 1, sizes[j] + 1
-            cells = (y * shape[1] + codes[:, i] + 1) * shape[2] + codes[:, j] + 1
-            counts = np.bincount(cells, weight, np.prod(shape)).reshape(shape)[:, 1:, 1:]
-            observed, expected = counts.sum(0)[None], _independent(counts)[None]
-            gain[i, j] = lift(observed, expected, smoothers[i], smoothers[j]).gain
-            gain[i, j] += lift(observed.mT, expected.mT, smoothers[j], smoothers[i]).gain
+class Dependence:
+    """How far pairs of columns depend on each other within the classes."""
+
+    def __init__(self, codes: Array, y: Array, weight: Array, sizes: Array, ordered: Array) -> None:
+        self.codes, self.y, self.weight, self.sizes, self.ordered = codes, y, weight, sizes, ordered
+        pairs = zip(codes.T, sizes, strict=True)
+        self.margins = [np.bincount(x + 1, weight, size + 1)[1:] for x, size in pairs]
+        self._smoothers = [kernels(*pair) for pair in zip(self.margins, ordered, strict=True)]
+
+    def gain(self, i: int, j: int) -> float:
+        """Return the leave-one-out likelihood that each of two columns gains by the other."""
+        shape = self.y.max() + 1, self.sizes[i] + 1, self.sizes[j] + 1
+        if shape[0] * self.sizes[i] * self.sizes[j] > MAX_TABLE:
+            return 0
+        cells = (self.y * shape[1] + self.codes[:, i] + 1) * shape[2] + self.codes[:, j] + 1
+        counts = np.bincount(cells, self.weight, np.prod(shape)).reshape(shape)[:, 1:, 1:]
+        observed, expected = counts.sum(0)[None], _independent(counts)[None]
+        down, across = self._smoothers[i], self._smoothers[j]
+        return (
+            lift(observed, expected, down, across).gain
+            + lift(observed.mT, expected.mT, across, down).gain
+        )
+
+    def strengths(self, parent: Array) -> Array:
+        """Return what each column gains by its parent, in nats a row."""
+        gains = [self.gain(i, j) if i >= 0 else 0 for j, i in enumerate(parent.tolist())]
+        return np.maximum(gains, 0) / (2 * self.weight.sum())
+
+
+def learn_parents(pairs: Dependence) -> Array:
+    """Find the forest whose edges gain the most."""
+    sizes, margins = pairs.sizes, pairs.margins
+    gain = np.zeros((len(sizes),) * 2)
+    for i, j in _candidates(pairs.codes, pairs.y, pairs.weight, sizes, pairs.ordered):
+        gain[i, j] = pairs.gain(i, j)
     tree = minimum_spanning_tree(-np.where(gain > 1, gain.round(6), 0))
     strength = -(tree + tree.T).sum(0).round(6).ravel()
     parent, (_, island) = np.full(len(sizes), -1), connected_components(tree, directed=False)

@@ -7,14 +7,20 @@ refined for ever smaller groups of classes as far as leave-one-out likelihood be
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import xlogy
 
 from bothways._util.arrays import Array
 from bothways.families._math.forest import Forest
-from bothways.families._math.lift import kernels, lift
+from bothways.families._math.lift import Lift, kernels, lift
+from bothways.families._math.trend import normal_scores, trend
 
 _UNSEEN = 0.05  # rows that a column's unseen levels share
 _ALPHAS = np.array([0.1, 1, 2, 5, 10, 20, 50, 100, 300])
 _INDIFFERENCE = 1.0  # nats, within which the weaker prior is taken
+_TREND_GRACE = 2.0  # nats, within which a trend is preferred
+_STRONG_EDGE = 0.2  # nats a row, beyond which the counts need no trend
+
+type Sides = tuple[Array | None, Array | None]  # of a table: the parent's, and the child's
 
 
 class TablePrior(NamedTuple):
@@ -22,7 +28,6 @@ class TablePrior(NamedTuple):
 
     mean: Array  # (classes, entries)
     alpha: Array  # (columns,)
-    strength: Array  # (columns,): what the edge to the parent gains, in nats a row
 
 
 def table_prior(forest: Forest, counts: Array, ordered: Array, n_components: int) -> TablePrior:
@@ -30,15 +35,17 @@ def table_prior(forest: Forest, counts: Array, ordered: Array, n_components: int
 
     The k-th components of all classes are alike, so that classes differ only where they must.
     """
-    prior = TablePrior(np.empty_like(counts), *np.zeros((2, len(ordered))))
+    prior = TablePrior(np.empty_like(counts), np.zeros(len(ordered)))
     every = np.arange(len(counts))
     by_class, by_component = np.divmod(every, n_components)
     groupings = [by_class, by_component, every] if 1 < n_components < len(counts) else [every]
     margins, smoothers = {-1: np.ones((len(counts), 1))}, dict[int, Array | None]()
+    scores = dict[int, Array | None]()
     for j in forest.order:
         table, parent = forest.table(counts, j), forest.parent[j]
         pooled = table.sum((0, 1))
         smoothers[j], unseen = kernels(pooled, ordered[j]), pooled < _UNSEEN
+        scores[j] = normal_scores(pooled) if ordered[j] else None
         pooled += _UNSEEN * unseen / np.maximum(unseen.sum(), 1)
         mean, left_out = np.tile(pooled / pooled.sum(), (len(counts), 1, 1)), np.ones(1)
         for group in groupings if len(counts) > 1 else ():
@@ -48,17 +55,31 @@ def table_prior(forest: Forest, counts: Array, ordered: Array, n_components: int
         margins[j] = mean[:, 0]
         if parent >= 0:
             smoothing = smoothers[parent], smoothers[j]
-            edge = lift(table.sum(0)[None], (table.sum(2).T @ margins[j])[None], *smoothing)
+            edge = _edge(table, margins[parent], margins[j], smoothing, (scores[parent], scores[j]))
             mean, left_out = (
                 _with_margins(edge.ratio[0], margins[parent], margins[j]),
                 left_out * edge.left_out,
             )
-            prior.strength[j] = max(edge.gain, 0) / max(table.sum(), 1)
             if len(groupings) > 1:
                 mean, left_out = _refined(mean, left_out, table, by_component, *smoothing)
         forest.table(prior.mean, j)[...] = mean
         prior.alpha[j] = _best_alpha(table, mean * left_out)
     return prior
+
+
+def _edge(counts: Array, above: Array, below: Array, smoothing: Sides, scores: Sides) -> Lift:
+    """Find the lift that all classes share: about a trend, unless that predicts worse."""
+    observed, rows = counts.sum(0)[None], counts.sum(2)
+    plain = lift(observed, independent := (rows.T @ below)[None], *smoothing)
+    if all(side is None for side in scores) or plain.gain > _STRONG_EDGE * rows.sum():
+        return plain
+    steady, n_slopes = trend(counts, *scores)
+    expected = (rows[..., None] * _with_margins(steady, above, below)).sum(0)[None]
+    rest, floor = lift(observed, expected, *smoothing), 1e-300
+    gain = rest.gain + xlogy(observed, (expected + floor) / (independent + floor)).sum() - n_slopes
+    if gain < plain.gain - _TREND_GRACE:
+        return plain
+    return Lift(steady * rest.ratio, rest.left_out, gain)
 
 
 def _refined(
