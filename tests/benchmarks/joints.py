@@ -124,16 +124,17 @@ class Trial:
     def of_forest(self):
         from arfpy.arf import arf
 
-        def learn():
-            forest = arf(self.X.assign(label=self.y.astype("category")).dropna(), 10, verbose=False)
+        table = self.X.assign(label=self.y.astype("category")).dropna()
+
+        def learn():  # it indexes columns now by name and now by position
+            forest = arf(table.set_axis(range(table.shape[1]), axis=1), 10, verbose=False)
             forest.forde()
             return forest
 
         np.random.seed(0)  # noqa: NPY002 (arfpy takes no generator)
         with mock.patch.object(np, "in1d", np.isin, create=True):  # which NumPy has dropped
             forest, seconds = timed(learn)
-            forest.factor_cols = forest.factor_cols.to_numpy()  # which it indexes by position
-            rows = forest.forge(len(self.test))
+            rows = forest.forge(len(self.test)).set_axis(table.columns, axis=1)
         return {"Time": seconds / self.seconds} | self.generation(rows, rows["label"].astype(str))
 
     def of_imputer(self):
