@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.stats import gmean
+from scipy.stats import gmean, zscore
 from sklearn import datasets, discriminant_analysis
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedShuffleSplit
@@ -27,7 +27,7 @@ PAIRS = {
 
 
 def numeric_tables():
-    """Six real tables, cut down to 700 complete rows and their columns of measurements."""
+    """Six real tables, cut down to 700 complete rows and measurements that are not collinear."""
     tables = {
         "wine": datasets.load_wine(return_X_y=True, as_frame=True),
         "breast cancer": datasets.load_breast_cancer(return_X_y=True, as_frame=True),
@@ -38,7 +38,9 @@ def numeric_tables():
     }
     for name, (X, y) in tables.items():
         X = X.select_dtypes("number").dropna()[:700]
-        yield name, X.loc[:, X.nunique() > 2].to_numpy(float), y[X.index].to_numpy()
+        cells = X.loc[:, X.nunique() > 2].to_numpy(float)
+        unexplained = np.abs(np.linalg.qr(zscore(cells), "r").diagonal()) / len(cells) ** 0.5
+        yield name, cells[:, unexplained > 1e-3], y[X.index].to_numpy()
 
 
 def mean_log_loss(model, X, y):
