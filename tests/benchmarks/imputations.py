@@ -1,7 +1,6 @@
 """How often intervals pooled from multiple imputations cover the truth."""
 
 import warnings
-from functools import partial
 
 import numpy as np
 from scipy import stats
@@ -36,24 +35,7 @@ def estimates(X):
     return np.array(found).T
 
 
-def from_posterior(model, X, y, rng):
-    model = model(inference=bw.Posterior(100, 1), random_state=rng).fit(X, y)
-    return [model] * N_IMPUTATIONS
-
-
-def from_bootstrap(model, X, y, rng):
-    weights = rng.multinomial(len(y), np.full(len(y), 1 / len(y)), N_IMPUTATIONS)
-    return [model().fit(X, y, weight) for weight in weights]
-
-
-METHODS = {
-    "`NaiveBayes`, posterior": partial(from_posterior, bw.NaiveBayes),
-    "`MixtureOfTrees`, posterior": partial(from_posterior, bw.MixtureOfTrees),
-    "`MixtureOfTrees`, a bootstrap fit for each": partial(from_bootstrap, bw.MixtureOfTrees),
-}
-
-
-def covered(fits, seed, truth):
+def covered(estimator, seed, truth):
     (X, y), rng = credit_table(N_ROWS, seed), np.random.default_rng([1, seed])
     older = (X["age"] - 38) / 12
     chances = {
@@ -63,9 +45,10 @@ def covered(fits, seed, truth):
         "debt": 0.15,
     }
     gappy = X.assign(**{name: X[name].mask(rng.random(N_ROWS) < p) for name, p in chances.items()})
+    model = estimator(inference=bw.Posterior(100, 1), random_state=rng).fit(gappy, y)
     tables = (
         model.sample(given=gappy.assign(status=y), random_state=rng)[0]
-        for model in fits(gappy, y, rng)
+        for _ in range(N_IMPUTATIONS)
     )
     values, variances = np.swapaxes([estimates(table) for table in tables], 0, 1)
     # Rubin's rules.
@@ -78,9 +61,9 @@ def report():
     truth = estimates(credit_table(2_000_000, N_TABLES)[0])[0]
     rows = []
     with warnings.catch_warnings(action="ignore"):
-        for name, fits in METHODS.items():
-            shares = np.mean([covered(fits, seed, truth) for seed in range(N_TABLES)], axis=0)
-            rows.append([name, *(f"{s:.0%}" for s in (*shares, shares.mean()))])
+        for model in bw.NaiveBayes, bw.MixtureOfTrees:
+            shares = np.mean([covered(model, seed, truth) for seed in range(N_TABLES)], axis=0)
+            rows.append([f"`{model.__name__}`", *(f"{s:.0%}" for s in (*shares, shares.mean()))])
     method = (
         f"Coverage of nominal 95% intervals, pooled by Rubin's rules from {N_IMPUTATIONS} "
         f"imputations, on {N_TABLES} simulated credit tables of {N_ROWS} rows. Income is missing "
