@@ -12,7 +12,7 @@ from bothways._inference.settings import Sampling
 from bothways._util.arrays import Array, Params
 from bothways._util.triangular import inverse_root
 
-_WARM_UP = 50
+_WARM_UP, _PAIRS_A_PARAMETER = 50, 8
 _THINNING = (1, 4, 16)  # of each attempt; the later ones refit the proposal
 _FEWEST_CHECKED = 2000  # draws, for the diagnostics to mean something
 _MIN_ESS_SHARE = 0.25
@@ -27,7 +27,8 @@ def sample_metropolis(
     far from a multivariate t for this method.
     """
     rng, size = sampling.rng(), len(mode)
-    centre, root, dof = mode, inverse_root(hessian).T, 6 + size
+    root, dof = inverse_root(hessian).T, 6 + size + size**2 / 4
+    centre = mode + root @ _skew(log_density, mode, root, rng)
     n_draws = max(sampling.draws, _FEWEST_CHECKED // sampling.chains, 100)
     for thinning in _THINNING:
         length = _WARM_UP + thinning * n_draws
@@ -57,6 +58,15 @@ def sample_metropolis(
         spread = np.linalg.cholesky((standard - mean).T * weight @ (standard - mean))
         centre, root = centre + root @ mean, root @ spread
     return None
+
+
+def _skew(
+    log_density: Callable[[Array], Array], mode: Array, root: Array, rng: np.random.Generator
+) -> Array:
+    """Estimate how far the mean lies from the mode: the slope of the density's odd part."""
+    standard = rng.standard_normal((_PAIRS_A_PARAMETER * len(mode), len(mode)))
+    ahead, behind = log_density(mode + np.vstack([standard, -standard]) @ root.T).reshape(2, -1)
+    return np.linalg.lstsq(standard, np.nan_to_num(ahead - behind).clip(-20, 20) / 2)[0]
 
 
 def _run_chains(log_ratio: Array, rng: np.random.Generator) -> Array:
