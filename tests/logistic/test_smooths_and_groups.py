@@ -221,11 +221,14 @@ def test_bad_settings_are_named(settings, cause):
         bw.LogisticRegression(**settings).fit(X.assign(again=X["dose"]), y)
 
 
-def test_nearly_separable_rows_are_sampled_without_compiling(monkeypatch):
+@pytest.mark.parametrize("engine", ["laplace-mh", "hmc"])
+def test_nearly_separable_rows_are_sampled_without_compiling(monkeypatch, engine):
+    if engine == "hmc":  # as when Metropolis gives up
+        monkeypatch.setattr("bothways._logistic.engines.sample_metropolis", lambda *_: None)
     monkeypatch.setattr("pymc.sample", None)
     X, y = load_breast_cancer(return_X_y=True)
     model = bw.LogisticRegression(inference="posterior", random_state=0).fit(scale(X), y)
-    assert model.engine_ == "hmc"
+    assert model.engine_ == engine
     # By parts, the posterior's score times each coefficient has an expectation of -1.
     draws = model.to_arviz().posterior.to_dataset().stack(sample=["chain", "draw"])
     coef, intercept = draws["coef"].to_numpy(), draws["intercept"].to_numpy()
