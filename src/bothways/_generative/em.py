@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from bothways._data.rows import Batch, Rows, Sums
+from bothways._data.rows import RESERVOIR_ROWS, Batch, Rows, Sums
 from bothways._util.arrays import Array, Matrix, Params
 from bothways._util.messages import progress, warn
 from bothways._util.scores import softmax
@@ -78,6 +78,8 @@ def _climb(
             values |= pilot
     if start:
         values, least_gain = start, 0
+    if least_gain:  # past the pilot's rows it is a gain for each row, so that time stays linear
+        least_gain *= max(rows.sum(lambda batch: batch.weight.sum()) / RESERVOIR_ROWS, 1)
     flat = any(len(factor.columns) and factor.columns.first_alpha == 0 for factor in factors)
     position, least, when = _position(factors, values), np.inf, 0
     for step in progress(range(_MAX_ITERATIONS), "EM"):
