@@ -25,7 +25,11 @@ def assert_recorded(model, case, path, tolerance, skip=lambda name: False):
         if name == "outliers~" and isinstance(model, bw.MultinomialNB):
             assert_allclose(found[name], expected, atol=0.03)  # two samples of 10,000 texts
             continue
-        if expected.dtype.kind == "f":
+        if name.startswith("dtypes"):  # before pandas 3, text was "object"
+            assert_array_equal(
+                *(np.char.replace(v, "object", "str") for v in (found[name], expected))
+            )
+        elif expected.dtype.kind == "f":
             assert_allclose(found[name], expected, tolerance, tolerance, err_msg=name)
         else:
             assert_array_equal(found[name], expected, err_msg=name)
