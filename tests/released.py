@@ -5,6 +5,8 @@ the loaded file's answers beside it. What is there already is never rewritten.
 """
 
 import sys
+import warnings
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,18 +16,22 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pymc as pm
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn.base import clone
 
 import bothways as bw
 from bothways.families import (
     Bernoulli,
+    CellByCell,
+    ClosedForm,
+    Family,
     Gaussian,
     Histogram,
     Independent,
     Mixture,
     Multinomial,
     Poisson,
+    Support,
     Table,
     Tree,
 )
@@ -38,6 +44,7 @@ NUMBERS, LEVELS = X[["length", "mass"]], X[["island", "ringed"]]
 COUNTS = sparse.csr_array(np.random.default_rng(0).poisson(0.3, (60, 200)))
 WORDS = X.assign(**dict(zip("uvw", np.random.default_rng(0).poisson(2, (3, 60)), strict=True)))
 CREDIT = credit_table(120)
+GAPPY = hide(CREDIT[0], 0.1)
 CROSSED = CREDIT[0], (CREDIT[0]["age"] > 35) ^ (CREDIT[0]["job"] == "fixed")
 FEW = {"inference": bw.Posterior(draws=300, chains=1), "random_state": 0}
 SHORT = {"inference": bw.NUTS(300, 1, progressbar=False, quiet=True), "random_state": 0}
@@ -54,7 +61,78 @@ def student_prior(name, dims):
     return pm.StudentT(name, nu=3, sigma=2.5, dims=dims)
 
 
-CUSTOM = [StudentT, Sceptical, student_prior]
+class Flatter(Multinomial):
+    def prior(self, columns):
+        shape = columns.n_classes, len(columns)
+        return {"share": pm.Dirichlet("share", np.full(shape, 4.0), dims=columns.dims)}
+
+
+class Restated(Independent):
+    def prior(self, columns):
+        return super().prior(columns)
+
+
+class Waiting(Family):
+    """A closed form whose statistics are no `Moments`, and which has constants of its own."""
+
+    support = Support("real", lower=0)
+
+    def prior(self, columns):
+        return {"rate": pm.Gamma("rate", 2, columns.constants["usual"], dims=columns.dims)}
+
+    def likelihood(self, params, y):
+        return pm.Exponential.dist(params["rate"][y])
+
+    def closed_form(self, columns):
+        return WaitingForm(self, columns)
+
+
+class WaitingForm(ClosedForm):
+    def dims(self):
+        return {"rate": self.columns.dims}
+
+    def statistics(self, batch, current=None):
+        by_class = (np.arange(self.columns.n_classes)[:, None] == batch.y) * batch.weight
+        return by_class @ np.stack([~np.isnan(batch.X), np.nan_to_num(batch.X)])
+
+    def calibrated(self, statistics):
+        count, total = statistics.sum(1)
+        return replace(self.columns, constants=self.columns.constants | {"usual": total / count})
+
+    def realigned(self, statistics, move):
+        moved = np.zeros((2, self.columns.n_classes, len(self.columns)))
+        moved[:, move.classes[:, None], move.columns] = statistics
+        return moved
+
+    def update(self, statistics):
+        return Gamma(2 + statistics[0], self.columns.constants["usual"] + statistics[1])
+
+    def at(self, params):
+        return CellByCell(stats.expon, 0, 1 / params["rate"])
+
+
+@dataclass
+class Gamma:
+    a: np.ndarray
+    b: np.ndarray
+
+    def mode(self):
+        return {"rate": (self.a[None] - 1) / self.b}
+
+    def mean(self):
+        return {"rate": self.a[None] / self.b}
+
+    def draw(self, n_draws, rng):
+        return {"rate": rng.gamma(self.a, 1 / self.b, (n_draws, *self.a.shape))}
+
+    def log_density(self, params):
+        return stats.gamma.logpdf(params["rate"], self.a, scale=1 / self.b).sum()
+
+    def predictive(self):
+        return CellByCell(stats.lomax, self.a[None], 0, self.b)
+
+
+CUSTOM = [StudentT, Sceptical, student_prior, Flatter, Restated, Waiting]
 
 
 class Case(NamedTuple):
@@ -77,6 +155,10 @@ def partitioned(model, X, y):
 
 def streamed(model, X, y):
     return model.partial_fit(X[:1], y[:1]).partial_fit(X[1:], y[1:])
+
+
+def halved(model, X, y):
+    return model.partial_fit(X[:60], y[:60]).partial_fit(X[60:], y[60:])
 
 
 def shifted(model, X, y):
@@ -144,6 +226,27 @@ CASES = {
     "joint_trees": Case(
         bw.Joint(bw.LogisticRegression(smooth=True), Mixture(Tree(4), 2), random_state=0), *CREDIT
     ),
+    "own_form": Case(bw.GenerativeClassifier(Waiting()), NUMBERS, y, streamed),
+    "own_form_mixed": Case(bw.GenerativeClassifier(Mixture(Waiting(), 2)), NUMBERS, y),
+    "own_shares": Case(bw.GenerativeClassifier(Flatter()), WORDS[["u", "v", "w"]], y),
+    "restated": Case(
+        bw.GenerativeClassifier(Restated([("mass", Gaussian()), ("ringed", Bernoulli())])),
+        X[["mass", "ringed"]],
+        y,
+    ),
+    "pilot": Case(bw.QuadraticDiscriminantAnalysis(), hide(NUMBERS, 0.2), y),
+    "tree_em": Case(bw.GenerativeClassifier(Tree(4, 0.5)), GAPPY, CREDIT[1]),
+    "tree_gibbs": Case(bw.GenerativeClassifier(Tree(3), **FEW), GAPPY[["age", "job"]], CREDIT[1]),
+    "tree_streamed": Case(bw.GenerativeClassifier(Tree(4)), GAPPY, CREDIT[1], halved),
+    "trees_auto": Case(bw.MixtureOfTrees(bins=6), *CREDIT),
+    "trees_streamed": Case(bw.MixtureOfTrees(2, 4), *CREDIT, halved),
+    "trees_gibbs": Case(bw.MixtureOfTrees(2, 3, **FEW), CREDIT[0][["age", "job"]], CREDIT[1]),
+    "mixture_auto": Case(bw.Density(Mixture(Gaussian("full"))), NUMBERS, y),
+    "mixture_unlabelled": Case(
+        bw.GenerativeClassifier(Mixture(Gaussian(), 2)), NUMBERS, hide(y, 0.3)
+    ),
+    "groups_mode": Case(bw.LogisticRegression(groups="island"), X, y == "auk"),
+    "joint_gaps": Case(bw.Joint(bw.LogisticRegression(), random_state=0), hide(X, 0.1), y),
 }
 
 
@@ -191,10 +294,31 @@ def answers(model, X, y):
     return {name: plain(value) for name, value in found.items()}
 
 
+def questions(model, X, y):
+    """Ask a joint model of a DataFrame about single columns, and about odd cells."""
+    if not (hasattr(model, "sample") and isinstance(X, pd.DataFrame)) or "u" in X:
+        return {}
+    first, last, rows, labels = X.columns[0], X.columns[-1], hide(X[:4], 0.2), y[:4]
+    numeric = pd.api.types.is_float_dtype(X[first]) or pd.api.types.is_integer_dtype(X[first])
+    some = {first: slice(X[first].median(), None) if numeric else {X[first].dropna().iloc[0]}}
+    label = {y.name: y.dropna().iloc[0]} if hasattr(model, "classes_") else {}
+    with warnings.catch_warnings(action="ignore"):
+        drawn = model.sample(5, some | label, random_state=1)
+        found = {
+            "probability": model.prob(some, label),
+            "distribution~": model.distribution(last, label | (some if first != last else {})),
+            "mean": model.expect(first, some | label) if numeric else 0,
+            "odd cells~": model.explain_outlier(rows, labels),
+            "labelled outliers~": model.outlier_pvalue(rows, labels),
+            **by_column("imputed with labels", model.impute(rows, labels)),
+            **by_column("drawn within~", drawn[0] if label else drawn),
+        }
+    return {f"{name}?": plain(value) for name, value in found.items()}
+
+
 def is_poolable(model):
-    return (
-        hasattr(model, "merge") and "Sceptical" not in repr(model) and not hasattr(model, "bins_")
-    )
+    own_prior = any(name in repr(model) for name in ("Sceptical", "Flatter"))
+    return hasattr(model, "merge") and not own_prior and not hasattr(model, "bins_")
 
 
 def by_column(name, table):
@@ -217,4 +341,5 @@ if __name__ == "__main__":
         if not path.exists():
             case.fit().save(path)
         if not (record := path.with_suffix(".npz")).exists():
-            np.savez_compressed(record, **answers(bw.load(path, CUSTOM), case.X, case.y))
+            asked = bw.load(path, CUSTOM), case.X, case.y
+            np.savez_compressed(record, **answers(*asked), **questions(*asked))

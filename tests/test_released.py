@@ -5,11 +5,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bothways as bw
-from tests.released import CASES, CUSTOM, STORED, answers
+from tests.released import CASES, CUSTOM, STORED, answers, questions
 
-RELEASED = STORED / "format_1_34af28c"
+RELEASES = STORED / "format_1_34af28c", STORED / "format_2_24dba29"
+CORRECTED = {"format_1_34af28c/em"}  # its alpha="auto" took gaps for a lack of correlation
 CONJUGATE_PRIORS = {"subclass": "closed-form", "partial": "newton"}
 OPTIMISER, MONTE_CARLO = {"em": 1e-6, "find-map": 1e-3}, ("gibbs", "laplace-mh", "nuts")
+
+
+def named(path):
+    return f"{path.parent.name}/{path.stem}"
 
 
 def recorded_beside(path):
@@ -19,6 +24,8 @@ def recorded_beside(path):
 
 def assert_recorded(model, case, path, tolerance, skip=lambda name: False):
     found, recorded = answers(model, case.X, case.y), recorded_beside(path)
+    if any(name.endswith("?") for name in recorded):
+        found |= questions(model, case.X, case.y)
     for name, expected in recorded.items():
         if skip(name):
             continue
@@ -35,22 +42,23 @@ def assert_recorded(model, case, path, tolerance, skip=lambda name: False):
             assert_array_equal(found[name], expected, err_msg=name)
 
 
-@pytest.mark.parametrize(
-    "path", sorted(STORED.glob("*/*.nc")), ids=lambda path: f"{path.parent.name}/{path.stem}"
-)
+@pytest.mark.parametrize("path", sorted(STORED.glob("*/*.nc")), ids=named)
 def test_a_stored_model_gives_the_answers_recorded_beside_it(path):
     assert_recorded(bw.load(path, CUSTOM), CASES[path.stem], path, 1e-9)
 
 
-@pytest.mark.parametrize("path", sorted(RELEASED.glob("*.nc")), ids=lambda path: path.stem)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # of the short chains
+@pytest.mark.parametrize(
+    "path",
+    [p for folder in RELEASES for p in sorted(folder.glob("*.nc")) if named(p) not in CORRECTED],
+    ids=named,
+)
 def test_a_new_fit_gives_the_released_answers(path):
     recorded, case = recorded_beside(path), CASES[path.stem]
     if (engine := str(recorded["engine"])) == "nuts":
         pytest.skip("tests/inference/test_nuts.py compiles these graphs, and checks their draws")
     model = case.fit()
-    if path.stem == "em":  # its alpha="auto" took gaps for a lack of correlation
-        assert_recorded(model, case, path, 0, lambda name: not name.startswith(("dim", "coord")))
-    elif path.stem in CONJUGATE_PRIORS:
+    if engine != model.engine_:
         assert model.engine_ == CONJUGATE_PRIORS[path.stem]
         assert_recorded(model, case, path, 1e-3, lambda name: name in ("engine", "outliers~"))
     elif engine in MONTE_CARLO:
