@@ -17,8 +17,10 @@ from scipy import special, stats
 from sklearn.exceptions import ConvergenceWarning
 
 import bothways as bw
-from bothways.families import Gaussian, Moments
-from bothways.families._math import wishart
+from bothways.families import Gaussian, Mixture, Moments, Tree
+from bothways.families._gaussian import wishart
+from bothways.families._tree import form
+from bothways.families._tree.prior import TablePrior
 
 N_RANKED = 49  # draws that the truth is ranked among
 
@@ -133,6 +135,43 @@ def gaussian(rng, settings, covariance="full", shared=False, n_unlabelled=0, hid
     )
 
 
+def trees(rng, settings, components=1):
+    """A chain a -> b -> c of three levels each, in each component, with a fifth of cells hidden."""
+    alpha, (share, y, _) = 4.5, draw_labels(rng, 30, 0)
+    weight = rng.dirichlet([2] * components, 2)
+    rows = rng.dirichlet([alpha / 3] * 3, (2, components, 7))  # a's, and three each of b and c
+    X = np.zeros((len(y), 3), int)
+    for cells, k in zip(X, y, strict=True):
+        tables = rows[k, rng.choice(components, p=weight[k])]
+        for j, first in enumerate([0, 1, 4]):
+            cells[j] = rng.choice(3, p=tables[first + (cells[j - 1] if j else 0)])
+    X = pd.DataFrame(X, columns=list("abc")).astype(pd.CategoricalDtype(range(3)))
+
+    def quantities(share, weight, rows):  # none depends on the order of the components
+        a, b, c = rows[..., 0, :], rows[..., 1:4, :], rows[..., 4:, :]
+        cells = np.einsum("...m,...ma,...mab,...mbc->...abc", weight, a, b, c)
+        return {
+            "class share": share[..., 0],
+            "a root's level": cells[..., 0, 0, :, :].sum((-2, -1)),
+            "a leaf's level": cells[..., 1, :, :, 2].sum((-2, -1)),
+            "agreement of the ends": np.einsum("...aba->...", cells[..., 0, :, :, :]),
+            "concentration": np.square(cells[..., 1, :, :, :]).sum((-3, -2, -1)),
+        }
+
+    def flat_prior(forest, counts, *_):
+        return TablePrior(np.full(counts.shape, 1 / 3), np.full(3, alpha))
+
+    tree = Tree(alpha=alpha, edges=[("a", "b"), ("b", "c")])
+    family = tree if components == 1 else Mixture(tree, components)
+    with mock.patch.object(form, "table_prior", flat_prior):
+        engine, draws = posterior(
+            bw.GenerativeClassifier(family, **settings), X.mask(rng.random(X.shape) < 0.2), y
+        )
+    tables = draws["table_probability"].reshape(-1, *rows.shape)
+    found = draws["class_probability"], draws.get("weight", np.ones(tables.shape[:3])), tables
+    return engine, quantities(share, weight, rows), quantities(*found)
+
+
 def logistic(rng, settings, n_classes=2):
     """Two correlated, uncentred columns; a uniform prior on the probabilities at their means."""
     while True:
@@ -208,6 +247,8 @@ CASES = {  # the engine that must run, and the simulation
         partial(gaussian, shared=True, n_unlabelled=14, hidden=0.2),
     ),
     "QDA with gaps": ("gibbs", partial(gaussian, hidden=0.3)),
+    "tree with gaps": ("gibbs", trees),
+    "mixture of trees with gaps": ("gibbs", partial(trees, components=2)),
     "logistic": ("laplace-mh", logistic),
     "softmax": ("laplace-mh", partial(logistic, n_classes=3)),
     "smooth and groups": ("hmc", hierarchical),

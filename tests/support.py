@@ -90,3 +90,12 @@ class StudentT(bw.families.Family):
 
     def likelihood(self, params, y):
         return pm.StudentT.dist(nu=4, mu=params["mu"][y], sigma=params["sigma"][y])
+
+
+JOINTS = [bw.NaiveBayes(), bw.MixtureOfTrees(2), bw.Joint(bw.LogisticRegression(), random_state=0)]
+EVERY = [*JOINTS, bw.LogisticRegression(), bw.LogisticRegression(smooth=True)]
+CORRELATED = [bw.LinearDiscriminantAnalysis(), bw.QuadraticDiscriminantAnalysis()]
+
+
+def each(models):
+    return pytest.mark.parametrize("model", models, ids=lambda m: type(m).__name__)

@@ -3,7 +3,7 @@
 from importlib.metadata import version
 
 from bothways import families, plots, testing
-from bothways._estimators.comparison import compare, loo
+from bothways._comparison.ranking import compare, loo
 from bothways._estimators.density import Density
 from bothways._estimators.discriminant import (
     LinearDiscriminantAnalysis,

@@ -27,8 +27,8 @@ def check_family(family: Family, X: Any = None, y: Any = None, *, random_state: 
         Ranges of numbers are tried where the likelihood has a `logcdf`.
 
     What concerns a closed form applies where there is one, under a proper prior. A mixture's
-    components are checked by themselves too, and its EM is run to the last digit. Pooling is
-    checked under the same bins and edges.
+    components are checked by themselves too, and its fit must lie within 0.05 nats of the mode.
+    Pooling is checked under the same bins and edges.
 
     Parameters
     ----------

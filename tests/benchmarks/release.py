@@ -13,7 +13,7 @@ import numpy as np
 import bothways as bw
 from tests.benchmarks.measure import duration, race, section
 from tests.benchmarks.speed import cases, dense_table
-from tests.support import ROOT, mixed_table
+from tests.support import ROOT, credit_table, hide, mixed_table
 
 
 def jobs():
@@ -30,6 +30,16 @@ def jobs():
     posterior = bw.NaiveBayes(inference=bw.Posterior(500), random_state=0)
     yield "Exact draws", lambda: posterior.fit(X, y).to_arviz()
     yield "Gibbs", partial(posterior.fit, X, y.where(y.index % 5 > 0))
+    X, y = credit_table(3000)
+    gappy, trees = hide(X, 0.2), bw.MixtureOfTrees().fit(X, y)
+    yield "Tree, fit with gaps", partial(bw.GenerativeClassifier(bw.families.Tree()).fit, gappy, y)
+    yield "Mixture of trees, fit", partial(bw.MixtureOfTrees().fit, X, y)
+    for method, rows in [("predict_proba", X[:1]), ("impute", gappy), ("explain_outlier", X)]:
+        yield f"Mixture of trees, {method}", partial(getattr(trees, method), rows)
+    yield "Mixture of trees, sample", partial(trees.sample, 20_000)
+    joint = bw.Joint(bw.LogisticRegression(), random_state=0).fit(X, y)
+    yield "Joint, predict with gaps", partial(joint.predict_proba, gappy[:100])
+    yield "Joint, impute with labels", partial(joint.impute, gappy[:100], y[:100])
 
 
 def times(source):

@@ -2,12 +2,16 @@
 
 import numpy as np
 import pandas as pd
+import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss
 from sklearn.mixture import GaussianMixture
+from sklearn.model_selection import train_test_split
 
 import bothways as bw
+from bothways._util.symbolic import interpret
 from bothways.families import (
     Categorical,
     Gaussian,
@@ -19,7 +23,7 @@ from bothways.families import (
     Table,
     Tree,
 )
-from tests.support import StudentT, credit_table, hide
+from tests.support import StudentT, credit_table, hide, packaged_table
 
 rng = np.random.default_rng(0)
 BLOBS = rng.normal(size=(900, 2)) @ [[1, 0.5], [0, 1]] + np.array([[0, 0], [4, 0], [0, 5]]).repeat(
@@ -186,3 +190,42 @@ def test_joint_takes_a_mixture_as_its_marginal(tmp_path):
     )
     assert joint.sample(9, random_state=0)[0].dtypes.equals(X.dtypes)
     assert joint.components_ == 2
+
+
+@pytest.mark.parametrize(
+    ("table", "target", "most"),
+    [("credit_data", "Status", 1.05), ("hpc_data", "class", 1.5), ("mlc_churn", "churn", 1.6)],
+)
+def test_held_out_log_loss_stays_near_that_of_boosted_trees(table, target, most):
+    X, y = packaged_table("modeldata", table, target)
+    train, test, known, unknown = train_test_split(X, y, train_size=2000, random_state=0)
+    peer = HistGradientBoostingClassifier(early_stopping=True, random_state=0)
+    ours, theirs = (
+        log_loss(unknown, model.fit(train, known).predict_proba(test))
+        for model in (bw.MixtureOfTrees(), peer)
+    )
+    assert ours < most * theirs
+
+
+@pytest.mark.parametrize("family", [Tree(3), Mixture(Tree(3), 2)], ids=repr)
+def test_a_graph_needs_only_the_constants(family, monkeypatch):
+    X, y = credit_table(40)
+    model = bw.GenerativeClassifier(family).fit(X, y)
+    (factor,), rows = model._state.features, model._known_rows(X, y)[0]
+    params = {name: pt.as_tensor(value[0]) for name, value in model._state.point.items()}
+    expected = model.predict_joint_log_proba(X) - model.class_log_prior_
+    monkeypatch.setattr(type(family), "closed_form", None)
+    terms = family._log_likelihood(
+        factor.columns, params, pt.as_tensor(rows.y), pt.as_tensor(rows.X), None
+    )
+    assert_allclose(interpret([], terms)(), expected[np.arange(40), rows.y])
+
+
+def test_generated_credit_rows_keep_a_number_tied_to_a_level():
+    table, labels = credit_table(3000)
+    found = (
+        bw.MixtureOfTrees().fit(table, labels).prob({"marital": "single"}, {"age": slice(20, 24)})
+    )
+    assert found == pytest.approx(
+        (table.query("20 <= age <= 24")["marital"] == "single").mean(), abs=0.05
+    )

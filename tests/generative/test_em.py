@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
 import bothways as bw
-from bothways._generative import em
+from bothways._generative import mode
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def mostly_missing():
 
 
 def test_leaps_reach_the_mode_in_a_fraction_of_the_steps(mostly_missing, monkeypatch):
-    monkeypatch.setattr(em, "_MAX_ITERATIONS", 300)  # plain steps shrink by 0.99, and need 1,500
+    monkeypatch.setattr(mode, "_MAX_ITERATIONS", 300)  # plain steps shrink by 0.99, and need 1,500
     X, y = mostly_missing
     model = bw.QuadraticDiscriminantAnalysis(alpha=0).fit(X, y)
     for k in (0, 1):
@@ -32,6 +32,6 @@ def test_leaps_reach_the_mode_in_a_fraction_of_the_steps(mostly_missing, monkeyp
 
 
 def test_running_out_of_steps_warns(mostly_missing, monkeypatch):
-    monkeypatch.setattr(em, "_MAX_ITERATIONS", 5)
+    monkeypatch.setattr(mode, "_MAX_ITERATIONS", 5)
     with pytest.warns(ConvergenceWarning, match="EM did not converge"):
         bw.QuadraticDiscriminantAnalysis(alpha=0).fit(*mostly_missing)

@@ -10,6 +10,10 @@ import pandas as pd
 import pytensor
 from sklearn.exceptions import ConvergenceWarning
 
+from bothways._core.distribution import Predictive
+from bothways._core.factors import ProductPosterior
+from bothways._core.layout import leaves
+from bothways._core.shortcuts import Trait
 from bothways._data.rows import Batch
 from bothways._estimators.generative import GenerativeClassifier
 from bothways._generative.graph import build_graph
@@ -17,9 +21,6 @@ from bothways._generative.state import GenerativeState
 from bothways._util.arrays import Array, Params
 from bothways._util.symbolic import interpret, is_proper, log_densities
 from bothways.families import Family
-from bothways.families._distribution import Predictive
-from bothways.families._layout import leaves
-from bothways.families._product import ProductPosterior
 
 N_DRAWS = 6000
 
@@ -52,7 +53,7 @@ class Case:
 
     @cached_property
     def has_evidence(self) -> bool:
-        closed = self.factors.are_conjugate and not self.factors.exchangeable_ones
+        closed = self.factors.are_conjugate and not self.factors.having(Trait.EXCHANGEABLE)
         return closed and is_proper(self.state.prior_model())
 
     def posterior(self, batch: Batch) -> ProductPosterior:

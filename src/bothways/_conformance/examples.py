@@ -2,16 +2,17 @@
 
 from collections.abc import Hashable
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 
+from bothways._core.factor import Factor, closed_form_holds
+from bothways._core.layout import leaves
 from bothways._util.arrays import Array
 from bothways._util.symbolic import evaluate, starting_values
 from bothways.families import Columns, Family, Independent, Mixture
-from bothways.families._factor import Factor, closed_form_holds
-from bothways.families._layout import leaves
 
 _N_ROWS, _N_CLASSES = 60, 3
 
@@ -46,25 +47,15 @@ def _cells(family: Family, y: Array, width: int, rng: np.random.Generator) -> Ar
             return rng.binomial(1, lean)
         case "levels":
             return np.array(["p", "q", "r"])[rng.binomial(2 - np.arange(width) % 2, lean)]
-    return _own_rows(family, y, width, rng)
+    return _drawn_rows(family, y, width, rng)
 
 
-def _own_rows(family: Family, y: Array, width: int, rng: np.random.Generator) -> Array:
+def _drawn_rows(family: Family, y: Array, width: int, rng: np.random.Generator) -> Array:
     """Draw from the family near the centre of its prior, since only it knows its support."""
     ones, no_levels = np.ones(width), np.zeros(width, int)
     alpha = getattr(family, "alpha", np.nan)
-    columns = Columns(
-        None,
-        np.arange(width),
-        no_levels,
-        ((),) * width,
-        _N_CLASSES,
-        "",
-        alpha,
-        3 * ones,
-        ones,
-        ones,
-    )
+    summaries: Any = {"alpha": alpha, "mean": 3 * ones, "sd": ones, "within_variance": ones}
+    columns = Columns(None, np.arange(width), no_levels, ((),) * width, _N_CLASSES, **summaries)
     factor = Factor(family, columns)
     with pm.Model(
         coords={"class": range(_N_CLASSES), columns.dim: columns.names}, model=None

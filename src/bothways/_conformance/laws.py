@@ -9,17 +9,18 @@ from scipy.stats import ks_2samp
 from sklearn.base import clone
 
 from bothways._conformance.case import N_DRAWS, Case, Graph
+from bothways._core.shortcuts import Trait
 from bothways._data.decoding import decode
 from bothways._data.region import Allowed, Spans, holds
 from bothways._data.rows import HeldRows
 from bothways._data.support import Kind
 from bothways._estimators.generative import GenerativeClassifier
-from bothways._generative.em import find_mode
+from bothways._generative.mode import find_mode
 from bothways._generative.state import GenerativeState
 from bothways._util.scores import log_softmax, of_class, softmax
-from bothways.families._restricted import restricted
 
 _SIGMAS = 4.5  # of Monte Carlo error that a correct family may stray by
+_NEAR_THE_MODE = 0.05  # nats: no parameter is then a third of a standard deviation away
 
 
 def graph_is_the_posterior(case: Case) -> None:
@@ -54,10 +55,12 @@ def mode_is_stationary(case: Case) -> None:
     # The general route checks its own gradient, and `fit` has raised if that failed.
     for state, batch in [(case.state, case.batch), (gappy, case.incomplete)]:
         if case.factors.are_conjugate and _is_interior(state):
-            point, factors = state.point, state.network.factors
-            if factors.exchangeable_ones:  # whose EM stops before the last digits have settled
+            point, factors, graph = state.point, state.network.factors, Graph(state, batch)
+            if factors.having(Trait.EXCHANGEABLE):  # its EM stops before the last digits settle
                 point = find_mode(factors, HeldRows(batch), start=point)[0]
-            assert_allclose(Graph(state, batch).gradient(point), 0, atol=1e-4)
+                short = graph.log_density(point) - graph.log_density(state.point)
+                assert short < _NEAR_THE_MODE, f"The fit lies {short:.2g} nats below its mode."
+            assert_allclose(graph.gradient(point), 0, atol=1e-4)
 
 
 def predictive_is_normalised(case: Case) -> None:
@@ -91,7 +94,7 @@ def statistics_add_up(case: Case) -> None:
     X, y, weight = case.X, case.y, case.rng.integers(1, 4, len(case.y))
     repeated = case.fit(X.loc[X.index.repeat(weight)], y.repeat(weight))
     _assert_same_probabilities(case, case.fit(X, y, weight), X, repeated)
-    if case.state.is_closed and case.factors.structured_ones:  # the first batch sets the bins
+    if case.state.is_closed and case.factors.learn:  # the first batch sets the bins
         parts = (
             clone(case.model)
             .partial_fit(X, y)
@@ -173,11 +176,11 @@ def posterior_draws_match_its_density(case: Case) -> None:
     # Under draws from one density, its ratio to any other has an expectation of 1. Rows that
     # count a little more, or less, make densities that tell draws too wide from too narrow.
     points = [{name: v[i, None] for name, v in draws.items()} for i in range(N_DRAWS // 6)]
-    own = np.array([posterior.log_density(point) for point in points])
+    densities = np.array([posterior.log_density(point) for point in points])
     step = 1 / np.sqrt(2 * sum(value[0].size for value in draws.values()))
     for weight in (1 - step / 2, 1 + step):
         other = case.posterior(case.batch._replace(weight=case.batch.weight * weight))
-        ratio = np.exp([other.log_density(point) for point in points] - own)
+        ratio = np.exp([other.log_density(point) for point in points] - densities)
         assert abs(ratio.mean() - 1) <= _SIGMAS * ratio.std() / np.sqrt(len(ratio)) + 1e-9, (
             "The draws have another density."
         )
@@ -229,7 +232,7 @@ def ranges_add_up_the_density(case: Case) -> None:
                 ends = (ends + values[[first - 1, last + 1]]) / 2
             allowed = Spans(ends[:1], ends[1:])
         try:
-            part = restricted(distribution, {j: allowed}, len(row))
+            part = distribution.restricted({j: allowed}, len(row))
             found = np.exp(part.log_density(row[None])[0, :, 0])
         except ValueError as error:
             if "logcdf" in str(error):
@@ -263,7 +266,9 @@ def _assert_same_probabilities(
     case: Case, model: GenerativeClassifier, X: Any, reference: GenerativeClassifier | None = None
 ) -> None:
     expected = (reference or case.model).predict_proba(case.X)
-    tolerance = 1e-4 if case.factors.exchangeable_ones else case.tolerance  # EM stops where it may
+    tolerance = (
+        1e-4 if case.factors.having(Trait.EXCHANGEABLE) else case.tolerance
+    )  # EM stops where it may
     assert_allclose(model.predict_proba(X), expected, rtol=0, atol=tolerance)
 
 

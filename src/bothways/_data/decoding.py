@@ -82,8 +82,8 @@ def _in_gaps(filling: Coded, original: Coded) -> Coded:
     """Fill a column's gaps. Its own values stay, known or not, and so do its categories."""
     gaps = original.codes < 0
     needed = filling._replace(codes=filling.codes[gaps]).present()
-    own = original.values if original.declared else (*filling.values, *original.present())
-    values = tuple(dict.fromkeys((*own, *needed)))
+    kept = original.values if original.declared else (*filling.values, *original.present())
+    values = tuple(dict.fromkeys((*kept, *needed)))
     codes = (recode(column.values, values)[column.codes] for column in (filling, original))
     return Coded(np.where(gaps, *codes), values, original.declared)
 

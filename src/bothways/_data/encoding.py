@@ -89,16 +89,16 @@ class Encoded:
 
     def map(
         self,
-        function: Callable[[Matrix], Array],
+        function: Callable[[slice], Array],
         cells_per_row: float,
         tail: tuple[int, ...],
         dtype: Any = float,
     ) -> Array:
-        """Fill an array (rows, *tail) with a function of each block."""
+        """Fill an array (rows, *tail) with a function of each block of rows."""
         result = np.empty((self.n_rows, *tail), dtype)
         blocks = list(self.blocks(cells_per_row))
         for rows in progress(blocks, "Scoring blocks of rows", len(blocks)):
-            result[rows] = function(self[rows])
+            result[rows] = function(rows)
         return result
 
     def __getitem__(self, rows: slice) -> Matrix:

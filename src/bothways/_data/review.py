@@ -4,13 +4,16 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from bothways._data.rows import Rows
 from bothways._data.schema import Schema
-from bothways._data.support import Kind
-from bothways._data.target import Target
+from bothways._data.support import Kind, Request
+from bothways._data.target import NO_TARGET, Target
+from bothways._data.training import Survey
 from bothways._util.messages import listed, warn
 
 _NUMBER = re.compile(
@@ -132,3 +135,26 @@ def _parses(value: Any) -> bool:
     except (TypeError, ValueError):
         return False
     return True
+
+
+def training_rows(sample: Any, request: Request, classifies: bool = True) -> tuple[Survey, Rows]:
+    """Survey and check a whole training set, and encode it."""
+    survey = sample.survey(request)
+    if not classifies:
+        survey = replace(survey, target=NO_TARGET, n_unlabelled=0)
+    require_classes(survey, 1)
+    review(survey.schema, survey.target)
+    if classifies:
+        if len(survey.target.classes) == 1:  # as in a bootstrap sample that misses a rare class
+            survey = replace(survey, target=survey.named)
+        require_classes(survey, 2)
+    return survey, sample.encode(survey.schema, survey.target)
+
+
+def require_classes(survey: Survey, fewest: int) -> None:
+    """Refuse labels that show too few classes."""
+    if not len(classes := survey.target.classes):
+        if survey.n_unlabelled:
+            raise ValueError("Input y contains NaN or None only: no row has a label.")
+    elif len(classes) < fewest:
+        raise ValueError(f"y has one class only ({listed(classes)}), and a classifier needs two.")

@@ -4,7 +4,7 @@ import html
 import os
 from collections.abc import Callable
 from copy import copy
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -13,13 +13,14 @@ from sklearn.exceptions import NotFittedError
 from bothways._data.encoding import Encoded, align
 from bothways._data.partitions import map_rows
 from bothways._data.table import is_dask, read_table
-from bothways._inference.state import Fitted, State
+from bothways._inference.fitted import Fitted, State
+from bothways._inference.settings import Sampling
 from bothways._storage.models import save
 from bothways._util.arrays import Array
 from bothways._util.messages import listed
 
 
-class Estimator[S: State](BaseEstimator):
+class Estimator[S](BaseEstimator):
     """A scikit-learn estimator over a schema and a fitted state."""
 
     _fitted: Fitted[S]
@@ -53,7 +54,7 @@ class Estimator[S: State](BaseEstimator):
     @property
     def engine_(self) -> str:
         """The name of the method that fitted the model."""
-        return self._state.engine
+        return cast(State, self._state).engine
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one netCDF file, which `bothways.load` reads.
@@ -96,9 +97,17 @@ class Estimator[S: State](BaseEstimator):
         schema = self._fit.schema
         return Encoded(align(read_table(X, schema.names), schema, type(self).__name__), schema)
 
+    def _sampling(self, method: str) -> Sampling:
+        if (sampling := getattr(self._state, "sampling", None)) is None:
+            raise ValueError(
+                f"{method} needs a posterior, and this model holds only a mode (MAP). "
+                "Fit it with inference='posterior'."
+            )
+        return sampling
+
     def _facts(self) -> dict[str, str]:
         """Describe the fitted model, for printing."""
-        schema, target, state = self._fit.schema, self._fit.target, self._state
+        schema, target, state = self._fit.schema, self._fit.target, cast(State, self._state)
         engine = state.engine
         if sampling := getattr(state, "sampling", None):
             engine += f", {sampling.chains} chains of {sampling.draws:,} draws"
@@ -110,7 +119,7 @@ class Estimator[S: State](BaseEstimator):
             facts["classes"] = f"{target.name}: {listed(target.classes, 12)}"
         if schema.empty.any():
             facts["ignored"] = listed(schema.named(np.flatnonzero(schema.empty)))
-        return facts
+        return facts | state.facts()
 
     def __str__(self) -> str:
         facts = self._facts() if self.__sklearn_is_fitted__() else {}

@@ -2,25 +2,31 @@
 
 from collections.abc import Callable
 from copy import copy
-from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 from sklearn.base import ClassifierMixin
 
 from bothways._data.encoding import Encoded
 from bothways._data.partitions import read_sample
-from bothways._data.review import review
-from bothways._data.rows import Rows, Sums
-from bothways._data.support import Request
-from bothways._data.table import is_level, recode
-from bothways._data.training import Survey, TrainingSet
+from bothways._data.rows import Sums
+from bothways._data.table import is_dask, is_level, recode
+from bothways._data.training import TrainingSet
 from bothways._estimators.base import Estimator
-from bothways._inference.state import State
-from bothways._util.arrays import Array, Matrix
-from bothways._util.messages import listed, warn
-from bothways._util.scores import log_softmax, softmax
+from bothways._inference.draws import coordinate
+from bothways._inference.fitted import Fitted, GraphState, State
+from bothways._queries.predictions import (
+    explanation,
+    interval_tails,
+    over_scores,
+    scores_over_draws,
+)
+from bothways._util.arrays import Array, require_room
+from bothways._util.messages import listed
+from bothways._util.scores import log_softmax, softmax, softmax_quantiles
 
 
 class Classifier[S: State](ClassifierMixin, Estimator[S]):
@@ -71,6 +77,73 @@ class Classifier[S: State](ClassifierMixin, Estimator[S]):
         """
         return self._classify(X, lambda scores: log_softmax(scores).T, self.classes_.shape)
 
+    def predict_proba_draws(self, X: Any) -> Any:
+        """Return P(y | x) under every posterior draw.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+
+        Returns
+        -------
+        xarray.DataArray of dims (chain, draw, row, class)
+        """
+        sampling, encoded = self._sampling("predict_proba_draws"), self._encode(X)
+        tail = (sampling.total, len(self._fit.target.classes))
+        advice = "Pass fewer rows, or use predict_interval, which never holds them all."
+        require_room((encoded.n_rows, *tail), "The probability draws", advice)
+        draws = scores_over_draws(
+            self._state, lambda s: softmax(s).transpose(2, 0, 1), tail, encoded
+        )
+        values = draws.reshape(-1, sampling.chains, sampling.draws, tail[1]).transpose(1, 2, 0, 3)
+        leading = {"chain": np.arange(sampling.chains), "draw": np.arange(sampling.draws)}
+        return xr.DataArray(
+            values, leading | self._coords(X, encoded.n_rows), (*leading, "row", "class")
+        )
+
+    def predict_interval(self, X: Any, prob: float = 0.89) -> Any:
+        """Return an equal-tailed posterior interval of P(y | x), in bounded memory.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        prob : float, default=0.89
+            The posterior probability between the bounds.
+
+        Returns
+        -------
+        xarray.DataArray of dims (row, class, bound)
+            `bound` is "lower" or "upper".
+        """
+        self._sampling("predict_interval")
+        finish = partial(softmax_quantiles, levels=interval_tails(prob))
+        tail = len(self.classes_), 2
+        bounds = self._by_rows(
+            X, partial(scores_over_draws, self._state, finish, tail), tail, sized=True
+        )
+        coords = self._coords(X, len(bounds)) | {"bound": ["lower", "upper"]}
+        return xr.DataArray(bounds, coords, ("row", "class", "bound"))
+
+    def explain(self, X: Any) -> Any:
+        """Split each row's log-odds into a baseline and a term for each column.
+
+        Columns that interact share one term. Every term is centred over the classes, so the
+        difference between two classes is its share of their log-odds. After a MAP fit, the
+        softmax of the terms' sum is `predict_proba`.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+
+        Returns
+        -------
+        xarray.DataArray of dims (row, class, term)
+        """
+        encoded, fit = self._encode(X), cast(Fitted[GraphState], self._fit)
+        values, labels = explanation(fit, encoded)
+        coords = self._coords(X, encoded.n_rows) | {"term": labels}
+        return xr.DataArray(values, coords, ("row", "class", "term"))
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy on the rows that have a label.
 
@@ -102,86 +175,45 @@ class Classifier[S: State](ClassifierMixin, Estimator[S]):
         right = predicted == recode(labels.values, classes.tolist())[labels.codes]
         return Sums(right=sample.weight @ right, all=sample.weight @ (labels.codes >= 0))
 
-    @staticmethod
-    def _training_rows(sample: Any, request: Request) -> tuple[Survey, Rows]:
-        """Survey and check a whole training set, and encode it."""
-        survey = sample.survey(request)
-        require_classes(survey, 1)
-        review(survey.schema, survey.target)
-        if len(survey.target.classes) == 1:  # as in a bootstrap sample that misses a rare class
-            survey = replace(survey, target=survey.named)
-        require_classes(survey, 2)
-        return survey, sample.encode(survey.schema, survey.target)
-
     def _classify(
         self, X: Any, finish: Callable[[Array], Array], tail: tuple[int, ...], dtype: Any = float
     ) -> Array:
         state = self._state
-        answer = partial(over_scores, state, state.scores, state.cells_per_row, finish, tail, dtype)
+        scores = partial(self._scores, state)
+        answer = partial(over_scores, state, scores, state.cells_per_row, finish, tail, dtype)
         return self._by_rows(X, answer, tail, dtype)
 
-
-class Deciding[S: State](Classifier[S]):
-    """A classifier whose namesake in scikit-learn has a decision function."""
-
-    def decision_function(self, X: Any) -> Array:
-        """Return the log-odds of the second class, or a score for each of more classes.
-
-        Parameters
-        ----------
-        X : table of shape (n_rows, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_rows,) or (n_rows, n_classes)
-            The scores are log P(y | x), up to a constant in each row.
-        """
-        if len(self.classes_) == 2:
-            return self._classify(X, lambda scores: scores[1] - scores[0], ())
-        offset = self._score_offset()
-        return self._classify(X, lambda scores: scores.T + offset, self.classes_.shape)
+    @staticmethod
+    def _scores(state: Any, encoded: Encoded, rows: slice) -> Array:
+        return state.scores(encoded[rows])
 
     def _score_offset(self) -> float:
         return 0.0
 
-
-def over_scores(
-    state: State,
-    scores_of: Callable[[Matrix], Array],
-    cells_per_row: float,
-    finish: Callable[[Array], Array],
-    tail: tuple[int, ...],
-    dtype: Any,
-    encoded: Encoded,
-) -> Array:
-    """Finish the scores (..., classes, rows) of each block into rows of the result."""
-    n_impossible = 0
-
-    def block_result(block: Matrix) -> Array:
-        nonlocal n_impossible
-        scores = scores_of(block)
-        if not np.isfinite(scores.sum()):
-            impossible = ~np.isfinite(scores.max(-2, keepdims=True))
-            n_impossible += int(impossible.reshape(-1, block.shape[0]).any(0).sum())
-            if impossible.any():
-                scores = np.where(impossible, state.class_scores(), scores)
-        return finish(scores)
-
-    with np.errstate(over="ignore", invalid="ignore"):
-        result = encoded.map(block_result, cells_per_row, tail, dtype)
-    encoded.warn_of_unseen()
-    if n_impossible:
-        warn(
-            f"{n_impossible:,} of the rows have probability zero under every class, and are "
-            "given the class probabilities. With alpha above 0 no level is impossible."
-        )
-    return result
+    def _coords(self, X: Any, n_rows: int) -> dict[str, Any]:
+        rows = {} if is_dask(X) else {"row": row_labels(X, n_rows)}
+        return rows | {"class": coordinate(self._fit.target.coordinate)}
 
 
-def require_classes(survey: Survey, fewest: int) -> None:
-    """Refuse labels that show too few classes."""
-    if not len(classes := survey.target.classes):
-        if survey.n_unlabelled:
-            raise ValueError("Input y contains NaN or None only: no row has a label.")
-    elif len(classes) < fewest:
-        raise ValueError(f"y has one class only ({listed(classes)}), and a classifier needs two.")
+def decision_function(self: Classifier[Any], X: Any) -> Array:
+    """Return the log-odds of the second class, or a score for each of more classes.
+
+    Parameters
+    ----------
+    X : table of shape (n_rows, n_features)
+
+    Returns
+    -------
+    ndarray of shape (n_rows,) or (n_rows, n_classes)
+        The scores are log P(y | x), up to a constant in each row.
+    """
+    if len(self.classes_) == 2:
+        return self._classify(X, lambda scores: scores[1] - scores[0], ())
+    offset = self._score_offset()
+    return self._classify(X, lambda scores: scores.T + offset, self.classes_.shape)
+
+
+def row_labels(X: Any, n_rows: int) -> Array:
+    """Label rows by a plain pandas index, or else by position."""
+    indexed = isinstance(X, pd.DataFrame) and X.index.nlevels == 1
+    return X.index.to_numpy() if indexed else np.arange(n_rows)

@@ -1,25 +1,29 @@
 """The presets of GenerativeClassifier with correlated Gaussian columns."""
 
+from functools import partial
 from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from bothways._data.encoding import Encoded
 from bothways._data.rows import Rows
 from bothways._data.training import Survey
-from bothways._estimators.classifier import Deciding
-from bothways._estimators.preset import Preset
+from bothways._estimators.classifier import decision_function
+from bothways._estimators.generative import GenerativeClassifier
 from bothways._generative.linear import linear_scores
 from bothways._generative.state import GenerativeState
 from bothways._inference.settings import Sampling
 from bothways._storage.models import storable
-from bothways._util.arrays import Array, Matrix, has_gaps
+from bothways._util.arrays import Array, has_gaps
 from bothways._util.triangular import inverse_root
 from bothways.families import Family, Gaussian
 
 
-class _Discriminant(Preset, Deciding[GenerativeState]):
+class _Discriminant(GenerativeClassifier):
+    decision_function = decision_function
+
     @property
     def priors_(self) -> Array:
         """P(y): ndarray of shape (n_classes,)."""
@@ -145,11 +149,14 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         state, (centre, directions) = self._state, self._projection()
         index, tail = state.network.features[0].columns.index, directions.shape[1:]
 
-        def project(block: Matrix) -> Array:
+        def project(encoded: Encoded, rows: slice) -> Array:
+            block = encoded[rows]
             filled = state.mean(block, np.full(len(block), -1)) if has_gaps(block) else block
             return (filled[:, index] - centre) @ directions
 
-        return self._by_rows(X, lambda rows: rows.map(project, state.cells_per_row, tail), tail)
+        return self._by_rows(
+            X, lambda e: e.map(partial(project, e), state.cells_per_row, tail), tail
+        )
 
     @property
     def _n_features_out(self) -> int:

@@ -7,42 +7,39 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from bothways._core.factor import Factor
 from bothways._data.partitions import read_sample
-from bothways._data.review import review
+from bothways._data.review import require_classes, review
 from bothways._data.rows import Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Request
 from bothways._data.table import UserTable
 from bothways._data.target import Target, read_labels
 from bothways._data.training import Survey
-from bothways._estimators.classifier import require_classes
-from bothways._estimators.graphical import GraphClassifier
+from bothways._estimators.classifier import Classifier
+from bothways._estimators.graphical import Graphical
 from bothways._estimators.logistic import LogisticRegression
-from bothways._estimators.network import NetworkEstimator
-from bothways._estimators.queries import JointQueries
+from bothways._estimators.queryable import Queryable
 from bothways._generative.classes import class_factor, read_class_prior
-from bothways._generative.engines import infer
+from bothways._generative.engines import fresh_graph, infer
 from bothways._generative.independence import dependent_pairs
 from bothways._generative.influence import warn_of_narrow_columns, warn_of_wild_row
 from bothways._generative.linear import linear_scores
 from bothways._generative.network import Network, request_for, takes_sparse
-from bothways._generative.pooling import Earlier, not_poolable, pool, require_statistics
+from bothways._generative.pooling import Placed, not_poolable, pool, require_statistics
 from bothways._generative.state import GenerativeState
+from bothways._inference.fitted import Fitted
 from bothways._inference.mixing import mixture_weights
 from bothways._inference.settings import Sampling, read_inference
-from bothways._inference.state import Fitted
 from bothways._storage.models import storable
 from bothways._util.arrays import Array
 from bothways._util.messages import listed
 from bothways.families import Family
-from bothways.families._factor import Factor
 
 
 @storable
 class GenerativeClassifier(
-    JointQueries[GenerativeState],
-    NetworkEstimator,
-    GraphClassifier[GenerativeState],
+    Queryable[GenerativeState], Graphical[GenerativeState], Classifier[GenerativeState]
 ):
     """The joint model P(y) P(x | y), for any family.
 
@@ -81,7 +78,6 @@ class GenerativeClassifier(
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
         try:
             family = self._family()
         except (TypeError, ValueError):  # bad settings are for `fit` to report
@@ -109,6 +105,23 @@ class GenerativeClassifier(
         if factor.name not in (statistics := self._state.counted | self._state.statistics):
             raise AttributeError(f"This fit, by {self.engine_!r}, kept no counts.")
         return statistics[factor.name]
+
+    def _parameter(self, name: str, constant: float | None = 0.0) -> Array:
+        """Return a parameter of the only family, over all of the table's columns.
+
+        A constant column gets `constant`, or else its own value; an ignored one gets NaN.
+        """
+        schema, index = self._fit.schema, self._state.network.features[0].columns.index
+        if name not in self._state.point:
+            raise AttributeError(f"There is no {name}: every column is constant.")
+        value = self._state.point[name][0]
+        fill = np.where(schema.empty, np.nan, schema.low if constant is None else constant)
+        cells: Any = (..., index)
+        if name == "covariance":
+            fill, cells = fill + fill[:, None], (..., index[:, None], index)
+        full = np.broadcast_to(fill, value.shape[: -fill.ndim] + fill.shape).copy()
+        full[cells] = value
+        return full
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows. A conjugate model becomes exactly the fit on all rows so far.
@@ -305,6 +318,11 @@ class GenerativeClassifier(
         warn_of_narrow_columns(state, rows, schema)
         return state
 
+    def _build(self, survey: Survey, rows: Rows) -> Any:
+        return fresh_graph(
+            self._network(survey.schema, survey.target), rows, survey.n_unlabelled > 0
+        )
+
     def _poolable(self, method: str) -> Fitted[GenerativeState]:
         require_statistics(self._state, method)
         if self._state.network.family != self._family():
@@ -318,7 +336,7 @@ class GenerativeClassifier(
         return sampling
 
 
-def _placed(fit: Fitted[GenerativeState], target: Target, order: Array | None = None) -> Earlier:
+def _placed(fit: Fitted[GenerativeState], target: Target, order: Array | None = None) -> Placed:
     position = {label: k for k, label in enumerate(target.classes.tolist())}
     classes = np.array([position[label] for label in fit.target.classes.tolist()])
     return fit.state, classes, np.arange(fit.schema.n_columns) if order is None else order.argsort()

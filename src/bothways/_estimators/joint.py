@@ -9,27 +9,27 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import get_tags
 
+from bothways._core.shortcuts import Trait
 from bothways._data.decoding import decode
 from bothways._data.encoding import Encoded
-from bothways._data.review import review
+from bothways._data.review import review, training_rows
 from bothways._data.rows import Batch, HeldRows
 from bothways._data.schema import Schema, column_names
 from bothways._data.support import Kind, Request
 from bothways._data.table import UserTable
 from bothways._data.target import NO_LABELS, NO_TARGET, Target
 from bothways._data.training import TrainingSet
-from bothways._estimators.classifier import over_scores
-from bothways._estimators.graphical import interval_tails, row_labels
-from bothways._estimators.learnt import LearntConstants
+from bothways._estimators.classifier import Classifier, row_labels
 from bothways._estimators.logistic import LogisticRegression
-from bothways._estimators.queries import JointQueries
+from bothways._estimators.queryable import Queryable
 from bothways._generative.engines import infer
 from bothways._generative.network import Network, request_for
 from bothways._generative.state import GenerativeState
+from bothways._inference.fitted import Fitted
 from bothways._inference.settings import draw_seed
-from bothways._inference.state import Fitted
-from bothways._joint.em import fit_by_em
-from bothways._joint.state import JointFit
+from bothways._joint.fitting import fit_by_em
+from bothways._joint.state import JointState
+from bothways._queries.predictions import interval_tails
 from bothways._storage.models import storable
 from bothways._util.arrays import Array, dense, group_rows, members
 from bothways._util.messages import Absent, listed, progress
@@ -48,7 +48,7 @@ def _offers(method: str) -> Callable[[Any], bool]:
 
 
 @storable
-class Joint(LearntConstants, JointQueries[JointFit]):
+class Joint(Queryable[JointState], Classifier[JointState]):
     """P(y | x) from any classifier, times P(x) from a family: a joint distribution.
 
     Rows with gaps are learnt from by EM, and unlabelled rows inform the marginal. In answers,
@@ -82,7 +82,6 @@ class Joint(LearntConstants, JointQueries[JointFit]):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
         if hasattr(self.conditional, "__sklearn_tags__"):
             tags.classifier_tags = (
                 get_tags(self.conditional).classifier_tags or tags.classifier_tags
@@ -104,10 +103,6 @@ class Joint(LearntConstants, JointQueries[JointFit]):
             else parameters
         )
 
-    @property
-    def _fitted_network(self) -> Network:
-        return self._state.marginal.network
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the conditional and the marginal.
 
@@ -128,13 +123,13 @@ class Joint(LearntConstants, JointQueries[JointFit]):
                 f"conditional must be a classifier with predict_proba; got {self.conditional!r}."
             )
         seed, sample = draw_seed(self.random_state), TrainingSet.read(X, y, sample_weight)
-        survey, rows = self._training_rows(sample, self._request(sample.table))
+        survey, rows = training_rows(sample, self._request(sample.table))
         schema, batch = survey.schema, rows.whole()
         refit = partial(self._fit_marginal, schema=schema, target=survey.target)
         conditional, marginal = fit_by_em(
             self.conditional, refit(batch), refit, batch, schema, survey.target.classes, seed
         )
-        state = JointFit(conditional, marginal, schema, np.flatnonzero(~schema.empty), seed)
+        state = JointState(conditional, marginal, schema, np.flatnonzero(~schema.empty), seed)
         return self._keep(Fitted(schema, survey.target, state))
 
     @Absent("its conditional has no posterior draws").unless(_offers("predict_proba_draws"))
@@ -159,7 +154,7 @@ class Joint(LearntConstants, JointQueries[JointFit]):
             found = conditional.predict_proba_draws(table).to_numpy()
             return found.reshape(-1, *found.shape[2:]).swapaxes(0, 1)
 
-        def of_gappy(state: JointFit, row: Array) -> Array:
+        def of_gappy(state: JointState, row: Array) -> Array:
             mean, correction = state.averaged(row, draws)
             return np.quantile(softmax(log(mean * correction), axis=1), tails, axis=0).T
 
@@ -181,11 +176,11 @@ class Joint(LearntConstants, JointQueries[JointFit]):
         return self._over_gaps(X, explain, lambda state, row: state.averaged(row, explain)[0])
 
     def _over_gaps(
-        self, X: Any, of_whole: Callable[[Any], Any], of_gappy: Callable[[JointFit, Array], Array]
+        self, X: Any, of_whole: Callable[[Any], Any], of_gappy: Callable[[JointState, Array], Array]
     ) -> Any:
         encoded, state = self._encode(X), self._state
         cells, inputs = dense(encoded[:]), state.inputs
-        gaps, new = np.isnan(cells[:, inputs]), _new_groups(encoded)
+        gaps, new = np.isnan(cells[:, inputs]), _new_groups(encoded, slice(None))
         filled = np.where(np.isnan(cells), np.where(state.schema.sizes, 0, state.schema.low), cells)
         answer = of_whole(decode(filled, state.schema, inputs.tolist()))
         for i in progress(rows := np.flatnonzero(gaps.any(1)), "Integrating gaps", len(rows)):
@@ -237,42 +232,29 @@ class Joint(LearntConstants, JointQueries[JointFit]):
         request.kind[[j for j in groups if request.kind[j] in open_kinds]] = Kind.GROUPS
         return request
 
-    def _classify(
-        self, X: Any, finish: Callable[[Array], Array], tail: tuple[int, ...], dtype: Any = float
-    ) -> Array:
-        return self._by_rows(X, partial(_classified, self._state, finish, tail, dtype), tail, dtype)
+    @staticmethod
+    def _scores(state: JointState, encoded: Encoded, rows: slice) -> Array:
+        """A gap is one of the known groups, and a new group is none of them."""
+        X, new = encoded[rows], _new_groups(encoded, rows)
+        if not new.any():
+            return state.scores(X)
+        scores = np.empty((len(state.labels), len(new)))
+        for alike in members(group_rows(new)[1]):
+            scores[:, alike] = state.with_new_groups(new[alike[0]]).scores(X[alike])
+        return scores
 
     def _fit_marginal(self, batch: Batch, schema: Schema, target: Target) -> GenerativeState:
         network = Network.lay_out(self._family(), schema, NO_TARGET, [1.0])
-        if network.features.structured_ones and target is not NO_TARGET:
+        if network.features.having(Trait.FLEXIBLE) and target is not NO_TARGET:
             network = Network.lay_out(self._family(), schema, target, None)
         else:
             batch = batch._replace(y=np.zeros_like(batch.y))
         return infer(network, HeldRows(batch), bool((batch.y < 0).any()), None)
 
-    def _facts(self) -> dict[str, str]:
-        return super()._facts() | self._state.marginal.network.facts()
 
-
-def _new_groups(encoded: Encoded) -> Array:
+def _new_groups(encoded: Encoded, rows: slice) -> Array:
     """Mark the cells (rows, columns) of groups that training never saw."""
-    new = np.zeros((encoded.n_rows, encoded.schema.n_columns), bool)
+    new = np.zeros((len(range(encoded.n_rows)[rows]), encoded.schema.n_columns), bool)
     for j, unseen in encoded.unseen_cells.items():
-        new[:, j] = unseen & (encoded.schema.kind[j] == Kind.GROUPS)
+        new[:, j] = unseen[rows] & (encoded.schema.kind[j] == Kind.GROUPS)
     return new
-
-
-def _classified(
-    state: JointFit,
-    finish: Callable[[Array], Array],
-    tail: tuple[int, ...],
-    dtype: Any,
-    encoded: Encoded,
-) -> Array:
-    """A gap is one of the known groups, and a new group is none of them."""
-    result = over_scores(state, state.scores, state.cells_per_row, finish, tail, dtype, encoded)
-    if (rows := np.flatnonzero((new := _new_groups(encoded)).any(1))).size:
-        X = encoded[:]
-        for alike in (rows[same] for same in members(group_rows(new[rows])[1])):
-            result[alike] = finish(state.with_new_groups(new[alike[0]]).scores(X[alike]))
-    return result

@@ -8,27 +8,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bothways._core.family import check_alpha
 from bothways._data.rows import Reweighted, Rows
 from bothways._data.schema import Schema, column_names, locate
 from bothways._data.support import Kind, Request, Support
 from bothways._data.table import UserTable, recode
 from bothways._data.target import Target
 from bothways._data.training import Survey
-from bothways._estimators.classifier import Deciding
-from bothways._estimators.graphical import GraphClassifier, interval_tails
+from bothways._estimators.classifier import Classifier, decision_function
+from bothways._estimators.graphical import Graphical
 from bothways._inference.draws import Draws
+from bothways._inference.fitted import Fitted
 from bothways._inference.settings import Sampling
-from bothways._inference.state import Fitted
 from bothways._logistic.design import Design
 from bothways._logistic.engines import infer
 from bothways._logistic.model import Logit
 from bothways._logistic.odds import odds_table
 from bothways._logistic.smoothing import with_curves, with_pairs
 from bothways._logistic.state import LogisticState
+from bothways._queries.predictions import interval_tails
 from bothways._storage.models import storable
 from bothways._util.arrays import Array
 from bothways._util.messages import Absent, listed, warn
-from bothways.families._base import check_alpha
 
 _NO_MARGINAL = (
     "it models P(y | x) and knows nothing of P(x). bothways.Joint(LogisticRegression()) adds that"
@@ -36,7 +37,7 @@ _NO_MARGINAL = (
 
 
 @storable
-class LogisticRegression(GraphClassifier[LogisticState], Deciding[LogisticState]):
+class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
     """P(y | x): Bernoulli for two classes, and softmax for more.
 
     Text and categorical columns get one coefficient for two levels, and else one for each
@@ -66,6 +67,7 @@ class LogisticRegression(GraphClassifier[LogisticState], Deciding[LogisticState]
         unseen value is integrated out.
     """
 
+    decision_function = decision_function
     sample = Absent(_NO_MARGINAL)
     score_samples = Absent(_NO_MARGINAL)
     predict_joint_log_proba = Absent(_NO_MARGINAL)
@@ -188,26 +190,26 @@ class LogisticRegression(GraphClassifier[LogisticState], Deciding[LogisticState]
         return tuple(j for j in named if not schema.empty[j])
 
     def _class_weights(self, target: Target, rows: Rows) -> Array | None:
-        given, classes = self.class_weight, target.classes
-        if given is None:
+        asked, classes = self.class_weight, target.classes
+        if asked is None:
             return None
-        if isinstance(given, str) and given == "balanced":
+        if isinstance(asked, str) and asked == "balanced":
             total = rows.sum(lambda batch: np.bincount(batch.y, batch.weight, len(classes)))
             return total.sum() / np.count_nonzero(total) / np.maximum(total, 1e-300)
         if not (
-            isinstance(given, Mapping)
-            and all(isinstance(w, Real) and 0 <= float(w) < np.inf for w in given.values())
+            isinstance(asked, Mapping)
+            and all(isinstance(w, Real) and 0 <= float(w) < np.inf for w in asked.values())
         ):
             raise ValueError(
                 "class_weight must be 'balanced', or a dict of label to a weight of 0 or more; "
-                f"got {given!r}."
+                f"got {asked!r}."
             )
-        named = recode(classes.tolist(), list(given))[:-1]
-        if (named < 0).any() and (named >= 0).sum() < len(given):
+        named = recode(classes.tolist(), list(asked))[:-1]
+        if (named < 0).any() and (named >= 0).sum() < len(asked):
             raise ValueError(
-                f"class_weight names {listed(given)}, but the classes are {listed(classes)}."
+                f"class_weight names {listed(asked)}, but the classes are {listed(classes)}."
             )
-        return np.array([*given.values(), 1, 1], float)[named]
+        return np.array([*asked.values(), 1, 1], float)[named]
 
     def _model(self, survey: Survey, rows: Rows) -> tuple[Logit, Rows]:
         class_weight = self._class_weights(survey.target, rows)
@@ -256,16 +258,6 @@ class LogisticRegression(GraphClassifier[LogisticState], Deciding[LogisticState]
 
         model, rows = self._model(survey, rows)
         return build_graph(with_pairs(model, rows)[0] if model.widths else model, rows.whole())
-
-    def _rebuild(self, rows: Rows) -> Any:
-        from bothways._logistic.graph import build_graph
-
-        model = self._state.model
-        weighted = rows if model.class_weight is None else Reweighted(rows, model.class_weight)
-        return build_graph(model, weighted.whole())
-
-    def _facts(self) -> dict[str, str]:
-        return super()._facts() | {"terms": listed(self._state.model.design.named())}
 
 
 def _locate(columns: Any, names: Any, width: int, argument: str) -> list[int]:

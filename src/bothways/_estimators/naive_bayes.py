@@ -8,7 +8,7 @@ import numpy as np
 from bothways._data.support import Request
 from bothways._data.table import UserTable
 from bothways._data.target import Target
-from bothways._estimators.preset import Preset
+from bothways._estimators.generative import GenerativeClassifier
 from bothways._storage.models import storable
 from bothways._util.arrays import Array
 from bothways._util.scores import log
@@ -16,7 +16,7 @@ from bothways.families import Bernoulli, Categorical, Family, Gaussian, Independ
 from bothways.families._independent import ByDtype
 
 
-class _Discrete(Preset):
+class _Discrete(GenerativeClassifier):
     fit_prior: bool
 
     def _class_prior(self, target: Target) -> Any:
@@ -30,8 +30,10 @@ class _Discrete(Preset):
         """Return the weight (classes, levels) of each column's levels."""
         found = [np.empty((len(self.classes_), 0))] * self.n_features_in_
         for factor in self._state.network.features:
-            own = np.split(self._counted(factor).copy(), factor.columns.sizes.cumsum()[:-1], axis=1)
-            for j, counts in zip(factor.columns.index, own, strict=True):
+            by_column = np.split(
+                self._counted(factor).copy(), factor.columns.sizes.cumsum()[:-1], axis=1
+            )
+            for j, counts in zip(factor.columns.index, by_column, strict=True):
                 found[j] = counts
         return found
 
@@ -181,10 +183,8 @@ class MultinomialNB(_Discrete):
     @property
     def feature_count_(self) -> Array:
         """The weighted sum of each column: ndarray of shape (n_classes, n_features)."""
-        factor, counts = (
-            self._state.network.features[0],
-            np.zeros((len(self.classes_), self.n_features_in_)),
-        )
+        factor = self._state.network.features[0]
+        counts = np.zeros((len(self.classes_), self.n_features_in_))
         counts[:, factor.columns.index] = self._counted(factor)["counts"]
         return counts
 
@@ -195,7 +195,7 @@ class MultinomialNB(_Discrete):
 
 
 @storable
-class GaussianNB(Preset):
+class GaussianNB(GenerativeClassifier):
     """Naive Bayes with a mean and a variance for each class and column.
 
     Parameters
@@ -237,7 +237,7 @@ class GaussianNB(Preset):
 
 
 @storable
-class NaiveBayes(Preset):
+class NaiveBayes(GenerativeClassifier):
     """Naive Bayes for any table, with a family for each column from what it holds.
 
     Numbers are Gaussian. Booleans, text, categories, and numbers that are all 0 or 1 are

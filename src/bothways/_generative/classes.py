@@ -6,6 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from bothways._core.columns import Columns
+from bothways._core.dirichlet import Classes, Dirichlet, DirichletForm
+from bothways._core.distribution import Distribution
+from bothways._core.factor import Factor
+from bothways._core.family import Family
 from bothways._data.rows import Batch
 from bothways._data.table import recode
 from bothways._util.arrays import (
@@ -15,14 +20,6 @@ from bothways._util.arrays import (
     Tensor,
 )
 from bothways._util.messages import listed
-from bothways.families._base import Family
-from bothways.families._columns import Columns
-from bothways.families._dirichlet import Dirichlet, DirichletForm
-from bothways.families._distribution import (
-    Distribution,
-)
-from bothways.families._factor import Factor
-from bothways.families._weights import Classes
 
 
 @dataclass(frozen=True)
@@ -95,7 +92,7 @@ def read_class_prior(class_prior: Any, classes: Array) -> list[float] | None:
     """Read a list, or a dict of label to probability."""
     if class_prior is None:
         return None
-    given = class_prior
+    asked = class_prior
     if hasattr(class_prior, "keys"):
         by_label = dict(class_prior)
         if sorted(order := recode(list(by_label), classes.tolist())[:-1]) != list(
@@ -112,8 +109,8 @@ def read_class_prior(class_prior: Any, classes: Array) -> list[float] | None:
     if probability.shape != classes.shape:
         raise ValueError(
             f"class_prior needs one probability for each of the {len(classes)} classes "
-            f"({listed(classes)}); got {given!r}."
+            f"({listed(classes)}); got {asked!r}."
         )
     if not ((probability >= 0).all() and abs(probability.sum() - 1) < 1e-6):
-        raise ValueError(f"class_prior must be probabilities that sum to 1; got {given!r}.")
+        raise ValueError(f"class_prior must be probabilities that sum to 1; got {asked!r}.")
     return (probability / probability.sum()).tolist()

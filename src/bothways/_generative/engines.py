@@ -3,22 +3,24 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from bothways._core.em import class_probabilities, with_soft_labels
+from bothways._core.factor import Factor
+from bothways._core.factors import Factors
+from bothways._core.shortcuts import Trait
 from bothways._data.rows import Batch, HeldRows, Reservoir, Rows, Sums
 from bothways._generative.classes import class_factor
-from bothways._generative.em import class_probabilities, find_mode, rough_mode, with_soft_labels
 from bothways._generative.gibbs import Gibbs, invariants
+from bothways._generative.mode import find_mode, rough_mode
 from bothways._generative.network import Network
 from bothways._generative.state import GenerativeState
 from bothways._inference.diagnostics import check_draws
 from bothways._inference.draws import Draws
 from bothways._inference.settings import Sampling
 from bothways._util.arrays import Array, Matrix
-from bothways.families._factor import Factor
-from bothways.families._optional import Structured
-from bothways.families._product import Factors
 
 _FAINT = 1e-3  # the weight of an unlabelled row, until a pilot fit has placed it
 
@@ -27,13 +29,13 @@ def sufficient_statistics(factors: Factors, rows: Rows) -> Sums:
     """Summarise labelled rows for each factor to which none of them is latent."""
 
     def summarise(batch: Batch) -> Sums:
-        own = {factor: factor.rows(batch) for factor in factors}
-        statistics = Sums({f.name: f.form.statistics(rows) for f, rows in own.items()})
-        latent = Sums({f.name: f.form.latent_rows(rows.X).sum() for f, rows in own.items()})
+        taken = {factor: factor.rows(batch) for factor in factors}
+        statistics = Sums({f.name: f.form.statistics(rows) for f, rows in taken.items()})
+        latent = Sums({f.name: f.form.latent_rows(rows.X).sum() for f, rows in taken.items()})
         return Sums(statistics=statistics, latent=latent)
 
     statistics, latent = rows.sum(summarise).values()
-    return Sums({name: own for name, own in statistics.items() if not latent[name]})
+    return Sums({name: summary for name, summary in statistics.items() if not latent[name]})
 
 
 def prepare(network: Network, rows: Rows, unlabelled: bool) -> tuple[Network, Sums]:
@@ -43,18 +45,18 @@ def prepare(network: Network, rows: Rows, unlabelled: bool) -> tuple[Network, Su
     def evenly(weight: float) -> Callable[[Matrix], Array]:
         return lambda X: np.full((n_classes, X.shape[0]), weight / n_classes)
 
-    structured = _structured(network, rows, evenly(_FAINT))
-    conjugate = structured.factors.where(lambda factor: factor.is_conjugate)
+    shaped = _shaped(network, rows, evenly(_FAINT))
+    conjugate = shaped.factors.where(lambda factor: factor.is_conjugate)
     statistics = Sums() if unlabelled else sufficient_statistics(conjugate, rows)
 
     def prepared(factor: Factor, probabilities: Callable[[Matrix], Array] | None = None) -> Factor:
         if factor.name in statistics:
             return replace(factor, columns=factor.form.calibrated(statistics[factor.name]))
         # A broad prior does a Gaussian no harm, but tables would learn that classes are alike.
-        shares = probabilities or evenly(_FAINT if isinstance(factor.offered, Structured) else 1)
+        shares = probabilities or evenly(_FAINT if Trait.FLEXIBLE in factor.traits else 1)
         return factor.prepared(lambda f: rows.sum(lambda batch: f(with_soft_labels(batch, shares))))
 
-    first = structured.map(prepared)
+    first = shaped.map(prepared)
     if not first.features.are_conjugate:
         from bothways._generative.inspection import inspected, with_read_priors
 
@@ -62,26 +64,28 @@ def prepare(network: Network, rows: Rows, unlabelled: bool) -> tuple[Network, Su
         if not unlabelled and (read := first.features.where(lambda f: f.is_conjugate and f.axes)):
             statistics += sufficient_statistics(read, rows)
         return first if first.features.are_conjugate else inspected(first, rows.whole()), statistics
-    if not (
-        unlabelled and (structured is not network or any(f.columns.sd.size for f in first.features))
-    ):
+    flexible = first.features.having(Trait.FLEXIBLE)
+    if not (unlabelled and (flexible or any(f.columns.sd.size for f in first.features))):
         return first, statistics
     # A few labels say little about spreads and shapes. A pilot fit lets the other rows speak too.
     # Tables are flexible enough to use the classes for anything, so theirs sees labelled rows only.
-    seen = (
-        rows
-        if structured is network
-        else HeldRows(rows.sum(lambda b: Reservoir.of(b.take(b.y >= 0))).batch)
-    )
+    seen = HeldRows(rows.sum(lambda b: Reservoir.of(b.take(b.y >= 0))).batch) if flexible else rows
     pilot = partial(class_probabilities, first.factors.at(rough_mode(first.factors, seen)))
-    return _structured(network, rows, pilot).map(partial(prepared, probabilities=pilot)), statistics
+    return _shaped(network, rows, pilot).map(partial(prepared, probabilities=pilot)), statistics
 
 
-def _structured(network: Network, rows: Rows, probabilities: Callable[[Matrix], Array]) -> Network:
-    if not network.features.structured_ones:
+def _shaped(network: Network, rows: Rows, probabilities: Callable[[Matrix], Array]) -> Network:
+    if not network.features.learn:
         return network
     sample = with_soft_labels(rows.sum(Reservoir.of).batch, probabilities)
-    return replace(network, features=network.features.structured(sample))
+    return replace(network, features=network.features.learnt(sample))
+
+
+def fresh_graph(network: Network, rows: Rows, unlabelled: bool) -> Any:
+    """Return the graph, with constants that are learnt from these rows."""
+    from bothways._generative.graph import build_graph
+
+    return build_graph(prepare(network, rows, unlabelled)[0], rows.whole())
 
 
 def infer(
@@ -104,7 +108,7 @@ def infer(
 def _by_em(state: GenerativeState, factors: Factors, rows: Rows) -> GenerativeState:
     values, expected = find_mode(factors, rows)
     # Tables keep their expected counts, which give the same mode and can take more rows.
-    kept = Factors() if state.network.classes in factors else factors.structured_ones
+    kept = Factors() if state.network.classes in factors else factors.having(Trait.INCREMENTAL)
     state = replace(
         state, statistics=state.statistics + Sums({f.name: expected[f.name] for f in kept})
     )
@@ -112,16 +116,16 @@ def _by_em(state: GenerativeState, factors: Factors, rows: Rows) -> GenerativeSt
         state, counted=Sums({n: v for n, v in expected.items() if n not in state.statistics})
     )
     values = {name: value for name, value in values.items() if name not in kept.dims()}
-    return state.with_draws("em", Draws(values, factors.dims(), {}))
+    return state.with_draws("em", Draws(values, factors.variable_dims(), {}))
 
 
 def _by_gibbs(state: GenerativeState, factors: Factors, rows: Rows) -> GenerativeState:
     assert state.sampling is not None
     if (gibbs := Gibbs(factors, rows.whole())).applies:
         return state.with_draws("gibbs", gibbs.sample(rough_mode(factors, rows), state.sampling))
-    if factors.structured_ones:
+    if tables := factors.having(Trait.GIBBS_ONLY):
         raise ValueError(
-            f"The posterior of {factors.structured_ones[0].family!r} is sampled by Gibbs, which "
+            f"The posterior of {tables[0].family!r} is sampled by Gibbs, which "
             "needs each sample_weight to be a small whole number. Round them, or fit the mode."
         )
     return state
@@ -140,9 +144,9 @@ def _by_graph(state: GenerativeState, factors: Factors, rows: Rows) -> Generativ
     if state.sampling is not None:
         draws = sample_nuts(model, state.sampling)
         check_draws(
-            draws.without(features.standard_dims())
-            if not features.exchangeable_ones
-            else invariants(features, draws, rows.whole())
+            invariants(features, draws, rows.whole())
+            if features.having(Trait.EXCHANGEABLE)
+            else draws.without(features.standard_dims())
         )
         return state.with_draws("nuts", draws)
     surface = Surface(model)

@@ -4,15 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from bothways._core.em import class_probabilities
+from bothways._core.factors import Factors
+from bothways._core.product import Product
+from bothways._core.shortcuts import Trait
 from bothways._data.rows import Batch, Row, Sums
-from bothways._generative.em import class_probabilities
 from bothways._inference.diagnostics import check_draws
 from bothways._inference.draws import Draws
 from bothways._inference.settings import Sampling
 from bothways._util.arrays import Params, require_room_for_draws, row_width
 from bothways._util.messages import progress
 from bothways._util.scores import draw_index, of_class
-from bothways.families._product import Factors, Product
 
 _WARM_UP = 200
 _SWEEPS_FOR_ONE_ROW = 10
@@ -44,7 +46,7 @@ class Gibbs:
             np.arange(len(self.latent.y)).repeat(self.latent.weight.astype(int))
         )
         batch, unlabelled = Batch(X, y, np.ones(len(y))), y < 0
-        X_unlabelled, mixed = X[unlabelled], factors.exchangeable_ones
+        X_unlabelled, mixed = X[unlabelled], factors.having(Trait.EXCHANGEABLE)
         probes = _probes(self.latent)
 
         def sweep(distribution: Product) -> Params:
@@ -65,7 +67,7 @@ class Gibbs:
                 for name, value in values.items():
                     kept[name][n_kept] = value[0]
                 n_kept += 1
-        draws = Draws(kept, factors.dims(), {}, sampling.chains)
+        draws = Draws(kept, factors.variable_dims(), {}, sampling.chains)
         check_draws(replace(draws, values={_WATCHED: np.array(watched)}) if mixed else draws)
         return draws
 

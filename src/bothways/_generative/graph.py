@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import sparse
 
+from bothways._core.factor import Factor
 from bothways._data.rows import Batch
 from bothways._generative.network import Network
 from bothways._util.arrays import Matrix, Tensor, without_gaps
@@ -19,8 +20,6 @@ from bothways._util.symbolic import (
     row_weights,
     rows_with_gaps,
 )
-from bothways.families._factor import Factor
-from bothways.families._optional import SparseDensity
 
 _UNLABELLED = "unlabelled_row"
 
@@ -85,19 +84,16 @@ def _observe(factor: Factor, params: Declared, y: Tensor, X: Matrix, weight: Ten
         return dict(named[0]), dict(named[1])
 
     def distribution(y: Tensor, *values: Tensor) -> Tensor:
-        own, given = read(*values)
-        x = (
-            harmless(given["rows"], given.get("seen"), X)[0]
-            if "rows" in given
-            else pt.as_tensor(X[:1])
-        )
-        return factor.likelihood(own, y, x)
+        parameters, cells = read(*values)
+        if "rows" not in cells:
+            return factor.likelihood(parameters, y, pt.as_tensor(X[:1]))
+        return factor.likelihood(parameters, y, harmless(cells["rows"], cells.get("seen"), X)[0])
 
     def log_density(value: Tensor, y: Tensor, *values: Tensor) -> Tensor:
-        own, given = read(*values)
-        return factor.log_likelihood(own, y, X, *harmless(value, given.get("seen"), X))
+        parameters, cells = read(*values)
+        return factor.log_likelihood(parameters, y, X, *harmless(value, cells.get("seen"), X))
 
-    density = log_density if seen is not None or factor.own_density(X) else None
+    density = log_density if seen is not None or factor.written_density(X) else None
     label = "Masked" * (seen is not None) + distribution_name(plain, type(factor.family).__name__)
     observe(
         name,
@@ -113,13 +109,11 @@ def _observe(factor: Factor, params: Declared, y: Tensor, X: Matrix, weight: Ten
 
 def _under_every_class(factor: Factor, params: Declared, X: Matrix) -> Tensor:
     """Return log p(x | y) as (rows, classes)."""
-    if sparse.issparse(X) and isinstance(factor.form, SparseDensity):
-        return factor.form.sparse_log_likelihood(params, X)
+    if sparse.issparse(X) and (terms := factor.form.sparse_log_likelihood(params, X)) is not None:
+        return terms
     n_classes, dims = factor.columns.n_classes, (_UNLABELLED, factor.columns.dim)
     x, seen = harmless(*rows_with_gaps(f"{factor.observed_name}_unlabelled", X, dims), X)
-    y, each = (
-        pt.arange(x.shape[0] * n_classes) % n_classes,
-        partial(pt.repeat, repeats=n_classes, axis=0),
-    )
+    y = pt.arange(x.shape[0] * n_classes) % n_classes
+    each = partial(pt.repeat, repeats=n_classes, axis=0)
     terms = factor.log_likelihood(params, y, X, each(x), None if seen is None else each(seen))
     return (terms.sum(1) if terms.ndim == 2 else terms).reshape((-1, n_classes))

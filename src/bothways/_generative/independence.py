@@ -34,7 +34,7 @@ def dependent_pairs(state: GenerativeState, batch: Batch, sizes: Array) -> tuple
     features = [(rows, _ClassFeatures(X[rows], sizes, rng)) for rows in classes]
 
     def association(table: Array) -> Array:
-        return np.array([own.association(table[rows]) for rows, own in features])
+        return np.array([within.association(table[rows]) for rows, within in features])
 
     total = 3 * _N_CALIBRATION + N_REPLICATES
     replicates = (
@@ -82,14 +82,14 @@ class _ClassFeatures:
         """Return the features' correlations, scaled to unit variance under independence."""
         features = []
         for j, (size, seen) in enumerate(zip(self.sizes, self.seen, strict=True)):
-            own = np.zeros((len(X), size or 2))
+            scaled = np.zeros((len(X), size or 2))
             if j in self.by_rank:
                 shuffled = self.rng.permutation(seen)  # or ties would line up in row order
-                own[shuffled[X[shuffled, j].argsort()]] = self.by_rank[j]
+                scaled[shuffled[X[shuffled, j].argsort()]] = self.by_rank[j]
             elif len(seen):
                 marks = X[seen, j, None] == np.arange(size)
                 share = marks.mean(0)
-                own[seen] = (marks - share) / np.sqrt(np.where(share, share, 1))
-            features.append(own * np.sqrt(len(X) / max(len(seen), 1)))
+                scaled[seen] = (marks - share) / np.sqrt(np.where(share, share, 1))
+            features.append(scaled * np.sqrt(len(X) / max(len(seen), 1)))
         joined = np.hstack(features)
         return joined.T @ joined / np.sqrt(len(X))

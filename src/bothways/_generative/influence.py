@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bothways._core.shortcuts import Trait
 from bothways._data.rows import Batch, HeldRows, LocalRows, Reservoir, Rows
 from bothways._data.schema import Schema
 from bothways._generative.state import GenerativeState
 from bothways._util.arrays import Array
 from bothways._util.messages import listed, warn
-from bothways.families._optional import Scaled
 
 _NARROW = 0.05  # of the variance in another class
 _MOST_JUDGED, _ROUGH_ROWS = 2000, 64
@@ -22,7 +22,7 @@ def warn_of_narrow_columns(state: GenerativeState, rows: Rows, schema: Schema) -
     """Warn where columns that barely vary in a class make the fit worse than guessing."""
     ratio = np.ones(schema.n_columns)
     for factor in state.network.features:
-        if isinstance(form := factor.formulas, Scaled):
+        if (form := factor.formulas) and Trait.SCALED in form.traits:
             ratio[factor.columns.index] = form.narrow_columns(factor.params(state.point))
     if (
         not (suspects := ratio.argsort()[: np.count_nonzero(ratio < _NARROW)]).size
@@ -30,10 +30,8 @@ def warn_of_narrow_columns(state: GenerativeState, rows: Rows, schema: Schema) -
     ):
         return
     batch = _judged(rows.sum(Reservoir.of).batch)
-    found, guessing = (
-        _accuracy(state, batch),
-        np.bincount(batch.y, batch.weight).max() / batch.weight.sum(),
-    )
+    found = _accuracy(state, batch)
+    guessing = np.bincount(batch.y, batch.weight).max() / batch.weight.sum()
 
     def without(n: int) -> float:
         hidden = np.isin(np.arange(schema.n_columns), suspects[:n])
@@ -54,7 +52,7 @@ def warn_of_wild_row(
     state: GenerativeState, rows: Rows, schema: Schema, refit: Callable[[Rows], GenerativeState]
 ) -> None:
     """Warn where one row holds most of a column's variance, and the fit is better without it."""
-    scaled = state.network.features.where(lambda f: f.is_conjugate and isinstance(f.form, Scaled))
+    scaled = state.network.features.having(Trait.SCALED)
     if not (scaled and isinstance(rows, LocalRows) and state.network.features.are_conjugate):
         return
     index, mean, sd = (

@@ -7,6 +7,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from bothways._core.factor import Factor
+from bothways._core.factors import Factors
 from bothways._data.rows import Batch
 from bothways._generative.graph import Declared
 from bothways._generative.network import Network
@@ -21,9 +23,6 @@ from bothways._util.symbolic import (
     interpret,
     starting_values,
 )
-from bothways.families._factor import Factor
-from bothways.families._optional import ReadsPrior
-from bothways.families._product import Factors
 
 
 @in_float64
@@ -31,7 +30,9 @@ def with_read_priors(network: Network) -> Network:
     """Give back its closed form to each subclass whose own prior is conjugate too."""
 
     def read(factor: Factor) -> Factor:
-        if factor.is_conjugate or not isinstance(form := factor.formulas, ReadsPrior):
+        if factor.is_conjugate or (form := factor.formulas) is None:
+            return factor
+        if len(form.dims()) != 1:
             return factor
         with pm.Model(coords=network.coords(), model=None) as model:
             params = factor.declare()
@@ -39,9 +40,9 @@ def with_read_priors(network: Network) -> Network:
         if others or [key] != list(factor.form.dims()):
             return factor
         found = constant_parameters(model, variable)
-        if found is None or (prior := form.prior_constants(*found)) is None:
+        if found is None or (prior := form.read_prior(*found)) is None:
             return factor
-        columns = replace(factor.columns, constants=factor.columns.constants | {"prior": prior})
+        columns = replace(factor.columns, users_prior=prior)
         axes = Draws.of_model(model, {variable.name: found[1][0][None]}).dims[variable.name]
         return replace(factor, columns=columns, arguments={key: variable.name}, axes=axes)
 
@@ -49,17 +50,13 @@ def with_read_priors(network: Network) -> Network:
     factors = Factors(map(read, network.features))
     if not factors.are_conjugate:
         return replace(network, features=factors)
-    return replace(network, features=factors.kept_apart(map(_variables, factors)))
-
-
-def _variables(factor: Factor) -> set[str]:
-    return {factor.arguments.get(key, key) for key in factor.dims()}
+    return replace(network, features=factors.kept_apart(f.variables() for f in factors))
 
 
 @in_float64
 def inspected(network: Network, batch: Batch) -> Network:
     """Run each prior that has no closed form, to learn its variables and to check it."""
-    names = {f.name: _variables(f) for f in network.features if f.is_conjugate}
+    names = {f.name: f.variables() for f in network.features if f.is_conjugate}
 
     def inspect(factor: Factor) -> Factor:
         if factor.is_conjugate:
@@ -99,7 +96,7 @@ def _factorises(factor: Factor, model: Any, params: Declared, start: Any, batch:
     """Say whether each column's prior and likelihood depend on its own variables alone."""
     size = len(factor.columns)
     dims = [model.named_vars_to_dims.get(rv.name, ()) for rv in model.free_RVs]
-    if model.potentials or any(own[-1:] != (factor.columns.dim,) for own in dims):
+    if model.potentials or any(axes[-1:] != (factor.columns.dim,) for axes in dims):
         return False
     x = without_gaps(batch.X)[: factor.columns.n_classes]
     params = dict(zip(params, model.replace_rvs_by_values(list(params.values())), strict=True))

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from bothways._core.distribution import Predictive
+from bothways._core.product import PredictiveProduct
 from bothways._data.schema import Schema
 from bothways._generative.network import Network
 from bothways._logistic.design import Design
 from bothways._util.arrays import Array, offsets
 from bothways._util.messages import listed
 from bothways._util.scores import softmax
-from bothways.families._distribution import Linear, Predictive
-from bothways.families._product import PredictiveProduct
 
 
 def linear_scores(
@@ -24,7 +24,7 @@ def linear_scores(
     parts = distribution.parts if isinstance(distribution, PredictiveProduct) else {}
     forms = {}
     for factor in (*network.features, network.classes):
-        if not isinstance(part := parts.get(factor), Linear) or (form := part.linear()) is None:
+        if factor not in parts or (form := parts[factor].linear()) is None:
             raise ValueError(
                 f"The log-odds are not linear in column {listed(factor.columns.names)} under "
                 f"{factor.family!r}. They are under Bernoulli and categorical families, and, "

@@ -7,6 +7,11 @@ from typing import cast
 
 import numpy as np
 
+from bothways._core.columns import Columns
+from bothways._core.factor import Factor, closed_form_holds
+from bothways._core.factors import Factors
+from bothways._core.family import Family
+from bothways._core.layout import assign, leaves, split
 from bothways._data.schema import Schema
 from bothways._data.support import Request
 from bothways._data.table import UserTable
@@ -15,11 +20,7 @@ from bothways._generative.classes import ClassPrior, class_factor, read_class_pr
 from bothways._util.arrays import Coords
 from bothways._util.messages import listed
 from bothways._util.records import record
-from bothways.families._base import Family
-from bothways.families._columns import Columns
-from bothways.families._factor import Factor, closed_form_holds
-from bothways.families._layout import assign, leaves, split
-from bothways.families._product import Factors
+from bothways.families._mixture.form import Components
 
 
 @record
@@ -73,7 +74,8 @@ class Network:
             family = repr(factor.family).replace(
                 "alpha='auto'", f"alpha={factor.columns.first_alpha:.3g}"
             )
-            for size in Factors([factor]).learnt().get("components", [])[:1]:
+            for mixture in Factors([factor]).holding(Components):
+                size = mixture.columns.constants.size
                 family = family.replace("components='auto'", f"components={size}")
             name = type(factor.family).__name__
             settings = family.removeprefix(name).removesuffix("()")

@@ -1,18 +1,19 @@
-"""How unusual a row is among the model's own rows with the same cells observed."""
+"""A generative model's own rows, simulated to judge others by."""
 
 from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
 
+from bothways._core.distribution import Predictive, Texts
+from bothways._core.factor import Factor
+from bothways._core.product import PredictiveProduct, Product
 from bothways._data.rows import Row
 from bothways._generative.network import Network
-from bothways._util.arrays import Array, Matrix, by_row_blocks, dense, group_rows, has_gaps, members
+from bothways._queries.ranks import ranks, ranks_among
+from bothways._util.arrays import Array, Matrix, by_row_blocks, group_rows, members
 from bothways._util.messages import progress
 from bothways._util.scores import draw_index, log_sum_exp, of_class
-from bothways.families._distribution import DrawsTexts, Predictive
-from bothways.families._factor import Factor
-from bothways.families._product import PredictiveProduct, Product
 
 _PARAMETER_SETS, _ROWS_PER_SET = 200, 50
 _LONGEST_GROWN = 4096
@@ -34,37 +35,17 @@ def outlier_pvalues(
     conditions = np.column_stack([np.zeros(len(y)), network.features.conditions(X)])
     if _grows(predictive) and (short := np.flatnonzero(conditions[:, 1] <= _LONGEST_GROWN)).size:
         totals, which = np.unique(conditions[short, 1].astype(int), return_inverse=True)
-        references = _grown(network, predictive, one_draw, totals)
-        for reference, alike in zip(references.swapaxes(0, 1), members(which), strict=True):
-            for labelled, own in enumerate(reference):
+        references = _grown(predictive, one_draw, totals)
+        for by_label, alike in zip(references.swapaxes(0, 1), members(which), strict=True):
+            for labelled, reference in enumerate(by_label):
                 rows = short[alike][(y[short[alike]] >= 0) == labelled]
-                pvalues[rows] = _ranks(own, scores[rows])
+                pvalues[rows] = ranks(reference, scores[rows])
     if (rest := np.flatnonzero(np.isnan(pvalues))).size:
         for alike in progress(members(group_rows(conditions[rest])[1]), "Outliers"):
             rows = rest[alike]
-            reference = simulate(one_draw, network.classes, X[rows[:1]])
-            pvalues[rows] = ranks_among(reference, X[rows], y[rows], scores[rows], log_density)
+            simulated = simulate(one_draw, network.classes, X[rows[:1]])
+            pvalues[rows] = ranks_among(simulated, X[rows], y[rows], scores[rows], log_density)
     return pvalues
-
-
-def ranks_among(
-    reference: Row, X: Matrix, y: Array, scores: Array, score: Callable[[Matrix, Array], Array]
-) -> Array:
-    """Rank rows among complete ones, from which is hidden what each row lacks."""
-    whole, labels = reference
-    gaps = np.isnan(dense(X)) if has_gaps(X) else np.zeros((len(y), 1), bool)
-    patterns, pvalues = members(group_rows(np.column_stack([gaps, y < 0]))[1]), np.empty(len(y))
-    for rows in progress(patterns, "Outliers", len(patterns)):
-        masked = np.where(gaps[rows[0]], np.nan, dense(whole)) if gaps[rows[0]].any() else whole
-        pvalues[rows] = _ranks(score(masked, np.where(y[rows[0]] < 0, -1, labels)), scores[rows])
-    return pvalues
-
-
-def _ranks(reference: Array, scores: Array) -> Array:
-    possible = scores > -np.inf
-    bars = np.where(possible, scores, 0)
-    bars += 1e-9 * (1 + np.abs(bars))  # a tie is "as low"
-    return possible * (np.sort(reference).searchsorted(bars, "right") + 1) / (len(reference) + 1)
 
 
 def simulate(one_draw: OneDraw, classes: Factor, like: Matrix) -> Row:
@@ -81,17 +62,17 @@ def simulate(one_draw: OneDraw, classes: Factor, like: Matrix) -> Row:
 
 def _grows(predictive: Predictive) -> bool:
     parts = list(predictive.parts.values()) if isinstance(predictive, PredictiveProduct) else []
-    return len(parts) == 2 and isinstance(parts[1], DrawsTexts)
+    return len(parts) == 2 and isinstance(parts[1], Texts)
 
 
-def _grown(network: Network, predictive: Predictive, one_draw: OneDraw, totals: Array) -> Array:
+def _grown(predictive: Predictive, one_draw: OneDraw, totals: Array) -> Array:
     """Score texts at every length on their way: (without and with the label, totals, texts)."""
     assert isinstance(predictive, PredictiveProduct)
     (classes, words), nothing, found = predictive.parts.values(), np.empty((_ROWS_PER_SET, 0)), []
     for seed in progress(range(_PARAMETER_SETS), "Outliers", _PARAMETER_SETS):
         rng = np.random.default_rng(seed)
         drawn_classes, drawn_words = one_draw(rng).parts.values()
-        assert isinstance(drawn_words, DrawsTexts)
+        assert isinstance(drawn_words, Texts)
         y = draw_index(np.exp(drawn_classes.log_density(nothing)[0]), rng)
         texts = drawn_words.draw_texts(y, totals.max(), rng)
         scores = words.log_prefixes(texts)[totals] + classes.log_density(nothing)[0]

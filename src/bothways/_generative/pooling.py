@@ -1,10 +1,12 @@
 """The fit on pooled rows, from the statistics of fits on their parts."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
+from bothways._core.em import em_steps, step_number
+from bothways._core.pooling import Earlier
+from bothways._core.shortcuts import Trait
 from bothways._data.rows import Rows, Sums
 from bothways._generative.engines import infer, sufficient_statistics
 from bothways._generative.network import Network
@@ -12,17 +14,15 @@ from bothways._generative.state import GenerativeState
 from bothways._inference.settings import Sampling
 from bothways._util.arrays import Array
 from bothways._util.messages import listed, warn
-from bothways.families._optional import Structured
-from bothways.families._pooling import Part
 
 _STEPS_ON_A_BATCH = 10
 _MISFIT, _GRACE = 0.5, 100  # nats for each cell, and for this many more
 
-type Earlier = tuple[GenerativeState, Array, Array]  # with its classes' and columns' new positions
+type Placed = tuple[GenerativeState, Array, Array]  # with its classes' and columns' new positions
 
 
 def pool(
-    network: Network, earlier: list[Earlier], rows: Rows | None, sampling: Sampling | None
+    network: Network, earlier: list[Placed], rows: Rows | None, sampling: Sampling | None
 ) -> GenerativeState:
     """Add up earlier fits and new rows. Bins, edges and components are those of the first fit."""
     statistics, exact = Sums(), True
@@ -30,7 +30,7 @@ def pool(
         class_count = (
             np.eye(len(network.labels))[:, classes] @ state.statistics[network.classes.name]
         )
-        part = Part(state.network.features, classes, columns, class_count[:, 0])
+        part = Earlier(state.network.features, classes, columns, class_count[:, 0])
         if i == 0:
             network = replace(network, features=part.continued(network.features))
         statistics += part.restated(state.statistics, network.features) + Sums(
@@ -38,24 +38,22 @@ def pool(
         )
         exact &= state.is_closed
     if rows is not None:
-        if not earlier and network.features.where(lambda f: isinstance(f.form, Structured)):
+        if not earlier and network.features.learn:
             return require_statistics(infer(network, rows, False, sampling), "partial_fit")
         new = sufficient_statistics(network.factors, rows)
-        if network.features.structured_ones:
+        if network.features.learn:
             _warn_of_misfit(rows.sum(network.features.misfit))
         if latent := network.factors.where(lambda factor: factor.name not in new):
-            if sampling or latent.where(lambda f: not isinstance(f.form, Structured)):
+            if sampling or len(latent.having(Trait.INCREMENTAL)) < len(latent):
                 raise not_poolable(
                     "partial_fit", "gaps (NaN) or components that tie columns together"
                 )
             # Incremental EM: earlier rows keep the expected counts that they were given.
-            latent, expected, exact = latent.calibrated(statistics), Sums(), False
-            for _ in range(_STEPS_ON_A_BATCH):
-                current = latent.at(latent.update(statistics + expected).mode())
-                expected = rows.sum(partial(latent.statistics, current=current))
-            new += expected
+            latent, exact = latent.recalibrated(statistics), False
+            steps = em_steps(latent, rows.sum, latent.update(statistics).mode(), earlier=statistics)
+            new += step_number(_STEPS_ON_A_BATCH, steps, "EM").statistics
         statistics += new
-    network = replace(network, features=network.features.calibrated(statistics))
+    network = replace(network, features=network.features.recalibrated(statistics))
     state = GenerativeState.of_statistics(network, statistics, sampling)
     state = state if exact else replace(state, engine="em")
     # Later rows can mend a singular covariance, but not a prior that has no mode.

@@ -1,6 +1,6 @@
 """A fitted generative model: it scores rows, draws rows and draws parameters."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import field, replace
 from functools import cached_property, partial
 from typing import Any, cast
@@ -8,14 +8,22 @@ from typing import Any, cast
 import numpy as np
 from scipy import sparse
 
+from bothways._core.average import Average
+from bothways._core.distribution import Distribution, LevelGaps, Predictive
+from bothways._core.em import class_probabilities
+from bothways._core.factor import Factor
+from bothways._core.factors import Factors, ProductPosterior
+from bothways._core.product import PredictiveProduct, Product
+from bothways._core.shortcuts import Trait
 from bothways._data.region import Region
-from bothways._data.rows import Batch, Complete, Row, Sums
-from bothways._generative.em import class_probabilities
+from bothways._data.rows import Batch, Complete, Row, Rows, Sums
 from bothways._generative.gibbs import draw_with_row
 from bothways._generative.network import Network
 from bothways._generative.outliers import outlier_pvalues
 from bothways._inference.draws import Draws
+from bothways._inference.fitted import GraphState
 from bothways._inference.settings import Sampling
+from bothways._queries.distribution import RowDistribution
 from bothways._util.arrays import (
     Array,
     Dims,
@@ -27,13 +35,6 @@ from bothways._util.arrays import (
 )
 from bothways._util.records import record
 from bothways._util.scores import draw_index, log_softmax, of_class, softmax
-from bothways.families._cells import cell_pvalues
-from bothways.families._distribution import Distribution, LevelGaps, Predictive
-from bothways.families._factor import Factor
-from bothways.families._math.average import Average
-from bothways.families._optional import Reviewed
-from bothways.families._product import Factors, PredictiveProduct, Product, ProductPosterior
-from bothways.families._restricted import restricted
 
 _SWEEPS_FOR_A_REGION, _DRAWS_FOR_CELLS = 3, 8
 _MOST_DRAWN = 2**24  # numbers, beyond which only what the rows touch is drawn
@@ -41,7 +42,7 @@ _SCORING_DRAWS = 100  # any one statistic gives valid p-values, so a rough p(x) 
 
 
 @record
-class GenerativeState:
+class GenerativeState(RowDistribution, GraphState):
     """A network, with each factor's sufficient statistics or else its stored draws."""
 
     network: Network
@@ -62,7 +63,11 @@ class GenerativeState:
         cls, network: Network, statistics: Sums, sampling: Sampling | None
     ) -> "GenerativeState":
         engine = "closed-form" if sampling is None else "exact"
-        if sampling and sampling.nuts is None and (tables := network.features.structured_ones):
+        if (
+            sampling
+            and sampling.nuts is None
+            and (tables := network.features.having(Trait.FLEXIBLE))
+        ):
             sampling = sampling.within(tables.n_parameters())
         return cls(network, engine, sampling, statistics, Draws({}, {}, {}))
 
@@ -70,6 +75,17 @@ class GenerativeState:
     def is_closed(self) -> bool:
         """Whether every factor was fitted in closed form."""
         return self.engine in ("closed-form", "exact")
+
+    @property
+    def labels(self) -> Sequence[Hashable]:
+        return self.network.labels
+
+    @property
+    def features(self) -> Factors:
+        return self.network.features
+
+    def facts(self) -> dict[str, str]:
+        return self.network.facts()
 
     def with_draws(self, engine: str, draws: Draws) -> "GenerativeState":
         return replace(self, engine=engine, stored=self.stored | draws)
@@ -85,8 +101,7 @@ class GenerativeState:
         """Raise now if the statistics give no answer; `partial_fit` may wait for more rows."""
         _ = self.point
         for factor in self._exact if self.sampling else ():
-            if isinstance(factor.form, Reviewed):
-                factor.form.review(self.statistics[factor.name], self.network.labels)
+            factor.form.review(self.statistics[factor.name], self.labels)
         return self
 
     def with_classes(self, classes: Factor) -> "GenerativeState":
@@ -101,7 +116,7 @@ class GenerativeState:
             for key in (factor.form.dims() if factor.is_conjugate else factor.arguments)
         ]
 
-    def given(self, draws: Draws, sampling: Sampling) -> "GenerativeState":
+    def with_posterior(self, draws: Draws, sampling: Sampling) -> "GenerativeState":
         # An edit of the graph may tie any factors together.
         return GenerativeState(self.network, "given", sampling, Sums(), draws, coupled=True)
 
@@ -111,7 +126,7 @@ class GenerativeState:
             return self
         twin, width = replace(self, region=region, whole=self), self.network.width
         vars(twin).update(
-            _posterior=self._posterior, predictive=restricted(self.predictive, region, width)
+            _posterior=self._posterior, predictive=self.predictive.restricted(region, width)
         )
         return twin
 
@@ -143,12 +158,12 @@ class GenerativeState:
         return exact | self.stored.mean()
 
     def _labelled(self, values: Params, chains: int = 1) -> Draws:
-        dims = self.network.factors.where(lambda factor: factor.is_conjugate).dims()
+        dims = self.network.factors.where(lambda factor: factor.is_conjugate).variable_dims()
         coords = self.stored.coords | self.network.coords()
         return Draws(values, self.stored.dims | dims, coords, chains, self.stored.stats)
 
     def parameters(self) -> Draws:
-        return self._labelled(self.point).without(self.network.features.standard_dims())
+        return self._labelled(self.point).without(self.features.standard_dims())
 
     def values(self) -> Params:
         """Return all posterior draws."""
@@ -171,10 +186,11 @@ class GenerativeState:
             return cast(Product, self.predictive)
         if self.whole and given is not None:  # Gibbs, between the parameters and the row
             whole, known = self.whole, given
+            within = partial(Product.restricted, region=self.region, width=self.network.width)
             for _ in range(_SWEEPS_FOR_A_REGION):
-                X, y = _complete(whole.one_draw(rng, known).restricted(self.region), rng, *given)
+                X, y = _complete(within(whole.one_draw(rng, known)), rng, *given)
                 known = np.where(np.isin(np.arange(X.size), list(self.region)), X, given[0]), y
-            return whole.one_draw(rng, known).restricted(self.region)
+            return within(whole.one_draw(rng, known))
         if given is None or np.isnan(given[0]).all():
             given, values = None, self._posterior.draw(1, rng)
         elif self._exact:
@@ -262,9 +278,6 @@ class GenerativeState:
             )
         ]
 
-    def likelihood_weight(self, y: Array) -> float:
-        return 1.0
-
     def left_out(self, batch: Batch) -> Array | None:
         return self._posterior.left_out(batch) if self.engine == "exact" else None
 
@@ -282,27 +295,17 @@ class GenerativeState:
     def level_probabilities(self, X: Array, y: Array, sizes: Array) -> Iterator[LevelGaps]:
         return self.predictive.levels(X, self._class_shares(X, y)[None], sizes)
 
-    def joint_levels(self) -> list[Array]:
-        return self.network.features.joint_levels()
-
     def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
         return partial(_complete, self.one_draw(rng, given), rng)
-
-    def steps(self) -> dict[Hashable, float]:
-        return self._steps
-
-    @cached_property
-    def _steps(self) -> dict[Hashable, float]:
-        return dict(self.network.features.learnt().get("steps", ()))
 
     def outlier_pvalues(self, X: Matrix, y: Array) -> Array:
         predictive = self.thinned(_SCORING_DRAWS).predictive
         return outlier_pvalues(X, y, self.network, predictive, self.one_draw)
 
     def cell_pvalues(self, X: Array, y: Array, sizes: Array) -> Array:
-        predictive, n_classes = self._few_draws.predictive, len(self.network.labels)
+        predictive, n_classes = self._few_draws.predictive, len(self.labels)
         ruled_out = (y >= 0) & (np.arange(n_classes)[:, None] != y)
-        return cell_pvalues(predictive, X, np.where(ruled_out, -np.inf, 0)[None], sizes)
+        return predictive.cell_pvalues(X, np.where(ruled_out, -np.inf, 0)[None], sizes)
 
     @cached_property
     def _few_draws(self) -> "GenerativeState":
@@ -315,8 +318,13 @@ class GenerativeState:
 
         return declare(self.network)[0]
 
+    def graph(self, rows: Rows) -> Any:
+        from bothways._generative.graph import build_graph
+
+        return build_graph(self.network, rows.whole())
+
     def column_dims(self) -> dict[str, Array]:
-        return self.network.features.column_dims()
+        return self.features.column_dims()
 
     def unobserved(self, X: Matrix) -> Matrix:
         return np.full(X.shape, np.nan)
@@ -325,8 +333,8 @@ class GenerativeState:
         """Return the observed variables of x as one draw; sparse rows are left out."""
         if sparse.issparse(X):
             return Draws({}, {}, {})
-        values = {f.observed_name: f.cells(X)[None] for f in self.network.features}
-        dims: Dims = {f.observed_name: ("row", f.columns.dim) for f in self.network.features}
+        values = {f.observed_name: f.cells(X)[None] for f in self.features}
+        dims: Dims = {f.observed_name: ("row", f.columns.dim) for f in self.features}
         return Draws(values, dims, self.network.coords())
 
     def replicated(self, X: Matrix, y: Array, rng: np.random.Generator) -> Iterator[Params]:

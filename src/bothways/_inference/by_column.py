@@ -34,14 +34,14 @@ def split_by_column(
                 continue
             (dim,), is_cell = dims, name in observed
             for j in np.unique(owners[dim]).tolist():
-                own = variable.isel({dim: owners[dim] == j})
-                if own.sizes[dim] == 1:
-                    own = own.squeeze(dim, drop=True)
+                part = variable.isel({dim: owners[dim] == j})
+                if part.sizes[dim] == 1:
+                    part = part.squeeze(dim, drop=True)
                 else:
-                    own = own.rename({dim: f"{names[j]}_{dim}"})
+                    part = part.rename({dim: f"{names[j]}_{dim}"})
                 if is_cell:
-                    own = _seen_cells(own, names[j], is_level=bool(schema.sizes[j]))
-                variables[names[j] if is_cell else f"{name}_{names[j]}"] = own
+                    part = _seen_cells(part, names[j], is_level=bool(schema.sizes[j]))
+                variables[names[j] if is_cell else f"{name}_{names[j]}"] = part
         return xr.Dataset(variables)
 
     return {group: split(dataset) for group, dataset in groups.items()}

@@ -10,8 +10,8 @@ import xarray as xr
 from bothways._data.rows import Batch
 from bothways._inference.by_column import split_by_column
 from bothways._inference.draws import Draws, labelled, labelled_chains
+from bothways._inference.fitted import Fitted, GraphState
 from bothways._inference.settings import Sampling
-from bothways._inference.state import Fitted, GraphState
 from bothways._util.arrays import WORK_CELLS, Array, Params, require_room, row_blocks, take_rows
 from bothways._util.messages import listed, progress
 from bothways._util.scores import draw_index, of_class, softmax
@@ -86,7 +86,7 @@ def _prior_groups(
         prior = _prior(model, state.sampling)
         groups |= {"prior": prior.as_chains()} if "prior" in wanted else {}
     if rows is not None and "prior_predictive" in wanted:
-        before = state.given(prior, replace(state.sampling, chains=1))
+        before = state.with_posterior(prior, replace(state.sampling, chains=1))
         (groups["prior_predictive"],) = _row_groups(
             before, *rows, {"posterior_predictive"}, forward=True
         ).values()
@@ -98,11 +98,9 @@ def _row_groups(
 ) -> dict[str, Any]:
     X, y, weight = batch
     assert state.sampling is not None
-    observed, chains, rng = (
-        state.observed(X),
-        state.sampling.chains,
-        state.sampling.rng().spawn(1)[0],
-    )
+    observed = state.observed(X)
+    chains = state.sampling.chains
+    rng = state.sampling.rng().spawn(1)[0]
     dims = observed.dims | {"y": ("row",), state.likelihood_name: ("row",)}
     coords, groups = {**observed.coords, "row": positions}, {}
     if "observed_data" in wanted:

@@ -10,7 +10,6 @@ import numpy as np
 from bothways._inference.diagnostics import MAX_PARETO_K, least_ess, smooth_importance
 from bothways._inference.settings import Sampling
 from bothways._util.arrays import Array, Params
-from bothways._util.triangular import inverse_root
 
 _WARM_UP, _PAIRS_A_PARAMETER = 50, 8
 _THINNING = (1, 4, 16)  # of each attempt; the later ones refit the proposal
@@ -19,15 +18,17 @@ _MIN_ESS_SHARE = 0.25
 
 
 def sample_metropolis(
-    log_density: Callable[[Array], Array], mode: Array, hessian: Array, sampling: Sampling
+    log_density: Callable[[Array], Array], mode: Array, root: Array, sampling: Sampling
 ) -> tuple[Array, Params] | None:
     """Return draws (all chains' end to end, parameters) and their statistics.
+
+    `root` times its transpose is the Laplace approximation's covariance.
 
     Returns None where the tails or the effective sample size show that the posterior is too
     far from a multivariate t for this method.
     """
     rng, size = sampling.rng(), len(mode)
-    root, dof = inverse_root(hessian).T, 6 + size + size**2 / 4
+    dof = 6 + size + size**2 / 4
     centre = mode + root @ _skew(log_density, mode, root, rng)
     n_draws = max(sampling.draws, _FEWEST_CHECKED // sampling.chains, 100)
     for thinning in _THINNING:

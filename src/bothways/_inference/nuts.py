@@ -24,22 +24,22 @@ _NEEDED = {
 @in_float64
 def sample_nuts(model: Any, sampling: Sampling, **defaults: Any) -> Draws:
     """Run `pm.sample`, with the user's arguments over `defaults`."""
-    given = dict(sampling.nuts or {})
-    if refused := [name for name in given if name in _NEEDED and given[name] != _NEEDED[name]]:
+    asked = dict(sampling.nuts or {})
+    if refused := [name for name in asked if name in _NEEDED and asked[name] != _NEEDED[name]]:
         raise ValueError(
             f"NUTS cannot take {listed(refused)}: a fit needs every variable of its own graph, "
             "as a DataTree."
         )
     nuts = {
-        **(given.pop("nuts_sampler_kwargs", None) or {}),
-        **given.pop("nuts", {}),
+        **(asked.pop("nuts_sampler_kwargs", None) or {}),
+        **asked.pop("nuts", {}),
     }  # PyMC writes to it
     arguments = {
-        "nuts_sampler": "pymc" if _PYMC_ONLY.intersection(given) else "nutpie",
+        "nuts_sampler": "pymc" if _PYMC_ONLY.intersection(asked) else "nutpie",
         "random_seed": sampling.seed,
         "cores": min(sampling.chains, os.cpu_count() or 1),
         "compute_convergence_checks": False,  # they only log; `check_draws` warns
-    } | given
+    } | asked
     arguments["nuts"] = (defaults if arguments["nuts_sampler"] == "nutpie" else {}) | nuts
     tree = pm.sample(sampling.draws, chains=sampling.chains, model=model, **arguments)
     if (done := tree.posterior.sizes["chain"] * tree.posterior.sizes["draw"]) < sampling.total:

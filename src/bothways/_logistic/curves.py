@@ -12,7 +12,9 @@ from bothways._util.arrays import Array, towards_ends
 from bothways._util.records import record
 
 _KNOTS = 20
-_DECAY = 0.8  # the k-th wave has a weight of k to minus this power
+# The k-th wave has a weight of k to minus this power. Above 0.5 the waves' variances have a finite
+# sum, so more waves do not widen the prior; below 1 a sharp bend is still within reach.
+_DECAY = 0.8
 
 
 @record

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from bothways._core.moments import Moments
 from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Kind
@@ -14,7 +15,6 @@ from bothways._logistic.curves import Curve, Pair
 from bothways._util.arrays import Array, Matrix, has_gaps, offsets, with_cells
 from bothways._util.messages import distinct, listed
 from bothways._util.records import record
-from bothways.families._math.moments import Moments
 
 _SPARSE_MARKS, _FEWEST_SPARSE = 8, 64  # for each term that a row uses, and in all
 
@@ -46,8 +46,8 @@ class Design:
         fixed = ~groups
         fixed[list(smoothed)] = False
         skipped = (sizes > 0) & ((sizes <= 2) | (drop_first & fixed)) & ~groups
-        own_intercept = drop_first and schema.low[schema.constant & (sizes == 0)].any()
-        if not (intercept or own_intercept):  # then nothing else stands for a first level
+        constant_column = drop_first and schema.low[schema.constant & (sizes == 0)].any()
+        if not (intercept or constant_column):  # then nothing else stands for a first level
             levelled = [j for j in sorted(schema.values) if not groups[j]]
             skipped[levelled[: 1 if drop_first else None]] = False
         counts = np.where(sizes, sizes - skipped, ~schema.empty)
@@ -155,7 +155,7 @@ class Design:
         """The share (terms, columns) that each column has in each term; a pair's is halved."""
         owned = [smooth.columns for smooth in self.smooths for _ in range(len(smooth))]
         counts = np.append(np.ones(len(self.column), int), [*map(len, owned)]).astype(int)
-        index = np.append(self.column, [j for own in owned for j in own]).astype(int)
+        index = np.append(self.column, [j for columns in owned for j in columns]).astype(int)
         entries = (1 / counts).repeat(counts), index, np.append(0, counts.cumsum())
         return sparse.csr_array(entries, (len(self), self.schema.n_columns))
 
@@ -165,10 +165,8 @@ class Design:
 
     @cached_property
     def _names(self) -> list[Hashable]:
-        columns, levels = (
-            self.schema.named(),
-            {j: self.schema.levels(j) for j in self.schema.values},
-        )
+        columns = self.schema.named()
+        levels = {j: self.schema.levels(j) for j in self.schema.values}
         names = [
             f"{columns[j]}={levels[j][level]}" if j in levels else columns[j]
             for j, level in zip(self.column.tolist(), self.level, strict=True)

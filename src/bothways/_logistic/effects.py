@@ -17,10 +17,10 @@ def column_effect(
 ) -> tuple[Array, Array]:
     """Return the term (classes, grid) at rows `grid`, and its bounds (2, classes, grid)."""
     model, values = state.model, state.stored.values
-    own = dense(model.design.owners[:, [j]])[:, 0] == 1
-    terms = (dense(model.design(grid)) - model.design.mean) * own
-    coef = values["coef"].reshape(len(values["coef"]), -1, len(own))
-    draws = state.point.for_every_class(coef[..., own] @ terms[:, own].T)
+    in_column = dense(model.design.owners[:, [j]])[:, 0] == 1
+    terms = (dense(model.design(grid)) - model.design.mean) * in_column
+    coef = values["coef"].reshape(len(values["coef"]), -1, len(in_column))
+    draws = state.point.for_every_class(coef[..., in_column] @ terms[:, in_column].T)
     if state.sampling is not None:
         return draws.mean(0), np.quantile(draws, tails, axis=0)
     if state.engine != "newton":  # there is no normal prior to go by

@@ -32,22 +32,22 @@ def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
     objective = Objective(model, rows)
     mode, hessian = find_mode(objective)  # under a flat prior, this also proves it proper
     if sampling is None:
-        root = inverse_root(hessian) if hessian is not None and _is_definite(hessian) else None
         draws = _with_common_part(model, model.labelled(mode[None]), None)
-        return LogisticState(model, "newton", None, draws, _errors(model, root), objective.n_steps)
+        return LogisticState(
+            model, "newton", None, draws, _errors(model, _root(hessian)), objective.n_steps
+        )
     if sampling.nuts is not None:
         return _by_graph(model, rows, sampling)
     sampled = Objective(model, rows, jacobian=True)
     if hessian is not None:
         mode, hessian = find_mode(sampled, mode)
-    hessian = hessian if hessian is not None and _is_definite(hessian) else None
-    if hessian is not None and (
-        found := sample_metropolis(sampled.log_density, mode.ravel(), hessian, sampling)
+    if (root := _root(hessian)) is not None and (
+        found := sample_metropolis(sampled.log_density, mode.ravel(), root.T, sampling)
     ):
         points, stats = found[0].reshape(-1, *model.shape), found[1]
         engine, draws = "laplace-mh", model.labelled(points, None, sampling.chains, stats)
     else:
-        engine, draws = "hmc", _hamiltonian(Whitened(sampled, mode, hessian), sampling)
+        engine, draws = "hmc", _hamiltonian(Whitened(sampled, mode, root), sampling)
     draws = _checked(_with_common_part(model, draws, sampling))
     return LogisticState(model, engine, sampling, draws, None, objective.n_steps)
 
@@ -66,10 +66,8 @@ def _with_widths(model: Logit, rows: Rows, sampling: Sampling | None) -> Logisti
 
 def _hamiltonian(target: Whitened | Hierarchical, sampling: Sampling) -> Draws:
     standard, stats = sample_hamiltonian(target, target.size, sampling)
-    points, widths = (
-        standard[:, : np.prod(target.model.shape)],
-        standard[:, np.prod(target.model.shape) :],
-    )
+    points = standard[:, : np.prod(target.model.shape)]
+    widths = standard[:, np.prod(target.model.shape) :]
     for some in row_blocks(len(standard), target.size):  # in place, to hold the draws once
         found, learnt = target.parameters(standard[some])
         points[some], widths[some] = found.reshape(len(found), -1), 0 if learnt is None else learnt
@@ -117,12 +115,12 @@ def _checked(draws: Draws) -> Draws:
     return draws
 
 
-def _is_definite(hessian: Array) -> bool:
+def _root(hessian: Array | None) -> Array | None:
+    """Return R with R'R the inverse of a Hessian, where there is one and it is definite."""
     try:
-        np.linalg.cholesky(hessian)
+        return None if hessian is None else inverse_root(hessian)
     except np.linalg.LinAlgError:
-        return False
-    return True
+        return None
 
 
 def _errors(model: Logit, root: Array | None) -> Array | None:

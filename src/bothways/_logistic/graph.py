@@ -38,7 +38,9 @@ def build_graph(logit: Logit, batch: Batch) -> Any:
 def declare(logit: Logit) -> tuple[Any, Tensor, Tensor]:
     """Return a model of the priors, its coefficients and its intercept."""
     with pm.Model(coords=logit.coords(), model=None) as model:
-        coef = _own_coefficients(logit) if logit.coef_prior is None else _users_coefficients(logit)
+        coef = (
+            _normal_coefficients(logit) if logit.coef_prior is None else _users_coefficients(logit)
+        )
         if not logit.fit_intercept:
             return model, coef, pt.zeros(())
         # A uniform prior on probabilities is proper, yet leaves the intercept's mode free.
@@ -52,7 +54,7 @@ def declare(logit: Logit) -> tuple[Any, Tensor, Tensor]:
         return model, coef, pm.Deterministic("intercept", intercept, dims=logit.class_dims)
 
 
-def _own_coefficients(logit: Logit) -> Tensor:
+def _normal_coefficients(logit: Logit) -> Tensor:
     dims, widths = logit.dims(), logit.widths
     fixed = np.flatnonzero(widths.of_term < 0) if widths else np.arange(len(logit.design))
     parts, scale = [], logit.scale[fixed]

@@ -116,8 +116,10 @@ class Laplace:
             .reshape(-1, n_contrasts * size)
         )
         by_level = self._levels_by_core.reshape(n_levels, n_contrasts * size)
-        own = split.marks**2 @ (self._levels.mT @ self._levels).reshape(n_levels, n_contrasts**2)
-        found = own.reshape(-1, n_contrasts, n_contrasts)
+        of_level = split.marks**2 @ (self._levels.mT @ self._levels).reshape(
+            n_levels, n_contrasts**2
+        )
+        found = of_level.reshape(-1, n_contrasts, n_contrasts)
         for rows in row_blocks(len(found), n_contrasts * size, WORK_CELLS):
             root = take_rows(split.terms, rows) @ by_term + take_rows(split.marks, rows) @ by_level
             root = root.reshape(-1, n_contrasts, size)

@@ -134,13 +134,13 @@ class Logit:
         stats: Params | None = None,
     ) -> Draws:
         """Turn points (draws, contrasts, terms + 1) into the graph's public variables."""
-        own: Any = 1 if self.is_binary else slice(None)
+        shown: Any = 1 if self.is_binary else slice(None)
         coef = points[..., : len(self.design)] / self.scale
         values = {"coef": coef[:, 0] if self.is_binary else self.basis @ coef}
         if self.fit_intercept:
             at_centre = points[..., -1] @ self.basis.T
-            values["intercept"] = at_centre[:, own] - values["coef"] @ self.centre
-            values["probability_at_mean"] = softmax(at_centre, axis=-1)[:, own]
+            values["intercept"] = at_centre[:, shown] - values["coef"] @ self.centre
+            values["probability_at_mean"] = softmax(at_centre, axis=-1)[:, shown]
         if self.widths and widths is not None:
             values |= self.widths.named(widths)
         values = {name: np.ascontiguousarray(value) for name, value in values.items()}

@@ -114,9 +114,9 @@ def _require_full_rank(model: Logit, hessian: Array | None) -> None:
     culprits = (design.variance == 0) & (design.mean == model.centre)
     for j in design.schema.declared:
         if (
-            (own := design.column == j).any()
-            and design.level[own][0]
-            and np.isclose(design.mean[own].sum(), 1, 0, 1e-12)
+            (in_column := design.column == j).any()
+            and design.level[in_column][0]
+            and np.isclose(design.mean[in_column].sum(), 1, 0, 1e-12)
         ):
             raise NoMaximumError(
                 f"With alpha=0 the first level of column {listed(design.schema.named([j]))} is the "

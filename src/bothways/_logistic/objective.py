@@ -73,7 +73,7 @@ class Objective:
         scores, total = self._scores(points, terms), np.zeros(len(points))
         if density:
             normaliser = log_sum_exp(basis @ scores, -2)
-            total = np.tensordot(points, self._own_classes) - normaliser @ weight
+            total = np.tensordot(points, self._observed_scores) - normaliser @ weight
         if self.model.is_binary:  # the logistic function, by its quickest route
             scores *= 0.5
             expected = np.tanh(scores, out=scores)
@@ -81,7 +81,7 @@ class Objective:
             expected *= self._half_weight
         else:
             expected = basis.T @ softmax(basis @ scores) * weight
-        return total, self._own_classes - self.pulled(expected, terms)
+        return total, self._observed_scores - self.pulled(expected, terms)
 
     @cached_property
     def _held_with_jacobian(self) -> Batch:
@@ -96,7 +96,7 @@ class Objective:
         return self._held_with_jacobian.weight / 2
 
     @cached_property
-    def _own_classes(self) -> Array:
+    def _observed_scores(self) -> Array:
         terms, y, weight = self._held_with_jacobian
         return self.pulled(self.model.basis.T.take(y, axis=1) * weight, terms)
 
@@ -107,20 +107,18 @@ class Objective:
 
     def standardised_terms(self, which: Array) -> Matrix:
         """Return some of a point's terms, centred and scaled; the last of all is the intercept."""
-        own = which[which < len(self.model.design)]
-        terms, offset = self.held.X[:, own], self._remainder[own]
-        ones = np.ones((terms.shape[0], len(which) - len(own)))
-        if not sparse.issparse(terms) or np.count_nonzero(offset) > len(own) / 10:
-            return np.hstack([(dense(terms) - offset) / self.model.scale[own], ones])
+        slopes = which[which < len(self.model.design)]
+        terms, offset = self.held.X[:, slopes], self._remainder[slopes]
+        ones = np.ones((terms.shape[0], len(which) - len(slopes)))
+        if not sparse.issparse(terms) or np.count_nonzero(offset) > len(slopes) / 10:
+            return np.hstack([(dense(terms) - offset) / self.model.scale[slopes], ones])
         centred = terms - sparse.csr_array(offset[None])[np.zeros(len(ones), int)]
-        return sparse.hstack([centred / self.model.scale[own], ones], format="csr")
+        return sparse.hstack([centred / self.model.scale[slopes], ones], format="csr")
 
     def evaluate(self, point: Array, *, curvature: bool) -> Evaluation:
         offset = point - self.model.point_mean
-        prior_loss, prior_gradient = (
-            (self._precision * offset**2).sum() / 2,
-            self._precision * offset,
-        )
+        prior_loss = (self._precision * offset**2).sum() / 2
+        prior_gradient = self._precision * offset
         if self.is_wide:
             loss, gradient, probability = self.slope(point)
             solve = partial(self._conjugate_gradients, self.held, probability)
@@ -235,11 +233,11 @@ class Objective:
         terms, y, weight = self._centred(batch)
         basis = self.model.basis
         # The rows' own scores are linear in the point, so they need no pass for each point.
-        own = self.pulled(basis.T.take(y, axis=1) * weight, terms)
-        total = np.tensordot(points, own)
+        observed = self.pulled(basis.T.take(y, axis=1) * weight, terms)
+        total = np.tensordot(points, observed)
         for rows in row_blocks(len(y), 1, 512):
             part = take_rows(terms, rows)
-            for some in row_blocks(len(points), part.shape[0] * len(own), 2**16):
+            for some in row_blocks(len(points), part.shape[0] * len(observed), 2**16):
                 scores = self._scores(points[some], part)
                 if self.model.is_binary:
                     total[some] -= _sum_softplus(scores[:, 0], weight[rows])

@@ -8,20 +8,18 @@ from bothways._logistic.evidence import Mode
 from bothways._logistic.objective import Objective
 from bothways._logistic.widths import SMOOTH_SPREAD
 from bothways._util.arrays import Array
-from bothways._util.triangular import inverse_root
 
 
 class Whitened:
     """Coefficients under fixed widths, measured from the mode by the Laplace approximation."""
 
-    def __init__(self, objective: Objective, mode: Array, hessian: Array | None) -> None:
+    def __init__(self, objective: Objective, mode: Array, root: Array | None) -> None:
         self.objective, self.model, self.size = objective, objective.model, mode.size
         self._mode, self._precision = mode.ravel(), objective.model.point_precision()
-        self._times: Callable[[Array, Array], Array] = np.multiply if hessian is None else np.matmul
-        if hessian is None:
-            self._root = objective.rough_diagonal(objective.slope(mode)[2]).ravel() ** -0.5
-        else:
-            self._root = inverse_root(hessian)
+        self._times: Callable[[Array, Array], Array] = np.multiply if root is None else np.matmul
+        if root is None:
+            root = objective.rough_diagonal(objective.slope(mode)[2]).ravel() ** -0.5
+        self._root = root
 
     def parameters(self, standard: Array) -> tuple[Array, None]:
         return (self._mode + self._times(standard, self._root)).reshape(-1, *self.model.shape), None

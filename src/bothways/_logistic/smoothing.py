@@ -73,10 +73,8 @@ def _best_pairs(model: Logit, parts: list[Curve | Marks], batch: Batch, mode: Mo
     each = ((score * _TRIED_WIDTHS) ** 2 / (1 + growth) - np.log1p(growth)).sum(1) / 2
     starts = offsets(sizes)
     factor = np.triu(np.add.reduceat(np.add.reduceat(each, starts, 1), starts, 2).max(0), 1)
-    taken, bar = (
-        {own.columns for own in model.design.smooths},
-        np.log(len(parts) ** 2 / 2),
-    )
+    taken = {smooth.columns for smooth in model.design.smooths}
+    bar = np.log(len(parts) ** 2 / 2)
     found = sorted(np.argwhere(factor > bar).tolist(), key=lambda at: -factor[*at])
     pairs = (Pair(parts[i], parts[j]) for i, j in found)
     return [pair for pair in pairs if pair.columns not in taken][:_PAIRS_A_ROUND]

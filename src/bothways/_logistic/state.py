@@ -1,6 +1,5 @@
 """A fitted logistic regression: draws of its coefficients, or their mode."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,11 +8,13 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from bothways._data.rows import Batch
+from bothways._data.rows import Reweighted, Rows
 from bothways._inference.draws import Draws
+from bothways._inference.fitted import GraphState
 from bothways._inference.settings import Sampling
 from bothways._logistic.model import STANDARD, Logit
 from bothways._util.arrays import Array, Matrix, Params, by_row_blocks, dense, dot_rows, has_gaps
+from bothways._util.messages import listed
 from bothways._util.records import record
 from bothways._util.scores import beside_zeros, log_mean_exp, log_softmax, log_sum_exp, softmax
 
@@ -92,7 +93,7 @@ class Scores:
 
 
 @record
-class LogisticState:
+class LogisticState(GraphState):
     """Coefficients, with the standard errors of the log odds ratios after a MAP fit."""
 
     model: Logit
@@ -157,7 +158,7 @@ class LogisticState:
         design, coef = self.model.design, self.point.coef[0]
         terms, used = design(X), self._used_columns
         marked_mean, found = design.mean * ~np.isin(np.arange(len(design)), design.number_terms), []
-        for weights in (design.owners[:, used] * own[:, None] for own in coef):
+        for weights in (design.owners[:, used] * of_class[:, None] for of_class in coef):
             effects = dense(terms @ weights) - design.mean @ weights
             found.append(effects + np.isnan(dense(X[:, used])) * (marked_mean @ weights))
         by_column = self.point.for_every_class(np.array([found]))[0]
@@ -174,16 +175,13 @@ class LogisticState:
     def likelihood_weight(self, y: Array) -> Array | float:
         return 1.0 if self.model.class_weight is None else self.model.class_weight[y]
 
-    def left_out(self, batch: Batch) -> Array | None:
-        return None
-
     def needed_variables(self) -> list[str]:
         widths = (
             self.model.widths.named(self.model.widths.start()[None]) if self.model.widths else {}
         )
         return ["coef", *["intercept"] * self.model.fit_intercept, *widths]
 
-    def given(self, draws: Draws, sampling: Sampling) -> "LogisticState":
+    def with_posterior(self, draws: Draws, sampling: Sampling) -> "LogisticState":
         return LogisticState(self.model, "given", sampling, draws)
 
     def prior_model(self) -> Any:
@@ -191,14 +189,16 @@ class LogisticState:
 
         return declare(self.model)[0]
 
+    def graph(self, rows: Rows) -> Any:
+        from bothways._logistic.graph import build_graph
+
+        weight = self.model.class_weight
+        return build_graph(
+            self.model, (rows if weight is None else Reweighted(rows, weight)).whole()
+        )
+
+    def facts(self) -> dict[str, str]:
+        return {"terms": listed(self.model.design.named())}
+
     def column_dims(self) -> dict[str, Array]:
         return {"term": self.model.design.owners.argmax(1)}
-
-    def unobserved(self, X: Matrix) -> Matrix:
-        return X
-
-    def observed(self, X: Matrix) -> Draws:
-        return Draws({}, {}, {})
-
-    def replicated(self, X: Matrix, y: Array, rng: np.random.Generator) -> Iterator[Params]:
-        return iter(())

@@ -76,7 +76,7 @@ class Widths:
     def coords(self) -> Coords:
         names = self.design.schema.named()
         smooth: list[Hashable] = [names[j] for j in self._plain]
-        smooth += [own.name(names) for own in self.design.smooths]
+        smooth += [curve.name(names) for curve in self.design.smooths]
         return {
             "smooth": distinct(smooth),
             "group": [names[j] for j in self.design.groups],

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from bothways._core.distribution import Predictive
 from bothways._data.event import Event
 from bothways._data.rows import Row
-from bothways._inference.state import JointState, Scorer
+from bothways._queries.distribution import RowDistribution
 from bothways._util.arrays import Array
 from bothways._util.scores import draw_index, log, log_sum_exp, softmax
-from bothways.families._restricted import Restrictable
 
 
-def log_mass(state: JointState, event: Event) -> Array:
+def log_mass(state: RowDistribution, event: Event) -> Array:
     """Return the log probability, or density, of each of an event's alternatives."""
     X, y, alternative = _by_class(event)
     mass = np.full(len(event.X), -np.inf)
@@ -19,23 +19,22 @@ def log_mass(state: JointState, event: Event) -> Array:
     return mass
 
 
-def log_mass_draws(scorer: Scorer, event: Event) -> Array:
+def log_mass_draws(scorer: Predictive, event: Event) -> Array:
     """Return an event's log probability under each posterior draw."""
-    assert isinstance(scorer, Restrictable)
     if not event.classes.any():
         return np.full(1, -np.inf)
-    scores = scorer.restricted(event.region).log_density(event.X)[..., 0]
+    scores = scorer.restricted(event.region, event.X.shape[1]).log_density(event.X)[..., 0]
     return log_sum_exp(scores + log(event.classes.ravel() * 1.0), 1)
 
 
-def conditional_mean(state: JointState, event: Event) -> Array:
+def conditional_mean(state: RowDistribution, event: Event) -> Array:
     """Return the mean of every column of numbers."""
     state = state.restricted(event.region)
     (X, y), share = _classes(state, event)
     return share @ state.mean(X, y)
 
 
-def draw_labels(state: JointState, event: Event, n: int, rng: np.random.Generator) -> Array:
+def draw_labels(state: RowDistribution, event: Event, n: int, rng: np.random.Generator) -> Array:
     """Settle the class of n rows, as far as the event does; -1 leaves it open."""
     (_, y), share = _classes(state, event)
     return y.repeat(n) if len(y) == 1 else y[draw_index(share[:, None].repeat(n, 1), rng)]
@@ -55,7 +54,7 @@ def _by_class(event: Event) -> tuple[Array, Array, Array]:
     return event.X[alternative], label - 1, alternative
 
 
-def _classes(state: JointState, event: Event) -> tuple[Row, Array]:
+def _classes(state: RowDistribution, event: Event) -> tuple[Row, Array]:
     X, y, _ = _by_class(event)
     share = softmax(state.log_density(X, y), 0) if len(y) > 1 else np.ones(1)
     return (X[share > 0], y[share > 0]), share[share > 0]

@@ -2,27 +2,27 @@
 
 import numpy as np
 
-from bothways._inference.state import JointState
+from bothways._queries.distribution import RowDistribution
 from bothways._util.arrays import WORK_CELLS, Array, group_rows, members, row_blocks
 from bothways._util.scores import log
 
 _LEAST_LOG_LIFT = np.log(0.1)  # of levels together, over the product of their own probabilities
 
 
-def best_guess(state: JointState, sizes: Array, X: Array, y: Array) -> Array:
+def best_guess(state: RowDistribution, sizes: Array, X: Array, y: Array) -> Array:
     """Fill every gap. A mean is given the observed cells alone, and not the guessed levels."""
     gaps = np.isnan(X)
     filled = state.mean(X, y) if gaps[:, sizes == 0].any() else X.copy()
     if (rows := np.flatnonzero(gaps[:, sizes > 0].any(1))).size:
         levels = X[rows]
-        for columns in state.joint_levels():
+        for columns in state.features.joint_levels():
             levels[:, columns] = _most_probable_together(state, sizes, levels, y[rows], columns)
         levels = _compatible_levels(state, sizes, levels, y[rows])
         filled[rows] = np.where(sizes > 0, levels, filled[rows])
     return filled
 
 
-def _compatible_levels(state: JointState, sizes: Array, X: Array, y: Array) -> Array:
+def _compatible_levels(state: RowDistribution, sizes: Array, X: Array, y: Array) -> Array:
     """Take each gap's most probable level. Where those clash, keep the surest, and ask again."""
     X, rows = X.copy(), np.arange(len(X))
     while rows.size:
@@ -34,12 +34,10 @@ def _compatible_levels(state: JointState, sizes: Array, X: Array, y: Array) -> A
         X[rows] = guess
         if not several.size:
             break
-        known, guess, sureness, labels = (
-            known[several],
-            guess[several],
-            sureness[several],
-            labels[several],
-        )
+        known = known[several]
+        guess = guess[several]
+        sureness = sureness[several]
+        labels = labels[several]
         together = state.log_density(guess, labels) - state.log_density(known, labels)
         clash = ~(together - np.nansum(sureness, 1) > _LEAST_LOG_LIFT)
         surest, rows = np.nanargmax(sureness, 1), rows[several[clash]]
@@ -48,7 +46,7 @@ def _compatible_levels(state: JointState, sizes: Array, X: Array, y: Array) -> A
 
 
 def _most_probable_together(
-    state: JointState, sizes: Array, X: Array, y: Array, columns: Array
+    state: RowDistribution, sizes: Array, X: Array, y: Array, columns: Array
 ) -> Array:
     """Try every combination of the levels that are missing from some columns."""
     first, same = group_rows(np.column_stack([X, y]))

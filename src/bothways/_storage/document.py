@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from bothways._core.columns import Columns
+from bothways._core.factor import Factor
+from bothways._core.factors import Factors
 from bothways._data.rows import Batch
 from bothways._data.schema import Schema
 from bothways._data.support import Kind
@@ -16,23 +19,20 @@ from bothways._generative.classes import class_factor
 from bothways._generative.network import Network
 from bothways._generative.state import GenerativeState
 from bothways._inference.draws import Draws
+from bothways._inference.fitted import Fitted
 from bothways._inference.settings import Sampling
-from bothways._inference.state import Fitted
-from bothways._joint.state import JointFit
+from bothways._joint.state import JointState
 from bothways._logistic.curves import Curve, Marks, Pair
 from bothways._logistic.design import Design
 from bothways._logistic.model import Logit
 from bothways._logistic.state import LogisticState
+from bothways._storage.constants import flattened, with_records
 from bothways._util.records import field_values
-from bothways.families._columns import Columns
-from bothways.families._factor import Factor
-from bothways.families._nested import NestedColumns
-from bothways.families._product import Factors
 
 type Document = dict[str, Any]
-type State = GenerativeState | LogisticState | JointFit
+type AnyState = GenerativeState | LogisticState | JointState
 
-_SUMMARIES = "stem alpha mean sd within_variance constants n_classes n_components class_dim"
+_SUMMARIES = "stem alpha mean sd within_variance n_classes n_components class_dim"
 _FOUND = "prefix arguments dtypes separable axes"
 _TERMS = "column level mean variance total_weight smoothed"
 _LOGIT = "alpha fit_intercept coef_prior class_weight normal"
@@ -46,7 +46,7 @@ def _pick(source: Any, keys: str) -> Document:
     return {key: getattr(source, key) for key in keys.split()}
 
 
-def describe(fit: Fitted[State]) -> Document:
+def describe(fit: Fitted[AnyState]) -> Document:
     """Write a fit in public terms."""
     kinds = [Kind(code).name.lower() for code in fit.schema.kind]
     columns = field_values(fit.schema) | {"kind": kinds}
@@ -54,8 +54,8 @@ def describe(fit: Fitted[State]) -> Document:
     return parts | _pick(fit, "fingerprint")
 
 
-def _model(state: State) -> Document:
-    if isinstance(state, JointFit):
+def _model(state: AnyState) -> Document:
+    if isinstance(state, JointState):
         marginal, by_class = _model(state.marginal), state.marginal.network.has_classes
         return {"kind": "joint", "marginal": marginal, "by_class": by_class} | _pick(
             state, "conditional inputs seed"
@@ -64,8 +64,8 @@ def _model(state: State) -> Document:
     shared = {"engine": state.engine, "sampling": sampling, "draws": field_values(state.stored)}
     if isinstance(state, LogisticState):
         smooths = {"smooths": [*map(_smooth, state.model.design.smooths)]}
-        own = {"kind": "logistic", "terms": _pick(state.model.design, _TERMS) | smooths}
-        return shared | own | _pick(state.model, _LOGIT) | _pick(state, "standard_errors n_steps")
+        terms = {"kind": "logistic", "terms": _pick(state.model.design, _TERMS) | smooths}
+        return shared | terms | _pick(state.model, _LOGIT) | _pick(state, "standard_errors n_steps")
     return shared | {
         "kind": "generative",
         "family": state.network.family,
@@ -84,14 +84,10 @@ def _smooth(smooth: Any) -> Document:
 
 
 def _factor(factor: Factor) -> Document:
-    columns = factor.columns
-    own = {
-        "family": factor.family,
-        "columns": columns.index,
-        "summaries": _pick(columns, _SUMMARIES),
-    }
-    parts = {"parts": [*map(_factor, columns.parts)]} if columns.parts else {}
-    return own | parts | _pick(factor, _FOUND)
+    columns, parts = factor.columns, factor.columns.learnt.parts
+    summaries = _pick(columns, _SUMMARIES) | {"constants": flattened(columns)}
+    entry = {"family": factor.family, "columns": columns.index, "summaries": summaries}
+    return entry | ({"parts": [*map(_factor, parts)]} if parts else {}) | _pick(factor, _FOUND)
 
 
 def _plain(statistics: Any) -> Any:
@@ -99,7 +95,7 @@ def _plain(statistics: Any) -> Any:
     return {k: _plain(v) for k, v in named.items()} if isinstance(named, dict) else named
 
 
-def restore(document: Document) -> Fitted[State]:
+def restore(document: Document) -> Fitted[AnyState]:
     """Rebuild a fit through its constructors."""
     kind = np.array([Kind[name.upper()] for name in document["columns"]["kind"]], np.int8)
     schema, target = Schema(**document["columns"] | {"kind": kind}), Target(**document["target"])
@@ -107,15 +103,17 @@ def restore(document: Document) -> Fitted[State]:
     return Fitted(schema, target, state, **_pick(document, "fingerprint"))
 
 
-def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> State:
+def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> AnyState:
     if model["kind"] == "joint":
         marginal = _state(model["marginal"], schema, labels if model.get("by_class") else (0,))
         assert isinstance(marginal, GenerativeState)
-        return JointFit(marginal=marginal, schema=schema, **_pick(model, "conditional inputs seed"))
+        return JointState(
+            marginal=marginal, schema=schema, **_pick(model, "conditional inputs seed")
+        )
     engine, draws = model["engine"], Draws(**model["draws"])
     sampling = model["sampling"] and Sampling(**model["sampling"])
     if model["kind"] == "logistic":
-        smooths = tuple(_rebuilt_smooth(**own) for own in model["terms"].get("smooths", ()))
+        smooths = tuple(_rebuilt_smooth(**smooth) for smooth in model["terms"].get("smooths", ()))
         logit = Logit(
             Design(schema, **model["terms"] | {"smooths": smooths}), labels, **_pick(model, _LOGIT)
         )
@@ -143,8 +141,11 @@ def _factors(entries: list[Document], table: Columns) -> Factors:
         columns = table.take(entry["columns"], **entry["summaries"])
         if "parts" in entry:
             parts = _factors(entry["parts"], columns.as_table())
-            columns = replace(NestedColumns(**field_values(columns)), parts=parts)
-        factors.append(Factor(entry["family"], columns, **_pick(entry, _FOUND)))
+            columns = replace(columns, constants=entry["family"]._record(parts))
+        factor = Factor(entry["family"], columns, **_pick(entry, _FOUND))
+        factors.append(
+            factor if "parts" in entry else replace(factor, columns=with_records(factor))
+        )
     return Factors(factors)
 
 

@@ -10,10 +10,10 @@ import sklearn
 from sklearn.base import BaseEstimator
 
 from bothways import families
+from bothways._core.unvarying import Constant
 from bothways._inference.settings import NUTS, Posterior
 from bothways._storage import document, file, format_1
 from bothways._storage.values import Decoder, Encoder, Fields, MissingCustomError
-from bothways.families._constant import Constant
 from bothways.families._independent import ByDtype
 
 _FAMILIES: list[Any] = [

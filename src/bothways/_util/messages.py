@@ -32,7 +32,7 @@ class Absent:
         self._offered: Callable[[Any], bool] | None = None
 
     def unless[F](self, offered: Callable[[Any], bool]) -> Callable[[F], F]:
-        """Decorate a method that only some instances have."""
+        """Decorate a method that only some instances have. `available_if` would drop the reason."""
 
         def decorate(method: Any) -> Any:
             self._offered, self._method, self.__doc__ = offered, method, method.__doc__

@@ -1,10 +1,10 @@
 """Immutable fitted state."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, dataclass_transform
 
 
-@dataclass_transform(frozen_default=True, eq_default=False)
+@dataclass_transform(field_specifiers=(field,), frozen_default=True, eq_default=False)
 def record[T](cls: type[T]) -> type[T]:
     """Make a frozen dataclass that leaves its caches out of pickles."""
     cls.__getstate__ = field_values  # type: ignore[method-assign, assignment]

@@ -137,8 +137,10 @@ def observe(
         return pm.modelcontext(None).register_rv(plain, name, observed=value, dims=dims)
 
     def weighted(x: Tensor, *arguments: Tensor) -> Tensor:
-        own = arguments[:n_inputs]
-        terms = log_density(x, *own) if log_density else pm.logp(distribution(*own), x)
+        parameters = arguments[:n_inputs]
+        terms = (
+            log_density(x, *parameters) if log_density else pm.logp(distribution(*parameters), x)
+        )
         return terms if weight is None else (terms.T * arguments[-1]).T
 
     arguments = [*inputs, *([] if weight is None else [weight])]
@@ -147,7 +149,7 @@ def observe(
     return pm.CustomDist(
         name,
         *arguments,
-        dist=lambda *given: distribution(*given[:n_inputs]).astype(dtype),
+        dist=lambda *values: distribution(*values[:n_inputs]).astype(dtype),
         logp=weighted,
         signature=",".join(["()"] * len(arguments)) + ("->(n)" if support else "->()"),
         class_name="Weighted" * (weight is not None) + (label or distribution_name(plain, name)),

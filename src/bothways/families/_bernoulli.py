@@ -8,6 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from bothways._core.affine import Affine
+from bothways._core.columns import Columns
+from bothways._core.columnwise import Columnwise
+from bothways._core.dirichlet import Dirichlet, DirichletForm, Smoothed
+from bothways._core.distribution import Distribution, LinearScores
 from bothways._data.rows import Batch
 from bothways._data.support import Support
 from bothways._util.arrays import (
@@ -20,13 +25,6 @@ from bothways._util.arrays import (
     split_gaps,
 )
 from bothways._util.scores import log
-from bothways.families._columns import Columns
-from bothways.families._dirichlet import Dirichlet, DirichletForm, Smoothed
-from bothways.families._distribution import (
-    Distribution,
-    LinearScores,
-)
-from bothways.families._math.affine import Affine
 
 
 @dataclass(frozen=True)
@@ -105,7 +103,7 @@ class BernoulliForm(DirichletForm[Bernoulli]):
     def update(self, statistics: Array) -> "Beta":
         return Beta(self, statistics, self.alpha)
 
-    def prior_constants(self, distribution: str, parameters: list[Array]) -> Array | None:
+    def read_prior(self, distribution: str, parameters: list[Array]) -> Array | None:
         shape = self.columns.n_classes, len(self.columns)
         matches = distribution == "beta" and parameters[0].shape == shape
         return _interleave(parameters[1], parameters[0]) - 1 if matches else None
@@ -136,8 +134,8 @@ class Beta(Dirichlet):
             ratio = np.where(mass > removed, mass - removed, 1) / np.maximum(
                 self.form.sums(mass) - removed, 1e-9
             )
-            own = BernoulliColumns(ratio[..., 1::2], ratio[..., ::2])
-            scores[int(k), rows] = own.log_density(batch.X[rows])[0, 0]
+            without = BernoulliColumns(ratio[..., 1::2], ratio[..., ::2])
+            scores[int(k), rows] = without.log_density(batch.X[rows])[0, 0]
         return scores
 
 
@@ -145,7 +143,7 @@ def _interleave(zeros: Array, ones: Array) -> Array:
     return np.stack([zeros, ones], axis=-1).reshape(*ones.shape[:-1], -1)
 
 
-class BernoulliColumns(Distribution):
+class BernoulliColumns(Columnwise):
     """Independent zeros and ones, with probabilities (draws, classes, columns)."""
 
     def __init__(self, one: Array, zero: Array | None = None) -> None:

@@ -4,6 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from bothways._core.columns import Columns
+from bothways._core.columnwise import Columnwise
+from bothways._core.dirichlet import Dirichlet, DirichletForm, Smoothed
+from bothways._core.distribution import Distribution, LinearScores
 from bothways._data.rows import Batch
 from bothways._data.support import Support
 from bothways._util.arrays import (
@@ -16,12 +20,6 @@ from bothways._util.arrays import (
 )
 from bothways._util.messages import distinct
 from bothways._util.scores import log
-from bothways.families._columns import Columns
-from bothways.families._dirichlet import Dirichlet, DirichletForm, Smoothed
-from bothways.families._distribution import (
-    Distribution,
-    LinearScores,
-)
 
 
 class Categorical(Smoothed):
@@ -38,7 +36,7 @@ class Categorical(Smoothed):
 
     def prior(self, columns: Columns) -> dict[str, Tensor]:
         """Declare `level_probability` (class, level), the columns' levels end to end."""
-        from bothways.families._math.priors import ragged_dirichlet
+        from bothways._core.priors import ragged_dirichlet
 
         name = "level_probability"
         dims = columns.dims[0], columns.qualified("level")
@@ -69,7 +67,7 @@ class CategoricalForm(DirichletForm[Categorical]):
     parameter, outcome_dim = "level_probability", "level"
 
     def coords(self) -> Coords:
-        labels = distinct(label for own in self.columns.level_labels() for label in own)
+        labels = distinct(label for column in self.columns.level_labels() for label in column)
         return {self.columns.qualified("level"): labels}
 
     def column_dims(self) -> dict[str, Array]:
@@ -112,7 +110,7 @@ def _positions(X: Array, sizes: Array) -> Array:
     return np.fmin(X + offsets(sizes), sizes.sum()).astype(np.intp)
 
 
-class CategoricalColumns(Distribution):
+class CategoricalColumns(Columnwise):
     """Independent levels, with probabilities (draws, classes, all levels)."""
 
     def __init__(self, probability: Array, sizes: Array, merged: Array | None = None) -> None:

@@ -6,26 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from bothways._core.columns import Columns
+from bothways._core.composite import CompositeForm
+from bothways._core.family import Family
+from bothways._core.layout import Assignment, Choosing, SideBySide, nest, require_family
 from bothways._data.schema import locate
 from bothways._data.support import Support
 from bothways._util.arrays import Array, Tensor
 from bothways._util.messages import listed
-from bothways.families._base import Family
 from bothways.families._bernoulli import Bernoulli
 from bothways.families._categorical import Categorical
-from bothways.families._columns import Columns
-from bothways.families._gaussian import Gaussian
-from bothways.families._layout import (
-    Assignment,
-    Choosing,
-    nest,
-    require_family,
-)
-from bothways.families._nested import Composite, NestedForm
+from bothways.families._gaussian.family import Gaussian
 
 
 @dataclass(frozen=True, init=False)
-class Independent(Composite):
+class Independent(SideBySide):
     """Several families on separate columns, independent of each other within a class.
 
     Parameters
@@ -48,7 +43,7 @@ class Independent(Composite):
 
     def prior(self, columns: Columns) -> dict[str, Tensor]:
         """Declare the parameters of every part."""
-        return NestedForm(self, nest(self, columns)).declare()
+        return nest(self, columns).constants.declare()
 
     def likelihood(self, params: dict[str, Tensor], y: Tensor) -> Tensor:
         """Return the distribution (n_rows, n_columns) of rows of classes `y`.
@@ -57,8 +52,8 @@ class Independent(Composite):
         """
         return params["rows"](params, y)
 
-    def closed_form(self, columns: Columns) -> NestedForm[Any]:
-        return NestedForm(self, nest(self, columns))
+    def closed_form(self, columns: Columns) -> CompositeForm[Any]:
+        return CompositeForm(self, nest(self, columns))
 
     def _inner(self) -> Family:
         return Independent(self.parts)
@@ -79,7 +74,7 @@ class Independent(Composite):
 
 
 @dataclass(frozen=True)
-class ByDtype(Independent):
+class ByDtype(Independent, Choosing):
     """A family for each column, from what it holds, except for the columns in `parts`."""
 
     alpha: Any = "auto"

@@ -8,6 +8,11 @@ import numpy as np
 from scipy import sparse
 from scipy.special import gammaln, xlogy
 
+from bothways._core.affine import Affine
+from bothways._core.columns import Columns, Constants, Move
+from bothways._core.columnwise import Columnwise
+from bothways._core.dirichlet import Dirichlet, DirichletForm, Smoothed
+from bothways._core.distribution import Distribution, LinearScores, Texts, whole_rows
 from bothways._data.rows import Batch, Sums
 from bothways._data.support import Support
 from bothways._util.arrays import (
@@ -22,16 +27,8 @@ from bothways._util.arrays import (
     stored_cells,
     with_cells,
 )
+from bothways._util.records import record
 from bothways._util.scores import log
-from bothways.families._base import Move
-from bothways.families._columns import Columns
-from bothways.families._dirichlet import Dirichlet, DirichletForm, Smoothed
-from bothways.families._distribution import (
-    Distribution,
-    LinearScores,
-    whole_rows,
-)
-from bothways.families._math.affine import Affine
 
 
 class Multinomial(Smoothed):
@@ -68,6 +65,14 @@ class Multinomial(Smoothed):
         return MultinomialForm(self, columns)
 
 
+@record
+class Totals(Constants):
+    """The totals of the training rows, and the share of the rows that have each."""
+
+    total: Array
+    frequency: Array
+
+
 class MultinomialForm(DirichletForm[Multinomial]):
     """Column sums, and how often each row total occurs, for drawing new rows."""
 
@@ -84,10 +89,11 @@ class MultinomialForm(DirichletForm[Multinomial]):
         return np.rint(self.counted(X).sum(axis=1))[:, None]
 
     def typical_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
-        totals, frequency = self.columns.constants["total"], self.columns.constants["frequency"]
-        return np.eye(1, len(self.columns)) * rng.choice(totals, (n_rows, 1), p=frequency)
+        totals: Totals = self.columns.constants
+        drawn = rng.choice(totals.total, (n_rows, 1), p=totals.frequency)
+        return np.eye(1, len(self.columns)) * drawn
 
-    def needs_own_density(self, X: Array) -> bool:
+    def needs_written_density(self, X: Array) -> bool:
         return bool((X % 1).any())  # pm.Multinomial gives fractional counts a density of zero
 
     def log_likelihood(
@@ -128,8 +134,7 @@ class MultinomialForm(DirichletForm[Multinomial]):
     def calibrated(self, statistics: Sums) -> Columns:
         totals = sorted(statistics["totals"])
         weight = np.array([statistics["totals"][total] for total in totals])
-        constants = {"total": np.array(totals), "frequency": weight / weight.sum()}
-        return replace(self.columns, constants=constants)
+        return replace(self.columns, constants=Totals(np.array(totals), weight / weight.sum()))
 
     def realigned(self, statistics: Any, move: Move) -> Any:
         return Sums(statistics, counts=super().realigned(statistics["counts"], move))
@@ -161,8 +166,10 @@ def _log_coefficient(X: Matrix) -> Array:
     return gammaln(X.sum(axis=1) + 1) - with_cells(X, gammaln(stored_cells(X) + 1)).sum(axis=1)
 
 
-class MultinomialRows(Distribution):
+class MultinomialRows(Texts, Columnwise):
     """Multinomial rows, with shares (draws, classes, columns)."""
+
+    takes_ranges = False
 
     def __init__(self, form: MultinomialForm, share: Array) -> None:
         self.form, self.share, self._scores = form, share, Affine(log(share))
@@ -214,7 +221,7 @@ class MultinomialRows(Distribution):
         return self.share[0][:, words]
 
     def mean(self, X: Array) -> Array:
-        total = self.form.columns.constants["total"] @ self.form.columns.constants["frequency"]
+        total = self.form.columns.constants.total @ self.form.columns.constants.frequency
         return np.where(np.isnan(X), total * self.share[:, :, None], X)
 
     def linear(self) -> LinearScores | None:

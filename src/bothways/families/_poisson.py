@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from bothways._core.closed_form import ClosedForm
+from bothways._core.columns import Columns
+from bothways._core.columnwise import CellByCell
+from bothways._core.family import Family, check_alpha
+from bothways._core.moments import Moments
 from bothways._data.rows import Batch
 from bothways._data.support import Support
 from bothways._util.arrays import Array, Dims, Params, Tensor
 from bothways._util.messages import listed
-from bothways.families._base import ClosedForm, Family, check_alpha
-from bothways.families._columns import Columns
-from bothways.families._distribution import CellByCell
-from bothways.families._math.moments import Moments
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class PoissonForm(ClosedForm[Poisson, Moments]):
 
     def update(self, statistics: Moments) -> "Gamma":
         usual = self.columns.alpha * self.columns.mean, self.columns.alpha
-        events, exposure = self.columns.constants.get("prior", usual)
+        events, exposure = usual if self.columns.users_prior is None else self.columns.users_prior
         if (unseen := np.flatnonzero((statistics.count + exposure == 0).any(0))).size:
             names = listed(self.columns.take(unseen).names)
             raise ValueError(f"A class has no count in column {names}. Use alpha above 0.")
@@ -70,7 +71,7 @@ class PoissonForm(ClosedForm[Poisson, Moments]):
             statistics.count * statistics.mean[..., 0] + events, statistics.count + exposure
         )
 
-    def prior_constants(self, distribution: str, parameters: list[Array]) -> Array | None:
+    def read_prior(self, distribution: str, parameters: list[Array]) -> Array | None:
         shape = self.columns.n_classes, len(self.columns)
         matches = distribution == "gamma" and parameters[0].shape == shape
         return np.stack([parameters[0] - 1, 1 / parameters[1]]) if matches else None
@@ -105,9 +106,7 @@ class Gamma:
 
     def left_out(self, batch: Batch) -> Array:
         removed = batch.weight_by_class(len(self.events))[..., None]
-        events, exposure = (
-            self.events[:, None] - removed * batch.X,
-            self.exposure[:, None] - removed,
-        )
+        events = self.events[:, None] - removed * batch.X
+        exposure = self.exposure[:, None] - removed
         terms = stats.nbinom.logpmf(batch.X, 1 + events, exposure / (1 + exposure))
         return np.where(np.isnan(batch.X), 0, terms).sum(-1)

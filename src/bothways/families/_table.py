@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from bothways._core.columns import Columns, Move
+from bothways._core.dirichlet import DirichletForm, Smoothed, recoded
+from bothways._core.distribution import Distribution, partly_observed
 from bothways._data.region import Region, holds
 from bothways._data.rows import Batch
 from bothways._data.support import Support
@@ -21,13 +24,6 @@ from bothways._util.arrays import (
 )
 from bothways._util.messages import listed
 from bothways._util.scores import draw_index, log
-from bothways.families._base import Move
-from bothways.families._columns import Columns
-from bothways.families._dirichlet import DirichletForm, Smoothed, recoded
-from bothways.families._distribution import (
-    Distribution,
-    partly_observed,
-)
 
 MAX_CELLS = 1_000_000
 
@@ -106,7 +102,7 @@ class TableForm(DirichletForm[Table]):
     def given(self, x: Tensor) -> dict[str, Any]:
         return {"sizes": self.columns.sizes}
 
-    def needs_own_density(self, X: Array) -> bool:
+    def needs_written_density(self, X: Array) -> bool:
         return True
 
     def log_likelihood(
@@ -175,7 +171,7 @@ class TableRows(Distribution):
             density[..., rows] = _split(self.probability, self.sizes, pattern).sum(-1)[..., shown]
         return log(density)
 
-    def restricted(self, region: Region) -> "TableRows":
+    def restricted(self, region: Region, width: int) -> "TableRows":
         levels = np.indices(tuple(self.sizes)).reshape(len(self.sizes), -1)
         allowed = np.all([holds(mask, levels[j]) for j, mask in region.items()], axis=0)
         return TableRows(self.probability * allowed, self.sizes)

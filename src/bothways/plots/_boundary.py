@@ -7,8 +7,8 @@ import numpy as np
 
 from bothways._data.decoding import decode
 from bothways._estimators.classifier import Classifier
-from bothways._estimators.graphical import GraphClassifier
-from bothways._estimators.queries import JointQueries
+from bothways._estimators.graphical import Graphical
+from bothways._estimators.queryable import Queryable
 from bothways._util.messages import listed
 from bothways.plots._canvas import (
     GRID,
@@ -58,7 +58,7 @@ def decision_boundary(
         raise ValueError(f"columns must name two columns of numbers; got {listed(columns)}.")
     mesh = np.meshgrid(*(span(cells[:, j]) for j in pair))
     rows = np.full((GRID**2, schema.n_columns), np.nan)
-    if not isinstance(model, JointQueries):
+    if not isinstance(model, Queryable):
         rows[:] = typical_row(cells, schema)
     rows[:, pair] = np.column_stack([axis.ravel() for axis in mesh])
     grid, ax, handles = decode(rows, schema), axes(ax), []
@@ -77,7 +77,7 @@ def decision_boundary(
     if (codes < 0).any():
         points = cells[codes < 0][:, pair]
         handles.append(ax.scatter(*points.T, s=6, color="0.45", label="unlabelled", zorder=2))
-    if isinstance(model, GraphClassifier) and model._state.sampling is not None:
+    if isinstance(model, Graphical) and model._state.sampling is not None:
         lower, upper = model.predict_interval(grid, prob).values.T
         best = np.arange(len(lower))[:, None] == probability.argmax(1)
         overlap = np.where(best, 0, upper).max(0) - np.where(best, lower, 0).max(0)

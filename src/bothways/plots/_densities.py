@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from bothways._estimators.queries import JointQueries
+from bothways._estimators.classifier import Classifier
+from bothways._estimators.queryable import Queryable
+from bothways._queries.questions import column_grid, read_condition
 from bothways.plots._canvas import (
     axes,
     commonest,
@@ -18,7 +20,7 @@ from bothways.plots._canvas import (
 )
 
 
-def class_densities(model: JointQueries, X: Any, y: Any, column: Hashable, ax: Any = None) -> Any:
+def class_densities(model: Queryable, X: Any, y: Any, column: Hashable, ax: Any = None) -> Any:
     """Draw the model's p(column | class) over the data.
 
     Parameters
@@ -34,11 +36,11 @@ def class_densities(model: JointQueries, X: Any, y: Any, column: Hashable, ax: A
     -------
     matplotlib.axes.Axes
     """
-    if not isinstance(model, JointQueries):
+    if not (isinstance(model, Queryable) and isinstance(model, Classifier)):
         raise TypeError(f"class_densities needs a joint model; {model!r} has no P(x | y).")
     schema, (cells, codes), j = model._fit.schema, read_rows(model, X, y), position(model, column)
     values, size = cells[:, j], schema.sizes[j]
-    step = 1 if size else model._grid(j, model._condition(None)[0], [])[1]
+    step = 1 if size else column_grid(model._fit, j, read_condition(model._fit, None)[0], [])[1]
     grid = commonest(values, size) if size else span(values)
     if step and not size:
         grid = np.unique((np.rint(grid / step) * step).round(6))
@@ -53,15 +55,15 @@ def class_densities(model: JointQueries, X: Any, y: Any, column: Hashable, ax: A
             grid[0] - step / 2, grid[-1] + 2 * step, step * np.ceil(np.ptp(grid) / step / 60 + 1e-9)
         )
     for k, label in enumerate(model.classes_):
-        own, style = values[(codes == k) & ~np.isnan(values)], {"color": f"C{k}"}
+        in_class, style = values[(codes == k) & ~np.isnan(values)], {"color": f"C{k}"}
         if size:
             width = 0.8 / len(density)
             places = np.arange(len(grid)) - 0.4 + (k + 0.5) * width
-            share = np.bincount(own.astype(int), minlength=size)[grid] / max(len(own), 1)
+            share = np.bincount(in_class.astype(int), minlength=size)[grid] / max(len(in_class), 1)
             ax.bar(places, share, width, alpha=0.3, **style)
             handles += ax.plot(places, density[k], "o", label=str(label), **style)
         else:
-            ax.hist(own, bins, density=len(own) > 0, alpha=0.3, **style)
+            ax.hist(in_class, bins, density=len(in_class) > 0, alpha=0.3, **style)
             handles += ax.plot(grid, density[k], label=str(label), **style)
     if size:
         level_ticks(ax, schema.levels(j), grid)

@@ -7,11 +7,12 @@ import numpy as np
 
 from bothways._data.decoding import decode
 from bothways._estimators.classifier import Classifier
-from bothways._estimators.graphical import GraphClassifier, interval_tails
+from bothways._estimators.graphical import Graphical
 from bothways._estimators.joint import Joint
 from bothways._estimators.logistic import LogisticRegression
-from bothways._estimators.queries import JointQueries
+from bothways._estimators.queryable import Queryable
 from bothways._logistic.effects import column_effect
+from bothways._queries.predictions import interval_tails
 from bothways._util.arrays import Array, dense
 from bothways.plots._canvas import (
     GRID,
@@ -65,7 +66,7 @@ def effect(
         middle = np.nanquantile(values, np.linspace(0, 1, GRID), method="nearest")
         grid = np.union1d(grid.clip(middle[0], middle[-1]), middle)
     rows = np.full((len(grid), schema.n_columns), np.nan)
-    if not isinstance(model, JointQueries):
+    if not isinstance(model, Queryable):
         rows[:] = np.nan_to_num(typical_row(cells, schema))
     rows[:, j] = grid
     if isinstance(model, LogisticRegression):
@@ -100,6 +101,6 @@ def effect(
 def _probabilities(model: Classifier[Any], rows: Array, prob: float) -> tuple[Array, Array]:
     table = decode(rows, model._fit.schema)
     centre = model.predict_proba(table).T
-    if isinstance(model, GraphClassifier) and model._state.sampling is not None:
+    if isinstance(model, Graphical) and model._state.sampling is not None:
         return centre, model.predict_interval(table, prob).to_numpy().T
     return centre, np.full((2, *centre.shape), np.nan)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from bothways._estimators.classifier import Classifier
-from bothways._estimators.graphical import GraphClassifier
 from bothways._util.arrays import dense
 from bothways._util.messages import distinct
 from bothways.plots._canvas import (
@@ -14,7 +13,7 @@ from bothways.plots._canvas import (
 )
 
 
-def explain(model: GraphClassifier, X: Any, row: int = 0, most: int = 12, ax: Any = None) -> Any:
+def explain(model: Classifier[Any], X: Any, row: int = 0, most: int = 12, ax: Any = None) -> Any:
     """Draw one row's log-odds, of its most probable class against the next, term by term.
 
     Parameters

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bothways._estimators.queries import Queries
+from bothways._estimators.queryable import Queryable
 from bothways._util.arrays import Array, dense
 from bothways._util.messages import listed
 from bothways.plots._canvas import commonest, legend, level_ticks, titles
@@ -16,7 +16,7 @@ _STYLES: list[dict[str, Any]] = [
 ]
 
 
-def generated(model: Queries[Any], X: Any, y: Any = None, ax: Any = None) -> Any:
+def generated(model: Queryable[Any], X: Any, y: Any = None, ax: Any = None) -> Any:
     """Draw generated rows beside real ones, column by column.
 
     Parameters
@@ -33,11 +33,11 @@ def generated(model: Queries[Any], X: Any, y: Any = None, ax: Any = None) -> Any
     -------
     ndarray of matplotlib.axes.Axes of shape (n_panels,)
     """
-    if not isinstance(model, Queries):
+    if not isinstance(model, Queryable):
         raise TypeError(f"generated needs a joint model; {model!r} has no P(x).")
     schema, target, (real, labels) = model._fit.schema, model._fit.target, model._labelled(X, y)
     n_rows = int(np.clip(real.n_rows, _FEWEST_ROWS, _MOST_ROWS))
-    rows, drawn = Queries.sample(model, n_rows, random_state=0)
+    rows, drawn = Queryable.sample(model, n_rows, random_state=0)
     columns = np.flatnonzero(~schema.empty)[:_MOST_PANELS]
     tables = [dense(encoded[:][:, columns]) for encoded in (real, model._encode(rows))]
     panels = [
@@ -50,12 +50,12 @@ def generated(model: Queries[Any], X: Any, y: Any = None, ax: Any = None) -> Any
     grid = _grid(len(panels)) if ax is None else np.ravel(ax)
     if len(grid) < len(panels):
         raise ValueError(f"ax needs one axes for each of {listed(name for name, *_ in panels)}.")
-    for own, (name, levels, cells) in zip(grid, panels, strict=False):
+    for pair, (name, levels, cells) in zip(grid, panels, strict=False):
         seen = [values[~np.isnan(values)] for values in cells]
-        handles = _levels(own, levels, seen) if levels else _numbers(own, seen)
-        titles(own, name, "share")
-        if own is grid[0]:
-            legend(own, handles)
+        handles = _levels(pair, levels, seen) if levels else _numbers(pair, seen)
+        titles(pair, name, "share")
+        if pair is grid[0]:
+            legend(pair, handles)
     return grid[: len(panels)]
 
 

@@ -1,0 +1,1 @@
+"""Held-out scores of estimators: by leave-one-out or folds, and ranked."""

@@ -1,0 +1,97 @@
+"""Comparison on held-out log p(y | x), the one scale that both kinds of model share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr
+
+from bothways._comparison.elpd import HeldOut, standard_error
+from bothways._comparison.folds import fold_scores
+from bothways._comparison.leave_one_out import leave_one_out
+from bothways._estimators.classifier import Classifier
+from bothways._estimators.graphical import Graphical
+from bothways._inference.mixing import mixture_weights
+from bothways._util.scores import softmax
+
+
+def loo(estimator: Any, X: Any, y: Any, sample_weight: Any = None, folds: int | None = None) -> Any:
+    """Score log p(y_i | x_i, all other rows), or given the other folds.
+
+    Conjugate models take each row out of their statistics, which is exact. Others use
+    Pareto-smoothed importance sampling, and warn where a row's Pareto k is high.
+
+    Parameters
+    ----------
+    estimator : a generative classifier or LogisticRegression
+        With `folds`, any classifier that has `predict_proba`. It is left as it is. Draws that it
+        has from these rows are used again; otherwise a posterior clone is fitted.
+    X : table of shape (n_rows, n_features)
+    y : array-like of shape (n_rows,)
+        Unlabelled rows inform the fit, and are not scored.
+    sample_weight : array-like of shape (n_rows,), optional
+        A row of weight 3 counts as three rows, of which one is left out at a time.
+    folds : int, optional
+        Refit clones, as they are set, on this many seeded and stratified folds.
+
+    Returns
+    -------
+    arviz_stats.utils.ELPDDataLOO
+    """
+    return _scores(estimator, X, y, sample_weight, folds).for_arviz()
+
+
+def compare(
+    estimators: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    folds: int | None = None,
+) -> Any:
+    """Rank generative and discriminative models by `loo`.
+
+    Parameters
+    ----------
+    estimators : dict of str to estimator
+    X : table of shape (n_rows, n_features)
+    y : array-like of shape (n_rows,)
+    sample_weight : array-like of shape (n_rows,), optional
+    folds : int, optional
+        Refit on this many folds, the same for all. Any classifier can then take part.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ArviZ's comparison table, best first and unrounded, as `arviz.plot_compare` takes it.
+    """
+    import arviz_stats
+
+    if not isinstance(estimators, Mapping) or not estimators:
+        raise TypeError(f"estimators must be a dict of name to estimator; got {estimators!r}.")
+    scores = {name: _scores(m, X, y, sample_weight, folds) for name, m in estimators.items()}
+    weighted = (next(iter(scores.values())).weight != 1).any()  # which ArviZ cannot stack
+    results = {name: held_out.for_arviz() for name, held_out in scores.items()}
+    table = arviz_stats.compare(results, "pseudo-BMA" if weighted else "stacking", round_to="none")
+    best = scores[table.index[0]]
+    if weighted:
+        left_out = np.array([scores[name].left_out for name in table.index])
+        table["weight"] = mixture_weights(softmax(left_out).T, best.weight)
+    if not best.repeats:  # ArviZ has taken each row for one
+        for name in table.index[1:]:
+            error = standard_error(best.left_out - scores[name].left_out, best.weight)
+            worse = ndtr(-table.loc[name, "elpd_diff"] / error) if error else np.nan
+            table.loc[name, ["dse", "p_worse"]] = error, worse
+    return table
+
+
+def _scores(estimator: Any, X: Any, y: Any, sample_weight: Any, folds: int | None) -> HeldOut:
+    if folds is not None:
+        left_out, fitted, weight, positions = fold_scores(estimator, X, y, sample_weight, folds)
+        return HeldOut(left_out, fitted, None, weight, positions, 0)
+    if not (isinstance(estimator, Graphical) and isinstance(estimator, Classifier)):
+        raise TypeError(
+            "Leave-one-out needs a generative classifier or bothways.LogisticRegression, which "
+            f"have a posterior; got {type(estimator).__name__}. Pass folds=10 to score any "
+            "classifier by refits."
+        )
+    return leave_one_out(estimator, X, y, sample_weight)

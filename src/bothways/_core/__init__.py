@@ -1,0 +1,1 @@
+"""What families are written against, and how they are bound to columns and multiplied."""

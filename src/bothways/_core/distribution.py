@@ -1,0 +1,153 @@
+"""P(x | y) at known parameters: the interface that every query is written against."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bothways._data.region import Region
+from bothways._util.arrays import WORK_CELLS, Array, Matrix, count_gaps, dense, row_blocks
+from bothways._util.messages import listed
+from bothways._util.scores import shares_of_all
+
+type LevelGaps = tuple[int, Array, Array]  # a column, rows with a gap in it, and (rows, levels)
+
+
+class Predictive(ABC):
+    """Class-conditional densities, for each of several parameter draws.
+
+    A mode or a posterior predictive is the case of one draw. Gaps are integrated out.
+    """
+
+    cells_per_row: float  # size of the temporaries that scoring one row takes
+    by_column = True  # `terms` has one entry for each column, not one for all
+    takes_ranges = True  # of numbers, in `restricted`
+
+    @abstractmethod
+    def log_density(self, X: Matrix) -> Array:
+        """Return log p(x | y) as (draws, classes, rows)."""
+
+    def discriminants(self, X: Matrix) -> Array:
+        """Return `log_density`, up to any term that is the same for all classes."""
+        return self.log_density(X)
+
+    def terms(self, X: Matrix) -> Array:
+        """Split the scores by column, where they do split: (draws, classes, rows, terms)."""
+        return self.log_density(X)[..., None]
+
+    def mean(self, X: Array) -> Array:
+        """Fill gaps in columns of numbers with their means: (draws, classes, rows, columns)."""
+        return X[None, None]
+
+    def levels(self, X: Array, share: Array, sizes: Array) -> Iterator[LevelGaps]:
+        """Yield the probabilities of missing levels, averaged by share (draws, classes, rows)."""
+        for j in np.flatnonzero(np.isnan(X).any(0) & (sizes > 0)).tolist():
+            rows = np.flatnonzero(np.isnan(X[:, j]))
+            # Where the columns are independent, one row of nothing stands for all.
+            known = np.full((1, X.shape[1]), np.nan) if self.by_column else X[rows]
+            chances = []
+            for levels in row_blocks(
+                sizes[j], len(known) * max(self.cells_per_row, X.shape[1]), WORK_CELLS
+            ):
+                trial = known.repeat(levels.stop - levels.start, 0)
+                trial[:, j] = np.tile(np.arange(levels.start, levels.stop), len(known))
+                before = np.maximum(self.log_density(known), -1e300)[..., None]
+                chance = np.exp(self.log_density(trial).reshape(*before.shape[:3], -1) - before)
+                chances.append(np.einsum("dkr,dkrl->rl", share[..., rows], chance))
+            yield j, rows, np.hstack(chances)
+
+    def restricted(self, region: Region, width: int) -> Any:
+        """Multiply by the indicator of a region of the `width` columns, which must then be gaps.
+
+        A row's density becomes the mass of the region together with the row's cells, and draws and
+        means are conditional on the region. So every query serves ranges and sets unchanged.
+        """
+        raise NotImplementedError
+
+    def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
+        """Return each cell's chance of a value as unlikely, given the rest of its row.
+
+        `scores` (draws, classes, rows) are what all other factors say of each class. Gaps may get
+        anything. This default serves levels.
+        """
+        pvalues = np.ones(X.shape)
+        for j in np.flatnonzero(~np.isnan(X).all(0)).tolist():
+            rest = np.where(np.arange(X.shape[1]) == j, np.nan, X)
+            share = shares_of_all(scores + self.log_density(rest))
+            for _, rows, chance in self.levels(rest, share, sizes * np.isnan(rest).all(0)):
+                pvalues[rows, j] = level_pvalues(chance, X[rows, j])
+        return pvalues
+
+    def linear(self) -> "LinearScores | None":
+        """Return the discriminants of complete rows, where they are linear."""
+        return None
+
+
+class Distribution(Predictive):
+    """Densities that rows can be drawn from."""
+
+    @abstractmethod
+    def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
+        """Return X with its gaps drawn given the rest of the row, under the first draw."""
+
+    def replicate(self, X: Matrix, y: Array, rng: np.random.Generator) -> Matrix:
+        """Draw complete new rows, keeping whatever of X the density is conditional on."""
+        return self.draw(np.full(X.shape, np.nan), y, rng)
+
+
+class Texts(Distribution):
+    """Counts of the words of a text, every beginning of which is a shorter text of the model."""
+
+    @abstractmethod
+    def draw_texts(self, y: Array, length: int, rng: np.random.Generator) -> Array:
+        """Draw words (length, texts), under the first draw."""
+
+    @abstractmethod
+    def log_prefixes(self, texts: Array) -> Array:
+        """Return the log density of the counts so far: (length + 1, classes, texts)."""
+
+
+class LinearScores(NamedTuple):
+    """Class scores that are linear in features: one for each number, one for each level."""
+
+    coefficients: Array  # (classes, features)
+    intercept: Array  # (classes,)
+    feature_mean: Array  # (classes, features)
+
+
+def partly_observed(X: Matrix) -> Array:
+    """Mark the rows that have both gaps and values."""
+    n_gaps = count_gaps(X)
+    return (n_gaps > 0) & (n_gaps < X.shape[1])
+
+
+def whole_rows(X: Matrix, names: Sequence[object], reason: str) -> Array:
+    """Mark the complete rows, and refuse any that is partly observed."""
+    if (partial := np.flatnonzero(partly_observed(X))).size:
+        gaps = np.flatnonzero(np.isnan(dense(X[partial[:1]]))).tolist()
+        raise ValueError(
+            f"A row is partly missing (NaN in column {listed(names[j] for j in gaps)}), but "
+            f"{reason}. Give all of these columns or none of them."
+        )
+    return count_gaps(X) == 0
+
+
+def levels_by_blocks(
+    of_block: Callable[[slice], Iterator[LevelGaps]], n_rows: int, cells_per_row: float
+) -> Iterator[LevelGaps]:
+    """Yield `levels` for one block of rows after another; a column may come more than once."""
+    for block in row_blocks(n_rows, cells_per_row, WORK_CELLS):
+        for j, rows, probability in of_block(block):
+            yield j, block.start + rows, probability
+
+
+def removable(scores: Array) -> Array:
+    """Make the impossible merely negligible, so that it can be subtracted again."""
+    return np.where(scores > -np.inf, scores, -1e5)
+
+
+def level_pvalues(probability: Array, cells: Array) -> Array:
+    """Add up the levels (rows, levels) that are no more probable than the cell's."""
+    bar = probability[np.arange(len(cells)), np.nan_to_num(cells).astype(np.intp), None]
+    return np.einsum("rl,rl->r", probability, probability <= bar * (1 + 1e-9))

@@ -1,0 +1,212 @@
+"""The closed form of factors side by side. Statistics go by the factors' names."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bothways._core.closed_form import Conjugate
+from bothways._core.columns import Columns, Constants
+from bothways._core.distribution import Distribution, Predictive
+from bothways._core.factor import Factor
+from bothways._core.family import Learning
+from bothways._core.product import PredictiveProduct, Product
+from bothways._core.shortcuts import Trait
+from bothways._data.rows import Batch, Sums
+from bothways._util.arrays import Array, Coords, Dims, Matrix, Params, Tensor
+
+
+class Factors:
+    """Factors that are independent given the class. As a closed form, all must be conjugate."""
+
+    def __init__(self, factors: Iterable[Factor] = ()) -> None:
+        self._factors = tuple(factors)
+
+    def __iter__(self) -> Iterator[Factor]:
+        return iter(self._factors)
+
+    def __len__(self) -> int:
+        return len(self._factors)
+
+    def __getitem__(self, position: int) -> Factor:
+        return self._factors[position]
+
+    def where(self, keep: Callable[[Factor], object]) -> "Factors":
+        return Factors(filter(keep, self))
+
+    def having(self, trait: Trait) -> "Factors":
+        return self.where(lambda factor: trait in factor.traits)
+
+    def nested(self) -> Iterator[Factor]:
+        """Yield every factor, and those inside it."""
+        for factor in self:
+            yield factor
+            yield from Factors(factor.columns.learnt.parts).nested()
+
+    @property
+    def are_conjugate(self) -> bool:
+        return all(factor.is_conjugate for factor in self)
+
+    def kept_apart(self, names: Iterable[Iterable[str]]) -> "Factors":
+        """Prefix the variables of any factor whose `names` an earlier one has taken."""
+        taken, factors = {"x", "y", "class_probability"}, []
+        for factor, wanted in zip(self, map(set, names), strict=True):
+            factors.append(
+                replace(factor, prefix=factor.name or "family") if wanted & taken else factor
+            )
+            taken |= wanted
+        return Factors(factors)
+
+    def with_columns(self, columns: Callable[[Factor], Columns]) -> "Factors":
+        return Factors(replace(factor, columns=columns(factor)) for factor in self)
+
+    # Constants
+
+    @property
+    def learn(self) -> bool:
+        """Whether any has a shape to learn."""
+        return any(isinstance(factor.family, Learning) for factor in self)
+
+    def learnt(self, sample: Batch) -> "Factors":
+        return Factors(factor.learnt(sample) for factor in self)
+
+    def holding(self, kind: type[Constants]) -> "Factors":
+        """Select the factors with constants of one kind, however deep they lie."""
+        return Factors(f for f in self.nested() if isinstance(f.columns.constants, kind))
+
+    def recalibrated(self, statistics: Sums) -> "Factors":
+        return self.with_columns(lambda factor: factor.form.calibrated(statistics[factor.name]))
+
+    def with_alpha_at_least(self, least: float) -> "Factors":
+        return self.with_columns(lambda factor: factor.columns.with_alpha_at_least(least))
+
+    def misfit(self, batch: Batch) -> Sums:
+        return sum((f.columns.learnt.misfit(f.rows(batch), f.columns) for f in self), Sums())
+
+    @cached_property
+    def steps(self) -> dict[Hashable, float]:
+        """The resolution of each binned column, or 0 where it has none."""
+        found = [(f.columns.names, f.columns.learnt.steps) for f in self.holding(Constants)]
+        return {names[j]: step for names, steps in found for j, step in steps.items()}
+
+    def joint_levels(self) -> list[Array]:
+        """List the columns of each full table of levels."""
+        found = []
+        for factor in self:
+            support, index = factor.family.support, factor.columns.index
+            if support.joint and support.kind == "levels":
+                found.append(index)
+            found += [index[at] for at in Factors(factor.columns.learnt.parts).joint_levels()]
+        return found
+
+    # The graph
+
+    def dims(self) -> Dims:
+        return {name: dims for f in self for name, dims in f.qualified(f.dims()).items()}
+
+    def standard_dims(self) -> Dims:
+        offered = self.where(lambda factor: factor.offered)
+        return {n: dims for f in offered for n, dims in f.qualified(f.form.standard_dims()).items()}
+
+    def variable_dims(self) -> Dims:
+        return self.dims() | self.standard_dims()
+
+    def standardised(self, params: Params) -> Params:
+        free = (f.qualified(f.form.standardised(f.params(params))) for f in self)
+        return {name: value for values in free for name, value in values.items()}
+
+    def coords(self) -> Coords:
+        coords: Coords = {f.columns.dim: f.columns.names for f in self if len(f.columns)}
+        return coords | {d: v for f in self if f.offered for d, v in f.form.coords().items()}
+
+    def column_dims(self) -> dict[str, Array]:
+        owners: dict[str, Array] = {}
+        for factor in self:
+            inner = factor.form.column_dims() if factor.offered else {}
+            inner[factor.columns.dim] = np.arange(len(factor.columns))
+            owners |= {dim: factor.columns.index[at] for dim, at in inner.items()}
+        return owners
+
+    def declare(self) -> dict[Factor, dict[str, Tensor]]:
+        return {factor: factor.declare() for factor in self}
+
+    def conditions(self, X: Matrix) -> Array:
+        each = (factor.form.conditions(factor.cells(X)) for factor in self if factor.offered)
+        return np.hstack([np.empty((X.shape[0], 0)), *each])
+
+    # The closed form
+
+    def latent_rows(self, X: Matrix) -> Array:
+        return np.any([factor.form.latent_rows(factor.cells(X)) for factor in self], axis=0)
+
+    def statistics(self, batch: Batch, current: Any = None) -> Sums:
+        return Sums(
+            {f.name: f.form.statistics(f.rows(batch), current and current.of(f)) for f in self}
+        )
+
+    def shared_statistics(self, X: Array, share: Array, classes: slice, current: Any) -> Sums:
+        return Sums(
+            {
+                f.name: f.form.shared_statistics(f.cells(X), share, classes, current.of(f))
+                for f in self
+            }
+        )
+
+    def drawn_statistics(self, batch: Batch, current: Any, rng: np.random.Generator) -> Sums:
+        return Sums(
+            {f.name: f.form.drawn_statistics(f.rows(batch), current.of(f), rng) for f in self}
+        )
+
+    def update(self, statistics: Sums) -> "ProductPosterior":
+        return ProductPosterior({f: f.form.update(statistics[f.name]) for f in self})
+
+    def at(self, params: Params) -> Product:
+        return Product({factor: factor.at(factor.params(params)) for factor in self})
+
+    def n_parameters(self) -> int:
+        """Count the numbers in one draw."""
+        nothing = Sums({f.name: f.form.statistics(Batch.empty(len(f.columns))) for f in self})
+        prior = self.with_alpha_at_least(1).update(nothing)
+        return sum(value.size for value in prior.mode().values())
+
+
+class ProductPosterior:
+    """Independent conjugate posteriors, over the variables of the whole model."""
+
+    def __init__(self, parts: dict[Factor, Conjugate]) -> None:
+        self.parts = parts
+
+    def _collect(self, params: Callable[[Conjugate], Params]) -> Params:
+        named = (factor.qualified(params(part)) for factor, part in self.parts.items())
+        return {name: value for values in named for name, value in values.items()}
+
+    def mode(self) -> Params:
+        return self._collect(lambda part: part.mode())
+
+    def mean(self) -> Params:
+        return self._collect(lambda part: part.mean())
+
+    def draw(self, n_draws: int, rng: np.random.Generator) -> Params:
+        return self._collect(lambda part: part.draw(n_draws, rng))
+
+    def drawn_for(
+        self, X: Matrix, n_draws: int, rng: np.random.Generator
+    ) -> dict[Factor, Distribution]:
+        """Return each factor at draws that need serve these rows only."""
+        return {f: f.form.drawn_for(f.cells(X), p, n_draws, rng) for f, p in self.parts.items()}
+
+    def log_density(self, params: Params) -> float:
+        return sum(part.log_density(f.params(params)) for f, part in self.parts.items())
+
+    def predictive(self) -> PredictiveProduct[Predictive]:
+        return PredictiveProduct({f: part.predictive() for f, part in self.parts.items()})
+
+    def left_out(self, batch: Batch) -> Array | None:
+        """Return each row's log predictive without it, if every part has a formula for that."""
+        able = {f: part for f, part in self.parts.items() if hasattr(part, "left_out")}
+        if len(able) < len(self.parts):
+            return None
+        with np.errstate(invalid="ignore", divide="ignore"):  # the caller refuses NaN
+            return np.sum([part.left_out(f.rows(batch)) for f, part in able.items()], axis=0)

@@ -1,0 +1,300 @@
+"""What an estimator that knows p(x), or p(x, y), can be asked."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bothways._core.factors import Factors
+from bothways._data.encoding import Encoded
+from bothways._data.target import read_labels, warn_if_shuffled
+from bothways._estimators.base import Estimator
+from bothways._inference.settings import read_random_state
+from bothways._queries.distribution import RowDistribution
+from bothways._queries.outliers import odd_cells, odd_rows
+from bothways._queries.predictions import interval_tails
+from bothways._queries.questions import (
+    Values,
+    column_distribution,
+    column_mean,
+    log_probability,
+    probability_draws,
+)
+from bothways._queries.tables import draw_rows, imputed
+from bothways._util.arrays import Array, Matrix
+from bothways.families._mixture.form import Components
+from bothways.families._tree.constants import TreeConstants
+
+
+class Queryable[S: RowDistribution](Estimator[S]):
+    """Any columns given any others: probabilities, new rows, filled gaps and odd cells.
+
+    In queries the target goes by the name of the training Series, or else "y", and the
+    columns of an array are "x0", "x1", ...
+    """
+
+    @property
+    def alpha_(self) -> float:
+        """The strength of the prior, with "auto" resolved; of the first family among several."""
+        if not (features := self._state.features) or np.isnan(features[0].columns.first_alpha):
+            raise AttributeError("This model has no family with an alpha.")
+        return features[0].columns.first_alpha
+
+    @property
+    def bins_(self) -> dict[Hashable, Array]:
+        """For each binned column, the edges (n_bins + 1,), from -inf to inf."""
+        trees = _learnt(self._state.features.holding(TreeConstants), "bins_", "Histogram or Tree")
+        return {names[j]: b.edges for names, tree in trees for j, b in tree.coding.bins.items()}
+
+    @property
+    def edges_(self) -> pd.DataFrame:
+        """The tree's `parent` and `child` columns, with each edge's `strength` in nats a row."""
+        trees = self._state.features.holding(TreeConstants).where(lambda f: f.family.support.joint)
+        edges = [
+            (names[parent], names[j], tree.strength[j])
+            for names, tree in _learnt(trees, "edges_", "Tree")
+            for j, parent in enumerate(tree.forest.parent)
+            if parent >= 0
+        ]
+        table = pd.DataFrame(edges, columns=["parent", "child", "strength"])
+        return table.sort_values("strength", ascending=False, ignore_index=True)
+
+    @property
+    def components_(self) -> int:
+        """The number of components in each class; of the first mixture among several."""
+        mixtures = _learnt(self._state.features.holding(Components), "components_", "Mixture")
+        return int(mixtures[0][1].size)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def prob(self, values: Values, given: Values | None = None) -> float:
+        """Return P(values | given), for any columns given any others.
+
+        Parameters
+        ----------
+        values : dict of column to value, range or set
+            A range is a `slice`, which holds both its ends, or a `pandas.Interval`. A `set` holds
+            levels. The target counts as a column.
+        given : dict of column to value, range or set, optional
+
+        Returns
+        -------
+        float
+            A probability, or a density where `values` fixes a continuous column. A binned column
+            with a resolution, such as 0.1, is not continuous.
+        """
+        return float(np.exp(self.log_prob(values, given)))
+
+    def log_prob(self, values: Values, given: Values | None = None) -> float:
+        """Return log P(values | given); see `prob`.
+
+        Parameters
+        ----------
+        values, given : dict of column to value, range or set
+
+        Returns
+        -------
+        float
+        """
+        return log_probability(self._fit, values, given)
+
+    def prob_interval(
+        self, values: Values, given: Values | None = None, prob: float = 0.89
+    ) -> tuple[float, float]:
+        """Return an equal-tailed posterior interval of P(values | given).
+
+        Parameters
+        ----------
+        values, given : dict of column to value, range or set
+        prob : float, default=0.89
+            The posterior probability between the bounds.
+
+        Returns
+        -------
+        lower, upper : float
+        """
+        self._sampling("prob_interval")
+        tails = interval_tails(prob)
+        lower, upper = np.quantile(probability_draws(self._fit, values, given), tails)
+        return float(lower), float(upper)
+
+    def distribution(
+        self, column: Hashable, given: Values | None = None, at: Any = None
+    ) -> pd.Series:
+        """Return the whole distribution of a column, or of the class.
+
+        Parameters
+        ----------
+        column : column name
+        given : dict of column to value, range or set, optional
+        at : array-like of shape (n_points,), optional
+            By default every level, or a grid over the bulk of the numbers.
+
+        Returns
+        -------
+        pandas.Series of shape (n_points,)
+            Named "probability" for levels, classes and whole numbers, and else "density".
+        """
+        return column_distribution(self._fit, column, given, at)
+
+    def expect(self, column: Hashable, given: Values | None = None) -> float:
+        """Return the mean of a column of numbers.
+
+        Parameters
+        ----------
+        column : column name
+            Levels or classes will do, if they are numbers or booleans.
+        given : dict of column to value, range or set, optional
+
+        Returns
+        -------
+        float
+        """
+        return column_mean(self._fit, column, given)
+
+    def score_samples(self, X: Any) -> Array:
+        """Return the normalised log p(x) of each row's observed cells.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            -inf for a row with a level that training never saw. A binned column with a
+            resolution, such as 0.1, counts by the probability of its value, not by a density.
+        """
+        state = self._state
+        return self._densities(X, lambda x: state.log_density(x, np.full(x.shape[0], -1)), ())
+
+    def predict_joint_log_proba(self, X: Any) -> Array:
+        """Return log p(x, y), with gaps integrated out.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+        """
+        state = self._state
+        return self._densities(X, lambda block: state.log_joint(block).T, (len(state.labels),))
+
+    def sample(
+        self, n: int | None = None, given: Any = None, random_state: Any = None
+    ) -> tuple[Any, Any]:
+        """Draw rows and their labels.
+
+        After a posterior fit each call draws one set of parameters, so it is one replicated
+        data set, and repeated calls with `given=X` are proper multiple imputations.
+
+        Parameters
+        ----------
+        n : int, optional
+            The number of rows: by default 1, or as many as a table in `given` has.
+        given : dict or table, optional
+            Values, ranges and sets that hold in all rows, as in `prob`; or a table whose gaps
+            are drawn. Either may include the target.
+        random_state : int or numpy.random.Generator, optional
+            Without it, every call gives new rows.
+
+        Returns
+        -------
+        X : table of shape (n, n_features)
+        y : array-like of shape (n,)
+            In the containers and dtypes of training, but Gaussian columns are always float.
+        """
+        return draw_rows(self._fit, n, given, read_random_state(random_state))
+
+    def impute(self, X: Any, y: Any = None) -> Any:
+        """Fill each gap with its conditional mean, or its most probable level.
+
+        Levels that hardly go together are chosen again, the surest first. Those of a `Table` are
+        the most probable together. A mean need not be a value that its column can hold, such as a
+        whole number; `sample(given=X)` draws values that are.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        y : array-like of shape (n_rows,), optional
+            Labels to condition on; some may be missing.
+
+        Returns
+        -------
+        table of shape (n_rows, n_features)
+            Like X, extra columns included. Gaussian columns, and those with fractions, are float.
+        """
+        return imputed(self._fit, X, y)
+
+    def outlier_pvalue(self, X: Any, y: Any = None) -> Array:
+        """Return the chance that a row from the model has a p(x) as low or lower.
+
+        The model's rows are given the same gaps, so values compare between rows with
+        different gaps. They come from 10,000 seeded simulated rows, and are at least 1e-4
+        unless p(x) is 0. Histograms and trees fit their own rows better than new ones, so on a
+        small table they flag too few of the first and too many of the second.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        y : array-like of shape (n_rows,), optional
+            A row that has a label is judged by p(x, y), so that a wrong label shows.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        return odd_rows(self._fit, *self._labelled(X, y))
+
+    def explain_outlier(self, X: Any, y: Any = None) -> pd.DataFrame:
+        """Return each cell's chance of a value as unlikely, given the rest of its row.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        y : array-like of shape (n_rows,), optional
+            Labels to condition on; some may be missing.
+
+        Returns
+        -------
+        pandas.DataFrame of shape (n_rows, n_features)
+            NaN at gaps, and 0 for a level that training never saw.
+        """
+        (encoded, labels), schema = self._labelled(X, y), self._fit.schema
+        columns = pd.Index(schema.named(), tupleize_cols=False)
+        table = pd.DataFrame(odd_cells(self._fit, encoded, labels), encoded.index, columns)
+        if not isinstance(X, pd.DataFrame) or schema.names is None:
+            return table
+        order = schema.positions(tuple(X.columns), X.shape[1], type(self).__name__)
+        return table if order is None else table.iloc[:, order.argsort()]
+
+    def _labelled(self, X: Any, y: Any) -> tuple[Encoded, Array]:
+        encoded, target = self._encode(X), self._fit.target
+        if y is None or target.name is None:
+            return encoded, np.full(encoded.n_rows, -1)
+        warn_if_shuffled(X, y=y)
+        return encoded, target.encode(read_labels(y, encoded.n_rows)).astype(np.intp)
+
+    def _densities(
+        self, X: Any, function: Callable[[Matrix], Array], tail: tuple[int, ...]
+    ) -> Array:
+        def answer(encoded: Encoded) -> Array:
+            with np.errstate(over="ignore", invalid="ignore"):
+                result = encoded.map(lambda rows: function(encoded[rows]), cells_per_row, tail)
+            result[encoded.unseen_rows] = -np.inf
+            return np.fmax(result, -np.inf, out=result)  # NaN comes from overflow, far in a tail
+
+        cells_per_row = self._state.cells_per_row
+        return self._by_rows(X, answer, tail)
+
+
+def _learnt(factors: Factors, name: str, holder: str) -> list[tuple[list[Hashable], Any]]:
+    if not factors:
+        raise AttributeError(f"This model has no {name}: it holds no {holder}.")
+    return [(factor.columns.names, factor.columns.constants) for factor in factors]

@@ -1,0 +1,114 @@
+"""Reading a model's variables out of anyone's posterior sample."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bothways._inference.draws import Draws, coordinate
+from bothways._util.arrays import Array, Params
+from bothways._util.messages import listed
+from bothways._util.symbolic import in_float64, interpret, over_draws, starting_values
+
+
+@in_float64
+def read_draws(tree: Any, model: Any, needed: Collection[str]) -> Draws:
+    """Return the draws of a model's variables. Those that follow from others may be absent."""
+    if isinstance(tree, xr.Dataset):
+        tree = xr.DataTree.from_dict({"posterior": tree})
+    if not (isinstance(tree, xr.DataTree) and "posterior" in tree.children):
+        raise TypeError(
+            f"with_posterior needs a DataTree with a posterior; got {type(tree).__name__}."
+        )
+    posterior = tree["posterior"].to_dataset()
+    if lacking := [dim for dim in ("chain", "draw") if not posterior.sizes.get(dim)]:
+        raise ValueError(f"The posterior lacks the dimension {listed(lacking)}, or it is empty.")
+    # What `pm.do` has fixed is constant data, and no longer in the posterior.
+    fixed = tree["constant_data"].to_dataset() if "constant_data" in tree.children else xr.Dataset()
+    sources, variables = {**fixed, **posterior}, model.free_RVs + model.deterministics
+    shapes = interpret(model.value_vars, [v.shape for v in model.replace_rvs_by_values(variables)])
+    every = {
+        variable.name: np.broadcast_to(np.zeros((), variable.dtype), (1, *shape))
+        for variable, shape in zip(variables, shapes(*starting_values(model)), strict=True)
+    }
+    layout = Draws.of_model(model, every)
+    leading = {d: posterior.sizes[d] for d in ("chain", "draw")}
+    values = {
+        name: _read(sources[name], name, layout, leading) for name in every if name in sources
+    }
+    values |= _derived(model, values, [name for name in needed if name not in values])
+    stats = tree["sample_stats"].to_dataset() if "sample_stats" in tree.children else {}
+    flat = {
+        str(name): stat.transpose(*leading).to_numpy().ravel().copy()
+        for name, stat in stats.items()
+        if dict(stat.sizes) == leading and stat.dtype.kind in "biuf"
+    }
+    return Draws.of_model(
+        model, {n: values[n] for n in every if n in values}, leading["chain"], flat
+    )
+
+
+def _read(source: Any, name: str, layout: Draws, leading: dict[str, int]) -> Array:
+    dims, shape = layout.dims[name], layout.values[name].shape[1:]
+    axes = [dim for dim in source.dims if dim not in leading]
+    if set(axes) == set(dims):
+        axes = list(dims)
+    elif len(axes) != len(dims) or any(
+        a != b and not a.startswith(f"{name}_dim") for a, b in zip(axes, dims, strict=True)
+    ):
+        raise ValueError(f"{name!r} has the dimensions {tuple(axes)}, and the model needs {dims}.")
+    for dim, size in zip(axes, shape, strict=True):
+        if dim in layout.coords and dim in source.coords:
+            source = source.isel(
+                {dim: _order(source[dim].to_numpy(), layout.coords[dim], name, dim)}
+            )
+        if source.sizes[dim] != size:
+            raise ValueError(
+                f"{name!r} has {source.sizes[dim]} of {dim!r}, and the model has {size}."
+            )
+    source = source.expand_dims(
+        {dim: size for dim, size in leading.items() if dim not in source.dims}
+    )
+    values = source.transpose(*leading, *axes).to_numpy().reshape(-1, *shape)
+    if not np.isfinite(values).all():
+        raise ValueError(f"The draws of {name!r} are not all finite.")
+    return values.astype(layout.values[name].dtype)
+
+
+def _order(found: Array, labels: Any, name: str, dim: str) -> Array:
+    """Find the model's labels among those of the draws, which may be in another order."""
+    have = [str(label) for label in found]
+    for want in [str(label) for label in labels], [str(label) for label in coordinate(labels)]:
+        if have == want:
+            return np.arange(len(want))
+        if sorted(have) == sorted(want):
+            return np.argsort(have, stable=True)[np.argsort(want, stable=True).argsort()]
+    raise ValueError(
+        f"The coordinate {dim!r} of {name!r} holds {listed(have)}, and the model's holds "
+        f"{listed(labels)}. Take the graph from this fitted model's build_model."
+    )
+
+
+def _derived(model: Any, values: Params, names: list[str]) -> Params:
+    """Compute deterministic variables from those that are given."""
+    from pytensor.graph import ancestors, clone_replace
+
+    known, outputs = {model[name]: model[name].type() for name in values}, [model[n] for n in names]
+    unknown = [v.name for v in ancestors(outputs, known) if v in model.free_RVs and v not in known]
+    if unknown:
+        free = f", or else {listed(unknown)}" if set(unknown) != set(names) else ""
+        raise ValueError(
+            f"The posterior lacks the variable {listed(names)}{free}. It must have the graph's "
+            "names, which to_arviz(by_column=True) changes."
+        )
+    if not names:
+        return {}
+    found = interpret(*over_draws(clone_replace(outputs, known), list(known.values())))(
+        *values.values()
+    )
+    n_draws = len(next(iter(values.values())))
+    return {
+        name: np.broadcast_to(value, (n_draws, *value.shape[value.ndim - output.ndim :])).copy()
+        for name, value, output in zip(names, found, outputs, strict=True)
+    }

@@ -1,0 +1,141 @@
+"""Questions about one new row, put as dicts of column to value, range or set."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bothways._data.event import CLASS, Event, position
+from bothways._inference.fitted import Fitted
+from bothways._queries.distribution import RowDistribution
+from bothways._queries.events import (
+    conditional_mean,
+    draw_labels,
+    log_mass,
+    log_mass_draws,
+    only_class,
+)
+from bothways._queries.grid import bulk, point_masses
+from bothways._util.arrays import Array
+from bothways._util.messages import listed, warn
+
+type Values = Mapping[Hashable, Any]
+type JointFit = Fitted[RowDistribution]
+
+_LEAST_LOG_EVIDENCE = -1e9  # below it, a difference of two log densities is mostly rounding
+_PILOT_ROWS = 10_000
+
+
+def log_probability(fit: JointFit, values: Values, given: Values | None) -> float:
+    """Return log P(values | given)."""
+    condition, evidence = read_condition(fit, given)
+    return float(log_mass(fit.state, _both(fit, values, given, condition))[0] - evidence)
+
+
+def probability_draws(fit: Fitted[Any], values: Values, given: Values | None) -> Array:
+    """Return P(values | given) under each posterior draw."""
+    condition, _ = read_condition(fit, given)
+    both = _both(fit, values, given, condition)
+    asked = np.vstack([both.X, condition.X])
+    scorer = fit.state.scorer(None if both.region or condition.region else lambda: asked)
+    return np.exp(log_mass_draws(scorer, both) - log_mass_draws(scorer, condition))
+
+
+def column_distribution(
+    fit: JointFit, column: Hashable, given: Values | None, at: Any = None
+) -> pd.Series:
+    """Return the probability or the density of each of a column's values."""
+    schema, target, (condition, evidence) = fit.schema, fit.target, read_condition(fit, given)
+    if (j := position(column, schema, target)) != CLASS and not np.isnan(condition.X[0, j]):
+        raise ValueError(f"Column {column!r} is asked for, but given fixes it.")
+    name, unit = "probability", 1.0
+    if levels := target.classes.tolist() if j == CLASS else schema.levels(j):
+        points = list(levels if at is None else np.ravel(np.array(at, object)))
+        cells: Array = np.arange(len(levels))
+        if at is not None:
+            cells = np.array([_code(fit, column, j, point) for point in points])
+    else:
+        points, step = column_grid(fit, j, condition, at)
+        cells = np.array(points)
+        if not step or step % 1:  # a probability on a finer resolution, spread over its step
+            name, unit = "density", step or 1.0
+            cells = (np.rint(cells / step) * step).round(6) if step else cells
+    mass = log_mass(fit.state, Event.each(j, cells, condition) & condition) if points else cells
+    index = pd.Index(points, name=column, tupleize_cols=False)
+    return pd.Series(np.exp(mass - evidence) / unit, index, name=name)
+
+
+def column_mean(fit: JointFit, column: Hashable, given: Values | None) -> float:
+    """Return the mean of numbers, or of levels that are numbers."""
+    schema, target, (condition, _) = fit.schema, fit.target, read_condition(fit, given)
+    j = position(column, schema, target)
+    if not (levels := target.classes.tolist() if j == CLASS else schema.levels(j)):
+        return float(conditional_mean(fit.state, condition)[j])
+    if not pd.api.types.is_numeric_dtype(pd.Series(levels)):
+        raise ValueError(
+            f"Column {column!r} holds levels ({listed(levels, 3)}), which have no mean. "
+            "Ask for its distribution."
+        )
+    if j != CLASS and not np.isnan(cell := condition.X[0, j]):
+        return float(levels[int(cell)])
+    return float(np.average(levels, weights=column_distribution(fit, column, given)))
+
+
+def read_condition(fit: JointFit, given: Values | None) -> tuple[Event, float]:
+    """Read what is given, and find its log probability."""
+    event = _event(fit, {} if given is None else given, "given")
+    evidence = 0.0 if event.is_certain else float(log_mass(fit.state, event)[0])
+    if not evidence > _LEAST_LOG_EVIDENCE:
+        raise ValueError(
+            f"The evidence {dict(given or {})!r} is impossible: its probability is zero, or "
+            "too near zero to condition on."
+        )
+    return event, evidence
+
+
+def column_grid(fit: JointFit, j: int, condition: Event, at: Any) -> tuple[list[float], float]:
+    """Return points of a column of numbers, and its resolution or 0."""
+    state, rng = fit.state.restricted(condition.region), np.random.default_rng(0)
+    name, n = fit.schema.named([j])[0], _PILOT_ROWS if at is None else 200
+    complete = state.completer(rng, (condition.X, only_class(condition)))
+    sample = complete(condition.X.repeat(n, 0), draw_labels(state, condition, n, rng))[0][:, j]
+    continuous = fit.schema.continuous[j]
+    step = state.features.steps.get(name, float(not continuous and (sample % 1 == 0).all()))
+    if not (step or fit.schema.constant[j]) and (heaps := point_masses(sample)).size:
+        warn(
+            f"Column {name!r} has a point mass at {listed(heaps.tolist())}, which a density "
+            "cannot show. Ask prob for it, as a set of one value."
+        )
+    try:
+        points = bulk(sample, step) if at is None else np.asarray(at, float).ravel()
+    except (TypeError, ValueError):
+        points = np.array([np.nan])
+    if not np.isfinite(points).all():
+        raise ValueError(f"at must hold finite numbers for column {name!r}; got {at!r}.")
+    whole = step and not step % 1 and not (points % 1).any()
+    return (points.astype(int) if whole else points).tolist(), step
+
+
+def _event(fit: JointFit, values: Values, argument: str) -> Event:
+    return Event.read(values, fit.schema, fit.target, argument, fit.state.features.steps)
+
+
+def _both(fit: JointFit, values: Values, given: Values | None, condition: Event) -> Event:
+    event = _event(fit, values, "values")
+    for name in (name for name in values if name in (given or ())):
+        j = position(name, fit.schema, fit.target)
+        fixed = condition.classes.sum() == 1 if j == CLASS else not np.isnan(condition.X[0, j])
+        if fixed and not (j in event.region or isinstance(values[name], set | slice)):
+            raise ValueError(f"Column {name!r} is in both values and given.")
+    if values and all(pd.isna(value) is True for value in values.values()):
+        warn(
+            f"Nothing is asked of column {listed(values)}, so the answer is 1: a gap stands "
+            "for any value, and whether a cell is missing is not modelled."
+        )
+    return event & condition
+
+
+def _code(fit: JointFit, column: Hashable, j: int, level: Any) -> int:
+    event = _event(fit, {column: {level}}, "at")
+    return int(np.argmax(event.classes if j == CLASS else event.region[j]))

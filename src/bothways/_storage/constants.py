@@ -1,0 +1,57 @@
+"""A factor's constants as named arrays, and back. The names are part of the file format."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bothways._core.columns import Columns, Constants
+from bothways._core.factor import Factor
+from bothways._util.arrays import Array
+from bothways.families._multinomial import Multinomial, Totals
+from bothways.families._tree.bins import Bins
+from bothways.families._tree.constants import Coding, TreeConstants
+from bothways.families._tree.family import Binned
+from bothways.families._tree.forest import Forest
+from bothways.families._tree.prior import TablePrior
+
+_PIECES = ("knots", "bin", "share")
+
+
+def flattened(columns: Columns) -> dict[str, Any]:
+    """Lay out a built-in family's record. A user's own constants are a dict already."""
+    prior = {} if columns.users_prior is None else {"prior": columns.users_prior}
+    match columns.constants:
+        case TreeConstants(coding=coding, forest=forest) as tree:
+            bins, nothing = coding.bins.values(), np.empty(0, int)
+            stored = {n: np.concatenate([nothing, *(getattr(b, n) for b in bins)]) for n in _PIECES}
+            counts = np.array([(len(b.bin), b.step, b.scale) for b in bins], int).reshape(-1, 3).T
+            stored |= dict(zip(("pieces", "step", "scale"), counts, strict=True))
+            stored |= {"parent": forest.parent, "strength": tree.strength}
+            return stored | {"prior_mean": tree.prior.mean, "alpha": tree.prior.alpha}
+        case Totals(total=total, frequency=frequency):
+            return prior | {"total": total, "frequency": frequency}
+        case Constants():
+            return prior
+    return columns.constants | prior
+
+
+def with_records(factor: Factor) -> Columns:
+    """Return the columns of a factor that was read with its constants still flat."""
+    columns, stored = factor.columns, dict(factor.columns.constants)
+    if factor.arguments and "prior" in stored:
+        columns = replace(columns, users_prior=stored.pop("prior"))
+    if isinstance(factor.family, Binned):
+        return replace(columns, constants=_tree(stored, columns.sizes))
+    is_totals = isinstance(factor.family, Multinomial) and stored.keys() == {"total", "frequency"}
+    return replace(columns, constants=Totals(**stored) if is_totals else stored)
+
+
+def _tree(stored: dict[str, Array], levels: Array) -> TreeConstants:
+    ends = stored["pieces"].cumsum()
+    knots = np.split(stored["knots"], ends + np.arange(1, len(ends) + 1))
+    pieces = knots, np.split(stored["bin"], ends), np.split(stored["share"], ends)
+    bins = map(Bins, *pieces, stored["step"].tolist(), stored["scale"].tolist())
+    coding = Coding(dict(zip(np.flatnonzero(levels == 0).tolist(), bins, strict=True)), levels)
+    prior = TablePrior(stored["prior_mean"], stored["alpha"])
+    return TreeConstants(coding, Forest(coding.sizes, stored["parent"]), stored["strength"], prior)

@@ -1,0 +1,1 @@
+"""The Gaussian family: its graph, its normal-Wishart posterior and its densities."""

@@ -1,1 +1,0 @@
-"""The distributions and posteriors that several families share."""

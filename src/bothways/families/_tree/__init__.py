@@ -1,0 +1,1 @@
+"""Histograms and trees: their graph, their learnt constants, their counts and their density."""

@@ -1,0 +1,78 @@
+"""Files of earlier releases open whole, and new fits give the answers that those releases gave."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import bothways as bw
+from tests.released import CASES, CUSTOM, STORED, answers, questions
+
+RELEASES = STORED / "format_1_34af28c", STORED / "format_2_24dba29"
+CORRECTED = {"format_1_34af28c/em"}  # its alpha="auto" took gaps for a lack of correlation
+CONJUGATE_PRIORS = {"subclass": "closed-form", "partial": "newton"}
+OPTIMISER, MONTE_CARLO = {"em": 1e-6, "find-map": 1e-3}, ("gibbs", "laplace-mh", "nuts")
+
+
+def named(path):
+    return f"{path.parent.name}/{path.stem}"
+
+
+def recorded_beside(path):
+    with np.load(path.with_suffix(".npz")) as record:
+        return dict(record)
+
+
+def assert_recorded(model, case, path, tolerance, skip=lambda name: False):
+    found, recorded = answers(model, case.X, case.y), recorded_beside(path)
+    if any(name.endswith("?") for name in recorded):
+        found |= questions(model, case.X, case.y)
+    for name, expected in recorded.items():
+        if skip(name):
+            continue
+        if name == "outliers~" and isinstance(model, bw.MultinomialNB):
+            assert_allclose(found[name], expected, atol=0.03)  # two samples of 10,000 texts
+            continue
+        if name.startswith("dtypes"):  # before pandas 3, text was "object"
+            assert_array_equal(
+                *(np.char.replace(v, "object", "str") for v in (found[name], expected))
+            )
+        elif name == "edges_":  # recorded as text, with the strengths last
+            assert_array_equal(found[name][:, :2], expected[:, :2])
+            assert_allclose(
+                *(v[:, 2].astype(float) for v in (found[name], expected)), tolerance or 1e-9
+            )
+        elif expected.dtype.kind == "f":
+            assert_allclose(found[name], expected, tolerance, tolerance, err_msg=name)
+        else:
+            assert_array_equal(found[name], expected, err_msg=name)
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*/*.nc")), ids=named)
+def test_a_stored_model_gives_the_answers_recorded_beside_it(path):
+    assert_recorded(bw.load(path, CUSTOM), CASES[path.stem], path, 1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # of the short chains
+@pytest.mark.parametrize(
+    "path",
+    [p for folder in RELEASES for p in sorted(folder.glob("*.nc")) if named(p) not in CORRECTED],
+    ids=named,
+)
+def test_a_new_fit_gives_the_released_answers(path):
+    recorded, case = recorded_beside(path), CASES[path.stem]
+    if (engine := str(recorded["engine"])) == "nuts":
+        pytest.skip("tests/inference/test_nuts.py compiles these graphs, and checks their draws")
+    model = case.fit()
+    if engine != model.engine_:
+        assert model.engine_ == CONJUGATE_PRIORS[path.stem]
+        assert_recorded(model, case, path, 1e-3, lambda name: name in ("engine", "outliers~"))
+    elif engine in MONTE_CARLO:
+        # 300 draws of probabilities whose posterior standard deviation is at most 0.15.
+        assert_allclose(model.predict_proba(case.X), recorded["probabilities"], atol=0.04)
+        assert_recorded(
+            model, case, path, 0, lambda name: recorded[name].dtype.kind != "U" or "~" in name
+        )
+    elif engine in OPTIMISER:
+        assert_recorded(model, case, path, OPTIMISER[engine], lambda name: "outliers" in name)
+    else:
+        assert_recorded(model, case, path, 1e-9)
