@@ -9,6 +9,7 @@ import pandas as pd
 import pymc as pm
 
 from bothways._core.factor import Factor, closed_form_holds
+from bothways._core.factors import distribution_of
 from bothways._core.layout import leaves
 from bothways._util.arrays import Array
 from bothways._util.symbolic import evaluate, starting_values
@@ -62,4 +63,5 @@ def _drawn_rows(family: Family, y: Array, width: int, rng: np.random.Generator) 
     ) as model:
         params = factor.declare()
     point = [value + 0.3 * rng.standard_normal(value.shape) for value in starting_values(model)]
-    return factor.at(evaluate(model, params, point)).draw(np.full((len(y), width), np.nan), y, rng)
+    near_centre = distribution_of(factor, evaluate(model, params, point))
+    return near_centre.draw(np.full((len(y), width), np.nan), y, rng)

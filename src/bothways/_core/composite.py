@@ -37,8 +37,7 @@ class Parts(Constants):
 
     def declare(self) -> dict[str, Tensor]:
         """Add every part's prior to the open model."""
-        declared = self.factors.declare().items()
-        return {k: v for part, params in declared for k, v in part.qualified(params).items()}
+        return self.factors.named(Factor.declare)
 
     def likelihood(self, params: dict[str, Tensor], y: Tensor, x: Tensor) -> Tensor:
         """Draw each part's columns, and put them in order."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from bothways._core.closed_form import ClosedForm, Total
 from bothways._core.columns import Columns
-from bothways._core.distribution import Distribution, whole_rows
+from bothways._core.distribution import whole_rows
 from bothways._core.family import Family, Learning
 from bothways._core.moments import Moments
 from bothways._core.shortcuts import Shortcuts, Trait
@@ -141,14 +141,6 @@ class Factor:
             value = np.expand_dims(params[name], tuple(range(1, len(dims) + 2 - params[name].ndim)))
             full[name] = np.broadcast_to(value, (len(value), *(lengths[dim] for dim in dims)))
         return full
-
-    def at(self, params: Params) -> Distribution:
-        """Return P(x | y) at each draw of the parameters."""
-        if self.formulas is not None:
-            return self.formulas.at(params)
-        from bothways._core.interpreted import Interpreted
-
-        return Interpreted(self, params)
 
     def declare(self) -> dict[str, Tensor]:
         """Add the prior to the open model, and return the parameters as named variables."""

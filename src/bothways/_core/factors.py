@@ -18,20 +18,8 @@ from bothways._data.rows import Batch, Sums
 from bothways._util.arrays import Array, Coords, Dims, Matrix, Params, Tensor
 
 
-class Factors:
+class Factors(list[Factor]):
     """Factors that are independent given the class. As a closed form, all must be conjugate."""
-
-    def __init__(self, factors: Iterable[Factor] = ()) -> None:
-        self._factors = tuple(factors)
-
-    def __iter__(self) -> Iterator[Factor]:
-        return iter(self._factors)
-
-    def __len__(self) -> int:
-        return len(self._factors)
-
-    def __getitem__(self, position: int) -> Factor:
-        return self._factors[position]
 
     def where(self, keep: Callable[[Factor], object]) -> "Factors":
         return Factors(filter(keep, self))
@@ -103,19 +91,21 @@ class Factors:
 
     # The graph
 
+    def named[T](self, of_factor: Callable[[Factor], dict[str, T]]) -> dict[str, T]:
+        """Gather something of each factor's variables, under their names in the whole model."""
+        return {name: value for f in self for name, value in f.qualified(of_factor(f)).items()}
+
     def dims(self) -> Dims:
-        return {name: dims for f in self for name, dims in f.qualified(f.dims()).items()}
+        return self.named(Factor.dims)
 
     def standard_dims(self) -> Dims:
-        offered = self.where(lambda factor: factor.offered)
-        return {n: dims for f in offered for n, dims in f.qualified(f.form.standard_dims()).items()}
+        return self.named(lambda f: f.form.standard_dims() if f.offered else {})
 
     def variable_dims(self) -> Dims:
         return self.dims() | self.standard_dims()
 
     def standardised(self, params: Params) -> Params:
-        free = (f.qualified(f.form.standardised(f.params(params))) for f in self)
-        return {name: value for values in free for name, value in values.items()}
+        return self.named(lambda f: f.form.standardised(f.params(params)))
 
     def coords(self) -> Coords:
         coords: Coords = {f.columns.dim: f.columns.names for f in self if len(f.columns)}
@@ -141,33 +131,31 @@ class Factors:
     def latent_rows(self, X: Matrix) -> Array:
         return np.any([factor.form.latent_rows(factor.cells(X)) for factor in self], axis=0)
 
+    def _summaries(self, summary: Callable[[Factor], Any]) -> Sums:
+        return Sums({factor.name: summary(factor) for factor in self})
+
     def statistics(self, batch: Batch, current: Any = None) -> Sums:
-        return Sums(
-            {f.name: f.form.statistics(f.rows(batch), current and current.of(f)) for f in self}
+        return self._summaries(
+            lambda f: f.form.statistics(f.rows(batch), current and current.of(f))
         )
 
     def shared_statistics(self, X: Array, share: Array, classes: slice, current: Any) -> Sums:
-        return Sums(
-            {
-                f.name: f.form.shared_statistics(f.cells(X), share, classes, current.of(f))
-                for f in self
-            }
+        return self._summaries(
+            lambda f: f.form.shared_statistics(f.cells(X), share, classes, current.of(f))
         )
 
     def drawn_statistics(self, batch: Batch, current: Any, rng: np.random.Generator) -> Sums:
-        return Sums(
-            {f.name: f.form.drawn_statistics(f.rows(batch), current.of(f), rng) for f in self}
-        )
+        return self._summaries(lambda f: f.form.drawn_statistics(f.rows(batch), current.of(f), rng))
 
     def update(self, statistics: Sums) -> "ProductPosterior":
         return ProductPosterior({f: f.form.update(statistics[f.name]) for f in self})
 
     def at(self, params: Params) -> Product:
-        return Product({factor: factor.at(factor.params(params)) for factor in self})
+        return Product({f: distribution_of(f, f.params(params)) for f in self})
 
     def n_parameters(self) -> int:
         """Count the numbers in one draw."""
-        nothing = Sums({f.name: f.form.statistics(Batch.empty(len(f.columns))) for f in self})
+        nothing = self._summaries(lambda f: f.form.statistics(Batch.empty(len(f.columns))))
         prior = self.with_alpha_at_least(1).update(nothing)
         return sum(value.size for value in prior.mode().values())
 
@@ -179,8 +167,7 @@ class ProductPosterior:
         self.parts = parts
 
     def _collect(self, params: Callable[[Conjugate], Params]) -> Params:
-        named = (factor.qualified(params(part)) for factor, part in self.parts.items())
-        return {name: value for values in named for name, value in values.items()}
+        return Factors(self.parts).named(lambda factor: params(self.parts[factor]))
 
     def mode(self) -> Params:
         return self._collect(lambda part: part.mode())
@@ -210,3 +197,12 @@ class ProductPosterior:
             return None
         with np.errstate(invalid="ignore", divide="ignore"):  # the caller refuses NaN
             return np.sum([part.left_out(f.rows(batch)) for f, part in able.items()], axis=0)
+
+
+def distribution_of(factor: Factor, params: Params) -> Distribution:
+    """Return P(x | y) at each draw of the parameters: by formulas, or else from the graph."""
+    if factor.formulas is not None:
+        return factor.formulas.at(params)
+    from bothways._core.interpreted import Interpreted
+
+    return Interpreted(factor, params)

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from threading import RLock
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,38 +12,20 @@ from pymc.distributions.moments.means import mean
 from pymc.exceptions import UndefinedMomentException
 from pytensor.graph import ancestors
 
-from bothways._core.columns import Columns
 from bothways._core.columnwise import Columnwise
 from bothways._core.distribution import Distribution
-from bothways._core.shortcuts import Shortcuts
+from bothways._core.factor import Factor
 from bothways._util.arrays import Array, Params, Tensor, without_gaps
 from bothways._util.symbolic import in_float64, interpret, over_draws
 
 _DRAWS_FOR_A_MEAN = 4096
 
 
-class Graphed(Protocol):
-    """What is needed of a factor."""
-
-    @property
-    def columns(self) -> Columns: ...
-    @property
-    def family(self) -> object: ...
-
-    @property
-    def offered(self) -> Shortcuts | None: ...
-    def likelihood(self, params: dict[str, Tensor], y: Tensor, x: Tensor) -> Tensor: ...
-    def log_likelihood(
-        self, params: dict[str, Tensor], y: Tensor, like: Array, x: Tensor
-    ) -> Tensor: ...
-    def whole_rows(self, X: Array) -> Array: ...
-
-
 class _Functions:
     """A factor's likelihood as NumPy functions, each built on first use."""
 
     @in_float64
-    def __init__(self, factor: Graphed, params: Params) -> None:
+    def __init__(self, factor: Factor, params: Params) -> None:
         self.params = {
             key: pt.tensor(dtype=value.dtype, shape=value.shape[1:])
             for key, value in params.items()
@@ -91,7 +73,7 @@ _LOCK = RLock()  # a PyTensor function keeps its inputs and outputs in storage o
 class Interpreted(Columnwise):
     """Evaluates the family's own `likelihood`, without compiling it."""
 
-    def __init__(self, factor: Graphed, params: Params) -> None:
+    def __init__(self, factor: Factor, params: Params) -> None:
         with _LOCK:
             if factor not in _FUNCTIONS:
                 _FUNCTIONS[factor] = _Functions(factor, params)

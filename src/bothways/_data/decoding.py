@@ -56,13 +56,10 @@ def decode_into(table: UserTable, X: Matrix, schema: Schema, order: Sequence[int
             column = _in_gaps(column, as_coded(original))
             dtype = str(table.dtypes[j]) if column.declared else dtype
         elif _is_beyond_floats(original):
-            columns.append(
-                _in_gaps(as_coded(np.array([int(v) for v in column], object)), as_coded(original))
-            )
-            dtypes.append(dtype)
-            continue
+            whole = np.array([int(v) for v in column], object)
+            column = _in_gaps(as_coded(whole), as_coded(original))
         columns.append(column)
-        dtypes.append(_dtype(schema, j, dtype))
+        dtypes.append(dtype if isinstance(column, Coded) else _dtype(schema, j, dtype))
     return write_table(
         table.container, column_names(table.names, order), columns, dtypes, table.index
     )

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from bothways._data.encoding import align
-from bothways._data.rows import Batch
+from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Request
 from bothways._data.table import UserTable, is_dask, read_table
@@ -97,7 +97,7 @@ class PartitionedSample:
 
 
 @dataclass(frozen=True)
-class PartitionedRows:
+class PartitionedRows(Rows):
     """`Rows` spread over partitions."""
 
     sample: PartitionedSample
@@ -112,9 +112,6 @@ class PartitionedRows:
             "This fit needs all rows at once, and X is a Dask collection. Closed forms, EM and "
             "Newton's method work over partitions; for anything else pass X.compute()."
         )
-
-    def subsample(self, n_rows: int) -> None:
-        return None
 
 
 def _visit(function: Callable[[TrainingSet], Any], order: Schema | None, *part: Any) -> Any:

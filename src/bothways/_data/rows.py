@@ -46,6 +46,14 @@ class Batch(NamedTuple):
             return self
         return Batch(self.X[rows], self.y[rows], self.weight[rows])
 
+    def joined(self, other: "Batch") -> "Batch":
+        return Batch(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def spelt_out(self) -> "Batch":
+        """Repeat each row as often as its whole weight says."""
+        X, y, _ = self.take(np.arange(len(self.y)).repeat(self.weight.astype(int)))
+        return Batch(X, y, np.ones(len(y)))
+
     def weight_by_class(self, n_classes: int) -> Array:
         """Return each row's weight under its own class, and else 0: (classes, rows)."""
         return (np.arange(n_classes)[:, None] == self.y) * self.weight
@@ -81,8 +89,9 @@ class Reservoir:
         return cls(batch, rng.random(len(batch.y)))._trimmed()
 
     def __add__(self, other: "Reservoir") -> "Reservoir":
-        joined = map(np.concatenate, zip(self.batch, other.batch, strict=True))
-        return Reservoir(Batch(*joined), np.append(self.keys, other.keys))._trimmed()
+        return Reservoir(
+            self.batch.joined(other.batch), np.append(self.keys, other.keys)
+        )._trimmed()
 
     def _trimmed(self) -> "Reservoir":
         most = min(RESERVOIR_ROWS, RESERVOIR_CELLS // self.batch.X.shape[1])
@@ -103,6 +112,7 @@ class Rows(Protocol):
 
     def subsample(self, n_rows: int) -> "Rows | None":
         """Return about `n_rows` reweighted rows, where that is cheap and far fewer than all."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -146,7 +156,7 @@ class LocalRows:
 
 
 @dataclass(frozen=True)
-class HeldRows:
+class HeldRows(Rows):
     """One batch, already encoded."""
 
     batch: Batch
@@ -159,9 +169,6 @@ class HeldRows:
 
     def whole(self) -> Batch:
         return self.batch
-
-    def subsample(self, n_rows: int) -> None:
-        return None
 
 
 @dataclass(frozen=True)

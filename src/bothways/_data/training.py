@@ -9,14 +9,16 @@ import numpy as np
 from bothways._data.encoding import Encoded, align
 from bothways._data.rows import (
     LocalRows,
+    Sums,
 )
 from bothways._data.schema import Schema
 from bothways._data.support import Request
-from bothways._data.table import UserTable, as_array, read_table
+from bothways._data.table import UserTable, as_array, as_coded, read_table, take_cells
 from bothways._data.target import Labels, Target, read_labels, warn_if_shuffled
 from bothways._util.arrays import (
     Array,
 )
+from bothways._util.records import field_values
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,7 @@ class Survey:
     named: Target  # with the classes whose rows all have weight zero
 
     def __add__(self, other: "Survey") -> "Survey":
-        n_unlabelled = self.n_unlabelled + other.n_unlabelled
-        return Survey(
-            self.schema + other.schema,
-            self.target + other.target,
-            n_unlabelled,
-            self.named + other.named,
-        )
+        return Survey(**Sums(field_values(self)) + Sums(field_values(other)))
 
 
 @dataclass(frozen=True)
@@ -73,8 +69,7 @@ class TrainingSet:
     def take(self, keep: Array) -> "TrainingSet":
         if keep.all():
             return self
-        column = self.labels.column
-        labels = self.labels._replace(column=column._replace(codes=column.codes[keep]))
+        labels = self.labels._replace(column=as_coded(take_cells(self.labels.column, keep)))
         return TrainingSet(self.table.take(keep), labels, self.weight[keep], self.positions[keep])
 
     def labelled(self) -> "TrainingSet":

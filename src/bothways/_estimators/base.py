@@ -13,7 +13,8 @@ from sklearn.exceptions import NotFittedError
 from bothways._data.encoding import Encoded, align
 from bothways._data.partitions import map_rows
 from bothways._data.table import is_dask, read_table
-from bothways._inference.fitted import Fitted, State
+from bothways._data.training import TrainingSet
+from bothways._inference.fitted import Fitted, GraphState, State
 from bothways._inference.settings import Sampling
 from bothways._storage.models import save
 from bothways._util.arrays import Array
@@ -54,7 +55,7 @@ class Estimator[S](BaseEstimator):
     @property
     def engine_(self) -> str:
         """The name of the method that fitted the model."""
-        return cast(State, self._state).engine
+        return cast(GraphState, self._state).engine
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one netCDF file, which `bothways.load` reads.
@@ -97,6 +98,12 @@ class Estimator[S](BaseEstimator):
         schema = self._fit.schema
         return Encoded(align(read_table(X, schema.names), schema, type(self).__name__), schema)
 
+    def _aligned(self, X: Any, y: Any, sample_weight: Any = None) -> TrainingSet:
+        schema = self._fit.schema
+        return TrainingSet.read(X, y, sample_weight, schema.names).aligned(
+            schema, type(self).__name__
+        )
+
     def _sampling(self, method: str) -> Sampling:
         if (sampling := getattr(self._state, "sampling", None)) is None:
             raise ValueError(
@@ -108,7 +115,7 @@ class Estimator[S](BaseEstimator):
     def _facts(self) -> dict[str, str]:
         """Describe the fitted model, for printing."""
         schema, target, state = self._fit.schema, self._fit.target, cast(State, self._state)
-        engine = state.engine
+        engine = self.engine_
         if sampling := getattr(state, "sampling", None):
             engine += f", {sampling.chains} chains of {sampling.draws:,} draws"
         facts = {

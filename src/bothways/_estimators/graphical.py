@@ -10,9 +10,9 @@ from bothways._data.partitions import read_sample
 from bothways._data.review import training_rows
 from bothways._data.rows import Batch, HeldRows, Rows, row_digest
 from bothways._data.support import Request
-from bothways._data.table import UserTable
+from bothways._data.table import UserTable, read_table
 from bothways._data.target import NO_LABELS
-from bothways._data.training import Survey, TrainingSet
+from bothways._data.training import Survey
 from bothways._estimators.base import Estimator
 from bothways._inference.export import to_datatree
 from bothways._inference.fitted import Fitted, GraphState
@@ -148,14 +148,10 @@ class Graphical[S: GraphState](Estimator[S], ABC):
         )
 
     def _rows_as_fitted(self, X: Any, y: Any, sample_weight: Any) -> Rows:
-        schema, sample = self._fit.schema, TrainingSet.read(X, y, sample_weight)
-        if extra := [
-            name for name in sample.table.names or () if schema.names and name not in schema.names
-        ]:
+        known = self._fit.schema.names
+        if extra := [name for name in read_table(X).names or () if known and name not in known]:
             raise ValueError(f"The fit has no column {listed(extra)}.")
-        rows = sample.aligned(schema, type(self).__name__).encode(schema, self._fit.target)
-        rows.X.refuse_unseen()
-        return HeldRows(rows.whole())
+        return HeldRows(self._known_rows(X, y, sample_weight)[0])
 
     @abstractmethod
     def _request(self, header: UserTable) -> Request:
@@ -191,10 +187,7 @@ class Graphical[S: GraphState](Estimator[S], ABC):
 
     def _known_rows(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Batch, Array]:
         """Encode training rows again; also return their positions among the user's."""
-        schema = self._fit.schema
-        sample = TrainingSet.read(X, y, sample_weight, schema.names).aligned(
-            schema, type(self).__name__
-        )
+        schema, sample = self._fit.schema, self._aligned(X, y, sample_weight)
         sample = sample.labelled() if schema.complete else sample
         rows = sample.encode(schema, self._fit.target)
         rows.X.refuse_unseen()

@@ -200,10 +200,7 @@ class Joint(Queryable[JointState], Classifier[JointState]):
         -------
         Joint
         """
-        old = self._fit.schema
-        sample = TrainingSet.read(X, NO_LABELS, sample_weight, old.names).aligned(
-            old, type(self).__name__
-        )
+        old, sample = self._fit.schema, self._aligned(X, NO_LABELS, sample_weight)
         new = sample.survey(self._request(replace(sample.table, names=old.names))).schema
         if new.n_rows and (lost := np.flatnonzero(new.empty & ~old.empty)).size:
             raise ValueError(f"Column {listed(old.named(lost))} is entirely missing from X.")

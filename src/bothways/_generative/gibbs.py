@@ -1,5 +1,6 @@
 """Gibbs sampling: draw the missing labels and cells, then the conjugate parameters."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from bothways._core.product import Product
 from bothways._core.shortcuts import Trait
 from bothways._data.rows import Batch, Row, Sums
 from bothways._inference.diagnostics import check_draws
-from bothways._inference.draws import Draws
+from bothways._inference.draws import Draws, stack
 from bothways._inference.settings import Sampling
 from bothways._util.arrays import Params, require_room_for_draws, row_width
 from bothways._util.messages import progress
@@ -42,10 +43,8 @@ class Gibbs:
         """Run every chain from `start`, and check the draws."""
         require_room_for_draws(sampling.total, start)
         factors, rng = self.factors, sampling.rng()
-        X, y, _ = self.latent.take(
-            np.arange(len(self.latent.y)).repeat(self.latent.weight.astype(int))
-        )
-        batch, unlabelled = Batch(X, y, np.ones(len(y))), y < 0
+        X, y, _ = batch = self.latent.spelt_out()
+        unlabelled = y < 0
         X_unlabelled, mixed = X[unlabelled], factors.having(Trait.EXCHANGEABLE)
         probes = _probes(self.latent)
 
@@ -55,19 +54,19 @@ class Gibbs:
             statistics = factors.drawn_statistics(batch, distribution, rng)
             return factors.update(self.settled + statistics).draw(1, rng)
 
-        kept = {name: np.empty((sampling.total, *v.shape[1:])) for name, v in start.items()}
-        n_kept, length, watched = 0, _WARM_UP + sampling.draws * sampling.thinning, []
-        for step in progress(range(sampling.chains * length), "Gibbs", sampling.chains * length):
-            if (position := step % length) == 0:
-                distribution = factors.at(start)
-            distribution = factors.at(values := sweep(distribution))
-            if position >= _WARM_UP and mixed:
-                watched.append(of_class(distribution.log_density(probes.X), probes.y)[0])
-            if position >= _WARM_UP and (position - _WARM_UP + 1) % sampling.thinning == 0:
-                for name, value in values.items():
-                    kept[name][n_kept] = value[0]
-                n_kept += 1
-        draws = Draws(kept, factors.variable_dims(), {}, sampling.chains)
+        length, watched = _WARM_UP + sampling.draws * sampling.thinning, []
+
+        def kept() -> Iterator[Params]:
+            for step in progress(range(n := sampling.chains * length), "Gibbs", n):
+                if (position := step % length) == 0:
+                    distribution = factors.at(start)
+                distribution = factors.at(values := sweep(distribution))
+                if position >= _WARM_UP and mixed:
+                    watched.append(of_class(distribution.log_density(probes.X), probes.y)[0])
+                if position >= _WARM_UP and (position - _WARM_UP + 1) % sampling.thinning == 0:
+                    yield values
+
+        draws = Draws(stack(kept(), sampling.total), factors.variable_dims(), {}, sampling.chains)
         check_draws(replace(draws, values={_WATCHED: np.array(watched)}) if mixed else draws)
         return draws
 

@@ -8,7 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bothways._core.factor import Factor
-from bothways._core.factors import Factors
+from bothways._core.factors import Factors, distribution_of
 from bothways._data.rows import Batch
 from bothways._generative.graph import Declared
 from bothways._generative.network import Network
@@ -81,7 +81,7 @@ def inspected(network: Network, batch: Batch) -> Network:
 
 
 def _require_support(factor: Factor, values: Params, batch: Batch) -> None:
-    terms = factor.at(factor.params(values)).terms(batch.X)[0]
+    terms = distribution_of(factor, factor.params(values)).terms(batch.X)[0]
     if (outside := ~np.isfinite(of_class(terms.transpose(2, 0, 1), batch.y)).T).any():
         row, j = np.argwhere(outside)[0]
         columns = [j] if outside.shape[1] > 1 else range(len(factor.columns))

@@ -10,7 +10,7 @@ from bothways._core.factor import Factor
 from bothways._core.product import PredictiveProduct, Product
 from bothways._data.rows import Row
 from bothways._generative.network import Network
-from bothways._queries.ranks import ranks, ranks_among
+from bothways._queries.distribution import ranks, ranks_among
 from bothways._util.arrays import Array, Matrix, by_row_blocks, group_rows, members
 from bothways._util.messages import progress
 from bothways._util.scores import draw_index, log_sum_exp, of_class

@@ -63,11 +63,8 @@ class GenerativeState(RowDistribution, GraphState):
         cls, network: Network, statistics: Sums, sampling: Sampling | None
     ) -> "GenerativeState":
         engine = "closed-form" if sampling is None else "exact"
-        if (
-            sampling
-            and sampling.nuts is None
-            and (tables := network.features.having(Trait.FLEXIBLE))
-        ):
+        tables = network.features.having(Trait.FLEXIBLE)
+        if tables and sampling and sampling.nuts is None:
             sampling = sampling.within(tables.n_parameters())
         return cls(network, engine, sampling, statistics, Draws({}, {}, {}))
 
@@ -252,8 +249,8 @@ class GenerativeState(RowDistribution, GraphState):
 
     def class_scores(self) -> Array:
         """Return log P(y) as (classes, 1)."""
-        classes = self.network.classes
-        return log_softmax(classes.at(classes.params(self.point)).log_density(np.empty((1, 0)))[0])
+        classes = Factors([self.network.classes]).at(self.point)
+        return log_softmax(classes.log_density(np.empty((1, 0)))[0])
 
     def scorer(self, X: Callable[[], Matrix] | None = None) -> Product:
         assert self.sampling is not None

@@ -1,6 +1,6 @@
 """Values of a model's variables, with their labels. A mode is the case of one draw."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import field, replace
 from typing import Any
 
@@ -86,3 +86,14 @@ def coordinate(labels: Any) -> Array:
         return labels
     numeric = all(isinstance(v, int | float) and not isinstance(v, bool) for v in labels)
     return np.array(labels if numeric else distinct(labels))
+
+
+def stack(draws: Iterable[Params], n_draws: int) -> Params:
+    """Join single draws, without ever holding them twice."""
+    stacked: Params = {}
+    for i, draw in enumerate(draws):
+        for name, value in draw.items():
+            if name not in stacked:
+                stacked[name] = np.empty((n_draws, *value.shape[1:]), value.dtype)
+            stacked[name][i] = value[0]
+    return stacked

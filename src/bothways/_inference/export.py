@@ -9,10 +9,10 @@ import xarray as xr
 
 from bothways._data.rows import Batch
 from bothways._inference.by_column import split_by_column
-from bothways._inference.draws import Draws, labelled, labelled_chains
+from bothways._inference.draws import Draws, labelled, labelled_chains, stack
 from bothways._inference.fitted import Fitted, GraphState
 from bothways._inference.settings import Sampling
-from bothways._util.arrays import WORK_CELLS, Array, Params, require_room, row_blocks, take_rows
+from bothways._util.arrays import WORK_CELLS, Array, require_room, row_blocks, take_rows
 from bothways._util.messages import listed, progress
 from bothways._util.scores import draw_index, of_class, softmax
 
@@ -127,7 +127,7 @@ def _row_groups(
         groups["log_likelihood"] = labelled_chains(values, dims, coords, chains)
     if "posterior_predictive" in wanted:
         replicates = state.replicated(X, np.where((y < 0) | forward, new_y, y), rng)
-        values = _stack(progress(replicates, "Posterior predictive", shape[0]), shape[0])
+        values = stack(progress(replicates, "Posterior predictive", shape[0]), shape[0])
         groups["posterior_predictive"] = labelled_chains(
             values | {"y": new_y}, dims, coords, chains
         )
@@ -146,7 +146,7 @@ def _prior(model: Any, sampling: Sampling) -> Draws:
         }
         for _ in range(sampling.draws)
     )
-    return Draws.of_model(model, _stack(draws, sampling.draws))
+    return Draws.of_model(model, stack(draws, sampling.draws))
 
 
 def _log_prior(model: Any, draws: Draws) -> Any:
@@ -158,13 +158,3 @@ def _log_prior(model: Any, draws: Draws) -> Any:
     function = interpret(*over_draws(priors, inputs))
     values = function(*(draws.values[name] for name in names))
     return labelled_chains(dict(zip(names, values, strict=True)), {}, {}, draws.chains)
-
-
-def _stack(draws: Iterable[Params], n_draws: int) -> Params:
-    stacked: Params = {}
-    for i, draw in enumerate(draws):
-        for name, value in draw.items():
-            if name not in stacked:
-                stacked[name] = np.empty((n_draws, *value.shape[1:]), value.dtype)
-            stacked[name][i] = value[0]
-    return stacked

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
+from bothways._core.distribution import Predictive
 from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema
 from bothways._data.target import Target
@@ -16,8 +17,6 @@ from bothways._util.records import record
 
 class State(Protocol):
     """Anything that classifies."""
-
-    engine: str  # what ran
 
     @property
     def cells_per_row(self) -> float:
@@ -33,21 +32,10 @@ class State(Protocol):
         """Describe the model, for printing."""
 
 
-class Scorer(Protocol):
-    """A model's likelihood at every posterior draw: (draws, classes, rows)."""
-
-    cells_per_row: float
-
-    def log_density(self, X: Matrix) -> Array:
-        """Return log p(x, y), or log P(y | x) where that is all there is."""
-
-    def discriminants(self, X: Matrix) -> Array:
-        """Return `log_density` up to a constant in each row."""
-
-
 class GraphState(State, Protocol):
     """A fit of a PyMC graph. The defaults suit a model that takes x as given."""
 
+    engine: str  # what ran
     sampling: Sampling | None  # None after a MAP fit
     likelihood_name: ClassVar[str]  # what ArviZ is to call a row's log likelihood
 
@@ -57,7 +45,7 @@ class GraphState(State, Protocol):
     def draws(self) -> Draws:
         """Return the posterior draws of every variable in the graph."""
 
-    def scorer(self, X: Callable[[], Matrix] | None = None) -> Scorer:
+    def scorer(self, X: Callable[[], Matrix] | None = None) -> Predictive:
         """Return the likelihood at those draws; where they are many, for the rows X() only."""
 
     def terms(self, X: Matrix) -> Array:

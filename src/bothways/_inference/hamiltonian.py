@@ -4,7 +4,6 @@ The chains move in lock step, so that they share each matrix product and Python'
 """
 
 from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
 
@@ -20,11 +19,8 @@ _MOST_DENSE = 100
 _MIN_ESS_SHARE, _MOST_THINNING = 0.3, 8
 
 
-class LogDensity(Protocol):
-    """A density over flat points (chains, size)."""
-
-    def __call__(self, points: Array, /, *, density: bool) -> tuple[Array, Array]:
-        """Return the log density, if it is asked for, and its gradient."""
+# Of flat points (chains, size): the log density, if `density=True` asks for it, and its gradient.
+type LogDensity = Callable[..., tuple[Array, Array]]
 
 
 class _Chains:

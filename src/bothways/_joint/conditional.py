@@ -43,8 +43,7 @@ def repeated(conditional: Any, batch: Batch) -> Batch:
         raise ValueError(
             f"{conditional!r} takes no sample_weight, so weights must be whole numbers."
         )
-    X, y, _ = batch.take(np.arange(len(batch.y)).repeat(batch.weight.astype(int)))
-    return Batch(X, y, np.ones(len(y)))
+    return batch.spelt_out()
 
 
 def log_conditional(conditional: Any, X: Matrix, schema: Schema, inputs: Array) -> Array:

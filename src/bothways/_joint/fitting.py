@@ -117,7 +117,7 @@ def fit_by_em(
         )
     share, quick = candidates.shares(marginal, last), _at_the_mode(conditional)
     for _ in progress(range(_MAX_ITERATIONS), "EM"):
-        completed = _joined(whole, candidates.resampled(share, each, offset))
+        completed = whole.joined(candidates.resampled(share, each, offset))
         with warnings.catch_warnings(record=True, action="always") as remarks:
             fitted = fit_conditional(quick, completed, schema, classes)
         log_label = of_class(log_conditional(fitted, candidates.X, schema, inputs), candidates.y)
@@ -136,7 +136,7 @@ def fit_by_em(
             weighted = Batch(
                 candidates.X, candidates.y, share * candidates.rows.weight[candidates.owner]
             )
-            marginal = refit_marginal(_joined(batch.take(~gappy), weighted.take(share > 1e-12)))
+            marginal = refit_marginal(batch.take(~gappy).joined(weighted.take(share > 1e-12)))
     else:
         warn(f"EM over the gaps did not converge in {_MAX_ITERATIONS} steps.", ConvergenceWarning)
     if quick is not conditional:
@@ -163,7 +163,3 @@ def _at_the_mode(conditional: Any) -> Any:
 
 def _log_joint(marginal: GenerativeState, X: Array) -> Array:
     return by_row_blocks(marginal.log_joint, X, max(marginal.cells_per_row, X.shape[1]))
-
-
-def _joined(one: Batch, other: Batch) -> Batch:
-    return Batch(*map(np.concatenate, zip(one, other, strict=True)))

@@ -12,13 +12,12 @@ from bothways._inference.metropolis import sample_metropolis
 from bothways._inference.settings import Sampling
 from bothways._logistic.evidence import Mode, find_widths
 from bothways._logistic.model import STANDARD, Logit
-from bothways._logistic.newton import find_mode
+from bothways._logistic.newton import covariance_root, find_mode
 from bothways._logistic.objective import MAX_HESSIAN_SIZE, Objective
 from bothways._logistic.posterior import Hierarchical, Whitened
 from bothways._logistic.smoothing import with_pairs
 from bothways._logistic.state import LogisticState, log_odds_ratios
 from bothways._util.arrays import Array, require_room_for_draws, row_blocks
-from bothways._util.triangular import inverse_root
 
 
 def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
@@ -34,14 +33,19 @@ def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
     if sampling is None:
         draws = _with_common_part(model, model.labelled(mode[None]), None)
         return LogisticState(
-            model, "newton", None, draws, _errors(model, _root(hessian)), objective.n_steps
+            model,
+            "newton",
+            None,
+            draws,
+            _errors(model, covariance_root(hessian)),
+            objective.n_steps,
         )
     if sampling.nuts is not None:
         return _by_graph(model, rows, sampling)
     sampled = Objective(model, rows, jacobian=True)
     if hessian is not None:
         mode, hessian = find_mode(sampled, mode)
-    if (root := _root(hessian)) is not None and (
+    if (root := covariance_root(hessian)) is not None and (
         found := sample_metropolis(sampled.log_density, mode.ravel(), root.T, sampling)
     ):
         points, stats = found[0].reshape(-1, *model.shape), found[1]
@@ -113,14 +117,6 @@ def _by_graph(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticSt
 def _checked(draws: Draws) -> Draws:
     check_draws(draws.without(STANDARD))
     return draws
-
-
-def _root(hessian: Array | None) -> Array | None:
-    """Return R with R'R the inverse of a Hessian, where there is one and it is definite."""
-    try:
-        return None if hessian is None else inverse_root(hessian)
-    except np.linalg.LinAlgError:
-        return None
 
 
 def _errors(model: Logit, root: Array | None) -> Array | None:

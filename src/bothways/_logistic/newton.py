@@ -101,12 +101,10 @@ def _line_search(
 
 def _solve(hessian: Array | None, gradient: Array) -> Array:
     assert hessian is not None
-    try:  # not SciPy's solver: its BLAS is another one, whose threads would fight NumPy's
-        root = inverse_root(hessian)
-        step = root.T @ (root @ gradient.ravel())
-    except np.linalg.LinAlgError:  # the prior's curvature is lost in the rounding of the data's
-        step = np.linalg.pinv(hessian, hermitian=True) @ gradient.ravel()
-    return step.reshape(gradient.shape)
+    # Not SciPy's solver: its BLAS is another one, whose threads would fight NumPy's.
+    if (root := covariance_root(hessian)) is None:  # the prior's curvature is lost in rounding
+        return (np.linalg.pinv(hessian, hermitian=True) @ gradient.ravel()).reshape(gradient.shape)
+    return (root.T @ (root @ gradient.ravel())).reshape(gradient.shape)
 
 
 def _require_full_rank(model: Logit, hessian: Array | None) -> None:
@@ -147,3 +145,11 @@ def separation(model: Logit, step: Array) -> NoMaximumError:
         f"quasi-complete separation) along {listed(model.design.named(size > size.max() / 10))}, "
         "so the coefficients grow without end. Use alpha above 0."
     )
+
+
+def covariance_root(hessian: Array | None) -> Array | None:
+    """Return R with R'R the inverse of a Hessian, where there is one and it is definite."""
+    try:
+        return None if hessian is None else inverse_root(hessian)
+    except np.linalg.LinAlgError:
+        return None

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import qmc
 
+from bothways._core.distribution import Predictive
 from bothways._data.rows import Reweighted, Rows
 from bothways._inference.draws import Draws
 from bothways._inference.fitted import GraphState
@@ -28,7 +29,7 @@ def log_odds_ratios(model: Logit, coef: Array) -> Array:
     return coef[..., reported] - coef[..., against] * (against >= 0)
 
 
-class Scores:
+class Scores(Predictive):
     """Class scores at each draw of the coefficients."""
 
     def __init__(self, model: Logit, values: Params, seed: int | None = None) -> None:
@@ -38,7 +39,7 @@ class Scores:
         self.intercept, self._seed = intercept.reshape(len(coef), -1, 1), seed
         self._group_sd = values.get("group_sd", np.empty((len(coef), 0)))
         self._to_classes = np.ones((1, 1)) if model.is_binary else model.basis
-        self.cells_per_row: float = max(len(coef) * len(model.classes), design.cells_per_row)
+        self.cells_per_row = max(len(coef) * len(model.classes), design.cells_per_row)
 
     @cached_property
     def _unseen(self) -> Array:
@@ -53,7 +54,7 @@ class Scores:
             average[..., design.groups] = self._to_classes @ noise * self._group_sd[:, None]
         return average
 
-    def linear(self, X: Matrix) -> Array:
+    def log_odds(self, X: Matrix) -> Array:
         """Return the log-odds of two classes, or else every class's score."""
         scores = dot_rows(self.coef, self.model.design(X))
         scores += self.intercept
@@ -62,14 +63,14 @@ class Scores:
         return scores
 
     def discriminants(self, X: Matrix) -> Array:
-        return self.for_every_class(self.linear(X))
+        return self.for_every_class(self.log_odds(X))
 
     def over_new_groups(self, X: Array) -> Array:
         """Return log P(y | x), averaged over the draws and the effects of unseen groups."""
         sd = np.sqrt(self._group_sd**2 @ np.isnan(X[:, self.model.design.groups]).T)
         nodes, log_weight = self._effects
         effects = (nodes @ self._to_classes.T)[..., None] * sd[:, None, None]
-        scores = (self.linear(X)[:, None] + effects).reshape(-1, *effects.shape[2:])
+        scores = (self.log_odds(X)[:, None] + effects).reshape(-1, *effects.shape[2:])
         scores = log_softmax(self.for_every_class(scores))
         return log_sum_exp(scores + log_weight.reshape(-1, 1, 1), 0)
 

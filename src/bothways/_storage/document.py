@@ -136,17 +136,15 @@ def _rebuilt_smooth(kind: str, **fields: Any) -> Any:
 
 
 def _factors(entries: list[Document], table: Columns) -> Factors:
-    factors = []
-    for entry in entries:
+    def rebuilt(entry: Document) -> Factor:
         columns = table.take(entry["columns"], **entry["summaries"])
-        if "parts" in entry:
-            parts = _factors(entry["parts"], columns.as_table())
-            columns = replace(columns, constants=entry["family"]._record(parts))
         factor = Factor(entry["family"], columns, **_pick(entry, _FOUND))
-        factors.append(
-            factor if "parts" in entry else replace(factor, columns=with_records(factor))
-        )
-    return Factors(factors)
+        if "parts" not in entry:
+            return replace(factor, columns=with_records(factor))
+        parts = entry["family"]._record(_factors(entry["parts"], columns.as_table()))
+        return replace(factor, columns=replace(columns, constants=parts))
+
+    return Factors(map(rebuilt, entries))
 
 
 def _like(template: Any, plain: Any) -> Any:

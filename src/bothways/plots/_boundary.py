@@ -8,7 +8,6 @@ import numpy as np
 from bothways._data.decoding import decode
 from bothways._estimators.classifier import Classifier
 from bothways._estimators.graphical import Graphical
-from bothways._estimators.queryable import Queryable
 from bothways._util.messages import listed
 from bothways.plots._canvas import (
     GRID,
@@ -16,9 +15,9 @@ from bothways.plots._canvas import (
     legend,
     position,
     read_rows,
+    rows_along,
     span,
     titles,
-    typical_row,
 )
 
 
@@ -57,10 +56,7 @@ def decision_boundary(
     if len(set(pair)) != 2 or schema.sizes[pair].any():
         raise ValueError(f"columns must name two columns of numbers; got {listed(columns)}.")
     mesh = np.meshgrid(*(span(cells[:, j]) for j in pair))
-    rows = np.full((GRID**2, schema.n_columns), np.nan)
-    if not isinstance(model, Queryable):
-        rows[:] = typical_row(cells, schema)
-    rows[:, pair] = np.column_stack([axis.ravel() for axis in mesh])
+    rows = rows_along(model, cells, pair, np.column_stack([axis.ravel() for axis in mesh]))
     grid, ax, handles = decode(rows, schema), axes(ax), []
 
     probability, area = model.predict_proba(grid), np.clip(10_000 / len(cells), 4, 22)

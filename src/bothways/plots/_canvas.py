@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from bothways._data import event
-from bothways._data.schema import Schema
 from bothways._data.target import NO_TARGET
-from bothways._data.training import TrainingSet
 from bothways._estimators.base import Estimator
+from bothways._estimators.queryable import Queryable
 from bothways._util.arrays import Array, dense
 from bothways._util.messages import distinct
 
@@ -53,10 +52,7 @@ def commonest(cells: Array, size: int) -> Array:
 
 def read_rows(model: Estimator[Any], X: Any, y: Any) -> tuple[Array, Array]:
     """Encode a table and its labels."""
-    schema, target = model._fit.schema, model._fit.target
-    batch = (
-        TrainingSet.read(X, y, None, schema.names).aligned(schema).encode(schema, target).whole()
-    )
+    batch = model._aligned(X, y).encode(model._fit.schema, model._fit.target).whole()
     return dense(batch.X), batch.y
 
 
@@ -74,10 +70,12 @@ def span(values: Array) -> Array:
     return np.linspace(low - margin, high + margin, GRID)
 
 
-def typical_row(cells: Array, schema: Schema) -> Array:
-    """Return each column's median or commonest level."""
-    row = np.full(schema.n_columns, np.nan)
-    for j, column in enumerate(cells.T):
-        if len(seen := column[~np.isnan(column)]):
-            row[j] = np.bincount(seen.astype(int)).argmax() if schema.sizes[j] else np.median(seen)
-    return row
+def rows_along(model: Estimator[Any], cells: Array, columns: Any, grid: Array) -> Array:
+    """Vary some columns. A joint leaves the others as gaps; else they are typical of `cells`."""
+    sizes = model._fit.schema.sizes
+    rows = np.full((len(grid), len(sizes)), np.nan)
+    for j, column in enumerate([] if isinstance(model, Queryable) else cells.T):
+        seen = column[~np.isnan(column)] if not np.isnan(column).all() else np.zeros(1)
+        rows[:, j] = np.bincount(seen.astype(int)).argmax() if sizes[j] else np.median(seen)
+    rows[:, columns] = grid
+    return rows

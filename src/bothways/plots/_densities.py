@@ -15,6 +15,7 @@ from bothways.plots._canvas import (
     level_ticks,
     position,
     read_rows,
+    rows_along,
     span,
     titles,
 )
@@ -44,8 +45,7 @@ def class_densities(model: Queryable, X: Any, y: Any, column: Hashable, ax: Any 
     grid = commonest(values, size) if size else span(values)
     if step and not size:
         grid = np.unique((np.rint(grid / step) * step).round(6))
-    rows = np.full((len(grid), schema.n_columns), np.nan)
-    rows[:, j] = grid
+    rows = rows_along(model, cells, j, grid)
     log_class = model._state.log_joint(np.full((1, schema.n_columns), np.nan))
     density, ax = np.exp(model._state.log_joint(rows) - log_class), axes(ax)
     density, handles = density / (step or 1), []

@@ -10,7 +10,6 @@ from bothways._estimators.classifier import Classifier
 from bothways._estimators.graphical import Graphical
 from bothways._estimators.joint import Joint
 from bothways._estimators.logistic import LogisticRegression
-from bothways._estimators.queryable import Queryable
 from bothways._logistic.effects import column_effect
 from bothways._queries.predictions import interval_tails
 from bothways._util.arrays import Array, dense
@@ -21,9 +20,9 @@ from bothways.plots._canvas import (
     legend,
     level_ticks,
     position,
+    rows_along,
     span,
     titles,
-    typical_row,
 )
 
 _MOST_MARKED = 500
@@ -65,10 +64,7 @@ def effect(
     if not size:  # dense where the values are, and no further than they go
         middle = np.nanquantile(values, np.linspace(0, 1, GRID), method="nearest")
         grid = np.union1d(grid.clip(middle[0], middle[-1]), middle)
-    rows = np.full((len(grid), schema.n_columns), np.nan)
-    if not isinstance(model, Queryable):
-        rows[:] = np.nan_to_num(typical_row(cells, schema))
-    rows[:, j] = grid
+    rows = rows_along(model, cells, j, grid)
     if isinstance(model, LogisticRegression):
         centre, band = column_effect(model._state, j, rows, cells, tails)
         name = (

@@ -29,7 +29,7 @@ def place_components(form: MixtureForm, sample: Batch, size: Any) -> Components:
     if size == "auto":
         size = max(1, min(_usual_size(sample.weight.sum()), _MOST_PARAMETERS // n_parameters))
     require_room((16, size, n_parameters), "Fitting the components", "Ask for fewer.")
-    return _constants(_pilot(form, sample, points, size))
+    return _pilot(form, sample, points, size)[1]
 
 
 def _usual_size(n_rows: float) -> int:
@@ -67,7 +67,7 @@ def _clustered(
     return form, form.with_alpha_at_least(1).update(statistics).mode()
 
 
-def _pilot(form: MixtureForm, sample: Batch, points: Array, size: int) -> Step:
+def _pilot(form: MixtureForm, sample: Batch, points: Array, size: int) -> tuple[Step, Components]:
     form, start = _clustered(form, sample, points, size)
     steps = em_steps(
         form,
@@ -76,25 +76,22 @@ def _pilot(form: MixtureForm, sample: Batch, points: Array, size: int) -> Step:
         prior_every=_STEPS_FOR_A_PRIOR,
         least_alpha=1,
     )
-    return step_number(_PILOT_STEPS, steps, "Placing components")
-
-
-def _constants(pilot: Step) -> Components:
-    return Components(pilot.form.inner, start=pilot.mode)
+    last = step_number(_PILOT_STEPS, steps, "Placing components")
+    return last, Components(last.form.inner, start=last.mode)
 
 
 def _best_by_evidence(form: MixtureForm, sample: Batch, points: Array) -> Components:
     """Add components until Cheeseman and Stutz's approximation has twice failed to rise."""
-    tried: list[tuple[float, Step]] = []
+    tried: list[tuple[float, Components]] = []
     for size in _TRIED:
-        pilot = _pilot(form, sample, points, size)
+        pilot, constants = _pilot(form, sample, points, size)
         current, proper = pilot.form.at(pilot.mode), pilot.form.with_alpha_at_least(0.01)
         prior, posterior = (
             proper.update(pilot.form.statistics(sample, at)).log_density(pilot.mode)
             for at in (None, current)
         )
         fit = sample.weight @ of_class(current.log_density(sample.X)[0], sample.y)
-        tried.append((fit + prior - posterior, pilot))
+        tried.append((fit + prior - posterior, constants))
         if np.argmax([evidence for evidence, _ in tried]) < len(tried) - 2:
             break
-    return _constants(max(tried, key=lambda pair: pair[0])[1])
+    return max(tried, key=lambda pair: pair[0])[1]

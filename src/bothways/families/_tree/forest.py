@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bothways._util.arrays import WORK_CELLS, Array, Tensor, members, row_blocks
+from bothways._util.arrays import WORK_CELLS, Array, Tensor, class_sums, members, row_blocks
 from bothways._util.scores import draw_index, log
 
 _SAFE_PRODUCTS = 8  # messages that can be multiplied before the result must be rescaled
@@ -267,8 +267,5 @@ def _through(vectors: Array, matrices: Array, model: Array | None = None) -> Arr
 
 def _add_by_code(codes: Array, values: Array, size: int) -> Array:
     """Sum values (rows, ...) by the rows' codes, leaving out gaps: (size, ...)."""
-    marks = sparse.csc_array(
-        (np.ones(len(codes)), codes + 1, np.arange(len(codes) + 1)), (size + 1, len(codes))
-    )
-    sums = marks @ values.reshape(len(codes), -1)
+    sums = class_sums(values.reshape(len(codes), -1), codes + 1, np.ones(len(codes)), size + 1)
     return sums[1:].reshape(size, *values.shape[1:])
