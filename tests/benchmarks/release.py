@@ -1,17 +1,18 @@
 """Speed beside that of an earlier commit: `uv run -m tests.benchmarks.release COMMIT`."""
 
-import json
 import os
 import subprocess
 import sys
 import tempfile
+import time
+import timeit
 import warnings
 from functools import partial
 
 import numpy as np
 
 import bothways as bw
-from tests.benchmarks.measure import duration, race, section
+from tests.benchmarks.measure import duration, section
 from tests.benchmarks.speed import cases, dense_table
 from tests.support import ROOT, credit_table, hide, mixed_table
 
@@ -42,20 +43,43 @@ def jobs():
     yield "Joint, impute with labels", partial(joint.impute, gappy[:100], y[:100])
 
 
-def times(source):
+def serve():
+    """Name each job, and time it as often as is asked."""
+    for name, job in jobs():
+        print(name, flush=True)
+        timer = timeit.Timer(job)
+        number = max(int(0.05 / timer.timeit(1)), 1)
+        while input():
+            print(timer.timeit(number) / number, flush=True)
+
+
+def start(source):
     command = [sys.executable, "-m", "tests.benchmarks.release"]
     environment = os.environ | {"PYTHONPATH": f"{source}/src"}
-    return json.loads(subprocess.check_output(command, env=environment, cwd=ROOT))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    return subprocess.Popen(command, env=environment, cwd=ROOT, **pipes)
+
+
+def ask(worker, line):
+    print(line, file=worker.stdin)
+    return worker.stdout.readline().strip()
 
 
 def report(commit):
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        runs = [times(source) for _ in range(2) for source in (folder, ROOT)]
-    best = {name: [min(run[name] for run in runs[i::2]) for i in (0, 1)] for name in runs[0]}
-    rows = [[name, *map(duration, pair), pair[1] / pair[0]] for name, pair in best.items()]
-    method = "Best wall time in two alternating pairs of processes."
+        workers = start(folder), start(ROOT)
+        name, _ = (worker.stdout.readline().strip() for worker in workers)
+        while name:
+            turns, deadline = [], time.monotonic() + 4
+            while len(turns) < 5 or time.monotonic() < deadline:
+                turns.append([float(ask(worker, "time")) for worker in workers])
+            then, now = np.transpose(turns)
+            rows.append([name, duration(then.min()), duration(now.min()), np.median(now / then)])
+            name, _ = (ask(worker, "") for worker in workers)
+    method = "Two processes take turns. Times are the best, and the ratio is the turns' median."
     return section(f"Beside {commit}", method, ["Work", "Then", "Now", "Ratio"], rows)
 
 
@@ -64,4 +88,4 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         print(report(sys.argv[1]))
     else:
-        print(json.dumps({name: race(job, budget=0.5)[0] for name, job in jobs()}))
+        serve()

@@ -6,6 +6,7 @@ import pytest
 
 from bothways._core.distribution import Predictive
 from bothways._core.product import PredictiveProduct
+from bothways._core.shortcuts import Trait
 from bothways._generative import mode
 from bothways.families import (
     Bernoulli,
@@ -123,7 +124,7 @@ def test_a_wrong_mode_is_caught(monkeypatch):
 
 def test_a_mixture_that_stops_short_of_its_mode_is_caught(monkeypatch):
     monkeypatch.setattr(placing, "_PILOT_STEPS", 1)
-    monkeypatch.setattr(mode, "_least_gain", lambda *_: 1e9)
+    monkeypatch.setattr(mode, "_least_gain", lambda f, _: 1e9 * len(f.having(Trait.EXCHANGEABLE)))
     with pytest.raises(AssertionError, match=r"(?s)law 2.*below its mode"):
         check_family(Mixture(Gaussian(alpha=4), 2))
 
