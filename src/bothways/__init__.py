@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from bothways import families, plots, testing
 from bothways._comparison.ranking import compare, loo
+from bothways._data.weights import survey_weights
 from bothways._estimators.density import Density
 from bothways._estimators.discriminant import (
     LinearDiscriminantAnalysis,
@@ -44,5 +45,6 @@ __all__ = [
     "load",
     "loo",
     "plots",
+    "survey_weights",
     "testing",
 ]

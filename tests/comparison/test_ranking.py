@@ -14,6 +14,8 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
 import bothways as bw
+from bothways._comparison import ranking
+from bothways._comparison.elpd import HeldOut
 from bothways.families import Gaussian, Independent, Multinomial, Table
 from tests.calibration import fixed_gaussian_prior
 from tests.support import emails, hide, mixed_table
@@ -268,3 +270,15 @@ def test_a_lone_outcome_under_a_negative_alpha_is_left_out_exactly():
         for i in range(8)
     ]
     assert_allclose(bw.loo(model, X, y).elpd_i, refits, atol=1e-8)
+
+
+def test_stacking_survives_a_row_that_every_model_finds_impossible(monkeypatch):
+    first = np.log(np.repeat([0.9, 0.1], [80, 20]))
+
+    def scores(values, *_):
+        values = np.append(values, -800)
+        return HeldOut(values, values, None, np.ones(101), np.arange(101), 0)
+
+    monkeypatch.setattr(ranking, "_scores", scores)
+    table = bw.compare({"a": first, "b": np.log1p(-np.exp(first))}, None, None)
+    assert table.loc["a", "weight"] == pytest.approx((0.8 - 0.1) / (0.9 - 0.1), abs=1e-4)

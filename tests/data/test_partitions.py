@@ -105,3 +105,14 @@ def test_a_cluster_finishes_the_fit_after_a_worker_is_killed(tmp_path):
             assert readers[2] != readers[1]  # another process took the lost task over
             expected = clone(model).fit(X, y).predict_proba(X)
             assert_allclose(fitted.predict_proba(frame).compute(), expected, atol=1e-9)
+
+
+def test_a_density_scores_rows_and_weights_together():
+    X = mixed_table(400)[0][["length", "mass"]]
+    X = X.assign(
+        weight=np.exp(X["length"] - 40), key=np.random.default_rng(0).integers(9, size=400)
+    )
+    model = bw.Density(bw.families.Gaussian()).fit(X[["length", "mass"]])
+    expected = np.average(model.score_samples(X), weights=X["weight"])
+    shuffled = dd.from_pandas(X, npartitions=5).set_index("key")
+    assert model.score(shuffled, sample_weight=shuffled["weight"]) == pytest.approx(expected)

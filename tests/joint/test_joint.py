@@ -18,7 +18,7 @@ from sklearn.svm import LinearSVC
 
 import bothways as bw
 from bothways.families import Categorical, Gaussian, Independent, Table
-from tests.support import hide, mixed_table
+from tests.support import credit_table, hide, mixed_table
 
 NUMBERS, ISLANDS = ["length", "mass"], ["east", "north", "west"]
 MARGINAL = Independent(
@@ -264,3 +264,12 @@ def test_a_column_that_a_class_never_shows_is_named():
 def test_asking_for_a_posterior_says_why_there_is_none():
     with pytest.raises(AttributeError, match=r"no to_arviz.*conditional_"):
         bw.Joint(bw.LogisticRegression()).to_arviz()
+
+
+def test_simulated_answers_add_up_and_agree_between_seeds():
+    X, y = credit_table()
+    trees = bw.families.Mixture(bw.families.Tree(), 2)
+    fits = [bw.Joint(bw.LogisticRegression(), trees, seed).fit(X, y) for seed in range(3)]
+    assert fits[0].distribution("job", {"status": "bad"}).sum() == pytest.approx(1)
+    means = [model.expect("debt", {"status": "bad"}) for model in fits]
+    assert_allclose(means, np.mean(means), rtol=0.01)

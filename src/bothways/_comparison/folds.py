@@ -4,16 +4,15 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import has_fit_parameter
 
 from bothways._data.table import is_dask, recode
 from bothways._data.target import Target, read_labels, warn_if_shuffled
-from bothways._data.training import read_weights
+from bothways._data.weights import read_weights
 from bothways._util.arrays import Array
 from bothways._util.messages import listed, progress, warn
+from bothways._util.weighting import fit_clone
 
 _LEAST_PROBABILITY = 1e-15
 
@@ -33,11 +32,12 @@ def fold_scores(
     codes = np.where(weight > 0, target.encode(labels), -1)
     fold, scored = _assign(codes, target, folds), np.flatnonzero(codes >= 0)
     # Only this package's joint models learn from rows without a label.
-    unlabelled = (codes < 0) & (weight > 0) & hasattr(_last_step(estimator)[1], "impute")
+    unlabelled = (codes < 0) & (weight > 0) & hasattr(_last_step(estimator), "impute")
     scores = np.empty((2, len(codes)))
     for k in progress(range(folds), "Folds", folds):
         rows = np.flatnonzero((fold != k) & (codes >= 0) | unlabelled)
-        model = _refit(estimator, X, y if unlabelled.any() else target.classes[codes], weight, rows)
+        known = _safe_indexing(y if unlabelled.any() else target.classes[codes], rows)
+        model = fit_clone(estimator, _safe_indexing(X, rows), known, weight[rows])
         asked = scored[(fold[scored] - k) % folds < 2]  # the fold, and one that was trained on
         position = recode(target.classes.tolist(), model.classes_.tolist())[codes[asked]]
         chance = np.asarray(model.predict_proba(_safe_indexing(X, asked)))
@@ -65,17 +65,5 @@ def _assign(codes: Array, target: Target, folds: Any) -> Array:
     return order.argsort() % int(folds)
 
 
-def _last_step(estimator: Any) -> tuple[str, Any]:
-    if not isinstance(estimator, Pipeline):
-        return "", estimator
-    prefix, last = _last_step(estimator[-1])
-    return f"{estimator.steps[-1][0]}__{prefix}", last
-
-
-def _refit(estimator: Any, X: Any, y: Any, weight: Array, rows: Array) -> Any:
-    (prefix, last), arguments = _last_step(estimator), {}
-    if (weight[rows] != 1).any():
-        if not has_fit_parameter(last, "sample_weight"):
-            raise ValueError(f"{last!r} takes no sample_weight.")
-        arguments = {f"{prefix}sample_weight": weight[rows]}
-    return clone(estimator).fit(_safe_indexing(X, rows), _safe_indexing(y, rows), **arguments)
+def _last_step(estimator: Any) -> Any:
+    return _last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator

@@ -14,7 +14,7 @@ from bothways._core.shortcuts import Trait
 from bothways._data.rows import Batch
 from bothways._data.table import recode
 from bothways._data.target import read_labels
-from bothways._data.training import read_weights
+from bothways._data.weights import read_weights
 from bothways._generative.state import GenerativeState
 from bothways._inference.diagnostics import smooth_importance
 from bothways._inference.fitted import GraphState

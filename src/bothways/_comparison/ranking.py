@@ -69,13 +69,12 @@ def compare(
     if not isinstance(estimators, Mapping) or not estimators:
         raise TypeError(f"estimators must be a dict of name to estimator; got {estimators!r}.")
     scores = {name: _scores(m, X, y, sample_weight, folds) for name, m in estimators.items()}
-    weighted = (next(iter(scores.values())).weight != 1).any()  # which ArviZ cannot stack
     results = {name: held_out.for_arviz() for name, held_out in scores.items()}
-    table = arviz_stats.compare(results, "pseudo-BMA" if weighted else "stacking", round_to="none")
+    table = arviz_stats.compare(results, "pseudo-BMA", round_to="none")
     best = scores[table.index[0]]
-    if weighted:
-        left_out = np.array([scores[name].left_out for name in table.index])
-        table["weight"] = mixture_weights(softmax(left_out).T, best.weight)
+    # ArviZ's stacking takes no weights, and underflows on a row that all models find improbable.
+    left_out = np.array([scores[name].left_out for name in table.index])
+    table["weight"] = mixture_weights(softmax(left_out).T, best.weight)
     if not best.repeats:  # ArviZ has taken each row for one
         for name in table.index[1:]:
             error = standard_error(best.left_out - scores[name].left_out, best.weight)

@@ -9,6 +9,7 @@ import numpy as np
 
 from bothways._data.rows import Batch, Sums
 from bothways._data.schema import Schema, column_names, locate
+from bothways._data.twins import Sample
 from bothways._util.arrays import Array, Params
 from bothways._util.records import record
 
@@ -137,6 +138,14 @@ class Move(NamedTuple):
     class_count: Array  # the part's rows, by new class
 
 
+class Novelty(NamedTuple):
+    """What to expect of a level that training never saw."""
+
+    share: float  # of new rows that have one: after Good and Turing, that of levels seen once
+    stand_in: int  # one of those
+    unseen: Array  # marks the levels that a dtype lists, and no row had
+
+
 @record
 class Constants:
     """What a family has taken from the rows for its graph. Each kind is a subclass."""
@@ -153,6 +162,24 @@ class Constants:
     def steps(self) -> dict[int, float]:
         """The resolution of each binned column, or 0 where it has none."""
         return {}
+
+    @property
+    def usual_weight(self) -> float:
+        """The weight of one observation."""
+        return 1.0
+
+    @property
+    def novelties(self) -> dict[int, Novelty]:
+        """The columns in which new levels are to be expected."""
+        return {}
+
+    def as_drawn(self, X: Array) -> Array:
+        """Replace what can only be an imputed mean by a usual value near it."""
+        return X
+
+    def optimism(self, X: Array, sample: Sample, held: Array) -> Array:
+        """Return the nats that rows would lose, were the constants learnt without `held` ones."""
+        return np.zeros(len(X))
 
     def moved(self, move: Move, columns: Columns) -> "Constants":
         """Restate these constants for a table with more classes and levels."""

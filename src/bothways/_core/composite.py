@@ -15,6 +15,7 @@ from bothways._core.family import Family, Learning
 from bothways._core.shortcuts import Trait
 from bothways._data.rows import Batch, Sums
 from bothways._data.support import Support
+from bothways._data.twins import Sample
 from bothways._util.arrays import Tensor
 from bothways._util.records import record
 
@@ -28,6 +29,10 @@ class Parts(Constants):
     @property
     def parts(self) -> Factors:
         return self.factors
+
+    @property
+    def usual_weight(self) -> float:
+        return self.factors.usual_weight
 
     def with_alpha_at_least(self, least: float) -> Self:
         return replace(self, factors=self.factors.with_alpha_at_least(least))
@@ -70,7 +75,7 @@ class Composite(Learning):
     @abstractmethod
     def _inner(self) -> Family: ...
 
-    def _learn(self, columns: Columns, sample: Batch) -> Parts:
+    def _learn(self, columns: Columns, sample: Sample) -> Parts:
         return self._record(columns.constants.factors.learnt(sample))
 
     def _given(self, columns: Columns, x: Tensor) -> dict[str, Any]:

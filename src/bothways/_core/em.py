@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bothways._core.closed_form import Conjugate, Total
-from bothways._core.distribution import Predictive
-from bothways._data.rows import Batch
-from bothways._util.arrays import Array, Matrix, Params
+from bothways._core.distribution import Distribution, Predictive
+from bothways._data.rows import Batch, Row
+from bothways._util.arrays import Array, Matrix, Params, unless_alike
 from bothways._util.messages import progress
-from bothways._util.scores import softmax
+from bothways._util.scores import draw_index, softmax
 
 
 class Step(NamedTuple):
@@ -46,7 +46,7 @@ def em_steps(
     steps, and may keep its modes off the boundary by a `least_alpha`.
     """
     for number in count(1):
-        statistics = total(partial(_expected, form, form.at(start)))
+        statistics = total(partial(expected_statistics, form, form.at(start)))
         if prior_every and number % prior_every == 0:
             form = form.recalibrated(statistics)
         proper = form if least_alpha is None else form.with_alpha_at_least(least_alpha)
@@ -60,7 +60,8 @@ def step_number(number: int, steps: Iterable[Step], label: str) -> Step:
     return deque(progress(islice(steps, number), label, number), maxlen=1)[0]
 
 
-def _expected(form: Any, current: Predictive, batch: Batch) -> Any:
+def expected_statistics(form: Any, current: Predictive, batch: Batch) -> Any:
+    """Summarise rows, averaged over their unknown labels and cells."""
     return form.statistics(with_soft_labels(batch, partial(class_probabilities, current)), current)
 
 
@@ -81,3 +82,14 @@ def with_soft_labels(batch: Batch, probabilities: Callable[[Matrix], Array]) -> 
 def class_probabilities(distribution: Predictive, X: Matrix) -> Array:
     """Return P(y | x) as (classes, rows), under the first draw."""
     return softmax(distribution.discriminants(X)[0])
+
+
+def complete(distribution: Distribution, rng: np.random.Generator, X: Array, y: Array) -> Row:
+    """Draw the rows' unknown labels, and then their gaps."""
+    y = y.copy()
+    if (unknown := y < 0).any():
+        probability = class_probabilities(distribution, unless_alike(X[unknown]))
+        y[unknown] = draw_index(
+            np.broadcast_to(probability, (len(probability), int(unknown.sum()))), rng
+        )
+    return distribution.draw(X, y, rng), y

@@ -14,6 +14,7 @@ from bothways._core.family import Family, Learning
 from bothways._core.moments import Moments
 from bothways._core.shortcuts import Shortcuts, Trait
 from bothways._data.rows import Batch
+from bothways._data.twins import Sample
 from bothways._util.arrays import Array, Dims, Matrix, Params, Tensor, take_columns
 from bothways._util.records import record
 
@@ -99,11 +100,11 @@ class Factor:
     def rows(self, batch: Batch) -> Batch:
         return Batch(self.cells(batch.X), batch.y, batch.weight)
 
-    def learnt(self, sample: Batch) -> "Factor":
+    def learnt(self, sample: Sample) -> "Factor":
         """Settle any shape of the graph, from a sample of the table's rows."""
         if not isinstance(self.family, Learning):
             return self
-        constants = self.family._learn(self.columns, self.rows(sample))
+        constants = self.family._learn(self.columns, sample._replace(batch=self.rows(sample.batch)))
         return replace(self, columns=replace(self.columns, constants=constants))
 
     def prepared(self, total: Total) -> "Factor":

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from bothways._core.closed_form import Conjugate
-from bothways._core.columns import Columns, Constants
+from bothways._core.columns import Columns, Constants, Novelty
 from bothways._core.distribution import Distribution, Predictive
 from bothways._core.factor import Factor
 from bothways._core.family import Learning
 from bothways._core.product import PredictiveProduct, Product
 from bothways._core.shortcuts import Trait
 from bothways._data.rows import Batch, Sums
+from bothways._data.twins import Sample
 from bothways._util.arrays import Array, Coords, Dims, Matrix, Params, Tensor
 
 
@@ -57,8 +58,13 @@ class Factors(list[Factor]):
         """Whether any has a shape to learn."""
         return any(isinstance(factor.family, Learning) for factor in self)
 
-    def learnt(self, sample: Batch) -> "Factors":
+    def learnt(self, sample: Sample) -> "Factors":
         return Factors(factor.learnt(sample) for factor in self)
+
+    @property
+    def usual_weight(self) -> float:
+        """The weight of one observation, where any family has had to find it."""
+        return next((w for f in self if (w := f.columns.learnt.usual_weight) != 1), 1.0)
 
     def holding(self, kind: type[Constants]) -> "Factors":
         """Select the factors with constants of one kind, however deep they lie."""
@@ -78,6 +84,17 @@ class Factors(list[Factor]):
         """The resolution of each binned column, or 0 where it has none."""
         found = [(f.columns.names, f.columns.learnt.steps) for f in self.holding(Constants)]
         return {names[j]: step for names, steps in found for j, step in steps.items()}
+
+    def learners(self) -> Iterator[tuple[Array, Constants]]:
+        """Yield constants, however deep they lie, with the positions of their columns."""
+        for factor in self:
+            index, constants = factor.columns.index, factor.columns.learnt
+            yield index, constants
+            yield from ((index[at], inner) for at, inner in Factors(constants.parts).learners())
+
+    @cached_property
+    def novelties(self) -> dict[int, Novelty]:
+        return {int(at[j]): new for at, c in self.learners() for j, new in c.novelties.items()}
 
     def joint_levels(self) -> list[Array]:
         """List the columns of each full table of levels."""

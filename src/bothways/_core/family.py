@@ -7,8 +7,8 @@ from typing import Any
 
 from bothways._core.closed_form import ClosedForm
 from bothways._core.columns import Columns, Constants
-from bothways._data.rows import Batch
 from bothways._data.support import Support
+from bothways._data.twins import Sample
 from bothways._util.arrays import Tensor
 
 
@@ -91,7 +91,7 @@ class Learning(Family):
     """A family whose graph has a shape, such as bins or components, that is learnt from rows."""
 
     @abstractmethod
-    def _learn(self, columns: Columns, sample: Batch) -> Constants:
+    def _learn(self, columns: Columns, sample: Sample) -> Constants:
         """Return what is to be `columns.constants`."""
 
     @abstractmethod

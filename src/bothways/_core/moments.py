@@ -55,6 +55,7 @@ class Moments:
     shared: bool
 
     @classmethod
+    @np.errstate(over="ignore", invalid="ignore")  # `describe` names the column
     def of_cells(cls, batch: Batch, n_classes: int, shared: bool = False) -> "Moments":
         """Summarise each column by itself, over the cells that are observed.
 
@@ -83,11 +84,11 @@ class Moments:
             X -= mean[k]
             if gappy:
                 X[gaps] = 0
-            with np.errstate(over="ignore"):  # `describe` names the column
-                scatter[k] = weight @ np.square(X, out=X)
+            scatter[k] = weight @ np.square(X, out=X)
         return cls(count, mean[..., None], pool(scatter, shared)[..., None, None], shared)
 
     @classmethod
+    @np.errstate(over="ignore", invalid="ignore")
     def of_rows(cls, batch: Batch, n_classes: int, shared: bool) -> "Moments":
         """Summarise complete rows, with the products of their columns."""
         size = batch.X.shape[1]
@@ -100,8 +101,7 @@ class Moments:
             X -= mean[k]
             if weighted:
                 X *= np.sqrt(weight)[:, None]
-            with np.errstate(over="ignore", invalid="ignore"):
-                scatter[0 if shared else k] += X.T @ X
+            scatter[0 if shared else k] += X.T @ X
         return cls(count, mean, scatter, shared)
 
     def __add__(self, other: "Moments") -> "Moments":

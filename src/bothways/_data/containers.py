@@ -84,6 +84,12 @@ def write_column(container: str, column: Column, dtype: str, name: Hashable = No
     values, holds = _cast(column, dtype)
     if container == "pandas" and dtype.startswith("interval"):
         return pd.Series(values, dtype="interval", name=name)
+    if container == "pandas" and dtype.startswith("string_view"):  # which pandas cannot make
+        import pyarrow as pa
+
+        return pd.Series(
+            pd.arrays.ArrowExtensionArray(pa.array(values, pa.string_view())), name=name
+        )
     if dtype.endswith("object"):
         values, dtype = values.astype(object), "object"
     if container == "numpy":
@@ -99,6 +105,8 @@ def write_column(container: str, column: Column, dtype: str, name: Hashable = No
     cells = values.tolist() if values.dtype == object else values
     series = nw.new_series(str(name or ""), cells, backend=container)  # type: ignore[arg-type]
     series = series.fill_nan(None) if series.dtype.is_float() else series
+    if container == "pyarrow" and dtype == "Categorical" and not holds:
+        return series.to_native().dictionary_encode()
     return (series if target is None else series.cast(target)).to_native()
 
 
@@ -111,6 +119,8 @@ def _cast(column: Column, dtype: str) -> tuple[Array, bool]:
             return values, kind == "other" and bool(dtype)
         complete = (column.codes >= 0).all()
         column = np.array(column.values)[column.codes] if complete else values.astype(float)
+    if dtype == "int object" and (column % 1 == 0).all():  # Python's own have no limit
+        return np.array([int(value) for value in column], object), True
     if kind in ("bool", "int"):
         with np.errstate(invalid="ignore"):
             cast = column.astype(exact_dtype(dtype))

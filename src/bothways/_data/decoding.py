@@ -28,7 +28,8 @@ def within_dtypes(X: Array, drawn: Array, schema: Schema) -> Array:
     for j in np.flatnonzero(
         np.isin(schema.kind, (Kind.ANY, Kind.NUMBERS, Kind.INTEGER)) & (schema.sizes == 0)
     ):
-        if (kind := dtype_kind(schema.dtypes[j])) in ("bool", "int"):
+        kind = dtype_kind(schema.dtypes[j])
+        if kind in ("bool", "int") and schema.dtypes[j] != "int object":
             limits = np.iinfo(exact_dtype(schema.dtypes[j])) if kind == "int" else None
             cells = drawn[:, j] & (X[:, j] % 1 == 0)
             X[cells, j] = X[cells, j].clip(*((limits.min, limits.max) if limits else (0, 1)))

@@ -72,10 +72,6 @@ class Encoded:
     def is_sparse(self) -> bool:
         return sparse.issparse(self._table.matrix)
 
-    @property
-    def unseen_rows(self) -> Array:
-        return np.any([np.zeros(self.n_rows, bool), *self.unseen_cells.values()], axis=0)
-
     def blocks(self, cells_per_row: float = 0) -> Iterator[slice]:
         """Cut the rows for work that holds `cells_per_row` cells for each."""
         if self._sparse:
@@ -127,6 +123,14 @@ class Encoded:
     def warn_of_unseen(self, fate: str = "counts as missing") -> None:
         if surprising := [j for j in self.unseen if self.schema.kind[j] != Kind.GROUPS]:
             warn(f"{self._describe_unseen(surprising)} Such a cell {fate}.")
+        for j in self.unseen.keys() - surprising:
+            known = {_bare(level): level for level in self.schema.levels(j)}
+            if respelt := [value for value in self.unseen[j] if _bare(value) in known]:
+                warn(
+                    f"Column {listed(self.schema.named([j]))} holds {listed(respelt, 3)}, where "
+                    f"training had {listed((known[_bare(v)] for v in respelt), 3)}. They count as "
+                    "new groups: give the column the type and spelling of training."
+                )
 
     def refuse_unseen(self) -> None:
         if self.unseen:
@@ -210,7 +214,7 @@ class Encoded:
         if sparse.issparse(table.matrix):
             gappy = np.unique(table.matrix.indices[np.isnan(table.matrix.data)]).tolist()
         else:
-            used = np.flatnonzero(~schema.empty).tolist()
+            used = np.flatnonzero(~schema.empty & (schema.kind != Kind.GROUPS)).tolist()
             gappy = [j for j in used if is_missing(table.column(j)).any()]
         if gappy:
             raise ValueError(
@@ -218,3 +222,8 @@ class Encoded:
                 "model has no P(x) to integrate them over. Use "
                 "bothways.Joint(LogisticRegression()) or a generative model."
             )
+
+
+def _bare(value: Any) -> str:
+    """Spell an identifier without what another type, or a spreadsheet, adds to it."""
+    return str(value).strip().casefold().removesuffix(".0").lstrip("0")

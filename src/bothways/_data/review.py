@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -101,6 +102,24 @@ def _review_spelling(name: str, levels: Iterable[Any]) -> None:
         )
 
 
+def _review_classes(target: Target, n_rows: int) -> None:
+    """Warn of many numbers that each have few rows, unless they count up as codes do."""
+    classes = target.classes
+    if (
+        len(classes) <= _MOST_INTEGER_LEVELS
+        or target.categories
+        or not isinstance(classes[0], Real)
+    ):
+        return
+    codes = classes[0] in (0, 1) and classes[-1] - classes[0] < len(classes)
+    if len(classes) > (n_rows / 2 if codes else np.sqrt(n_rows)):
+        warn(
+            f"{target.name!r} holds {len(classes):,} different numbers in {n_rows:,} rows, and "
+            "each is taken for a class. A number is for a Regressor to predict, or for a Density "
+            "that has it as a column. If these are classes, give them a categorical dtype."
+        )
+
+
 def _refuse_numbers_as_text(name: str, levels: tuple[Any, ...]) -> None:
     """Refuse a column of mostly numbers, unless they are a few plain codes like '1', '2', '3+'."""
     text = _without_unit([str(level).strip().lower() for level in levels])
@@ -148,6 +167,7 @@ def training_rows(sample: Any, request: Request, classifies: bool = True) -> tup
         if len(survey.target.classes) == 1:  # as in a bootstrap sample that misses a rare class
             survey = replace(survey, target=survey.named)
         require_classes(survey, 2)
+        _review_classes(survey.target, survey.schema.n_rows)
     return survey, sample.encode(survey.schema, survey.target)
 
 

@@ -93,9 +93,17 @@ class Reservoir:
             self.batch.joined(other.batch), np.append(self.keys, other.keys)
         )._trimmed()
 
+    @property
+    def share(self) -> float:
+        """About how much of the table this is."""
+        return float(self.keys.max()) if len(self.keys) == self._most else 1.0
+
+    @property
+    def _most(self) -> int:
+        return min(RESERVOIR_ROWS, RESERVOIR_CELLS // self.batch.X.shape[1])
+
     def _trimmed(self) -> "Reservoir":
-        most = min(RESERVOIR_ROWS, RESERVOIR_CELLS // self.batch.X.shape[1])
-        if len(self.keys) <= most:
+        if len(self.keys) <= (most := self._most):
             return self
         kept = self.keys.argpartition(most)[:most]
         return Reservoir(self.batch.take(kept), self.keys[kept])

@@ -275,7 +275,8 @@ def _read_objects(values: Any, name: str) -> tuple[Column, Any]:
         return Coded(compact(codes, len(found)), found), values.dtype
     if all(isinstance(value, int) for value in found) and _beyond_floats(pd.Series(found)):
         coded = Coded(compact(codes, len(found)), found, numeric=True)
-        return coded if (codes < 0).any() else np.array(found)[codes], "int object"
+        held = (codes >= 0).all() and np.array(found).dtype.kind in "iu"
+        return np.array(found)[codes] if held else coded, "int object"
     numbers = np.array([*found, np.nan], dtype=float)[codes]
     for kind in (bool, int):
         if found and all(isinstance(value, kind) for value in found):
@@ -338,6 +339,11 @@ def _read_series(series: Any, name: str) -> tuple[Column, str]:
         return np.full(len(series), np.nan), "Float64"
     if dtype.is_temporal():
         return _read_dates(series.to_list()), label
+    if dtype == nw.Categorical and series.implementation.is_pyarrow():
+        # Arrow's dictionaries may hold anything, where other libraries' hold text.
+        levels = series.to_native().to_pandas()
+        if not pd.api.types.is_string_dtype(levels.cat.categories):
+            return read_column(levels, name)[0], label
     if dtype not in (nw.String, nw.Categorical, nw.Enum):
         raise _unreadable(name, f"values of type {dtype}")
     text = series.cast(nw.String)

@@ -13,8 +13,9 @@ from bothways._data.rows import (
 )
 from bothways._data.schema import Schema
 from bothways._data.support import Request
-from bothways._data.table import UserTable, as_array, as_coded, read_table, take_cells
+from bothways._data.table import UserTable, as_coded, read_table, take_cells
 from bothways._data.target import Labels, Target, read_labels, warn_if_shuffled
+from bothways._data.weights import read_weights
 from bothways._util.arrays import (
     Array,
 )
@@ -91,23 +92,3 @@ class TrainingSet:
         return LocalRows(
             Encoded(used.table, schema), target.encode(used.labels), used.weight, used.kept
         )
-
-
-def read_weights(sample_weight: Any, n_rows: int) -> Array:
-    """Read frequency weights: one for each row, finite and not negative."""
-    if sample_weight is None:
-        return np.broadcast_to(1.0, n_rows)
-    try:
-        weight = as_array(sample_weight).astype(float, copy=False)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"sample_weight must hold numbers: {error}") from error
-    if weight.ndim == 0:
-        weight = np.broadcast_to(weight, n_rows)
-    if weight.shape != (n_rows,):
-        raise ValueError(f"sample_weight has shape {weight.shape}, but X has {n_rows} rows.")
-    if (bad := ~(weight >= 0) | np.isinf(weight)).any():
-        raise ValueError(
-            f"sample_weight must be finite and not negative, but row {bad.argmax()} "
-            f"has {weight[bad][0]}."
-        )
-    return weight

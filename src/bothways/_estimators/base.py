@@ -3,7 +3,7 @@
 import html
 import os
 from collections.abc import Callable
-from copy import copy
+from copy import copy, deepcopy
 from typing import Any, Self, cast
 
 import numpy as np
@@ -74,9 +74,9 @@ class Estimator[S](BaseEstimator):
         return self
 
     def _holding(self, fitted: Fitted[S]) -> Self:
-        """Return a copy with another fitted state."""
-        twin = copy(self)
-        twin._fitted = fitted
+        """Return a copy with another fitted state, and with settings of its own."""
+        twin, settings = copy(self), {k: v for k, v in vars(self).items() if k != "_fitted"}
+        twin.__dict__ = deepcopy(settings) | {"_fitted": fitted}
         return twin
 
     def _by_rows(

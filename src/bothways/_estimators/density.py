@@ -1,23 +1,27 @@
 """The Density estimator."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
 from sklearn.base import DensityMixin
 
+from bothways._data.partitions import read_sample
 from bothways._data.rows import Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Request
 from bothways._data.table import UserTable
 from bothways._data.target import NO_LABELS, NO_TARGET
-from bothways._data.training import Survey, read_weights
+from bothways._data.training import Survey, TrainingSet
 from bothways._estimators.graphical import Graphical
 from bothways._estimators.queryable import Queryable
 from bothways._generative.engines import fresh_graph, infer
+from bothways._generative.identifiers import warn_of_identifiers
 from bothways._generative.network import Network, request_for, takes_sparse
 from bothways._generative.state import GenerativeState
 from bothways._inference.settings import Sampling
 from bothways._storage.models import storable
+from bothways._util.arrays import Array
 from bothways._util.messages import Absent
 from bothways.families import Family, Mixture, Tree
 
@@ -71,10 +75,14 @@ class Density(DensityMixin, Queryable[GenerativeState], Graphical[GenerativeStat
         -------
         float
         """
-        scores = np.asarray(self.score_samples(X))
-        if not (kept := (weight := read_weights(sample_weight, len(scores))) > 0).any():
+        sample = read_sample(X, NO_LABELS, sample_weight, self._fit.schema.names)
+        total, weight = sample.sum(copy(self)._total_score)
+        if not weight:
             raise ValueError("There is nothing to score: X is empty, or every weight is zero.")
-        return float(np.average(scores[kept], weights=weight[kept]))
+        return float(total / weight)
+
+    def _total_score(self, sample: TrainingSet) -> Array:
+        return np.array([sample.weight @ self.score_samples(sample.table), sample.weight.sum()])
 
     def sample(self, n: int | None = None, given: Any = None, random_state: Any = None) -> Any:
         """Draw rows, as `GenerativeClassifier.sample` does, but without labels.
@@ -104,7 +112,8 @@ class Density(DensityMixin, Queryable[GenerativeState], Graphical[GenerativeStat
         return Network.lay_out(self._family(), schema, NO_TARGET, [1.0])
 
     def _infer(self, survey: Survey, rows: Rows, sampling: Sampling | None) -> GenerativeState:
-        return infer(self._network(survey.schema), rows, False, sampling)
+        warn_of_identifiers(network := self._network(survey.schema), rows, survey.schema)
+        return infer(network, rows, False, sampling)
 
     def _build(self, survey: Survey, rows: Rows) -> Any:
         return fresh_graph(self._network(survey.schema), rows, False)

@@ -22,6 +22,7 @@ from bothways._estimators.logistic import LogisticRegression
 from bothways._estimators.queryable import Queryable
 from bothways._generative.classes import class_factor, read_class_prior
 from bothways._generative.engines import fresh_graph, infer
+from bothways._generative.identifiers import warn_of_identifiers
 from bothways._generative.independence import dependent_pairs
 from bothways._generative.influence import warn_of_narrow_columns, warn_of_wild_row
 from bothways._generative.linear import linear_scores
@@ -204,7 +205,7 @@ class GenerativeClassifier(
         review(schema, target)
         parts = [_placed(mine, target), _placed(theirs, target, order)]
         state = pool(self._network(schema, target), parts, None, self._exact_sampling("merge"))
-        return copy(self)._keep(Fitted(schema, target, state))
+        return self._holding(mine)._keep(Fitted(schema, target, state))
 
     def with_class_prior(self, p: Any) -> Self:
         """Return a copy under other class frequencies, with the same P(x | y).
@@ -221,7 +222,8 @@ class GenerativeClassifier(
             raise ValueError("p must be a list or a dict of class probabilities; got None.")
         classes = self._fit.target.classes
         state = self._state.with_classes(class_factor(len(classes), read_class_prior(p, classes)))
-        return copy(self).set_params(class_prior=copy(p))._keep(replace(self._fit, state=state))
+        twin = self._holding(self._fit).set_params(class_prior=copy(p))
+        return twin._keep(replace(self._fit, state=state))
 
     def estimate_class_prior(self, X: Any) -> Array:
         """Estimate the class frequencies among unlabelled rows, by maximum likelihood.
@@ -316,6 +318,7 @@ class GenerativeClassifier(
             lambda rest: infer(network, rest, bool((rest.whole().y < 0).any()), None),
         )
         warn_of_narrow_columns(state, rows, schema)
+        warn_of_identifiers(network, rows, schema)
         return state
 
     def _build(self, survey: Survey, rows: Rows) -> Any:

@@ -23,6 +23,7 @@ from bothways._estimators.classifier import Classifier, row_labels
 from bothways._estimators.logistic import LogisticRegression
 from bothways._estimators.queryable import Queryable
 from bothways._generative.engines import infer
+from bothways._generative.identifiers import warn_of_identifiers
 from bothways._generative.network import Network, request_for
 from bothways._generative.state import GenerativeState
 from bothways._inference.fitted import Fitted
@@ -125,6 +126,7 @@ class Joint(Queryable[JointState], Classifier[JointState]):
         seed, sample = draw_seed(self.random_state), TrainingSet.read(X, y, sample_weight)
         survey, rows = training_rows(sample, self._request(sample.table))
         schema, batch = survey.schema, rows.whole()
+        warn_of_identifiers(Network.lay_out(self._family(), schema, NO_TARGET, [1.0]), rows, schema)
         refit = partial(self._fit_marginal, schema=schema, target=survey.target)
         conditional, marginal = fit_by_em(
             self.conditional, refit(batch), refit, batch, schema, survey.target.classes, seed

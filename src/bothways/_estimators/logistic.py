@@ -26,6 +26,7 @@ from bothways._logistic.model import Logit
 from bothways._logistic.odds import odds_table
 from bothways._logistic.smoothing import with_curves, with_pairs
 from bothways._logistic.state import LogisticState
+from bothways._logistic.widths import without_twins
 from bothways._queries.predictions import interval_tails
 from bothways._storage.models import storable
 from bothways._util.arrays import Array
@@ -213,7 +214,6 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
 
     def _model(self, survey: Survey, rows: Rows) -> tuple[Logit, Rows]:
         class_weight = self._class_weights(survey.target, rows)
-        rows = rows if class_weight is None else Reweighted(rows, class_weight)
         check_alpha(self.alpha)
         if self.coef_prior is not None and not callable(self.coef_prior):
             raise TypeError(
@@ -234,9 +234,12 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         if not len(design):
             raise ValueError(f"Column {listed(survey.schema.named())} has one level only.")
         classes = tuple(survey.target.coordinate)
-        design = (with_curves(design, rows, len(classes) - 1) if smoothed else design).measured(
-            rows
-        )
+        if smoothed or design.groups:
+            class_weight = without_twins(design, rows, class_weight, len(classes))
+        rows = rows if class_weight is None else Reweighted(rows, class_weight)
+        design = design.measured(rows)  # which also refuses what no curve could be fitted to
+        if smoothed:
+            design = with_curves(design, rows, len(classes) - 1).measured(rows)
         if survey.n_unlabelled:
             warn(
                 f"{survey.n_unlabelled:,} unlabelled rows are set aside: they say nothing of "

@@ -12,7 +12,7 @@ from bothways._data.target import read_labels, warn_if_shuffled
 from bothways._estimators.base import Estimator
 from bothways._inference.settings import read_random_state
 from bothways._queries.distribution import RowDistribution
-from bothways._queries.outliers import odd_cells, odd_rows
+from bothways._queries.outliers import log_novelty, odd_cells, odd_rows
 from bothways._queries.predictions import interval_tails
 from bothways._queries.questions import (
     Values,
@@ -287,10 +287,11 @@ class Queryable[S: RowDistribution](Estimator[S]):
         def answer(encoded: Encoded) -> Array:
             with np.errstate(over="ignore", invalid="ignore"):
                 result = encoded.map(lambda rows: function(encoded[rows]), cells_per_row, tail)
-            result[encoded.unseen_rows] = -np.inf
+            if encoded.unseen_cells:
+                result = (result.T + log_novelty(features, encoded)).T
             return np.fmax(result, -np.inf, out=result)  # NaN comes from overflow, far in a tail
 
-        cells_per_row = self._state.cells_per_row
+        cells_per_row, features = self._state.cells_per_row, self._state.features
         return self._by_rows(X, answer, tail)
 
 

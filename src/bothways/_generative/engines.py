@@ -12,8 +12,10 @@ from bothways._core.factor import Factor
 from bothways._core.factors import Factors
 from bothways._core.shortcuts import Trait
 from bothways._data.rows import Batch, HeldRows, Reservoir, Rows, Sums
+from bothways._data.twins import Observations, Sample
 from bothways._generative.classes import class_factor
 from bothways._generative.gibbs import Gibbs, invariants
+from bothways._generative.held_out import held_out_scores
 from bothways._generative.mode import find_mode, rough_mode
 from bothways._generative.network import Network
 from bothways._generative.state import GenerativeState
@@ -38,14 +40,16 @@ def sufficient_statistics(factors: Factors, rows: Rows) -> Sums:
     return Sums({name: summary for name, summary in statistics.items() if not latent[name]})
 
 
-def prepare(network: Network, rows: Rows, unlabelled: bool) -> tuple[Network, Sums]:
+def prepare(
+    network: Network, rows: Rows, unlabelled: bool, sample: Observations | None
+) -> tuple[Network, Sums]:
     """Settle the priors. Also return the statistics of the factors that have fixed ones."""
     n_classes = len(network.labels)
 
     def evenly(weight: float) -> Callable[[Matrix], Array]:
         return lambda X: np.full((n_classes, X.shape[0]), weight / n_classes)
 
-    shaped = _shaped(network, rows, evenly(_FAINT))
+    shaped = _shaped(network, sample, evenly(_FAINT))
     conjugate = shaped.factors.where(lambda factor: factor.is_conjugate)
     statistics = Sums() if unlabelled else sufficient_statistics(conjugate, rows)
 
@@ -71,28 +75,36 @@ def prepare(network: Network, rows: Rows, unlabelled: bool) -> tuple[Network, Su
     # Tables are flexible enough to use the classes for anything, so theirs sees labelled rows only.
     seen = HeldRows(rows.sum(lambda b: Reservoir.of(b.take(b.y >= 0))).batch) if flexible else rows
     pilot = partial(class_probabilities, first.factors.at(rough_mode(first.factors, seen)))
-    return _shaped(network, rows, pilot).map(partial(prepared, probabilities=pilot)), statistics
+    return _shaped(network, sample, pilot).map(partial(prepared, probabilities=pilot)), statistics
 
 
-def _shaped(network: Network, rows: Rows, probabilities: Callable[[Matrix], Array]) -> Network:
-    if not network.features.learn:
+def _shaped(
+    network: Network, seen: Observations | None, probabilities: Callable[[Matrix], Array]
+) -> Network:
+    if seen is None:
         return network
-    sample = with_soft_labels(rows.sum(Reservoir.of).batch, probabilities)
+    sample = Sample.of(
+        seen, partial(with_soft_labels, probabilities=probabilities), len(network.labels)
+    )
     return replace(network, features=network.features.learnt(sample))
+
+
+def _sample(network: Network, rows: Rows) -> Observations | None:
+    return Observations.among(rows, network.sizes) if network.features.learn else None
 
 
 def fresh_graph(network: Network, rows: Rows, unlabelled: bool) -> Any:
     """Return the graph, with constants that are learnt from these rows."""
     from bothways._generative.graph import build_graph
 
-    return build_graph(prepare(network, rows, unlabelled)[0], rows.whole())
+    return build_graph(prepare(network, rows, unlabelled, _sample(network, rows))[0], rows.whole())
 
 
 def infer(
     network: Network, rows: Rows, unlabelled: bool, sampling: Sampling | None
 ) -> GenerativeState:
     """Fit each factor by its fastest route. Unlabelled rows tie all factors together."""
-    network, statistics = prepare(network, rows, unlabelled)
+    network, statistics = prepare(network, rows, unlabelled, sample := _sample(network, rows))
     # This also refuses an improper posterior before NUTS is let loose on it.
     state = GenerativeState.of_statistics(network, statistics, sampling).checked()
     insists = sampling is not None and sampling.nuts is not None
@@ -102,7 +114,10 @@ def infer(
         state = _by_gibbs(state, latent, rows) if sampling else _by_em(state, latent, rows)
     if rest := network.factors.where(lambda factor: not state.has_fitted(factor)):
         state = _by_graph(state, rest, rows)
-    return replace(state, coupled=True) if unlabelled else state
+    state = replace(state, coupled=True) if unlabelled else state
+    if sample is None:
+        return state
+    return replace(state, held_out=held_out_scores(network, state.point, sample))
 
 
 def _by_em(state: GenerativeState, factors: Factors, rows: Rows) -> GenerativeState:
@@ -121,13 +136,8 @@ def _by_em(state: GenerativeState, factors: Factors, rows: Rows) -> GenerativeSt
 
 def _by_gibbs(state: GenerativeState, factors: Factors, rows: Rows) -> GenerativeState:
     assert state.sampling is not None
-    if (gibbs := Gibbs(factors, rows.whole())).applies:
+    if (gibbs := Gibbs(factors, rows.whole())).is_exact or factors.having(Trait.GIBBS_ONLY):
         return state.with_draws("gibbs", gibbs.sample(rough_mode(factors, rows), state.sampling))
-    if tables := factors.having(Trait.GIBBS_ONLY):
-        raise ValueError(
-            f"The posterior of {tables[0].family!r} is sampled by Gibbs, which "
-            "needs each sample_weight to be a small whole number. Round them, or fit the mode."
-        )
     return state
 
 

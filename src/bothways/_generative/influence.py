@@ -92,8 +92,9 @@ def warn_of_wild_row(
 
 
 def _judged(batch: Batch) -> Batch:
-    labelled = np.flatnonzero(batch.y >= 0)
-    return batch.take(labelled[:: -(-len(labelled) // _MOST_JUDGED)])
+    """Take some labelled rows at random: every k-th would fall in step with a pattern."""
+    labelled = np.random.default_rng(0).permutation(np.flatnonzero(batch.y >= 0))
+    return batch.take(np.sort(labelled[:_MOST_JUDGED]))
 
 
 def _accuracy(state: GenerativeState, batch: Batch) -> float:

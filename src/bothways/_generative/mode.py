@@ -81,7 +81,8 @@ def _least_gain(factors: Factors, rows: Rows) -> float:
     starts = ((f.form.em_tolerance, f.columns.learnt.start.values()) for f in factors)
     gain = sum(tolerance**2 * sum(v.size for v in start) / 2 for tolerance, start in starts)
     # Past the pilot's rows it is a gain for each row, so that time stays linear.
-    return gain and gain * max(rows.sum(lambda batch: batch.weight.sum()) / RESERVOIR_ROWS, 1)
+    total = gain and rows.sum(lambda batch: batch.weight.sum())
+    return gain * max(total / RESERVOIR_ROWS, factors.usual_weight)
 
 
 class _Leaps:

@@ -17,8 +17,8 @@ from bothways._data.support import Request
 from bothways._data.table import UserTable
 from bothways._data.target import Target
 from bothways._generative.classes import ClassPrior, class_factor, read_class_prior
-from bothways._util.arrays import Coords
-from bothways._util.messages import listed
+from bothways._util.arrays import Array, Coords
+from bothways._util.messages import listed, plain_labels
 from bothways._util.records import record
 from bothways.families._mixture.form import Components
 
@@ -31,6 +31,7 @@ class Network:
     labels: tuple[Hashable, ...]
     classes: Factor  # P(y)
     features: Factors  # P(x | y)
+    sizes: Array  # the levels of each of the table's columns
 
     @classmethod
     def lay_out(
@@ -40,7 +41,7 @@ class Network:
         classes = class_factor(n_classes, read_class_prior(class_prior, target.classes))
         labels = tuple(target.coordinate)
         columns = Columns.of(schema, np.arange(schema.n_columns), n_classes, labels=labels)
-        return cls(family, labels, classes, split(family, columns, schema.empty))
+        return cls(family, labels, classes, split(family, columns, schema.empty), schema.sizes)
 
     @cached_property
     def factors(self) -> Factors:
@@ -65,7 +66,9 @@ class Network:
         return replace(self, features=Factors(map(change, self.features)))
 
     def coords(self) -> Coords:
-        return {"class": list(self.labels), **self.features.coords()}
+        return {"class": list(self.labels)} | {
+            dim: plain_labels(v) for dim, v in self.features.coords().items()
+        }
 
     def facts(self) -> dict[str, str]:
         """List the columns of each family, for printing."""

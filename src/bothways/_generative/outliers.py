@@ -10,7 +10,7 @@ from bothways._core.factor import Factor
 from bothways._core.product import PredictiveProduct, Product
 from bothways._data.rows import Row
 from bothways._generative.network import Network
-from bothways._queries.distribution import ranks, ranks_among
+from bothways._queries.ranks import ScoreTail, ranks, ranks_among
 from bothways._util.arrays import Array, Matrix, by_row_blocks, group_rows, members
 from bothways._util.messages import progress
 from bothways._util.scores import draw_index, log_sum_exp, of_class
@@ -22,7 +22,12 @@ type OneDraw = Callable[[np.random.Generator], Product]
 
 
 def outlier_pvalues(
-    X: Matrix, y: Array, network: Network, predictive: Predictive, one_draw: OneDraw
+    X: Matrix,
+    y: Array,
+    network: Network,
+    predictive: Predictive,
+    one_draw: OneDraw,
+    held_out: ScoreTail | None,
 ) -> Array:
     """Rank each row's density among those of simulated rows, which are given its gaps."""
 
@@ -44,7 +49,9 @@ def outlier_pvalues(
         for alike in progress(members(group_rows(conditions[rest])[1]), "Outliers"):
             rows = rest[alike]
             simulated = simulate(one_draw, network.classes, X[rows[:1]])
-            pvalues[rows] = ranks_among(simulated, X[rows], y[rows], scores[rows], log_density)
+            pvalues[rows] = ranks_among(
+                simulated, X[rows], y[rows], scores[rows], log_density, held_out
+            )
     return pvalues
 
 

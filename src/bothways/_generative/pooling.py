@@ -9,6 +9,7 @@ from bothways._core.pooling import Earlier
 from bothways._core.shortcuts import Trait
 from bothways._data.rows import Rows, Sums
 from bothways._generative.engines import infer, sufficient_statistics
+from bothways._generative.held_out import batch_scores
 from bothways._generative.network import Network
 from bothways._generative.state import GenerativeState
 from bothways._inference.settings import Sampling
@@ -56,6 +57,10 @@ def pool(
     network = replace(network, features=network.features.recalibrated(statistics))
     state = GenerativeState.of_statistics(network, statistics, sampling)
     state = state if exact else replace(state, engine="em")
+    if earlier and (first := earlier[0][0]).held_out:
+        alike = first.labels == network.labels and (first.network.sizes == network.sizes).all()
+        later = batch_scores(first.at_point, rows) if rows and alike else None
+        state = replace(state, held_out=later or first.held_out)
     # Later rows can mend a singular covariance, but not a prior that has no mode.
     return state.checked() if any(f.columns.alpha < 0 for f in network.features) else state
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from bothways._core.average import Average
 from bothways._core.distribution import Distribution, LevelGaps, Predictive
-from bothways._core.em import class_probabilities
+from bothways._core.em import class_probabilities, complete
 from bothways._core.factor import Factor
 from bothways._core.factors import Factors, ProductPosterior
 from bothways._core.product import PredictiveProduct, Product
@@ -24,6 +24,7 @@ from bothways._inference.draws import Draws
 from bothways._inference.fitted import GraphState
 from bothways._inference.settings import Sampling
 from bothways._queries.distribution import RowDistribution
+from bothways._queries.ranks import ScoreTail
 from bothways._util.arrays import (
     Array,
     Dims,
@@ -31,7 +32,6 @@ from bothways._util.arrays import (
     Params,
     require_room,
     require_room_for_draws,
-    unless_alike,
 )
 from bothways._util.records import record
 from bothways._util.scores import draw_index, log_softmax, of_class, softmax
@@ -53,10 +53,11 @@ class GenerativeState(RowDistribution, GraphState):
     coupled: bool = False  # unlabelled rows tie the factors' posteriors together
     counted: Sums = field(default_factory=Sums)  # statistics that are only there to be read
 
+    held_out: ScoreTail | None = None  # of a flexible model
     region: Region = field(default_factory=dict)  # that the distribution is restricted to
     whole: "GenerativeState | None" = None  # and what it was before
 
-    likelihood_name = "joint"
+    likelihood_name, is_exact = "joint", True
 
     @classmethod
     def of_statistics(
@@ -185,7 +186,7 @@ class GenerativeState(RowDistribution, GraphState):
             whole, known = self.whole, given
             within = partial(Product.restricted, region=self.region, width=self.network.width)
             for _ in range(_SWEEPS_FOR_A_REGION):
-                X, y = _complete(within(whole.one_draw(rng, known)), rng, *given)
+                X, y = complete(within(whole.one_draw(rng, known)), rng, *given)
                 known = np.where(np.isin(np.arange(X.size), list(self.region)), X, given[0]), y
             return within(whole.one_draw(rng, known))
         if given is None or np.isnan(given[0]).all():
@@ -285,7 +286,7 @@ class GenerativeState(RowDistribution, GraphState):
         share[:, y >= 0] = np.arange(len(share))[:, None] == y[y >= 0]
         return share
 
-    def mean(self, X: Array, y: Array) -> Array:
+    def mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
         means = self._class_shares(X, y)[..., None] * self.predictive.mean(X)[0]
         return np.where(np.isnan(X), means.sum(0), X)
 
@@ -293,11 +294,11 @@ class GenerativeState(RowDistribution, GraphState):
         return self.predictive.levels(X, self._class_shares(X, y)[None], sizes)
 
     def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
-        return partial(_complete, self.one_draw(rng, given), rng)
+        return partial(complete, self.one_draw(rng, given), rng)
 
     def outlier_pvalues(self, X: Matrix, y: Array) -> Array:
         predictive = self.thinned(_SCORING_DRAWS).predictive
-        return outlier_pvalues(X, y, self.network, predictive, self.one_draw)
+        return outlier_pvalues(X, y, self.network, predictive, self.one_draw, self.held_out)
 
     def cell_pvalues(self, X: Array, y: Array, sizes: Array) -> Array:
         predictive, n_classes = self._few_draws.predictive, len(self.labels)
@@ -346,13 +347,3 @@ class GenerativeState(RowDistribution, GraphState):
             yield self.observed(
                 np.where(np.isnan(X), np.nan, one.replicate(X, classes, rng))
             ).values
-
-
-def _complete(distribution: Product, rng: np.random.Generator, X: Array, y: Array) -> Row:
-    y = y.copy()
-    if (unknown := y < 0).any():
-        probability = class_probabilities(distribution, unless_alike(X[unknown]))
-        y[unknown] = draw_index(
-            np.broadcast_to(probability, (len(probability), int(unknown.sum()))), rng
-        )
-    return distribution.draw(X, y, rng), y

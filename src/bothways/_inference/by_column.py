@@ -21,7 +21,8 @@ def split_by_column(
     hidden: Container[Hashable],
 ) -> dict[str, Any]:
     """Split every variable along its dimension in `owners`, which gives each entry's column."""
-    texts = (str(name).replace("/", "∕") for name in schema.named())  # a tree's names are paths
+    # A tree's names are paths, and none is empty.
+    texts = (str(name).replace("/", "∕") or "unnamed" for name in schema.named())
     names = distinct([*_RESERVED, *texts])[len(_RESERVED) :]
 
     def split(dataset: Any) -> Any:

@@ -9,24 +9,21 @@ import xarray as xr
 from bothways._inference.draws import Draws, coordinate
 from bothways._util.arrays import Array, Params
 from bothways._util.messages import listed
-from bothways._util.symbolic import in_float64, interpret, over_draws, starting_values
+from bothways._util.symbolic import in_float64, interpret, is_proper, over_draws, starting_values
+
+_PRIOR_DRAWS = 200
 
 
 @in_float64
 def read_draws(tree: Any, model: Any, needed: Collection[str]) -> Draws:
     """Return the draws of a model's variables. Those that follow from others may be absent."""
-    if isinstance(tree, xr.Dataset):
-        tree = xr.DataTree.from_dict({"posterior": tree})
-    if not (isinstance(tree, xr.DataTree) and "posterior" in tree.children):
-        raise TypeError(
-            f"with_posterior needs a DataTree with a posterior; got {type(tree).__name__}."
-        )
-    posterior = tree["posterior"].to_dataset()
+    groups = _groups(tree)
+    posterior = groups["posterior"]
     if lacking := [dim for dim in ("chain", "draw") if not posterior.sizes.get(dim)]:
         raise ValueError(f"The posterior lacks the dimension {listed(lacking)}, or it is empty.")
     # What `pm.do` has fixed is constant data, and no longer in the posterior.
-    fixed = tree["constant_data"].to_dataset() if "constant_data" in tree.children else xr.Dataset()
-    sources, variables = {**fixed, **posterior}, model.free_RVs + model.deterministics
+    sources = {**groups.get("constant_data", {}), **posterior}
+    variables = model.free_RVs + model.deterministics
     shapes = interpret(model.value_vars, [v.shape for v in model.replace_rvs_by_values(variables)])
     every = {
         variable.name: np.broadcast_to(np.zeros((), variable.dtype), (1, *shape))
@@ -38,7 +35,7 @@ def read_draws(tree: Any, model: Any, needed: Collection[str]) -> Draws:
         name: _read(sources[name], name, layout, leading) for name in every if name in sources
     }
     values |= _derived(model, values, [name for name in needed if name not in values])
-    stats = tree["sample_stats"].to_dataset() if "sample_stats" in tree.children else {}
+    stats = groups.get("sample_stats", {})
     flat = {
         str(name): stat.transpose(*leading).to_numpy().ravel().copy()
         for name, stat in stats.items()
@@ -47,6 +44,27 @@ def read_draws(tree: Any, model: Any, needed: Collection[str]) -> Draws:
     return Draws.of_model(
         model, {n: values[n] for n in every if n in values}, leading["chain"], flat
     )
+
+
+def _groups(tree: Any) -> dict[str, Any]:
+    """Take a whole tree, its posterior, or what ArviZ's `thin` and `extract` make of that."""
+    if isinstance(tree, xr.DataTree) and tree.name == "posterior" and tree.parent:
+        tree = tree.parent
+    if isinstance(tree, xr.DataTree) and "posterior" in tree.children:
+        return {name: group.to_dataset() for name, group in tree.children.items()}
+    if (isinstance(tree, xr.DataTree) and tree.data_vars) or (
+        isinstance(tree, xr.DataArray) and tree.name
+    ):
+        tree = tree.to_dataset()
+    if not isinstance(tree, xr.Dataset):
+        raise TypeError(
+            "with_posterior needs a DataTree with a posterior group, or that group; got a "
+            f"{type(tree).__name__} without one."
+        )
+    if "sample" in tree.dims and "chain" not in tree.dims:  # perhaps a shuffled part of the draws
+        tree = tree.drop_vars(["sample", "chain", "draw"], errors="ignore")
+        tree = tree.rename(sample="draw").expand_dims("chain")
+    return {"posterior": tree}
 
 
 def _read(source: Any, name: str, layout: Draws, leading: dict[str, int]) -> Array:
@@ -104,6 +122,7 @@ def _derived(model: Any, values: Params, names: list[str]) -> Params:
         )
     if not names:
         return {}
+    _refuse_prior_noise(model, values, names)
     found = interpret(*over_draws(clone_replace(outputs, known), list(known.values())))(
         *values.values()
     )
@@ -112,3 +131,28 @@ def _derived(model: Any, values: Params, names: list[str]) -> Params:
         name: np.broadcast_to(value, (n_draws, *value.shape[value.ndim - output.ndim :])).copy()
         for name, value, output in zip(names, found, outputs, strict=True)
     }
+
+
+def _refuse_prior_noise(model: Any, values: Params, names: list[str]) -> None:
+    """Refuse to derive a variable that `pm.do` has cut off: the data never reached its parents."""
+    from pytensor.graph import ancestors
+
+    above = ancestors([model[name] for name in names], [model[name] for name in values])
+    parents = [v for v in above if v in model.free_RVs]
+    if not (parents and is_proper(model)):
+        return
+    draw = interpret([], parents)
+    priors = map(np.array, zip(*(draw() for _ in range(_PRIOR_DRAWS)), strict=True))
+    unmoved = [_are_alike(values[v.name], prior) for v, prior in zip(parents, priors, strict=True)]
+    # A sampler keeps all derived variables or none, so one that alone is absent was fixed.
+    if (any if any(v.name in values for v in model.deterministics) else all)(unmoved):
+        raise ValueError(
+            f"The posterior lacks {listed(names)}, and what it follows from looks like the prior, "
+            "as after pm.do. Add the variable to the posterior, or to its constant_data."
+        )
+
+
+def _are_alike(draws: Array, prior: Array) -> bool:
+    """Compare quartiles, in the prior's interquartile range."""
+    found, expected = (np.quantile(v, [0.25, 0.5, 0.75], axis=0) for v in (draws, prior))
+    return bool(np.mean(np.abs(found - expected).max(0) < 0.4 * (expected[2] - expected[0])) > 0.75)

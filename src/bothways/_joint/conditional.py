@@ -4,29 +4,22 @@ import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.utils.validation import has_fit_parameter
 
 from bothways._data.decoding import decode
 from bothways._data.rows import Batch
 from bothways._data.schema import Schema
 from bothways._util.arrays import Array, Matrix
+from bothways._util.messages import listed
 from bothways._util.scores import log
-
-
-def takes_weights(conditional: Any) -> bool:
-    """Say whether a classifier's fit has a sample_weight."""
-    return bool(has_fit_parameter(conditional, "sample_weight"))
+from bothways._util.weighting import fit_clone, takes_weights
 
 
 def fit_conditional(conditional: Any, batch: Batch, schema: Schema, classes: Array) -> Any:
     """Fit a clone to complete rows. A class without any gets one of weight zero."""
-    arguments = {}
     if takes_weights(conditional):
         if (absent := np.setdiff1d(np.arange(len(classes)), batch.y)).size:
             X = batch.take(np.append(np.arange(len(batch.y)), 0 * absent)).X
             batch = Batch(X, np.append(batch.y, absent), np.append(batch.weight, 0 * absent))
-        arguments = {"sample_weight": batch.weight} if (batch.weight != 1).any() else {}
     else:
         batch = repeated(conditional, batch)
         if len(np.unique(batch.y)) < len(classes):
@@ -34,7 +27,13 @@ def fit_conditional(conditional: Any, batch: Batch, schema: Schema, classes: Arr
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*differ only in case")  # said once already
         table = decode(batch.X, schema, np.flatnonzero(~schema.empty).tolist())
-        return clone(conditional).fit(table, classes[batch.y], **arguments)
+        fitted = fit_clone(conditional, table, classes[batch.y], batch.weight)
+    if list(known := getattr(fitted, "classes_", classes)) != classes.tolist():
+        raise ValueError(
+            f"conditional has the classes {listed(known)}, but y has {listed(classes)}. One that "
+            "is fitted already must have just those of y."
+        )
+    return fitted
 
 
 def repeated(conditional: Any, batch: Batch) -> Batch:

@@ -11,10 +11,11 @@ from sklearn.exceptions import ConvergenceWarning
 from bothways._data.rows import Batch
 from bothways._data.schema import Schema
 from bothways._generative.state import GenerativeState
-from bothways._joint.conditional import fit_conditional, log_conditional, repeated, takes_weights
+from bothways._joint.conditional import fit_conditional, log_conditional, repeated
 from bothways._util.arrays import Array, by_row_blocks, class_sums, count_gaps, dense, take_columns
 from bothways._util.messages import listed, progress, warn
 from bothways._util.scores import log_softmax, of_class
+from bothways._util.weighting import takes_weights
 
 _MAX_ITERATIONS, _TOLERANCE = 60, 1e-3  # of the mean change in P(y | x), over all rows
 _MOST_EACH, _FEWEST_EACH, _CANDIDATE_CELLS = 64, 12, 2**20

@@ -18,6 +18,7 @@ from bothways._generative.state import GenerativeState
 from bothways._joint.conditional import log_conditional
 from bothways._queries.distribution import RowDistribution
 from bothways._queries.imputation import best_guess
+from bothways._queries.ranks import ScoreTail
 from bothways._queries.simulation import FIRST_ROUND, ROUND, Completions
 from bothways._util.arrays import (
     Array,
@@ -56,6 +57,10 @@ class JointState(RowDistribution):
     @property
     def features(self) -> Factors:
         return self.marginal.features
+
+    @property
+    def held_out(self) -> ScoreTail | None:  # type: ignore[override]
+        return self.marginal.held_out
 
     def facts(self) -> dict[str, str]:
         return self.marginal.facts()
@@ -136,9 +141,9 @@ class JointState(RowDistribution):
         rough = self.chances(rows) @ weight
         return mean, np.exp(self.scores(row[None])[:, 0]) / np.maximum(rough, 1e-300)
 
-    def mean(self, X: Array, y: Array) -> Array:
+    def mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
         filled = self.marginal.mean(X, self._no_labels(X))
-        filled[y >= 0] = super().mean(X[y >= 0], y[y >= 0])
+        filled[y >= 0] = super().mean(X[y >= 0], y[y >= 0], precise)
         return filled
 
     def level_probabilities(self, X: Array, y: Array, sizes: Array) -> Iterator[LevelGaps]:

@@ -10,14 +10,19 @@ from bothways._inference.draws import Draws
 from bothways._inference.hamiltonian import sample_hamiltonian
 from bothways._inference.metropolis import sample_metropolis
 from bothways._inference.settings import Sampling
-from bothways._logistic.evidence import Mode, find_widths
+from bothways._logistic.evidence import Mode, determinant_tilt, find_widths
 from bothways._logistic.model import STANDARD, Logit
 from bothways._logistic.newton import covariance_root, find_mode
 from bothways._logistic.objective import MAX_HESSIAN_SIZE, Objective
 from bothways._logistic.posterior import Hierarchical, Whitened
+from bothways._logistic.quadrature import NODES, integrate_groups
 from bothways._logistic.smoothing import with_pairs
 from bothways._logistic.state import LogisticState, log_odds_ratios
 from bothways._util.arrays import Array, require_room_for_draws, row_blocks
+from bothways._util.messages import listed, warn
+
+_NEGLIGIBLE_WIDTH = 0.05  # of groups, in log-odds: there is nothing to integrate
+_NOTABLE_BIAS = 0.5  # standard errors, at which an 89% interval covers 85%
 
 
 def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
@@ -60,12 +65,38 @@ def _with_widths(model: Logit, rows: Rows, sampling: Sampling | None) -> Logisti
     model, point, widths = with_pairs(model, rows)
     mode = find_widths(objective := Objective(model, rows, jacobian=True), point, widths)
     if sampling is None:
-        draws, errors = model.labelled(mode.point[None], mode.widths[None]), _errors_at(model, mode)
+        point, widths, errors = _with_groups_integrated(objective, mode)
+        draws = model.labelled(point[None], widths[None])
         return LogisticState(model, "newton", None, draws, errors, objective.n_steps)
     if sampling.nuts is not None:
         return _by_graph(model, rows, sampling)
     draws = _checked(_hamiltonian(Hierarchical(objective, mode), sampling))
     return LogisticState(model, "hmc", sampling, draws, None, objective.n_steps)
+
+
+def _with_groups_integrated(objective: Objective, mode: Mode) -> tuple[Array, Array, Array | None]:
+    """Mend what Laplace's method does to small groups, or else warn of it."""
+    model, design = objective.model, objective.model.design
+    if not design.groups or mode.widths[-len(design.groups) :].max() < _NEGLIGIBLE_WIDTH:
+        return mode.point, mode.widths, _errors_at(model, mode)
+    n_others = model.shape[0] * (model.shape[1] - design.schema.sizes[design.groups[0]])
+    if len(design.groups) == 1 and model.shape[0] in NODES and n_others <= MAX_HESSIAN_SIZE:
+        point, widths, root = integrate_groups(objective, mode)
+        return point, widths, _errors(model, root)
+    # To first order, the joint mode lies this far from that with the effects integrated out.
+    bias = (
+        np.abs(determinant_tilt(objective, mode.laplace, mode.probability))
+        / 2
+        / np.sqrt(mode.laplace.variances)
+    )
+    reported = design.contrasts()[0]
+    if (biased := reported[bias[:, reported].max(0) > _NOTABLE_BIAS]).size:
+        warn(
+            f"The groups of {listed(design.schema.named(design.groups))} are too small for "
+            f"Laplace's method: the coefficient of {listed(design.named(biased))} is too near "
+            "zero, and its interval misleads. Use inference='posterior'."
+        )
+    return mode.point, mode.widths, _errors_at(model, mode)
 
 
 def _hamiltonian(target: Whitened | Hierarchical, sampling: Sampling) -> Draws:

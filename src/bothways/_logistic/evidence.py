@@ -42,7 +42,7 @@ def find_widths(objective: Objective, point: Array, widths: Array, *, rough: boo
             decrement = float((step * slope).sum())
             if settled or update == _UPDATES:
                 break
-            tilt = _tilt(objective, laplace, probability) if tilt is None else tilt
+            tilt = determinant_tilt(objective, laplace, probability) if tilt is None else tilt
             updated, gain = _updated(learnt, widths, point - step, tilt, laplace, precision)
             if gain < (10 if rough else 1):
                 settled = update == 0 and decrement < (
@@ -62,7 +62,10 @@ def find_widths(objective: Objective, point: Array, widths: Array, *, rough: boo
                 break
             step /= 2
         point = point - step
-    warn("The widths of smooth or groups did not converge.", ConvergenceWarning)
+    warn(
+        "The widths of smooth or groups did not converge. Use inference='posterior'.",
+        ConvergenceWarning,
+    )
     return Mode(point, widths, laplace, probability)
 
 
@@ -77,7 +80,7 @@ def _factorised(split: Split, curvature: tuple[Array, Array, Array], precision: 
     return Laplace(split, curvature, precision)
 
 
-def _tilt(objective: Objective, laplace: Laplace, probability: Array) -> Array:
+def determinant_tilt(objective: Objective, laplace: Laplace, probability: Array) -> Array:
     """Return the covariance times the gradient of the Hessian's log determinant.
 
     Without it the width of many small groups comes out too low. A smooth has few coefficients

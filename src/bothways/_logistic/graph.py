@@ -12,6 +12,7 @@ from bothways._logistic.design import Design
 from bothways._logistic.model import Logit
 from bothways._logistic.widths import GROUP_SCALE, SMOOTH_MEDIAN, SMOOTH_SPREAD, Widths
 from bothways._util.arrays import Array, Matrix, Tensor
+from bothways._util.messages import plain_labels
 from bothways._util.symbolic import (
     constant_parameters,
     in_float64,
@@ -114,7 +115,7 @@ def _products(design: Design, X: Matrix, coef: Tensor) -> Tensor:
         "number_term": design.named(design.number_terms),
         "marked": design.schema.named(levelled),
     }
-    pm.modelcontext(None).add_coords(coords)
+    pm.modelcontext(None).add_coords({dim: plain_labels(v) for dim, v in coords.items()})
     marks = pm.Data("x_term", design.marks(X), dims=("row", "marked"))
     padded = pt.concatenate([coef, 0 * coef[..., :1]], axis=-1)
     total = padded.T[marks].sum(1)

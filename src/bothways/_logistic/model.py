@@ -11,6 +11,7 @@ from bothways._inference.draws import Draws
 from bothways._logistic.design import Design
 from bothways._logistic.widths import Widths
 from bothways._util.arrays import Array, Coords, Dims, Params
+from bothways._util.messages import plain_labels
 from bothways._util.records import record
 from bothways._util.scores import softmax
 
@@ -110,8 +111,9 @@ class Logit:
 
     def coords(self) -> Coords:
         contrasts = list(range(len(self.classes) - 1))
-        coords: Coords = {"class": list(self.classes), "term": self.design.named()}
-        return coords | {"contrast": contrasts} | (self.widths.coords() if self.widths else {})
+        coords: Coords = {"class": list(self.classes), "contrast": contrasts}
+        named = {"term": self.design.named()} | (self.widths.coords() if self.widths else {})
+        return coords | {dim: plain_labels(labels) for dim, labels in named.items()}
 
     def dims(self) -> Dims:
         """Name the dimensions of every variable that the graph may have."""

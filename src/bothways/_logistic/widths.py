@@ -5,12 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
+from bothways._data.rows import Rows
+from bothways._data.twins import Observations
 from bothways._logistic.design import Design
 from bothways._util.arrays import Array, Coords, Params
 from bothways._util.messages import distinct
 
 SMOOTH_MEDIAN, SMOOTH_SPREAD = 0.2, 1.0  # smooth_sd ~ LogNormal(log median, spread)
 GROUP_SCALE = 2.5  # group_sd ~ HalfNormal(scale)
+_FEW_TWINS = 0.1  # in log weight: they would move a standard error by under 5%
 
 
 class Widths:
@@ -83,3 +86,17 @@ class Widths:
             "effect": self.design.named(self.terms),
             "fixed_term": self.design.named(self.of_term < 0),
         }
+
+
+def without_twins(
+    design: Design, rows: Rows, class_weight: Array | None, n_classes: int
+) -> Array | None:
+    """Scale the classes' weights to Kish's effective number of rows.
+
+    The evidence for a width would else take a row's twins for rows that agree with it.
+    """
+    seen = Observations.among(rows, design.schema.sizes, design.groups)
+    by_class = np.ones(n_classes) if class_weight is None else class_weight
+    factor = by_class[seen.batch.y]
+    unit = np.average(seen.unit_in_table * factor, weights=seen.batch.weight * factor)
+    return class_weight if abs(np.log(unit)) < _FEW_TWINS else by_class / unit

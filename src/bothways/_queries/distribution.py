@@ -1,7 +1,7 @@
 """A distribution of whole rows: two primitives, and all that follows from them."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from bothways._core.distribution import LevelGaps
 from bothways._core.factors import Factors
 from bothways._data.region import Region, holds
 from bothways._data.rows import Complete, Row
+from bothways._queries.ranks import ScoreTail, ranks_among
 from bothways._queries.simulation import FIRST_ROUND, Simulation
-from bothways._util.arrays import Array, Matrix, dense, group_rows, has_gaps, members
+from bothways._util.arrays import Array, Matrix, dense, group_rows
 from bothways._util.messages import progress
 from bothways._util.scores import draw_index, log, softmax
 
@@ -22,6 +23,9 @@ class RowDistribution(Simulation):
 
     A subclass supplies `log_density` and `completer`. The rest is simulated, unless it overrides.
     """
+
+    is_exact = False  # none of its probabilities is simulated
+    held_out: ScoreTail | None = None  # the scores of real rows, where they are known
 
     @property
     def cells_per_row(self) -> float:
@@ -53,9 +57,9 @@ class RowDistribution(Simulation):
         """Keep only the mass of a region, whose columns must be gaps in every row."""
         return _Within(self, region) if region else self
 
-    def mean(self, X: Array, y: Array) -> Array:
-        """Fill the gaps in columns of numbers with their conditional means."""
-        return np.where(np.isnan(X), self.kept_mean(X, y), X)
+    def mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
+        """Fill the gaps in columns of numbers with their means, most precisely in one column."""
+        return np.where(np.isnan(X), self.kept_mean(X, y, precise), X)
 
     def level_probabilities(self, X: Array, y: Array, sizes: Array) -> Iterator[LevelGaps]:
         """Yield, for each column of levels, its gaps' probabilities given the rest of the row."""
@@ -69,7 +73,7 @@ class RowDistribution(Simulation):
     def outlier_pvalues(self, X: Matrix, y: Array) -> Array:
         """Return the chance of a p(x), or a p(x, y), as low or lower."""
         X, score = dense(X), self.rough_log_density
-        return ranks_among(self.reference_rows(X[:1]), X, y, score(X, y), score)
+        return ranks_among(self.reference_rows(X[:1]), X, y, score(X, y), score, self.held_out)
 
     def reference_rows(self, like: Array) -> Row:
         """Draw complete rows, always the same ones."""
@@ -129,23 +133,3 @@ class _Within(RowDistribution):
             return self.kept_rows(X, y, rng), y
 
         return complete
-
-
-def ranks_among(
-    reference: Row, X: Matrix, y: Array, scores: Array, score: Callable[[Matrix, Array], Array]
-) -> Array:
-    """Rank rows among complete ones, from which is hidden what each row lacks."""
-    whole, labels = reference
-    gaps = np.isnan(dense(X)) if has_gaps(X) else np.zeros((len(y), 1), bool)
-    patterns, pvalues = members(group_rows(np.column_stack([gaps, y < 0]))[1]), np.empty(len(y))
-    for rows in progress(patterns, "Outliers", len(patterns)):
-        masked = np.where(gaps[rows[0]], np.nan, dense(whole)) if gaps[rows[0]].any() else whole
-        pvalues[rows] = ranks(score(masked, np.where(y[rows[0]] < 0, -1, labels)), scores[rows])
-    return pvalues
-
-
-def ranks(reference: Array, scores: Array) -> Array:
-    possible = scores > -np.inf
-    bars = np.where(possible, scores, 0)
-    bars += 1e-9 * (1 + np.abs(bars))  # a tie is "as low"
-    return possible * (np.sort(reference).searchsorted(bars, "right") + 1) / (len(reference) + 1)

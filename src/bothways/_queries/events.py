@@ -27,11 +27,11 @@ def log_mass_draws(scorer: Predictive, event: Event) -> Array:
     return log_sum_exp(scores + log(event.classes.ravel() * 1.0), 1)
 
 
-def conditional_mean(state: RowDistribution, event: Event) -> Array:
-    """Return the mean of every column of numbers."""
+def conditional_mean(state: RowDistribution, event: Event, j: int) -> float:
+    """Return the mean of a column of numbers."""
     state = state.restricted(event.region)
     (X, y), share = _classes(state, event)
-    return share @ state.mean(X, y)
+    return float(share @ state.mean(X, y, precise=j)[:, j])
 
 
 def draw_labels(state: RowDistribution, event: Event, n: int, rng: np.random.Generator) -> Array:

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from bothways._core.factors import Factors
 from bothways._data.encoding import Encoded
 from bothways._queries.distribution import RowDistribution
 from bothways._queries.questions import JointFit
-from bothways._util.arrays import WORK_CELLS, Array, dense, require_room, row_blocks
+from bothways._util.arrays import WORK_CELLS, Array, Matrix, dense, require_room, row_blocks
 from bothways._util.messages import progress, warn
 
 _MANY_COLUMNS, _ROWS_PER_COLUMN = 10, 16
@@ -16,26 +17,51 @@ def odd_rows(fit: JointFit, encoded: Encoded, labels: Array) -> Array:
     if not encoded.n_rows:
         return np.empty(0)
     n_binned, n_rows = len(fit.state.features.steps), fit.schema.n_rows
-    if n_binned >= _MANY_COLUMNS and n_rows < _ROWS_PER_COLUMN * n_binned:
+    if not fit.state.held_out and n_binned >= max(_MANY_COLUMNS, n_rows // _ROWS_PER_COLUMN + 1):
         warn(
             f"{n_binned} binned columns were learnt from {n_rows} rows, so ordinary new rows "
             "get p-values that are too low. Use them only to rank rows."
         )
-    return np.where(encoded.unseen_rows, 0, fit.state.outlier_pvalues(encoded[:], labels))
+    pvalues = fit.state.outlier_pvalues(_to_judge(fit.state.features, encoded, slice(None)), labels)
+    return np.where(log_novelty(fit.state.features, encoded) > -np.inf, pvalues, 0)
 
 
 def odd_cells(fit: JointFit, encoded: Encoded, labels: Array) -> Array:
-    """Return each cell's p-value: NaN at a gap, and 0 for a level that training never saw."""
+    """Return each cell's p-value: NaN at a gap, and 0 for a new level where none is expected."""
     schema, state = fit.schema, fit.state
     require_room((encoded.n_rows, schema.n_columns), "The explanation", "Pass fewer rows.")
     pvalues = np.empty((encoded.n_rows, schema.n_columns))
     width = schema.n_columns * len(fit.target.classes)
     blocks = list(row_blocks(encoded.n_rows, max(state.cells_per_row, width), WORK_CELLS))
     for rows in progress(blocks, "Judging cells", len(blocks)):
-        pvalues[rows] = _odd_cells(state, schema.sizes, dense(encoded[rows]), labels[rows])
-    for j, rows_of_unseen in encoded.unseen_cells.items():
-        pvalues[rows_of_unseen, j] = 0
+        X = dense(_to_judge(state.features, encoded, rows))
+        pvalues[rows] = _odd_cells(state, schema.sizes, X, labels[rows])
+    for j in encoded.unseen_cells.keys() - state.features.novelties.keys():
+        pvalues[encoded.unseen_cells[j], j] = 0
     return pvalues
+
+
+def log_novelty(features: Factors, encoded: Encoded) -> Array:
+    """Return the log chance that a row has new levels where each of these has."""
+    total = np.zeros(encoded.n_rows)
+    for j, new in encoded.unseen_cells.items():
+        total[new] += np.log(features.novelties[j].share) if j in features.novelties else -np.inf
+    return total
+
+
+def _to_judge(features: Factors, encoded: Encoded, rows: slice) -> Matrix:
+    """Return rows with a rare level for each new one, and a drawn value for each imputed mean."""
+    if not features.learn:
+        return encoded[rows]
+    X = dense(encoded[rows]).copy()
+    for j, novelty in features.novelties.items():
+        new = np.append(novelty.unseen, False)[np.nan_to_num(X[:, j], nan=-1).astype(np.intp)]
+        if j in encoded.unseen_cells:
+            new |= encoded.unseen_cells[j][rows]
+        X[new, j] = novelty.stand_in
+    for at, constants in features.learners():
+        X[:, at] = constants.as_drawn(X[:, at])
+    return X
 
 
 def _odd_cells(state: RowDistribution, sizes: Array, X: Array, y: Array) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bothways._data.event import CLASS, Event, position
+from bothways._data.region import Spans
 from bothways._inference.fitted import Fitted
 from bothways._queries.distribution import RowDistribution
 from bothways._queries.events import (
@@ -19,6 +20,7 @@ from bothways._queries.events import (
 from bothways._queries.grid import bulk, point_masses
 from bothways._util.arrays import Array
 from bothways._util.messages import listed, warn
+from bothways._util.scores import log_sum_exp
 
 type Values = Mapping[Hashable, Any]
 type JointFit = Fitted[RowDistribution]
@@ -49,7 +51,7 @@ def column_distribution(
     schema, target, (condition, evidence) = fit.schema, fit.target, read_condition(fit, given)
     if (j := position(column, schema, target)) != CLASS and not np.isnan(condition.X[0, j]):
         raise ValueError(f"Column {column!r} is asked for, but given fixes it.")
-    name, unit = "probability", 1.0
+    name, unit, step = "probability", 1.0, 0.0
     if levels := target.classes.tolist() if j == CLASS else schema.levels(j):
         points = list(levels if at is None else np.ravel(np.array(at, object)))
         cells: Array = np.arange(len(levels))
@@ -62,6 +64,13 @@ def column_distribution(
             name, unit = "density", step or 1.0
             cells = (np.rint(cells / step) * step).round(6) if step else cells
     mass = log_mass(fit.state, Event.each(j, cells, condition) & condition) if points else cells
+    # Simulated parts each have their own error. Where they are all there, they are their own total.
+    if (
+        at is None
+        and not fit.state.is_exact
+        and (levels or (step and np.allclose(np.diff(cells), step)))
+    ):
+        evidence = float(log_sum_exp(mass, 0))
     index = pd.Index(points, name=column, tupleize_cols=False)
     return pd.Series(np.exp(mass - evidence) / unit, index, name=name)
 
@@ -71,7 +80,7 @@ def column_mean(fit: JointFit, column: Hashable, given: Values | None) -> float:
     schema, target, (condition, _) = fit.schema, fit.target, read_condition(fit, given)
     j = position(column, schema, target)
     if not (levels := target.classes.tolist() if j == CLASS else schema.levels(j)):
-        return float(conditional_mean(fit.state, condition)[j])
+        return conditional_mean(fit.state, condition, j)
     if not pd.api.types.is_numeric_dtype(pd.Series(levels)):
         raise ValueError(
             f"Column {column!r} holds levels ({listed(levels, 3)}), which have no mean. "
@@ -86,12 +95,31 @@ def read_condition(fit: JointFit, given: Values | None) -> tuple[Event, float]:
     """Read what is given, and find its log probability."""
     event = _event(fit, {} if given is None else given, "given")
     evidence = 0.0 if event.is_certain else float(log_mass(fit.state, event)[0])
+    if evidence == -np.inf and event.region:
+        event = _at_nearest_values(fit, event)
+        evidence = float(log_mass(fit.state, event)[0])
     if not evidence > _LEAST_LOG_EVIDENCE:
         raise ValueError(
             f"The evidence {dict(given or {})!r} is impossible: its probability is zero, or "
             "too near zero to condition on."
         )
     return event, evidence
+
+
+def _at_nearest_values(fit: JointFit, event: Event) -> Event:
+    """Give a binned column any value at all, even where a range or set holds none of its mass.
+
+    Such a range stands for its value that lies nearest to the column's mean.
+    """
+    X, region, nothing = event.X.copy(), dict(event.region), np.full_like(event.X, np.nan)
+    for j, spans in event.region.items():
+        if not isinstance(spans, Spans) or fit.schema.named([j])[0] not in fit.state.features.steps:
+            continue
+        if log_mass(fit.state, Event(nothing, {j: spans}, event.classes | True))[0] == -np.inf:
+            mean = conditional_mean(fit.state, Event(nothing, {}, event.classes | True), j)
+            nearest = np.clip(mean, *region.pop(j))
+            X[0, j] = nearest[np.abs(nearest - mean).argmin()]
+    return Event(X, region, event.classes)
 
 
 def column_grid(fit: JointFit, j: int, condition: Event, at: Any) -> tuple[list[float], float]:

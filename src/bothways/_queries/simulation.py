@@ -1,7 +1,8 @@
 """Answers by simulation, from proposals that are each kept with some chance.
 
 Rounds of proposals are added until the standard error is 0.005 for a probability, 1% for the
-probability of a row's own class, and 2% of a standard deviation for a mean.
+probability of a row's own class, and 2% of a standard deviation for a mean. One mean that is
+asked for by itself goes on to a third of 1% of its size, or of half a standard deviation.
 """
 
 from abc import ABC, abstractmethod
@@ -73,19 +74,24 @@ class Simulation(ABC):
         _warn_if_rough(error.max())
         return mean
 
-    def kept_mean(self, X: Array, y: Array) -> Array:
-        """Return the mean of each row's completions."""
-        pending = np.arange(len(X))
-        total = 0 * np.nan_to_num(X)
-        mass, square, error = np.zeros((3, len(X)))
-        for step in range(_MOST_ROUNDS):
+    def kept_mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
+        """Return the mean of each row's completions, with a relative error for one column."""
+        pending, total = np.arange(len(X)), 0 * np.nan_to_num(X)
+        mass, square, error, spread, relative = np.zeros((5, len(X)))
+        for step in range(_MOST_ROUNDS * (1 if precise is None else 4)):
             for i, completions, chance in self._scored(X, y, pending, step):
                 weight = completions.weight * chance[y[i]]
                 total[i] += weight @ completions.rows
                 mass[i] += weight.sum()
                 square[i] += weight @ weight
                 error[i] = 0 if completions.exact else np.sqrt(square[i]) / max(mass[i], 1e-300)
-            if not (pending := np.flatnonzero(error > 2 * _RELATIVE_ERROR)).size:
+                if precise is not None and mass[i]:
+                    mean = total[i, precise] / mass[i]
+                    spread[i] += weight @ (completions.rows[:, precise] - mean) ** 2
+                    sd = np.sqrt(spread[i] / mass[i])
+                    relative[i] = error[i] * sd / max(abs(mean), sd / 2, 1e-300)
+            rough = (error > 2 * _RELATIVE_ERROR) | (relative > _RELATIVE_ERROR / 3)
+            if not (pending := np.flatnonzero(rough)).size:
                 break
         _warn_if_rough(error.max(initial=0))
         return total / mass[:, None]

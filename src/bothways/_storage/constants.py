@@ -8,11 +8,14 @@ import numpy as np
 from bothways._core.columns import Columns, Constants
 from bothways._core.factor import Factor
 from bothways._util.arrays import Array
+from bothways._util.records import field_values
 from bothways.families._multinomial import Multinomial, Totals
 from bothways.families._tree.bins import Bins
-from bothways.families._tree.constants import Coding, TreeConstants
+from bothways.families._tree.coding import Coding
+from bothways.families._tree.constants import TreeConstants
 from bothways.families._tree.family import Binned
 from bothways.families._tree.forest import Forest
+from bothways.families._tree.levels import Levels
 from bothways.families._tree.prior import TablePrior
 
 _PIECES = ("knots", "bin", "share")
@@ -23,11 +26,17 @@ def flattened(columns: Columns) -> dict[str, Any]:
     prior = {} if columns.users_prior is None else {"prior": columns.users_prior}
     match columns.constants:
         case TreeConstants(coding=coding, forest=forest) as tree:
+            stored: dict[str, Any]
             bins, nothing = coding.bins.values(), np.empty(0, int)
             stored = {n: np.concatenate([nothing, *(getattr(b, n) for b in bins)]) for n in _PIECES}
             counts = np.array([(len(b.bin), b.step, b.scale) for b in bins], int).reshape(-1, 3).T
             stored |= dict(zip(("pieces", "step", "scale"), counts, strict=True))
             stored |= {"parent": forest.parent, "strength": tree.strength}
+            stored["unit"] = tree.unit
+            stored["levels"] = {j: field_values(levels) for j, levels in coding.levels.items()}
+            stored["spellings"] = {
+                j: b.spellings for j, b in coding.bins.items() if b.spellings.size
+            }
             return stored | {"prior_mean": tree.prior.mean, "alpha": tree.prior.alpha}
         case Totals(total=total, frequency=frequency):
             return prior | {"total": total, "frequency": frequency}
@@ -47,11 +56,15 @@ def with_records(factor: Factor) -> Columns:
     return replace(columns, constants=Totals(**stored) if is_totals else stored)
 
 
-def _tree(stored: dict[str, Array], levels: Array) -> TreeConstants:
+def _tree(stored: dict[str, Any], sizes: Array) -> TreeConstants:
     ends = stored["pieces"].cumsum()
     knots = np.split(stored["knots"], ends + np.arange(1, len(ends) + 1))
     pieces = knots, np.split(stored["bin"], ends), np.split(stored["share"], ends)
-    bins = map(Bins, *pieces, stored["step"].tolist(), stored["scale"].tolist())
-    coding = Coding(dict(zip(np.flatnonzero(levels == 0).tolist(), bins, strict=True)), levels)
+    numbers = np.flatnonzero(sizes == 0).tolist()
+    spellings = [stored.get("spellings", {}).get(j, np.empty(0)) for j in numbers]
+    bins = map(Bins, *pieces, stored["step"].tolist(), stored["scale"].tolist(), spellings)
+    levels = {j: Levels(**fields) for j, fields in stored.get("levels", {}).items()}
+    coding = Coding(dict(zip(numbers, bins, strict=True)), sizes, levels)
+    forest, unit = Forest(coding.sizes, stored["parent"]), stored.get("unit", np.ones(1))
     prior = TablePrior(stored["prior_mean"], stored["alpha"])
-    return TreeConstants(coding, Forest(coding.sizes, stored["parent"]), stored["strength"], prior)
+    return TreeConstants(coding, forest, stored["strength"], unit, prior)

@@ -26,6 +26,7 @@ from bothways._logistic.curves import Curve, Marks, Pair
 from bothways._logistic.design import Design
 from bothways._logistic.model import Logit
 from bothways._logistic.state import LogisticState
+from bothways._queries.ranks import ScoreTail
 from bothways._storage.constants import flattened, with_records
 from bothways._util.records import field_values
 
@@ -74,6 +75,7 @@ def _model(state: AnyState) -> Document:
         "statistics": _plain(state.statistics),
         "counted": _plain(state.counted),
         "coupled": state.coupled,
+        "held_out": state.held_out and state.held_out._asdict(),
     }
 
 
@@ -122,12 +124,17 @@ def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> AnyState
         )
     columns = Columns.of(schema, np.arange(schema.n_columns), len(labels), labels=labels)
     classes = class_factor(len(labels), model["class_prior"])
-    network = Network(model["family"], labels, classes, _factors(model["factors"], columns))
+    network = Network(
+        model["family"], labels, classes, _factors(model["factors"], columns), schema.sizes
+    )
     nothing = network.factors.where(lambda f: f.is_conjugate).statistics(
         Batch.empty(schema.n_columns)
     )
     statistics, counted = (_like(nothing, model.get(key, {})) for key in ("statistics", "counted"))
-    return GenerativeState(network, engine, sampling, statistics, draws, model["coupled"], counted)
+    held_out = ScoreTail(**model["held_out"]) if model.get("held_out") else None
+    return GenerativeState(
+        network, engine, sampling, statistics, draws, model["coupled"], counted, held_out
+    )
 
 
 def _rebuilt_smooth(kind: str, **fields: Any) -> Any:

@@ -5,6 +5,7 @@ import io
 import os
 import stat
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from bothways._util.arrays import Array
 
 FORMAT = 2
 _FORMAT_ATTRIBUTE = "bothways_format"
+_ACCESS_LIST = "system.posix_acl_access"
 _SEAL = b"bothways sha256:"  # and then the digest of all bytes before it
 _SEAL_SIZE = len(_SEAL) + hashlib.sha256().digest_size
 
@@ -35,10 +37,34 @@ def write(path: str | os.PathLike[str], text: str, arrays: dict[str, Array]) -> 
             file.flush()
             os.fsync(file.fileno())
         if mode is not None:
-            temporary.chmod(mode)
+            _copy_access(target, temporary, name)
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _copy_access(old: Path, new: Path, name: str) -> None:
+    """Give a new file the owner, group, access list and mode of the one that it replaces."""
+    before, after = old.stat(), new.stat()
+    try:
+        if (before.st_uid, before.st_gid) != (after.st_uid, after.st_gid):
+            os.chown(new, before.st_uid, before.st_gid)
+        if _has_access_list(old):
+            os.setxattr(new, _ACCESS_LIST, os.getxattr(old, _ACCESS_LIST))
+        elif _has_access_list(new):  # inherited from the folder
+            os.removexattr(new, _ACCESS_LIST)
+        new.chmod(stat.S_IMODE(before.st_mode))
+    except OSError as error:
+        raise PermissionError(
+            f"Cannot save {name}: a new file could not be given its owner, group or access list. "
+            "Save under another name, or remove it first."
+        ) from error
+
+
+def _has_access_list(path: Path) -> bool:
+    with suppress(AttributeError, OSError):  # only some systems and disks have any
+        return _ACCESS_LIST in os.listxattr(path)
+    return False
 
 
 def _netcdf(arrays: dict[str, Array]) -> bytes:

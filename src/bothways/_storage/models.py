@@ -6,7 +6,9 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import sklearn
+from pandas.api.types import is_list_like
 from sklearn.base import BaseEstimator
 
 from bothways import families
@@ -42,6 +44,9 @@ def _fields(instance: Any) -> Fields:
     fields = dict(instance.__getstate__() or {})
     if type(instance) is NUTS:
         fields |= fields.pop("pm_sample_kwargs")
+    for name in ("smooth", "groups") if isinstance(instance, BaseEstimator) else ():
+        if is_list_like(fields.get(name)) and not isinstance(fields[name], tuple | np.ndarray):
+            fields[name] = list(fields[name])
     if fit := fields.pop("_fitted", None):
         fields["fit"] = document.describe(fit)
     if requests := fields.pop("_metadata_request", None):

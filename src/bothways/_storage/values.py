@@ -6,7 +6,7 @@ it is given, PyMC's distributions, and what the user passes; it imports nothing 
 
 import datetime
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -87,6 +87,8 @@ class Encoder:
         inner = partial(self.encode, where=where)
         if type(value) in (tuple, list):
             return {type(value).__name__: [*map(inner, value)]}
+        if isinstance(value, pd.Index | Set | range):
+            return inner(list(value))
         if isinstance(value, Mapping | pd.Series):
             if all(type(key) is str for key in value.keys()):  # noqa: SIM118
                 return {"fields": {key: inner(item) for key, item in value.items()}}

@@ -1,7 +1,9 @@
 """What the package tells its user: warnings, lists of names, and progress."""
 
+import sys
+import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -49,12 +51,21 @@ class Absent:
         raise AttributeError(f"{owner.__name__} has no {self.name}: {self.reason}.")
 
 
-def progress[T](items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
-    """Show a bar, in a terminal or a notebook, once the work has taken a few seconds."""
-    if total == 1:
-        return items
+def progress[T](items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
+    """Show a bar, in a terminal or a notebook, once the work has taken a few seconds.
+
+    It is made only then: even a hidden bar starts a thread, and settles how processes start.
+    """
     # Without a total, a range is a limit on the steps and not their number.
-    return tqdm(iter(items), label, total, leave=False, delay=_QUIET_SECONDS, disable=None)
+    start, rest = time.monotonic(), iter(items)
+    for done, item in enumerate(rest, start=1):
+        yield item
+        if time.monotonic() - start > _QUIET_SECONDS and done != total and _is_watched():
+            yield from tqdm(rest, label, total, leave=False, initial=done)
+
+
+def _is_watched() -> bool:
+    return sys.stderr is not None and ("ipykernel" in sys.modules or sys.stderr.isatty())
 
 
 def distinct(labels: Iterable[object]) -> list[str]:
@@ -67,3 +78,9 @@ def distinct(labels: Iterable[object]) -> list[str]:
             taken.add(texts[i])
         seen.add(text)
     return texts
+
+
+def plain_labels(labels: Sequence[Hashable]) -> Sequence[Hashable]:
+    """Keep labels that are all text or all numbers, as xarray and netCDF need; else spell them."""
+    kinds = set(map(type, labels))
+    return labels if kinds <= {str} or kinds <= {int, float} else distinct(labels)

@@ -179,3 +179,10 @@ def constant_parameters(model: Any, variable: Tensor) -> tuple[str, list[Array]]
         return None
     shape, *values = interpret([], [variable.shape, *parameters])()
     return op.name, [np.broadcast_to(value, shape).astype(float) for value in values]
+
+
+def checked_levels(x: Tensor, sizes: Array, seen: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Return codes that are safe to index by, and -inf for each row with one that is no level."""
+    codes = pt.clip(x, 0, np.maximum(sizes - 1, 0)).astype("int64")
+    wrong = pt.neq(codes, x) & (sizes > 0)
+    return codes, pt.switch((wrong if seen is None else wrong & seen).any(1), -np.inf, 0.0)

@@ -15,6 +15,10 @@ from bothways._data.rows import Batch
 from bothways._data.support import Support
 from bothways._util.arrays import Array, Dims, Params, Tensor
 from bothways._util.messages import listed
+from bothways._util.scores import log
+
+_LARGEST_MEAN = 2e12  # at which log densities are still good to 0.01
+_MANY_EVENTS = 1e9
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,11 @@ class PoissonForm(ClosedForm[Poisson, Moments]):
         return Moments.of_cells(batch, self.columns.n_classes)
 
     def update(self, statistics: Moments) -> "Gamma":
+        if (huge := np.flatnonzero(self.columns.mean > _LARGEST_MEAN)).size:
+            raise ValueError(
+                f"Column {listed(self.columns.take(huge).names)} has a mean above "
+                f"{_LARGEST_MEAN:g}, where Poisson's density is lost in rounding. Use Gaussian()."
+            )
         usual = self.columns.alpha * self.columns.mean, self.columns.alpha
         events, exposure = usual if self.columns.users_prior is None else self.columns.users_prior
         if (unseen := np.flatnonzero((statistics.count + exposure == 0).any(0))).size:
@@ -102,7 +111,9 @@ class Gamma:
         return stats.gamma.logpdf(params["rate"], 1 + self.events, scale=1 / self.exposure).sum()
 
     def predictive(self) -> CellByCell:
-        return CellByCell(stats.nbinom, 1 + self.events[None], self.exposure / (1 + self.exposure))
+        return NegativeBinomial(
+            stats.nbinom, 1 + self.events[None], self.exposure / (1 + self.exposure)
+        )
 
     def left_out(self, batch: Batch) -> Array:
         removed = batch.weight_by_class(len(self.events))[..., None]
@@ -110,3 +121,13 @@ class Gamma:
         exposure = self.exposure[:, None] - removed
         terms = stats.nbinom.logpmf(batch.X, 1 + events, exposure / (1 + exposure))
         return np.where(np.isnan(batch.X), 0, terms).sum(-1)
+
+
+class NegativeBinomial(CellByCell):
+    """SciPy's, whose `logpmf` loses its digits after very many events, while `pmf` does not."""
+
+    def terms(self, X: Array) -> Array:
+        if self.parameters[0].max() < _MANY_EVENTS:
+            return super().terms(X)
+        chance = stats.nbinom.pmf(X, *(p[:, :, None] for p in self.parameters))
+        return np.where(chance > 1e-300, log(chance), super().terms(X))

@@ -110,9 +110,12 @@ class TableForm(DirichletForm[Table]):
     ) -> Tensor:
         import pytensor.tensor as pt
 
+        from bothways._util.symbolic import checked_levels
+
         sizes, probability = self.columns.sizes, params[self.parameter]
         if seen is None:
-            return pt.log(probability[y, (x.astype("int64") * _strides(sizes)).sum(-1)])
+            codes, possible = checked_levels(x, sizes, None)
+            return pt.log(probability[y, (codes * _strides(sizes)).sum(-1)]) + possible
         levels = np.indices(tuple(sizes)).reshape(len(sizes), -1)
         agrees = (pt.eq(x[:, :, None], levels) | ~seen[:, :, None]).all(1)
         return pt.log((probability[y] * agrees).sum(1))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
 from scipy import special, stats
 
 from bothways._core.distribution import Distribution
@@ -16,6 +17,7 @@ from bothways._util.triangular import inverse_root, log_diagonal
 
 _POINTS, _FEWEST_POINTS = 200_000, 1000  # of SciPy's lattice: for one question, and for one box
 _SWEEPS = 20
+_FAR, _SCALES = 1e-4, 12  # the mass below which SciPy's t is too rough; nodes of our own rule
 
 
 class Elliptical(NamedTuple):
@@ -56,15 +58,14 @@ class Elliptical(NamedTuple):
         sign = np.where(low > -high, -1, 1)  # a lower tail keeps its digits
         ends, unit = np.sort([sign * low, sign * high], 0), sign / sd
         correlation = self.scale * unit[..., None] * unit[..., None, :]
-        mass = np.zeros(sd.shape[:2])
+        mass = np.full(sd.shape[:2], -np.inf)
         for at in map(tuple, np.argwhere(np.isfinite(margins).all(-1))):
             shape, box = correlation[at], {"x": ends[1][at], "lower_limit": ends[0][at]}
             if self.dof is None:
-                mass[at] = _normal_box(shape, box, n_points)
+                mass[at] = log(np.maximum(_normal_box(shape, box, n_points), 0))
             else:
-                t = stats.multivariate_t(None, shape, self.dof[at], allow_singular=True)
-                mass[at] = t.cdf(**box, maxpts=n_points // 4, random_state=0)
-        return np.minimum(log(np.maximum(mass, 0)), margins.min(-1))
+                mass[at] = _log_t_box(shape, box, self.dof[at], n_points)
+        return np.minimum(mass, margins.min(-1))
 
     def pull(self, low: Array, high: Array, n_points: int) -> Array:
         """Return the offset of the mean within a box, divided by the scale: Tallis's formula."""
@@ -98,6 +99,27 @@ def _normal_box(correlation: Array, box: dict[str, Array], n_points: int) -> flo
     return integral(np.pad(correlation, (0, 1)) + np.diag([0, 0, 1]), wider)
 
 
+def _log_t_box(correlation: Array, box: dict[str, Array], dof: float, n_points: int) -> float:
+    """Return a box's log mass. A far one is a normal's, averaged over the t's random scale."""
+    t = stats.multivariate_t(None, correlation, dof, allow_singular=True)
+    if (mass := t.cdf(**box, maxpts=n_points // 4, random_state=0)) > _FAR:
+        return float(np.log(mass))
+
+    def log_normal(precision: float) -> float:
+        scaled = {side: ends * np.sqrt(precision) for side, ends in box.items()}
+        return float(log(np.maximum(_normal_box(correlation, scaled, n_points // 8), 0)))
+
+    # The normal mass falls about exponentially with the precision, which tilts its Gamma prior.
+    guess = dof / (dof + np.minimum(box["x"], 0).min() ** 2)
+    if not np.isfinite(slope := (log_normal(guess / 2) - log_normal(guess)) / (guess / 2)):
+        return -np.inf
+    prior, tilted = (stats.gamma(dof / 2, scale=1 / (dof / 2 + s)) for s in (0, max(slope, 0)))
+    nodes, weights = hermegauss(_SCALES)
+    precisions = tilted.ppf(special.ndtr(nodes))
+    logs = prior.logpdf(precisions) - tilted.logpdf(precisions) + [*map(log_normal, precisions)]
+    return float(special.logsumexp(logs, b=weights / weights.sum()))
+
+
 class Boxed(Distribution):
     """Correlated columns, restricted to a range of each of some."""
 
@@ -129,6 +151,7 @@ class Boxed(Distribution):
         for rows, _, gaps, boxed, n_points in self._alike(X):
             pull = gaps.take(boxed).pull(self.low, self.high, n_points)
             mean = gaps.location + (gaps.scale[..., boxed] @ pull[..., None])[..., 0]
+            mean[..., boxed] = mean[..., boxed].clip(self.low, self.high)
             filled[:, :, rows[:, None], np.flatnonzero(np.isnan(X[rows[0]]))] = mean[:, :, None]
         return filled
 

@@ -19,14 +19,14 @@ from bothways._core.composite import Composite
 from bothways._core.factor import Factor
 from bothways._core.family import Family, is_auto
 from bothways._core.layout import nest, require_family
-from bothways._data.rows import Batch, Reservoir
+from bothways._data.twins import Sample
 from bothways._util.arrays import Tensor
 from bothways.families._mixture.form import Components, MixtureForm, WeightForm
 from bothways.families._mixture.placing import place_components
 
 
 class Weights(Family):
-    """P(component | class), with one pseudo-count for each component: a factor of no columns."""
+    """P(component | class), with one more observation of each: a factor of no columns."""
 
     def prior(self, columns: Columns) -> dict[str, Tensor]:
         import pymc as pm
@@ -94,9 +94,9 @@ class Mixture(Composite):
     def closed_form(self, columns: Columns) -> MixtureForm:
         return MixtureForm(self, columns := nest(self, columns), _weights(columns))
 
-    def _learn(self, columns: Columns, sample: Batch) -> Components:
+    def _learn(self, columns: Columns, sample: Sample) -> Components:
         form = self.closed_form(replace(columns, constants=super()._learn(columns, sample)))
-        return place_components(form, Reservoir.of(sample).batch, self.components)
+        return place_components(form, sample, self.components)
 
     def _inner(self) -> Family:
         return self.family
@@ -111,7 +111,11 @@ class Mixture(Composite):
 
 def _weights(mixed: Columns) -> Factor:
     """Make the factor of the weights, which goes by the name of their dimension."""
-    settings = {"alpha": 1.0, "n_components": mixed.constants.size, "constants": {}}
+    settings = {
+        "alpha": mixed.constants.usual_weight,
+        "n_components": mixed.constants.size,
+        "constants": {},
+    }
     return Factor(
         Weights(), mixed.take(np.empty(0, int), stem=mixed.qualified("component"), **settings)
     )

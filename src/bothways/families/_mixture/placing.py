@@ -8,7 +8,8 @@ from bothways._core.columns import Columns
 from bothways._core.em import Step, em_steps, step_number
 from bothways._core.factor import Factor
 from bothways._core.shortcuts import Trait
-from bothways._data.rows import RESERVOIR_ROWS, Batch
+from bothways._data.rows import RESERVOIR_ROWS, Batch, Reservoir
+from bothways._data.twins import Sample
 from bothways._util.arrays import Array, Params, members, require_room
 from bothways._util.scores import of_class
 from bothways.families._mixture.clusters import cluster, embed
@@ -19,17 +20,19 @@ _TRIED = (1, 2, 3, 4, 6, 8, 12, 16, 24)  # numbers of components, where the evid
 _MOST_PARAMETERS = 2**19  # that "auto" allows itself
 
 
-def place_components(form: MixtureForm, sample: Batch, size: Any) -> Components:
+def place_components(form: MixtureForm, sample: Sample, size: Any) -> Components:
     """Return the constants of a mixture of this size, or of the size that suits the rows."""
-    shares_prior = Trait.SHARED_PRIOR in form.traits
-    points = embed(sample.X, sample.weight, form.columns.sizes, ranks=shares_prior)
+    rows, shares_prior = Reservoir.of(sample.weighted).batch, Trait.SHARED_PRIOR in form.traits
+    points = embed(rows.X, rows.weight, form.columns.sizes, ranks=shares_prior)
+    effective = rows._replace(weight=rows.weight / sample.unit[rows.y])
     if size == "auto" and not shares_prior:
-        return _best_by_evidence(form, sample, points)
-    n_parameters = _clustered(form, sample, points, 1)[0].n_parameters()
+        best = _best_by_evidence(form, effective, points)
+        return best if (sample.unit == 1).all() else _pilot(form, rows, points, best.size)[1]
+    n_parameters = _clustered(form, rows, points, 1)[0].n_parameters()
     if size == "auto":
-        size = max(1, min(_usual_size(sample.weight.sum()), _MOST_PARAMETERS // n_parameters))
+        size = max(1, min(_usual_size(effective.weight.sum()), _MOST_PARAMETERS // n_parameters))
     require_room((16, size, n_parameters), "Fitting the components", "Ask for fewer.")
-    return _pilot(form, sample, points, size)[1]
+    return _pilot(form, rows, points, size)[1]
 
 
 def _usual_size(n_rows: float) -> int:

@@ -1,16 +1,18 @@
 """What a tree takes from the rows before any counting: the constants of its graph."""
 
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Self
 
 import numpy as np
 
-from bothways._core.columns import Columns, Constants, Move
+from bothways._core.columns import Columns, Constants, Move, Novelty
+from bothways._core.dirichlet import recoded
 from bothways._data.rows import Batch, Sums
+from bothways._data.twins import Sample
 from bothways._util.arrays import Array, require_room
 from bothways._util.messages import listed
 from bothways._util.records import record
-from bothways.families._tree.bins import Bins
+from bothways.families._tree.coding import Coding
 from bothways.families._tree.forest import Forest
 from bothways.families._tree.prior import TablePrior
 
@@ -19,20 +21,48 @@ from bothways.families._tree.prior import TablePrior
 class TreeConstants(Constants):
     """Bins, edges, and the prior of the tables, which is derived last, from the counts."""
 
-    coding: "Coding"
+    coding: Coding
     forest: Forest
     strength: Array  # of each column's edge to its parent, in nats a row
+    unit: Array  # the weight of an observation of each class, or of all
     prior: TablePrior = TablePrior(np.empty(0), np.empty(0))
 
     @classmethod
-    def of(cls, coding: "Coding", parent: Array, strength: Array, n_classes: int) -> Self:
+    def of(cls, coding: Coding, parent: Array, strength: Array, unit: Array) -> Self:
         forest, advice = Forest(coding.sizes, parent), "Use fewer bins or levels, or other edges."
-        require_room((16, n_classes, forest.n_entries), "Fitting the tables", advice)
-        return cls(coding, forest, strength)
+        require_room((16, len(unit), forest.n_entries), "Fitting the tables", advice)
+        return cls(coding, forest, strength, unit)
 
     @property
     def steps(self) -> dict[int, float]:
         return {j: bins.step / bins.scale for j, bins in self.coding.bins.items()}
+
+    @property
+    def usual_weight(self) -> float:
+        return float(self.unit.mean())
+
+    def units(self, n_classes: int) -> Array:
+        """Return `unit` for each of the classes, or of all their components: (n_classes, 1)."""
+        return self.unit.repeat(n_classes // len(self.unit))[:, None]
+
+    @property
+    def novelties(self) -> dict[int, Novelty]:
+        return {j: new for j, levels in self.coding.levels.items() if (new := levels.novelty)}
+
+    def as_drawn(self, X: Array) -> Array:
+        X = X.copy()
+        for j, bins in self.coding.bins.items():
+            X[:, j] = bins.as_drawn(X[:, j])
+        return X
+
+    def optimism(self, X: Array, sample: Sample, held: Array) -> Array:
+        total, (cells, _, weight) = np.zeros(len(X)), sample.batch
+        for j, bins in self.coding.bins.items():
+            without = bins.reshaped(
+                cells[:, j], weight * (1 - held / sample.n_seen), sample.n_seen - held
+            )
+            total += bins.log_shape(X[:, j]) - without.log_shape(X[:, j])
+        return total
 
     def moved(self, move: Move, columns: Columns) -> Self:
         if (changed := (move.source.sizes > 0) != (columns.sizes[move.columns] > 0)).any():
@@ -42,11 +72,20 @@ class TreeConstants(Constants):
             )
         bins = dict(sorted((int(move.columns[j]), b) for j, b in self.coding.bins.items()))
         order, parent = move.columns.argsort(), np.append(move.columns, -1)[self.forest.parent]
-        coding = Coding(bins, columns.sizes)
-        return self.of(coding, parent[order], self.strength[order], columns.n_classes)
+        levels = {}
+        for i, old in self.coding.levels.items():
+            j = int(move.columns[i])
+            levels[j] = old.among(
+                recoded(move.source.levels[i], columns.levels[j]), columns.sizes[j]
+            )
+        unit = np.full(columns.n_classes // columns.n_components, self.usual_weight)
+        unit[move.classes] = self.unit
+        return self.of(
+            Coding(bins, columns.sizes, levels), parent[order], self.strength[order], unit
+        )
 
     def misfit(self, batch: Batch, columns: Columns) -> Sums:
-        (X, _, weight), names = batch, columns.names
+        X, weight, names = batch.X, batch.weight / self.usual_weight, columns.names
         return Sums({names[j]: b.misfit(X[:, j], weight) for j, b in self.coding.bins.items()})
 
     def entry_labels(self, columns: Columns) -> list[str]:
@@ -54,6 +93,9 @@ class TreeConstants(Constants):
         labels, names = columns.level_labels(), columns.names
         for j, bins in self.coding.bins.items():
             labels[j] = [f"{names[j]} in [{a:.10g}, {b:.10g})" for a, b in pairwise(bins.edges)]
+        for j, pooled in self.coding.pools.items():
+            own = compress(labels[j], ~pooled.rare)
+            labels[j] = [*own, f"{names[j]} among {pooled.rare.sum()} rare levels"]
         conditions = [[f" | {label}" for label in column] for column in labels] + [[""]]
         return [
             child + condition
@@ -61,41 +103,3 @@ class TreeConstants(Constants):
             for condition in conditions[parent]
             for child in labels[j]
         ]
-
-
-class Coding:
-    """A table's cells as codes: levels as they are, and numbers by their bins."""
-
-    def __init__(self, bins: dict[int, Bins], levels: Array) -> None:
-        self.bins, self.binned, self.sizes = bins, levels == 0, levels.copy()
-        self.sizes[list(bins)] = [*map(len, bins.values())]
-
-    @classmethod
-    def learn(cls, sample: Batch, levels: Array, n_bins: int) -> Self:
-        (X, y, weight), numbers = sample, np.flatnonzero(levels == 0).tolist()
-        return cls({j: Bins.of(X[:, j], y, weight, n_bins) for j in numbers}, levels)
-
-    def codes(self, X: Array) -> Array:
-        """Return the code of each cell, or -1 for a gap."""
-        codes, gaps = np.empty(X.shape, np.intp, "F"), np.isnan(X)
-        codes[:, ~self.binned] = np.nan_to_num(X[:, ~self.binned])
-        for j, bins in self.bins.items():
-            codes[:, j] = bins.codes(X[:, j])
-        codes[gaps] = -1
-        return codes
-
-    def log_shape(self, X: Array) -> Array:
-        """Return the log density of each row's numbers, given their bins."""
-        total = np.zeros(len(X))
-        for j, bins in self.bins.items():
-            if not (gaps := np.isnan(X[:, j])).all():
-                total += np.where(gaps, 0, bins.log_shape(X[:, j]))
-        return total
-
-    def fill(self, X: Array, codes: Array, rng: np.random.Generator) -> Array:
-        """Fill the gaps of X with levels, or with numbers drawn from bins."""
-        gaps = np.isnan(X)
-        filled = np.where(gaps, codes, X)
-        for j, bins in self.bins.items():
-            filled[gaps[:, j], j] = bins.draw(codes[gaps[:, j], j], rng)
-        return filled

@@ -6,10 +6,10 @@ from copy import copy
 import numpy as np
 
 from bothways._core.distribution import Distribution, LevelGaps, level_pvalues, levels_by_blocks
-from bothways._data.region import Region, Spans
+from bothways._data.region import Region
 from bothways._util.arrays import WORK_CELLS, Array, row_blocks
 from bothways._util.scores import log, shares_of_all
-from bothways.families._tree.constants import Coding
+from bothways.families._tree.coding import Coding
 from bothways.families._tree.forest import Forest, Tables
 
 
@@ -57,10 +57,11 @@ class TreeRows(Distribution):
         def of_block(rows: slice) -> Iterator[LevelGaps]:
             for j, gappy, posterior in self.tables.marginals(codes[rows], weight[rows]):
                 if sizes[j]:
-                    yield j, gappy, np.einsum("rms->rs", posterior)
+                    by_code, pool = np.einsum("rms->rs", posterior), self.coding.pools.get(j)
+                    yield j, gappy, pool.spread(by_code) if pool else by_code
 
         return levels_by_blocks(
-            of_block, len(X) * int(sizes.any()), self.tables.cells_per_gappy_row
+            of_block, len(X) * int(sizes.any()), max(self.tables.cells_per_gappy_row, sizes.max())
         )
 
     def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
@@ -70,14 +71,8 @@ class TreeRows(Distribution):
         return self._within.fill(X, codes, rng)
 
     def restricted(self, region: Region, width: int) -> "TreeRows":
-        twin, bins, evidence = copy(self), dict(self.coding.bins), {}
-        for j, allowed in region.items():
-            if isinstance(allowed, Spans):
-                bins[j], evidence[j] = bins[j].within(allowed)
-            else:
-                evidence[j] = allowed * 1.0
-        twin._within = Coding(bins, self.coding.sizes * ~self.coding.binned)
-        twin._evidence = evidence
+        twin = copy(self)
+        twin._within, twin._evidence = self.coding.within(region)
         return twin
 
     def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
@@ -92,8 +87,8 @@ class TreeRows(Distribution):
                 term = conditional[np.arange(len(rows)), :, codes[rows, j]].T
                 share = shares_of_all((scores[:, rows] - np.log(np.maximum(term, 1e-300)))[None])[0]
                 probability = (share.T[:, None] @ conditional)[:, 0]
-                if bins := self.coding.bins.get(j):
-                    pvalues[rows, j] = bins.lower_density_mass(X[rows, j], probability)
+                if shape := self.coding.shapes.get(j):
+                    pvalues[rows, j] = shape.lower_density_mass(X[rows, j], probability)
                 else:
                     pvalues[rows, j] = level_pvalues(probability, X[rows, j])
         return pvalues

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components, mini
 
 from bothways._data.rows import Batch
 from bothways._util.arrays import Array, offsets
-from bothways.families._tree.constants import Coding
+from bothways.families._tree.coding import Coding
 from bothways.families._tree.lift import kernels, lift
 
 MAX_TABLE = 2**22  # entries of one column's table, over all classes

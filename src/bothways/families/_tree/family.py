@@ -21,14 +21,16 @@ from bothways._core.columns import Columns
 from bothways._core.family import Learning, check_alpha, is_auto
 from bothways._data.rows import Batch
 from bothways._data.support import Support
+from bothways._data.twins import Sample
 from bothways._util.arrays import Array, Tensor
 from bothways._util.messages import listed
-from bothways.families._tree.constants import Coding, TreeConstants
+from bothways.families._tree.coding import Coding
+from bothways.families._tree.constants import TreeConstants
 from bothways.families._tree.edges import Dependence
 from bothways.families._tree.forest import Forest
 from bothways.families._tree.form import TreeForm
 
-MAX_COLUMNS = 2000
+MAX_COLUMNS, _LARGEST = 2000, 1e300
 
 
 @dataclass(frozen=True)
@@ -69,10 +71,10 @@ class Binned(Learning):
         for j in forest.order:
             table = forest.table(params[self._parameter], j)
             cells[j] = pm.Categorical.dist(table[y, cells[forest.parent[j]]])
-        for j, bins in tree.coding.bins.items():
-            shares = pt.as_tensor(bins.share * (np.arange(len(bins))[:, None] == bins.bin))
+        for j, shape in tree.coding.shapes.items():
+            shares = pt.as_tensor(shape.share * (np.arange(len(shape))[:, None] == shape.bin))
             piece = pm.Categorical.dist(shares[cells[j]])
-            cells[j] = bins.numbers(piece, pm.Uniform.dist(shape=y.shape), pt)
+            cells[j] = shape.values(piece, pm.Uniform.dist(shape=y.shape), pt)
         return pt.stack([pt.cast(cells[j], "float64") for j in range(len(forest.sizes))], axis=1)
 
     def _log_likelihood(
@@ -81,16 +83,17 @@ class Binned(Learning):
         """Sum gaps out by passing messages up to the roots."""
         import pytensor.tensor as pt
 
+        from bothways._util.symbolic import checked_levels
+
         coding, forest = columns.constants.coding, columns.constants.forest
         probability = params[self._parameter]
+        levels, total = checked_levels(x, columns.sizes, seen)
         codes = [
-            coding.bins[j].codes(x[:, j], pt) if j in coding.bins else x[:, j].astype("int64")
+            coding.shapes[j].codes(x[:, j], pt) if j in coding.shapes else levels[:, j]
             for j in range(len(forest.sizes))
         ]
-        total = sum(
-            bins.log_shape(x[:, j], pt) * (1 if seen is None else seen[:, j])
-            for j, bins in coding.bins.items()
-        )
+        for j, shape in coding.shapes.items():
+            total += shape.log_shape(x[:, j], pt) * (1 if seen is None else seen[:, j])
         if seen is None:
             above = [*codes, 0]
             entries = [
@@ -117,11 +120,19 @@ class Binned(Learning):
     def _pseudo_counts(self, columns: Columns) -> Array:
         tree: TreeConstants = columns.constants
         by_entry = tree.prior.alpha.repeat(np.diff(tree.forest.starts))
-        return (by_entry if self.alpha == "auto" else columns.alpha) * tree.prior.mean
+        alpha = by_entry * tree.units(columns.n_classes) if self.alpha == "auto" else columns.alpha
+        return alpha * tree.prior.mean
 
-    def _learn(self, columns: Columns, sample: Batch) -> TreeConstants:
-        coding = Coding.learn(sample, columns.sizes, self.bins)
-        return TreeConstants.of(coding, *self._edges(columns, coding, sample), columns.n_classes)
+    def _learn(self, columns: Columns, sample: Sample) -> TreeConstants:
+        if (huge := np.flatnonzero((np.abs(sample.batch.X) > _LARGEST).any(0))).size:
+            raise ValueError(
+                f"Column {listed(columns.take(huge).names)} holds values beyond {_LARGEST:g}, "
+                "which leave no room in float64 for its tails. Change its unit."
+            )
+        # With given edges or a given alpha, tables stay plain counts that any two fits can merge.
+        may_pool = self.alpha == "auto" and getattr(self, "edges", None) is None
+        coding = Coding.learn(sample, columns.sizes, self.bins, may_pool=may_pool)
+        return TreeConstants.of(coding, *self._edges(columns, coding, sample.batch), sample.unit)
 
     def _edges(self, columns: Columns, coding: Coding, sample: Batch) -> tuple[Array, Array]:
         """Return the position of each column's parent, or -1, and the strength of that edge."""

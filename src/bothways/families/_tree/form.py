@@ -26,6 +26,7 @@ from bothways._util.arrays import (
 from bothways.families._tree.constants import TreeConstants
 from bothways.families._tree.density import TreeRows
 from bothways.families._tree.forest import Tables
+from bothways.families._tree.levels import Levels
 from bothways.families._tree.prior import table_prior
 
 _PILOT_STEPS, _STEPS_FOR_A_PRIOR = 12, 2
@@ -52,12 +53,12 @@ class TreeForm(DirichletForm[Any]):
     # The prior
 
     def calibrated(self, statistics: Array) -> Columns:
-        columns = self.columns
-        prior = table_prior(
-            self.tree.forest, statistics, self.tree.coding.binned, columns.n_components
-        )
-        typical = float(np.median(prior.alpha)) if self.family.alpha == "auto" else columns.alpha
-        return replace(columns, alpha=typical, constants=replace(self.tree, prior=prior))
+        columns, tree = self.columns, self.tree
+        counts = statistics / tree.units(len(statistics))
+        prior = table_prior(tree.forest, counts, tree.coding.binned, columns.n_components)
+        typical = float(np.median(prior.alpha)) * tree.usual_weight
+        alpha = typical if self.family.alpha == "auto" else columns.alpha
+        return replace(columns, alpha=alpha, constants=replace(tree, prior=prior))
 
     def prepared(self, total: Total) -> Columns:
         form = self.recalibrated(counts := total(self.statistics))
@@ -139,10 +140,16 @@ class TreeForm(DirichletForm[Any]):
                 codes[i] = np.arange(self.tree.forest.sizes[j])
             else:
                 codes[i] = recoded(move.source.levels[i], self.columns.levels[j])
+                if i in old.coding.pools or j in self.tree.coding.pools:
+                    codes[i], alike = _pooled_codes(
+                        old.coding.levels.get(i), self.tree.coding.levels.get(j), codes[i]
+                    )
+                    same &= alike
             if not same:
                 raise ValueError(
-                    f"The models have other bins or edges for column {names[j]!r}, so their counts "
-                    "cannot be pooled. Add the other rows with partial_fit, or fit on all rows."
+                    f"The models have other bins, rare levels or edges for column {names[j]!r}, so "
+                    "their counts cannot be pooled. Add the other rows with partial_fit, or fit on "
+                    "all rows."
                 )
         positions = np.arange(self.tree.forest.n_entries)
         tables = (self.tree.forest.table(positions, j) for j in move.columns)
@@ -216,3 +223,12 @@ class TablePosterior(Dirichlet):
         return self._left_out(
             batch, np.minimum(entries, forest.n_entries - 1), entries < forest.n_entries
         )
+
+
+def _pooled_codes(old: Levels | None, new: Levels | None, positions: Array) -> tuple[Array, bool]:
+    """Return the new place of each old code, and whether both pool the same levels."""
+    if old is None or new is None:
+        return positions, False
+    codes = np.empty(len(old), int)
+    codes[old.bin] = new.bin[positions]
+    return codes, np.array_equal(old.rare, new.rare[positions])
