@@ -43,7 +43,8 @@ class Graphical[S: GraphState](Estimator[S], ABC):
         y : array-like of shape (n_rows,)
             Labels of any type. None or NaN makes an unlabelled row. `Density` ignores it.
         sample_weight : array-like of shape (n_rows,), optional
-            Frequencies: weight 2 equals the row twice, and weight 0 equals no row.
+            Frequencies: weight 2 equals the row twice, and weight 0 equals no row. Pass those of
+            a survey through `bothways.survey_weights`.
 
         Returns
         -------

@@ -65,7 +65,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         columns get an interaction, where the evidence is strong.
     groups : list of columns, optional
         Each of their values has its own intercept, normal with a learnt `group_sd`. That of an
-        unseen value is integrated out.
+        unseen value, or of a gap, is integrated out.
     """
 
     decision_function = decision_function

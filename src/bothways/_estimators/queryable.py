@@ -166,8 +166,9 @@ class Queryable[S: RowDistribution](Estimator[S]):
         Returns
         -------
         ndarray of shape (n_rows,)
-            -inf for a row with a level that training never saw. A binned column with a
-            resolution, such as 0.1, counts by the probability of its value, not by a density.
+            A level that training never saw gives -inf or, in a tree, the share of the levels seen
+            once. A binned column with a resolution, such as 0.1, counts by the probability of its
+            value, not by a density.
         """
         state = self._state
         return self._densities(X, lambda x: state.log_density(x, np.full(x.shape[0], -1)), ())
@@ -237,8 +238,8 @@ class Queryable[S: RowDistribution](Estimator[S]):
 
         The model's rows are given the same gaps, so values compare between rows with
         different gaps. They come from 10,000 seeded simulated rows, and are at least 1e-4
-        unless p(x) is 0. Histograms and trees fit their own rows better than new ones, so on a
-        small table they flag too few of the first and too many of the second.
+        unless p(x) is 0. Histograms and trees correct them by the scores of held-out rows, so that
+        they hold for new rows; their own training rows get values that are too high.
 
         Parameters
         ----------
@@ -264,7 +265,7 @@ class Queryable[S: RowDistribution](Estimator[S]):
         Returns
         -------
         pandas.DataFrame of shape (n_rows, n_features)
-            NaN at gaps, and 0 for a level that training never saw.
+            NaN at gaps, and 0 for a new level that has a p(x) of 0.
         """
         (encoded, labels), schema = self._labelled(X, y), self._fit.schema
         columns = pd.Index(schema.named(), tupleize_cols=False)

@@ -27,7 +27,9 @@ def fit_clone(estimator: Any, X: Any, y: Any, weight: Array) -> Any:
     name, routing = _weight_argument(estimator), sklearn.get_config()["enable_metadata_routing"]
     routed = name is None or (routing and _routes_weights(estimator))
     with sklearn.config_context(enable_metadata_routing=routed):
-        return clone(estimator).fit(X, y, **{"sample_weight" if routed else name: weight})
+        return clone(estimator).fit(
+            X, y, **{name if name and not routed else "sample_weight": weight}
+        )
 
 
 def _routes_weights(estimator: Any) -> bool:

@@ -1,6 +1,6 @@
 """Each class as a mixture of another family.
 
-    weight[class] ~ Dirichlet(2)
+    weight[class] ~ Dirichlet(1 + the weight of one observation)
     component ~ Categorical(weight[y])
     x ~ the inner family, which has a class of its own for each component of each class
 
