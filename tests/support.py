@@ -76,6 +76,23 @@ def credit_table(n_rows=600, seed=0):
     return X, pd.Series(status, name="status")
 
 
+def stays(n_rows=300, seed=0):
+    """A day, a quarter hour in a zone, a duration and a number; and a class that follows them."""
+    rng = np.random.default_rng(seed)
+    day, length = rng.integers(1000, size=n_rows), 1 + rng.poisson(4, n_rows)
+    quarters = pd.date_range("2022-01-01", "2023-01-01", freq="15min", tz="Europe/Oslo")
+    X = pd.DataFrame(
+        {
+            "admitted": pd.Timestamp("2020-01-01") + pd.to_timedelta(day, "D"),
+            "seen": quarters[rng.integers(len(quarters), size=n_rows)],
+            "stay": pd.to_timedelta(length, "D"),
+            "age": rng.integers(20, 90, n_rows),
+        }
+    )
+    risk = (day - 500) / 250 + (length - 5) / 3
+    return X, pd.Series(np.where(rng.logistic(size=n_rows) < risk, "back", "home"), name="fate")
+
+
 def hide(table, share, seed=0):
     """Blank cells of a DataFrame or Series completely at random."""
     return table.mask(np.random.default_rng(seed).random(table.shape) < share)

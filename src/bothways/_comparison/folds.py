@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
-from bothways._data.table import is_dask, recode
+from bothways._data.reading import is_dask
+from bothways._data.table import recode
 from bothways._data.target import Target, read_labels, warn_if_shuffled
 from bothways._data.weights import read_weights
 from bothways._util.arrays import Array

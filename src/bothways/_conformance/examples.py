@@ -56,7 +56,15 @@ def _drawn_rows(family: Family, y: Array, width: int, rng: np.random.Generator) 
     ones, no_levels = np.ones(width), np.zeros(width, int)
     alpha = getattr(family, "alpha", np.nan)
     summaries: Any = {"alpha": alpha, "mean": 3 * ones, "sd": ones, "within_variance": ones}
-    columns = Columns(None, np.arange(width), no_levels, ((),) * width, _N_CLASSES, **summaries)
+    columns = Columns(
+        None,
+        np.arange(width),
+        no_levels,
+        ((),) * width,
+        _N_CLASSES,
+        ordered=no_levels > 0,
+        **summaries,
+    )
     factor = Factor(family, columns)
     with pm.Model(
         coords={"class": range(_N_CLASSES), columns.dim: columns.names}, model=None

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from bothways._data.descriptions import DateColumn
 from bothways._data.rows import Batch, Sums
 from bothways._data.schema import Schema, column_names, locate
+from bothways._data.times import spelt
 from bothways._data.twins import Sample
 from bothways._util.arrays import Array, Params
 from bothways._util.records import record
@@ -59,6 +61,8 @@ class Columns:
     class_dim: str = "class"  # inside a mixture, its components stand for the classes
     n_components: int = 1  # of each class, inside a mixture
     labels: tuple[Hashable, ...] = ()  # of the classes
+    ordered: Array = _unset()  # marks the columns of levels that have an order
+    dates: dict[int, DateColumn] = field(default_factory=dict)  # by position
 
     @classmethod
     def of(cls, schema: Schema, index: Array, n_classes: int, **known: Any) -> Self:
@@ -68,14 +72,19 @@ class Columns:
             schema.levels(j) or ((float(schema.low[j]),) if schema.constant[j] else ())
             for j in listed.tolist()
         ) * (len(index) if schema.is_sparse else 1)
+        known |= {"ordered": schema.ordered[index], "dates": _among(schema.dates, index)}
         return cls(schema.names, index, schema.sizes[index], levels, n_classes, **known)
 
     def take(self, positions: Array, **changes: Any) -> Self:
         """Select columns, with their summaries."""
         if len(positions) == len(self) and (np.diff(positions) > 0).all():
             return replace(self, **changes)
-        arrays = {n: getattr(self, n) for n in ("index", "sizes", "mean", "sd", "within_variance")}
+        arrays = {
+            n: getattr(self, n)
+            for n in ("index", "sizes", "ordered", "mean", "sd", "within_variance")
+        }
         taken = {name: array[positions] for name, array in arrays.items() if array.size}
+        changes = {"dates": _among(self.dates, positions)} | changes
         return replace(self, levels=tuple(self.levels[j] for j in positions), **taken | changes)
 
     @property
@@ -94,7 +103,13 @@ class Columns:
     def as_table(self) -> "Columns":
         """Return these columns as a table of their own."""
         return Columns(
-            tuple(self.names), np.arange(len(self)), self.sizes, self.levels, self.n_classes
+            tuple(self.names),
+            np.arange(len(self)),
+            self.sizes,
+            self.levels,
+            self.n_classes,
+            ordered=self.ordered,
+            dates=self.dates,
         )
 
     @property
@@ -122,10 +137,14 @@ class Columns:
     def level_labels(self) -> list[Sequence[str]]:
         """Label each level of each column."""
         pairs = zip(self.names, self.levels, strict=True)
-        return [[f"{name}={level}" for level in levels] for name, levels in pairs]
+        return [[f"{name}={spelt(level)}" for level in levels] for name, levels in pairs]
 
     def __len__(self) -> int:
         return len(self.index)
+
+
+def _among(dates: dict[int, DateColumn], positions: Array) -> dict[int, DateColumn]:
+    return {i: dates[j] for i, j in enumerate(positions.tolist()) if j in dates} if dates else {}
 
 
 class Move(NamedTuple):

@@ -1,4 +1,4 @@
-"""Writing columns of numbers and coded values back into the user's kind of container."""
+"""Writing columns back into the user's kind of container."""
 
 import re
 from collections.abc import Hashable, Sequence
@@ -8,8 +8,11 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from bothways._data.table import Coded, Column, is_level
+from bothways._data.table import Coded, Column, as_times, is_level
+from bothways._data.times import Times, is_moment
 from bothways._util.arrays import Array
+
+ORDERED = {"ordered": "category", "Enum": "Categorical"}  # each dtype, and that without the order
 
 
 def dtype_kind(dtype: str) -> str:
@@ -28,6 +31,14 @@ def exact_dtype(dtype: str) -> str:
         if dtype_kind(dtype) == "bool"
         else f"{'u' * (dtype[0] in 'uU')}int{min(int(bits), 64)}"
     )
+
+
+def whole_limits(dtype: str) -> tuple[int, int] | None:
+    """Return the least and the greatest value of a boolean or whole-number dtype."""
+    if dtype_kind(dtype) != "int" or dtype == "int object":
+        return (0, 1) if dtype_kind(dtype) == "bool" else None
+    limits = np.iinfo(exact_dtype(dtype))
+    return limits.min, limits.max
 
 
 def common_dtype(first: str, second: str) -> str:
@@ -51,8 +62,8 @@ def write_table(
     """Build a dense table. Numbers keep a dtype only where it loses nothing."""
     written = [write_column(container, *pair) for pair in zip(columns, dtypes, strict=True)]
     if container == "numpy":
-        mixed = len({column.dtype.kind in "biuf" for column in written}) > 1
-        return np.stack(written, axis=1, dtype=object if mixed else None)
+        kinds = {"f" if column.dtype.kind in "biu" else column.dtype.kind for column in written}
+        return np.stack(written, axis=1, dtype=object if len(kinds) > 1 else None)
     if container == "pandas":
         frame = pd.DataFrame(dict(zip(names, written, strict=True)), copy=False)
         return frame if index is None else frame.set_axis(index)
@@ -81,6 +92,14 @@ def write_column(container: str, column: Column, dtype: str, name: Hashable = No
     if container == "pandas" and isinstance(column, Coded) and dtype in ("category", "ordered"):
         categories = pd.CategoricalDtype(list(column.values), ordered=dtype == "ordered")
         return pd.Series(pd.Categorical.from_codes(column.codes, dtype=categories), name=name)
+    if container == "pyarrow" and isinstance(column, Coded) and dtype == "ordered":
+        import pyarrow as pa
+
+        return pa.chunked_array([pa.array(write_column("pandas", column, dtype))])
+    if isinstance(column, Coded) and column.values and all(map(is_moment, column.values)):
+        column = as_times(column)
+    if isinstance(column, Times):
+        return _write_times(container, column, dtype, name)
     values, holds = _cast(column, dtype)
     if container == "pandas" and dtype.startswith("interval"):
         return pd.Series(values, dtype="interval", name=name)
@@ -110,7 +129,19 @@ def write_column(container: str, column: Column, dtype: str, name: Hashable = No
     return (series if target is None else series.cast(target)).to_native()
 
 
-def _cast(column: Column, dtype: str) -> tuple[Array, bool]:
+def _write_times(container: str, times: Times, dtype: str, name: Hashable) -> Any:
+    if container not in ("numpy", "pandas"):
+        return times.as_series(container, str(name or ""))
+    if container == "numpy" and dtype.startswith(("datetime64", "timedelta64")):
+        held = times.elapsed.view(f"{np.dtype(dtype).kind}8[{times.form.unit}]")
+        return held.astype(dtype)
+    series = times.as_pandas().rename(name)
+    if container == "numpy":
+        return series.to_numpy(object)
+    return series.astype(dtype) if dtype == "object" or dtype.endswith("[pyarrow]") else series
+
+
+def _cast(column: Array | Coded, dtype: str) -> tuple[Array, bool]:
     """Return the column's values, and whether the dtype can hold them."""
     kind = dtype_kind(dtype)
     if isinstance(column, Coded):

@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bothways._data.containers import dtype_kind, exact_dtype, write_table
+from bothways._data.containers import dtype_kind, write_table
+from bothways._data.descriptions import DateColumn
+from bothways._data.region import Region
 from bothways._data.schema import Schema, column_names
 from bothways._data.support import Kind
 from bothways._data.table import Coded, Column, UserTable, as_coded, is_missing, recode
+from bothways._data.times import Times
 from bothways._util.arrays import Array, Matrix, dense, stored_cells, with_cells
 
 
@@ -18,21 +21,17 @@ def decode(X: Matrix, schema: Schema, keep: Sequence[int] | None = None) -> Any:
     if schema.is_sparse:
         return _write_sparse(X, schema, schema.container, schema.dtypes[0])
     X, keep = dense(X), range(schema.n_columns) if keep is None else keep
-    columns = [_decode_column(X[:, j], schema, j) for j in keep]
+    columns = [schema.column(j).decode(X[:, j]) for j in keep]
     dtypes = [_dtype(schema, j, schema.dtypes[j]) for j in keep]
     return write_table(schema.container, schema.named(keep), columns, dtypes)
 
 
-def within_dtypes(X: Array, drawn: Array, schema: Schema) -> Array:
-    """Bring drawn whole numbers back from beyond what their column's dtype holds."""
-    for j in np.flatnonzero(
-        np.isin(schema.kind, (Kind.ANY, Kind.NUMBERS, Kind.INTEGER)) & (schema.sizes == 0)
-    ):
-        kind = dtype_kind(schema.dtypes[j])
-        if kind in ("bool", "int") and schema.dtypes[j] != "int object":
-            limits = np.iinfo(exact_dtype(schema.dtypes[j])) if kind == "int" else None
-            cells = drawn[:, j] & (X[:, j] % 1 == 0)
-            X[cells, j] = X[cells, j].clip(*((limits.min, limits.max) if limits else (0, 1)))
+def as_held(X: Array, filled: Array, schema: Schema, region: Region | None = None) -> Array:
+    """Move the marked cells to values that their columns can hold, within any region."""
+    narrow = np.isin(schema.kind, (Kind.ANY, Kind.NUMBERS, Kind.INTEGER)) & (schema.sizes == 0)
+    for j in {*np.flatnonzero(narrow).tolist(), *schema.dates}:
+        if (rows := np.flatnonzero(filled[:, j])).size:
+            X[rows, j] = schema.column(j).held(X[rows, j], (region or {}).get(j))
     return X
 
 
@@ -45,19 +44,28 @@ def decode_into(table: UserTable, X: Matrix, schema: Schema, order: Sequence[int
         return _write_sparse(X, schema, table.container, str(table.dtypes[0]), table.matrix)
     columns, dtypes = list[Column](), []
     for j in order:
-        original, column = table.column(j), _decode_column(X[:, j], schema, j)
+        original, described = table.column(j), schema.column(j)
+        column = described.decode(X[:, j])
         gaps, dtype = is_missing(original), str(table.dtypes[j])
         if gaps.all():
             dtype = schema.dtypes[j] if table.container == schema.container else ""
         if schema.empty[j]:
             column, dtype = original, str(table.dtypes[j])
-        elif not np.isnan(schema.threshold[j]) and not isinstance(original, Coded):
+        elif isinstance(described, DateColumn):
+            if isinstance(original, Times):  # its own values keep every digit, and its form
+                filling = described.decode(described.held(X[:, j]), original.form).elapsed
+                column = original._replace(elapsed=np.where(gaps, filling, original.elapsed))
+                dtype = str(table.dtypes[j])
+            else:
+                column = described.decode(np.where(gaps, described.held(X[:, j]), X[:, j]))
+                column = column if gaps.all() else _in_gaps(as_coded(column), as_coded(original))
+        elif not np.isnan(schema.threshold[j]) and isinstance(original, np.ndarray):
             column = np.where(gaps, X[:, j] + schema.levels(j)[0], original)
         elif isinstance(column, Coded):
             column = _in_gaps(column, as_coded(original))
             dtype = str(table.dtypes[j]) if column.declared else dtype
         elif _is_beyond_floats(original):
-            whole = np.array([int(v) for v in column], object)
+            whole = np.array([int(v) for v in X[:, j]], np.object_)
             column = _in_gaps(as_coded(whole), as_coded(original))
         columns.append(column)
         dtypes.append(dtype if isinstance(column, Coded) else _dtype(schema, j, dtype))
@@ -70,7 +78,8 @@ def _is_beyond_floats(column: Column) -> bool:
     if isinstance(column, Coded):
         return column.numeric
     return (
-        column.dtype.kind in "iu"
+        isinstance(column, np.ndarray)
+        and column.dtype.kind in "iu"
         and bool(len(column))
         and np.abs(column.astype(float)).max() > 2**53
     )
@@ -84,12 +93,6 @@ def _in_gaps(filling: Coded, original: Coded) -> Coded:
     values = tuple(dict.fromkeys((*kept, *needed)))
     codes = (recode(column.values, values)[column.codes] for column in (filling, original))
     return Coded(np.where(gaps, *codes), values, original.declared)
-
-
-def _decode_column(cells: Array, schema: Schema, j: int) -> Column:
-    if not schema.sizes[j]:
-        return cells
-    return Coded(np.nan_to_num(cells, nan=-1).astype(np.intp), schema.levels(j))
 
 
 def _dtype(schema: Schema, j: int, dtype: str) -> str:

@@ -8,9 +8,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bothways._data.descriptions import LevelColumn, NumberColumn, about
 from bothways._data.schema import Schema
 from bothways._data.support import Kind
-from bothways._data.table import Coded, Column, UserTable, as_coded, is_level, is_missing, recode
+from bothways._data.table import (
+    Column,
+    UserTable,
+    as_coded,
+    is_missing,
+    refuse,
+)
 from bothways._util.arrays import (
     CACHE_CELLS,
     WORK_CELLS,
@@ -57,16 +64,11 @@ class Encoded:
         if table.is_sparse:
             self._require_sparse_readable()
             self._table = table
-        elif coded := {*schema.values, *table.coded, *self._not_zero_one()}:
-            self._sparse = False
-            self._table = table.with_columns(
-                [
-                    self._recode(j) if j in coded else table.column(j)
-                    for j in range(schema.n_columns)
-                ]
-            )
         else:
-            self._table = table
+            self._table = self._recoded(
+                table, {*schema.values, *schema.dates, *table.coded, *table.times}
+            )
+            self._table = self._recoded(self._table, set(self._not_zero_one()))
 
     @property
     def is_sparse(self) -> bool:
@@ -144,26 +146,36 @@ class Encoded:
             for j in columns
         )
 
+    def _recoded(self, table: UserTable, chosen: set[int]) -> UserTable:
+        """Encode some columns as training described them."""
+        recoded, faults = {}, table.faults
+        for j in sorted(chosen):
+            try:
+                with about(name := self.schema.named([j])[0]):
+                    recoded[j] = self._recode(j)
+            except ValueError as fault:
+                faults += ((name, str(fault)),)
+        refuse(faults)
+        if not recoded:
+            return table
+        self._sparse, every = False, range(self.schema.n_columns)
+        return table.with_columns([recoded[j] if j in chosen else table.column(j) for j in every])
+
     def _recode(self, j: int) -> Column:
-        """Give a column the codes of training."""
-        column, schema = as_coded(self._source.column(j)), self.schema
+        column, schema = self._source.column(j), self.schema
         if schema.empty[j]:
             return np.full(self.n_rows, np.nan)
-        if not schema.sizes[j] or not np.isnan(schema.threshold[j]):
-            if text := list(filter(is_level, column.present())):
-                raise ValueError(
-                    f"Column {listed(schema.named([j]))} held numbers in training, "
-                    f"but now holds text: {listed(text, 3)}. Convert it with pandas.to_numeric."
-                )
-            return column.numbers()
-        levels = schema.levels(j)
-        codes = recode(column.values, levels)[column.codes]
-        if (unseen := codes == -2).any():
+        # A threshold cuts its numbers later, block by block.
+        described = schema.column(j) if np.isnan(schema.threshold[j]) else NumberColumn()
+        if not isinstance(described, LevelColumn):
+            return described.encode(column)
+        coded = described.encode(column := as_coded(column))
+        if (unseen := coded.codes == -2).any():
             self.unseen[j] = [column.values[code] for code in np.unique(column.codes[unseen])]
             if math.inf in self.unseen[j] or -math.inf in self.unseen[j]:
-                raise ValueError(f"Column {listed(schema.named([j]))} holds inf.")
+                raise ValueError("holds inf.")
             self.unseen_cells[j] = unseen
-        return Coded(codes, levels)
+        return coded
 
     def _not_zero_one(self) -> list[int]:
         """Find the columns that held only 0 and 1 in training, and now hold more."""
@@ -172,7 +184,7 @@ class Encoded:
             return []
         other = np.zeros(n_columns, bool)
         for rows in row_blocks(self.n_rows, n_columns):
-            block = dense(self._source.numbers(rows))
+            block = dense(self._table.numbers(rows))
             other |= ((block != 0) & (block != 1) & ~np.isnan(block)).any(0)
         return np.flatnonzero(strict & other).tolist()
 
@@ -205,9 +217,13 @@ class Encoded:
 
     def _refuse(self, block: Matrix, bad: Array, lead: str, advice: str) -> None:
         if bad.any():
-            j = block.indices[bad][0] if sparse.issparse(block) else bad.nonzero()[1][0]
-            name, value = listed(self.schema.named([j])), stored_cells(block)[bad][0]
-            raise ValueError(f"{lead}Column {name} holds {value:g}. {advice}")
+            at = block.indices[bad] if sparse.issparse(block) else bad.nonzero()[1]
+            (name, *others), value = (
+                self.schema.named(dict.fromkeys(at.tolist())),
+                stored_cells(block)[bad][0],
+            )
+            alike = f" So it is with {listed(others, 50)}." if others else ""
+            raise ValueError(f"{lead}Column {listed([name])} holds {value:g}. {advice}{alike}")
 
     def _refuse_gaps(self) -> None:
         table, schema = self._source, self.schema

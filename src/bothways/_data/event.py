@@ -1,13 +1,17 @@
 """What a dict says of one new row: values, ranges and sets, of columns and of the class."""
 
 from collections.abc import Hashable, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
+from bothways._data.containers import ORDERED
+from bothways._data.descriptions import about
 from bothways._data.encoding import Encoded
+from bothways._data.reading import read_column, read_table
 from bothways._data.region import (
     Allowed,
     Region,
@@ -19,15 +23,7 @@ from bothways._data.region import (
     read_spans,
 )
 from bothways._data.schema import Schema
-from bothways._data.table import (
-    CellError,
-    Coded,
-    Column,
-    UserTable,
-    canonical,
-    read_column,
-    read_table,
-)
+from bothways._data.table import CellError, Coded, Column, UserTable, canonical
 from bothways._data.target import Target, read_labels
 from bothways._util.arrays import Array
 from bothways._util.messages import listed, warn
@@ -68,7 +64,7 @@ class Event:
             elif is_range_or_set(value, schema.levels(j)):
                 region[j] = _read_allowed(value, schema, j, steps.get(canonical(name), 0))
             else:
-                cells[0, j] = value
+                cells[0, j] = read_cell(schema, j, value)
         return cls(_encode(cells, schema), region, classes)
 
     @property
@@ -115,10 +111,18 @@ def position(name: Hashable, schema: Schema, target: Target) -> int:
     return j
 
 
+def read_cell(schema: Schema, j: int, value: Any) -> Any:
+    """Count a moment as its column does. Any other value stays as it is."""
+    if j not in schema.dates:
+        return value
+    with about(schema.named([j])[0]):
+        return schema.dates[j].cell(value)
+
+
 def _read_classes(value: Any, target: Target) -> Array:
     classes = target.classes.tolist()
     if is_range_or_set(value, classes):
-        order = target.categories if target.dtype == "ordered" else ()
+        order = target.categories if target.dtype in ORDERED else ()
         return read_levels(value, classes, repr(target.name), order)
     label = np.full(1, None)
     label[0] = value
@@ -134,14 +138,17 @@ def _read_allowed(value: Any, schema: Schema, j: int, step: float) -> Allowed:
                 f"{what} is modelled as continuous, so a set of its values has no probability. "
                 "Give a range, or fit it with Histogram, Poisson or a categorical dtype."
             )
-        return read_spans(value, what, step)
+        # A date is exactly on its step or off it, so nothing is forgiven.
+        return read_spans(
+            value, what, step * (j not in schema.dates), partial(read_cell, schema, j)
+        )
     if not (isinstance(value, set | frozenset) or np.isnan(schema.threshold[j])):
         spans, cut = read_spans(value, what), schema.threshold[j]
         # Whether a number lies above the threshold is all that is known of it.
         whole_side = spans.low[0] <= levels[0] or cut < spans.low[0] <= levels[1]
         if not (whole_side and spans.high[0] in (np.inf, cut, *levels)):
             raise ValueError(f"{what} is read only as above {cut:g} or not; got {value!r}.")
-    return read_levels(value, levels, what, levels if schema.dtypes[j] == "ordered" else ())
+    return read_levels(value, levels, what, levels if schema.dtypes[j] in ORDERED else ())
 
 
 def _encode(cells: Array, schema: Schema) -> Array:
@@ -150,7 +157,8 @@ def _encode(cells: Array, schema: Schema) -> Array:
     else:
         columns = [_column(cell, schema, j) for j, cell in enumerate(cells.T)]
         table = UserTable("numpy", None, schema.dtypes, 1, None, columns)
-    encoded = Encoded(table, schema)
+    # `read_cell` has counted the dates already.
+    encoded = Encoded(table, replace(schema, dates={}) if schema.dates else schema)
     encoded.refuse_unseen()
     return encoded[:]
 

@@ -9,8 +9,9 @@ import numpy as np
 from bothways._data.containers import with_columns, without_column
 from bothways._data.decoding import decode_into
 from bothways._data.encoding import Encoded, align
+from bothways._data.reading import read_table
 from bothways._data.schema import Schema
-from bothways._data.table import UserTable, as_coded, read_table
+from bothways._data.table import UserTable, as_coded
 from bothways._data.target import NO_LABELS, Labels, Target, read_labels, warn_if_shuffled
 from bothways._util.arrays import Array, Matrix
 from bothways._util.messages import listed

@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from bothways._data.encoding import align
+from bothways._data.reading import is_dask, read_table
 from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Request
-from bothways._data.table import UserTable, is_dask, read_table
+from bothways._data.table import UserTable
 from bothways._data.target import NO_LABELS, Target, warn_if_shuffled
 from bothways._data.training import Survey, TrainingSet
 

@@ -1,6 +1,6 @@
 """Ranges of numbers and sets of levels."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -51,15 +51,20 @@ def is_empty(allowed: Allowed) -> bool:
     return not (allowed.low.size if isinstance(allowed, Spans) else allowed.any())
 
 
-def read_spans(value: Any, what: str, step: float = 0) -> Spans:
-    """Read a range or a set of numbers, forgiving rounding noise about multiples of `step`."""
+def read_spans(
+    value: Any, what: str, step: float = 0, cell: Callable[[Any], Any] = lambda end: end
+) -> Spans:
+    """Read a range or a set of numbers, forgiving rounding noise about multiples of `step`.
+
+    `cell` turns other values than numbers into them.
+    """
     if isinstance(value, Set):
-        points = np.unique([_number(point, what, step) for point in value])
+        points = np.unique([_number(cell(point), what, step) for point in value])
         return _require_some(Spans(points, points), value, what)
     low, high, closed = _ends(value, what)
     ends = np.array([-np.inf, np.inf])
     for side, end in enumerate((low, high)):
-        ends[side] = ends[side] if end is None else _number(end, what, step)
+        ends[side] = ends[side] if end is None else _number(cell(end), what, step)
     ends = np.where(closed | np.isinf(ends), ends, np.nextafter(ends, [np.inf, -np.inf]))
     some = ends[0] <= ends[1] and ends[0] < np.inf and ends[1] > -np.inf
     return _require_some(Spans(*ends[:, None][:, : int(some)]), value, what)

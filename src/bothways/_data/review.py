@@ -5,37 +5,56 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from bothways._data.rows import Rows
+from bothways._data.descriptions import about
+from bothways._data.disguised import (
+    FIRST_PACKED,
+    LAST_PACKED,
+    are_packed_dates,
+    conversion,
+    text_dates,
+)
+from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Kind, Request
+from bothways._data.table import Faults, refuse
 from bothways._data.target import NO_TARGET, Target
 from bothways._data.training import Survey
+from bothways._util.arrays import Array, dense
 from bothways._util.messages import listed, warn
 
 _NUMBER = re.compile(
     r"[-+−(<>]?\s?[$€£]?\s?[-+]?[.,]?\d([\d\s.,'’_]*\d)?\.?(e[-+]?\d+)?\s?[%$€£)]?"
 )
 _UNIT = re.compile(r"(?<=\d)\s?(°|[^\W\d])[^\s\d]*$")
-_DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d)([ T].*)?")
 _INTEGER = re.compile(r"[-+]?\d+")
 _PLACEHOLDERS = {"", "?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
 _MOST_INTEGER_LEVELS = 20
 _IDENTIFIER_ROWS, _IDENTIFIER_SHARE = 50, 0.9
 
 
-def review(schema: Schema, target: Target) -> None:
+def review(schema: Schema, target: Target, faults: Faults = ()) -> None:
     """Raise on columns that cannot be read as asked, and warn of doubtful ones."""
     if schema.n_rows == 0:
         raise ValueError("There are no rows to fit: X is empty, or every sample_weight is zero.")
+    for j in sorted({*schema.values, *schema.dates}):
+        try:
+            with about(column := schema.named([j])[0]):
+                (_review_dates if j in schema.dates else _review_levels)(schema, j)
+        except ValueError as fault:
+            faults += ((column, str(fault)),)
+    refuse(faults)
     if schema.empty.all():
         raise ValueError("Every cell of X is missing.")
-    for j in schema.values:
-        _review_levels(schema, j)
+    for j, levels in schema.values.items():
+        _review_spelling(name := listed(schema.named([j])), levels)
+        if _is_guessed(schema, j) and (dates := text_dates(levels, loosely=True)):
+            warn(f"Column {name} {_as_text(dates, levels)}")
     strict = schema.binary_numbers & np.isnan(schema.threshold) & ~schema.zero_one
     if strict.any():
         raise ValueError(
@@ -56,37 +75,69 @@ def review(schema: Schema, target: Target) -> None:
     _review_spelling(repr(target.name), target.classes.tolist())
 
 
+def _review_dates(schema: Schema, j: int) -> None:
+    if schema.kind[j] in (Kind.BINARY, Kind.AMOUNTS) and not schema.empty[j]:
+        raise ValueError(
+            f"holds {schema.dates[j].form.noun}, but this model needs "
+            f"{'counts' if schema.kind[j] == Kind.AMOUNTS else 'two levels'} there. Use "
+            "NaiveBayes, which gives each column a family of its own."
+        )
+
+
+def _is_guessed(schema: Schema, j: int) -> bool:
+    return schema.kind[j] in (Kind.ANY, Kind.GUESSED) and j not in schema.declared
+
+
 def _review_levels(schema: Schema, j: int) -> None:
-    name, levels, kind = listed(schema.named([j])), schema.values[j], schema.kind[j]
-    if kind in (Kind.REAL, Kind.NUMBERS, Kind.INTEGER, Kind.AMOUNTS):
+    levels, kind, guessed = schema.values[j], schema.kind[j], _is_guessed(schema, j)
+    try:
+        _require_suitable(levels, kind, schema.ordered[j])
+        if guessed:
+            _refuse_numbers_as_text(levels)
+            _refuse_identifier(levels, schema.filled[j])
+    except ValueError:
+        _refuse_dates(text_dates(levels, loosely=True), levels)  # the likelier cause
+        raise
+    if guessed:
+        _refuse_dates(text_dates(levels), levels)
+
+
+def _require_suitable(levels: tuple[Any, ...], kind: int, ordered: bool) -> None:
+    if kind in (Kind.REAL, Kind.INTEGER, Kind.AMOUNTS) or (kind == Kind.NUMBERS and not ordered):
         odd = [level for level in levels if not _parses(level)] or levels
         raise ValueError(
-            f"Column {name} holds text or categories ({listed(odd, 3)}), but this model needs "
+            f"holds text or categories ({listed(odd, 3)}), but this model needs "
             "numbers there. Use NaiveBayes, which gives each column a family of its own, keep "
             "the numeric columns alone, or convert numbers in text with pandas.to_numeric."
         )
     if kind == Kind.BINARY and len(levels) > 2:
         raise ValueError(
-            f"Column {name} has {len(levels)} levels ({listed(levels, 5)}), but a Bernoulli "
+            f"has {len(levels)} levels ({listed(levels, 5)}), but a Bernoulli "
             "column has two. Use CategoricalNB or NaiveBayes."
         )
     if any(isinstance(level, float) and np.isinf(level) for level in levels):
-        raise ValueError(f"Column {name} holds inf. Mark unknown values as NaN.")
-    if kind in (Kind.ANY, Kind.GUESSED) and j not in schema.declared:
-        if len(dates := [v for v in levels if _DATE.fullmatch(str(v))]) > len(levels) / 2:
-            raise ValueError(
-                f"Column {name} holds dates ({listed(dates, 3)}). Derive numbers or categories "
-                "from it, drop it, or give it a categorical dtype to keep each date as a level."
-            )
-        _refuse_numbers_as_text(name, levels)
-        filled = schema.filled[j]
-        if filled >= _IDENTIFIER_ROWS and len(levels) >= _IDENTIFIER_SHARE * filled:
-            raise ValueError(
-                f"Column {name} looks like an identifier or free text: {len(levels):,} distinct "
-                f"values in {filled:,} rows. Drop it, turn text into word counts, or "
-                "give it a categorical dtype to keep it."
-            )
-    _review_spelling(name, levels)
+        raise ValueError("holds inf. Mark unknown values as NaN.")
+
+
+def _refuse_dates(dates: list[str], levels: tuple[Any, ...]) -> None:
+    if dates:
+        raise ValueError(_as_text(dates, levels))
+
+
+def _as_text(dates: list[str], levels: tuple[Any, ...]) -> str:
+    return (
+        f"holds dates as text ({listed(dates, 3)}). Convert it with {conversion(levels)}. "
+        "A categorical dtype keeps each date as a level."
+    )
+
+
+def _refuse_identifier(levels: tuple[Any, ...], filled: int) -> None:
+    if filled >= _IDENTIFIER_ROWS and len(levels) >= _IDENTIFIER_SHARE * filled:
+        raise ValueError(
+            f"looks like an identifier or free text: {len(levels):,} distinct "
+            f"values in {filled:,} rows. Drop it, turn text into word counts, or "
+            "give it a categorical dtype to keep it."
+        )
 
 
 def _review_spelling(name: str, levels: Iterable[Any]) -> None:
@@ -120,7 +171,7 @@ def _review_classes(target: Target, n_rows: int) -> None:
         )
 
 
-def _refuse_numbers_as_text(name: str, levels: tuple[Any, ...]) -> None:
+def _refuse_numbers_as_text(levels: tuple[Any, ...]) -> None:
     """Refuse a column of mostly numbers, unless they are a few plain codes like '1', '2', '3+'."""
     text = _without_unit([str(level).strip().lower() for level in levels])
     numbers = [value for value in text if _NUMBER.fullmatch(value)]
@@ -133,7 +184,7 @@ def _refuse_numbers_as_text(name: str, levels: tuple[Any, ...]) -> None:
         return
     offending = [level for level in levels if not _parses(level)] or levels
     raise ValueError(
-        f"Column {name} looks like numbers read as text; it holds {listed(offending, 3)}. "
+        f"looks like numbers read as text; it holds {listed(offending, 3)}. "
         "Read the file with na_values=, decimal= or thousands=, or convert the column with "
         "pandas.to_numeric. If these are levels, give the column a categorical dtype."
     )
@@ -162,13 +213,34 @@ def training_rows(sample: Any, request: Request, classifies: bool = True) -> tup
     if not classifies:
         survey = replace(survey, target=NO_TARGET, n_unlabelled=0)
     require_classes(survey, 1)
-    review(survey.schema, survey.target)
+    survey = replace(survey, schema=survey.schema.with_units())
+    review(survey.schema, survey.target, survey.faults)
     if classifies:
         if len(survey.target.classes) == 1:  # as in a bootstrap sample that misses a rare class
             survey = replace(survey, target=survey.named)
         require_classes(survey, 2)
         _review_classes(survey.target, survey.schema.n_rows)
-    return survey, sample.encode(survey.schema, survey.target)
+    rows = sample.encode(survey.schema, survey.target)
+    warn_of_packed_dates(survey.schema, rows)
+    return survey, rows
+
+
+def warn_of_packed_dates(schema: Schema, rows: Rows) -> None:
+    """Warn of whole numbers that are all dates, written as yyyymmdd."""
+    likely = (schema.low >= FIRST_PACKED) & (schema.high <= LAST_PACKED) & (schema.sizes == 0)
+    likely[list(schema.dates)] = False
+    if (suspects := np.flatnonzero(likely)).size:
+        others = rows.sum(partial(_other_than_dates, suspects))
+        if (packed := suspects[others == 0]).size:
+            warn(
+                f"Column {listed(schema.named(packed))} holds whole numbers that are all dates, "
+                "as yyyymmdd. They are read as numbers, which leap at the end of each month. "
+                "Convert it with pandas.to_datetime(column, format='%Y%m%d')."
+            )
+
+
+def _other_than_dates(columns: Array, batch: Batch) -> Array:
+    return np.array([not are_packed_dates(x) for x in dense(batch.X[:, columns]).T], int)
 
 
 def require_classes(survey: Survey, fewest: int) -> None:

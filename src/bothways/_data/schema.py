@@ -1,17 +1,19 @@
 """What training learns of a table's columns: names, dtypes, levels and ranges."""
 
 import math
+import operator
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import field, replace
+from functools import cached_property, reduce
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bothways._data.containers import common_dtype, dtype_kind
+from bothways._data.containers import ORDERED, common_dtype, dtype_kind, whole_limits
+from bothways._data.descriptions import DateColumn, Description, LevelColumn, NumberColumn, about
 from bothways._data.support import Kind, Request
-from bothways._data.table import UserTable, as_coded, canonical, level_order, refuse_dates
+from bothways._data.table import Column, UserTable, as_coded, canonical, level_order
 from bothways._util.arrays import Array, dense, row_blocks
 from bothways._util.messages import listed
 from bothways._util.records import record
@@ -43,7 +45,8 @@ class Schema:
 
     `low` and `high` bound only as many rows as it took to tell that a numeric column varies,
     and are NaN where it is empty. `values` holds the levels of the columns that list theirs;
-    a binary column of numbers does not. `filled` counts their observed cells.
+    a binary column of numbers does not. `filled` counts their observed cells. `dates` describes
+    the columns of moments that are read as numbers.
     """
 
     container: str
@@ -61,6 +64,7 @@ class Schema:
     values: dict[int, tuple[Any, ...]]
     filled: dict[int, int]
     declared: tuple[int, ...]
+    dates: dict[int, DateColumn] = field(default_factory=dict)
 
     @classmethod
     def survey(cls, table: UserTable, request: Request, weight: Array) -> "Schema":
@@ -77,13 +81,14 @@ class Schema:
 
         groups = request.kind == Kind.GROUPS
         levelled = groups | (request.kind == Kind.LEVELS)
-        for j in (j for j, column in table.coded.items() if column.dates and not groups[j]):
-            refuse_dates(table.coded[j], f"column {listed(column_names(table.names, [j]))}")
-        if as_numbers := [j for j, c in table.coded.items() if c.numeric and not levelled[j]]:
-            columns = enumerate(table.columns)
-            table = table.with_columns(
-                [table.coded[j].numbers() if j in as_numbers else c for j, c in columns]
-            )
+        times = table.times
+        dates = {j: DateColumn.of(column) for j, column in times.items() if not levelled[j]}
+        recast: dict[int, Column] = {
+            j: c.numbers() for j, c in table.coded.items() if c.numeric and not levelled[j]
+        }
+        recast |= {j: dates[j].encode(c) if j in dates else as_coded(c) for j, c in times.items()}
+        if recast:
+            table = table.with_columns([recast.get(j, c) for j, c in enumerate(table.columns)])
         coded = table.coded
         for j in np.flatnonzero(levelled).tolist():
             coded[j] = as_coded(table.column(j))
@@ -100,10 +105,11 @@ class Schema:
         threshold[list(values)] = np.nan
         low, high, zero_one = _ranges(table, request.kind, threshold, list(values))
         zero_one |= truth
+        zero_one[list(dates)] = False
         kind, lower, upper, _, complete, _ = request
         return cls(
             table.container, table.names, dtypes, table.n_rows, kind, lower, upper, threshold,
-            complete, low, high, zero_one, values, filled, declared,
+            complete, low, high, zero_one, values, filled, declared, dates,
         )  # fmt: skip
 
     @property
@@ -185,9 +191,48 @@ class Schema:
         below = 0 if np.isnan(self.threshold[j]) else math.floor(self.threshold[j])
         return below, below + 1
 
+    def column(self, j: int) -> Description:
+        """Describe a column."""
+        if self.sizes[j]:
+            return LevelColumn(self.levels(j))
+        if j in self.dates:
+            return self.dates[j]
+        own = self.kind[j] in (Kind.ANY, Kind.NUMBERS, Kind.INTEGER)
+        return NumberColumn(whole_limits(self.dtypes[j]) if own else None)
+
     def value(self, j: int, cell: float) -> Any:
         """Return what an encoded cell stands for."""
-        return self.levels(j)[int(cell)] if self.sizes[j] else float(cell)
+        return self.column(j).values(np.array([cell], float))[0]
+
+    @cached_property
+    def ordered(self) -> Array:
+        """Mark the columns of levels whose dtype puts them in order."""
+        ordered = np.zeros(self.n_columns, bool)
+        ordered[[j for j in self.declared if self.dtypes[j] in ORDERED]] = True
+        return ordered & (self.kind != Kind.GROUPS) & ~self.empty
+
+    def with_units(self) -> "Schema":
+        """Choose what each column of moments is counted in, unless an earlier fit has."""
+
+        def counted(j: int, column: DateColumn) -> DateColumn:
+            if self.complete:
+                return column.in_natural_unit()
+            # Days are the same for any rows, so that fits on parts of a table can be pooled.
+            in_steps = self.kind[j] in (Kind.ANY, Kind.NUMBERS, Kind.INTEGER)
+            return column.in_steps() if in_steps else column.in_days()
+
+        open_columns = (j for j, c in self.dates.items() if not (c.unit or self.empty[j]))
+        return self.counted_as({j: counted(j, self.dates[j]) for j in open_columns})
+
+    def counted_as(self, dates: dict[int, DateColumn]) -> "Schema":
+        """Describe some columns of moments otherwise."""
+        if not dates:
+            return self
+        ends = np.array([self.low, self.high])
+        for j in dates.keys() & self.dates.keys():
+            if not self.empty[j]:
+                ends[:, j] = dates[j].recounted(ends[:, j], self.dates[j])
+        return replace(self, low=ends[0], high=ends[1], dates=self.dates | dates)
 
     def positions(self, names: Sequence[Hashable] | None, count: int, owner: str) -> Array | None:
         """Locate the training columns among others; None where they are already in order."""
@@ -219,21 +264,29 @@ class Schema:
             values={moved[j]: levels for j, levels in self.values.items()},
             filled={moved[j]: count for j, count in self.filled.items()},
             declared=tuple(moved[j] for j in self.declared),
+            dates={moved[j]: column for j, column in self.dates.items()},
             **{field: getattr(self, field)[order] for field in per_column},
         )
 
     def __add__(self, other: "Schema") -> "Schema":
         values = {j: self._pooled_levels(other, j) for j in sorted({*self.values, *other.values})}
-        dtypes = self.dtypes
-        if self.container == other.container and dtypes != other.dtypes:
-            dtypes = tuple(
-                b if self.empty[j] else a if other.empty[j] else common_dtype(a, b)
+        dates = {
+            j: c for j in sorted({*self.dates, *other.dates}) if (c := self._pooled_dates(other, j))
+        }
+        other, dtypes = other.counted_as(dates), list(self.dtypes)
+        if self.container == other.container and self.dtypes != other.dtypes:
+            dtypes = [
+                b if self.empty[j] else a if other.empty[j] or j in dates else common_dtype(a, b)
                 for j, (a, b) in enumerate(zip(dtypes, other.dtypes, strict=True))
-            )
+            ]
+        for j, levels in values.items():
+            if not any(part.ordered[j] and part.values[j] == levels for part in (self, other)):
+                dtypes[j] = ORDERED.get(dtypes[j], dtypes[j])
         threshold = np.where(self.empty, other.threshold, self.threshold)
         return replace(
             self,
-            dtypes=dtypes,
+            dtypes=tuple(dtypes),
+            dates=dates,
             n_rows=self.n_rows + other.n_rows,
             threshold=threshold,
             low=np.fmin(self.low, other.low),
@@ -244,12 +297,24 @@ class Schema:
             declared=tuple(sorted({*self.declared, *other.declared})),
         )
 
+    def _pooled_dates(self, other: "Schema", j: int) -> DateColumn | None:
+        parts = [part.dates.get(j) for part in (self, other) if not part.empty[j]]
+        if not (found := [column for column in parts if column]):
+            return None if parts else self.dates.get(j) or other.dates[j]
+        with about(self.named([j])[0]):
+            if len(found) < len(parts):
+                raise ValueError(
+                    f"holds {found[0].form.noun} in one part of the data and numbers in another."
+                )
+            return reduce(operator.add, found)
+
     def _pooled_levels(self, other: "Schema", j: int) -> tuple[Any, ...]:
         parts = (self, other)
         union = dict.fromkeys(level for part in parts for level in part.values.get(j, ()))
         if any(j not in part.values and not part.empty[j] for part in parts):
+            held = "dates" if j in self.dates or j in other.dates else "numbers"
             raise ValueError(
-                f"Column {listed(self.named([j]))} holds numbers in one part of the data and "
+                f"Column {listed(self.named([j]))} holds {held} in one part of the data and "
                 f"levels ({listed(union, 3)}) in another. Give it one dtype throughout."
             )
         for part in parts:

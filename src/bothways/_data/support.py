@@ -32,9 +32,10 @@ class Support:
     Parameters
     ----------
     kind : {"any", "real", "numbers", "integer", "amounts", "binary", "levels"}, default="any"
-        "real" is drawn as floats, and "numbers" on the column's own resolution. "amounts" are
-        drawn whole, but may be given as fractions. "levels" reads even numbers as categories.
-        "any" leaves numbers as they are, and codes all else as levels.
+        "real" is drawn as floats, and "numbers" on the column's own resolution; it takes ordered
+        levels too. "amounts" are drawn whole, but may be given as fractions. "levels" reads even
+        numbers as categories. "any" leaves numbers as they are, and codes text as levels. Dates
+        come to "real" in days, and to "any", "numbers" and "integer" in their column's steps.
     lower, upper : float, optional
         Bounds on numbers, both included.
     threshold : float, default=nan

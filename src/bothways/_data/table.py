@@ -1,23 +1,24 @@
-"""Reading the user's containers as columns of numbers and coded values."""
+"""The user's table as columns of numbers, coded values and moments."""
 
-from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bothways._util.arrays import CACHE_CELLS, Array, Matrix, take_rows
+from bothways._data.times import Times, is_moment, read_moments, spelt
+from bothways._util.arrays import Array, Matrix, take_rows
 from bothways._util.messages import listed
+
+_MOST_EXPLAINED = 12  # columns, beyond which an error only names them
 
 
 class CellError(TypeError, ValueError):
-    """A cell that is neither a number nor text; scikit-learn expects a TypeError."""
+    """A column that cannot be read; scikit-learn expects a TypeError of some."""
 
 
 class Coded(NamedTuple):
@@ -27,7 +28,6 @@ class Coded(NamedTuple):
     values: tuple[Any, ...]
     declared: bool = False  # the dtype lists the values, so unused ones count too
     numeric: bool = False  # whole numbers with gaps, which floats would run together
-    dates: bool = False  # written out as text, which only a column of groups may hold
 
     def numbers(self) -> Array:
         """Return the values as floats, with NaN for anything else."""
@@ -40,12 +40,8 @@ class Coded(NamedTuple):
         return tuple(value for value, count in zip(self.values, counts, strict=True) if count)
 
 
-type Column = Array | Coded
-
-
-def _repeated(dtype: Any, count: int) -> Any:
-    """List one dtype for every column, at no cost however many there are."""
-    return np.broadcast_to(np.array(dtype, object), count)
+type Column = Array | Coded | Times
+type Faults = tuple[tuple[Hashable, str], ...]  # of columns: the name, and what is wrong
 
 
 @dataclass(frozen=True)
@@ -62,6 +58,7 @@ class UserTable:
     matrix: Matrix = None
     columns: Sequence[Column] = ()
     index: Any = None  # of a pandas DataFrame
+    faults: Faults = ()  # these columns are left empty, for whoever uses them to refuse
 
     @property
     def is_sparse(self) -> bool:
@@ -71,13 +68,17 @@ class UserTable:
     def coded(self) -> dict[int, Coded]:
         return {j: column for j, column in enumerate(self.columns) if isinstance(column, Coded)}
 
+    @property
+    def times(self) -> dict[int, Times]:
+        return {j: column for j, column in enumerate(self.columns) if isinstance(column, Times)}
+
     def column(self, j: int) -> Column:
         if sparse.issparse(self.matrix):
             return self.matrix[:, [j]].toarray()[:, 0]
         return self.columns[j] if self.matrix is None else self.matrix[:, j]
 
     def numbers(self, rows: slice) -> Matrix:
-        """Return rows as float64, with codes standing for coded columns."""
+        """Return rows as float64, with codes for coded columns. Moments must be counted first."""
         if self.matrix is not None:
             return take_rows(self.matrix, rows).astype(float, copy=False)
         block = np.empty((len(range(self.n_rows)[rows]), len(self.columns)), order="F")
@@ -109,11 +110,15 @@ class UserTable:
 
 def take_cells(column: Column, keep: Array) -> Column:
     """Keep the cells that a mask marks."""
+    if isinstance(column, Times):
+        return column.take(keep)
     return column._replace(codes=column.codes[keep]) if isinstance(column, Coded) else column[keep]
 
 
 def is_missing(column: Column) -> Array:
     """Mark the gaps of a column."""
+    if isinstance(column, Times):
+        return np.isnat(column.elapsed)
     return column.codes < 0 if isinstance(column, Coded) else np.isnan(column)
 
 
@@ -121,12 +126,21 @@ def as_coded(column: Column) -> Coded:
     """Code a column by its distinct values, whatever they are."""
     if isinstance(column, Coded):
         return column
+    if isinstance(column, Times):
+        codes, distinct = pd.factorize(column.elapsed)
+        moments = column._replace(elapsed=distinct).as_pandas()
+        return Coded(compact(codes, len(moments)), tuple(moments))
     if column.dtype.kind in "iu" and len(column):
         low, high = int(column.min()), int(column.max())
         if high - low < 100:  # small codes need no hashing
             return Coded((column - low).astype(np.int8), tuple(range(low, high + 1)))
     codes, values = pd.factorize(column)
     return Coded(compact(codes, len(values)), tuple(values.tolist()))
+
+
+def as_times(column: Coded) -> Times:
+    """Spell out a coded column of moments."""
+    return read_moments([*column.values, None]).take(column.codes)
 
 
 def compact(codes: Array, n_values: int) -> Array:
@@ -143,7 +157,7 @@ def canonical(name: Hashable) -> Hashable:
 
 def is_level(value: Any) -> bool:
     """Say whether a value can only be a level, and not a number."""
-    return isinstance(value, str | pd.Interval)
+    return isinstance(value, str | pd.Interval) or is_moment(value)
 
 
 def level_order(value: Any) -> tuple[bool, bool, Any]:
@@ -152,249 +166,25 @@ def level_order(value: Any) -> tuple[bool, bool, Any]:
 
 
 def recode(values: Sequence[Any], levels: Sequence[Any]) -> Array:
-    """Find values among levels, -2 for an unknown one. An interval also goes by its text."""
+    """Find values among levels, -2 for an unknown one. Intervals and dates go by their text too."""
     if values == levels:
         return compact(np.append(np.arange(len(levels)), -1), len(levels))
-    position = {str(v): code for code, v in enumerate(levels) if isinstance(v, pd.Interval)}
+    position = {spelt(v): code for code, v in enumerate(levels) if _has_text(v)}
     position |= {level: code for code, level in enumerate(levels)}
-    found = (
-        position.get(v, position.get(str(v), -2) if isinstance(v, pd.Interval) else -2)
-        for v in values
-    )
+    found = (position.get(v, position.get(spelt(v), -2) if _has_text(v) else -2) for v in values)
     return compact(np.array([*found, -1]), len(levels))
 
 
-def is_dask(X: Any) -> bool:
-    """Say whether X is a Dask collection."""
-    return type(X).__module__.partition(".")[0] in ("dask", "dask_expr")
+def _has_text(value: Any) -> bool:
+    return not isinstance(value, str | int | float) and is_level(value)
 
 
-def read_table(X: Any, wanted: Sequence[Hashable] | None = None) -> UserTable:
-    """Read a DataFrame, a sparse matrix, or anything that NumPy takes for a 2-D array.
-
-    A frame's columns other than those `wanted` are left unread, if it has all of those.
-    """
-    if isinstance(X, UserTable):
-        return X
-    if isinstance(X, pd.DataFrame):
-        table = _read_pandas(X if (kept := _among(X.columns, wanted)) is None else X.iloc[:, kept])
-    elif sparse.issparse(X):
-        table = _read_sparse(X)
-    elif is_dask(X):
-        raise TypeError("This method needs its rows in memory: pass X.compute(), or a part of X.")
-    elif not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
-        frame = nw.from_native(X, eager_only=True)
-        table = _read_frame(
-            frame if (kept := _among(frame.columns, wanted)) is None else frame[:, kept]
-        )
-    elif isinstance(X, Mapping | str) or nw.dependencies.is_polars_lazyframe(X):
-        raise TypeError(f"X must be an array or a DataFrame in memory; got a {type(X).__name__}.")
-    else:
-        table = _read_array(as_array(X))
-    if not len(table.dtypes):
-        raise ValueError(
-            f"X has no columns: 0 feature(s) (shape=({table.n_rows}, 0)) "
-            "while a minimum of 1 is required."
-        )
-    return table
-
-
-def _among(names: Sequence[Hashable], wanted: Sequence[Hashable] | None) -> list[int] | None:
-    if wanted is None or len(names) <= len(wanted):
-        return None
-    known = set(map(canonical, wanted))
-    kept = [j for j, name in enumerate(names) if canonical(name) in known]
-    return kept if len(kept) >= len(known) else None
-
-
-def read_column(values: Any, name: str) -> tuple[Column, Any]:
-    """Read a Series or a 1-D array, and return it with its dtype."""
-    if isinstance(values, nw.Series):
-        return _read_series(values, name)
-    if isinstance(values.dtype, pd.ArrowDtype) and str(values.dtype).startswith("dictionary"):
-        values = values.array.__arrow_array__().to_pandas()
-    if isinstance(dtype := values.dtype, pd.CategoricalDtype):
-        categories = tuple(dtype.categories.tolist())
-        _require_scalars(categories, name)
-        coded = Coded(values.array.codes, categories, declared=True)
-        return coded, "ordered" if dtype.ordered else "category"
-    if dtype.kind in "biuf":
-        if isinstance(dtype, np.dtype):
-            return np.asarray(values), dtype
-        if dtype.kind in "iu" and _beyond_floats(values):
-            return _read_objects(values, name)[0], dtype
-        return values.to_numpy(float, na_value=np.nan), dtype
-    if dtype.kind == "c":
-        raise ValueError(f"Complex data not supported, but {name} holds complex numbers.")
-    if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
-        return _read_dates(values), dtype
-    if isinstance(dtype, pd.ArrowDtype) and str(dtype) == "string[pyarrow]":
-        return _read_objects(values, name)[0], "utf8[pyarrow]"  # the other name is ambiguous
-    return _read_objects(values, name)
-
-
-def _read_dates(values: Any) -> Coded:
-    codes, dates = pd.factorize(pd.Series(values))
-    text = (str(date).removesuffix(" 00:00:00") for date in dates)
-    return Coded(compact(codes, len(dates)), tuple(text), dates=True)
-
-
-def refuse_dates(column: Column, name: str) -> None:
-    """Raise if a column holds dates or times."""
-    if isinstance(column, Coded) and column.dates:
-        raise _unreadable(name, f"dates or times ({listed(column.values, 2)})")
-
-
-def _beyond_floats(integers: Any) -> bool:
-    """Say whether float64 would run some of a Series' whole numbers together."""
-    return any(
-        not pd.isna(end) and abs(int(end)) > 2**53 for end in (integers.min(), integers.max())
-    )
-
-
-def as_array(values: Any) -> Array:
-    """Convert to NumPy, keeping masked cells as gaps and numbers beside text as numbers."""
-    if isinstance(values, np.ma.MaskedArray):
-        kind = float if values.dtype.kind in "biuf" else object
-        return np.ma.filled(values.astype(kind), np.nan) if values.mask.any() else values.data
-    array = np.asarray(values)
-    if array.dtype.kind in "US" and not isinstance(values, np.ndarray):
-        return np.asarray(values, dtype=object)
-    return array
-
-
-def _read_objects(values: Any, name: str) -> tuple[Column, Any]:
-    try:
-        codes, distinct = pd.factorize(values)
-    except (TypeError, NotImplementedError):
-        _require_scalars(values[~pd.isna(values)], name)
-        raise
-    found = tuple(v.item() if isinstance(v, np.generic) else v for v in distinct.tolist())
-    _require_scalars(found, name)
-    if not all(isinstance(value, Real | Decimal) for value in found):
-        return Coded(compact(codes, len(found)), found), values.dtype
-    if all(isinstance(value, int) for value in found) and _beyond_floats(pd.Series(found)):
-        coded = Coded(compact(codes, len(found)), found, numeric=True)
-        held = (codes >= 0).all() and np.array(found).dtype.kind in "iu"
-        return np.array(found)[codes] if held else coded, "int object"
-    numbers = np.array([*found, np.nan], dtype=float)[codes]
-    for kind in (bool, int):
-        if found and all(isinstance(value, kind) for value in found):
-            return numbers, f"{kind.__name__} object"
-    return numbers, values.dtype
-
-
-def _require_scalars(values: Any, name: str) -> None:
-    for value in dict(zip(map(type, values), values, strict=True)).values():
-        if not isinstance(value, str | Real | Decimal | pd.Interval):
-            raise _unreadable(name, f"{value!r}, a {type(value).__name__}")
-
-
-def _unreadable(name: str, content: str) -> CellError:
-    return CellError(
-        f"Cannot read {name}: it holds {content}, and a cell's argument must be a string or "
-        "a real number. Derive numbers or categories from it, or drop it."
-    )
-
-
-def _read_pandas(X: pd.DataFrame) -> UserTable:
-    names = tuple(map(canonical, X.columns.tolist()))
-    if not X.columns.is_unique:
-        repeated = listed(name for name, count in Counter(names).items() if count > 1)
-        raise ValueError(f"X has duplicate column names: {repeated}. Rename or drop them.")
-    dtypes = X.dtypes.tolist()
-    if dtypes and all(map(_holds_zeros_sparsely, dtypes)):
-        matrix = sparse.csr_array(X.sparse.to_coo())
-        return UserTable(
-            "pandas", names, [d.subtype for d in dtypes], len(X), matrix, index=X.index
-        )
-    # Joining columns is quicker than visiting each, but may copy: only for small frames.
-    uniform = len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype)
-    if uniform and dtypes[0].kind in "biuf" and X.size <= CACHE_CELLS:
-        return UserTable("pandas", names, dtypes, len(X), X.to_numpy(), index=X.index)
-    read = [read_column(series, f"column {name!r}") for name, series in X.items()]
-    return _from_columns("pandas", names, read, len(X), X.index)
-
-
-def _holds_zeros_sparsely(dtype: Any) -> bool:
-    return isinstance(dtype, pd.SparseDtype) and dtype.kind in "biuf" and dtype.fill_value == 0
-
-
-def _read_frame(frame: nw.DataFrame[Any]) -> UserTable:
-    read = [_read_series(series, f"column {series.name!r}") for series in frame.iter_columns()]
-    return _from_columns(str(frame.implementation), tuple(frame.columns), read, len(frame))
-
-
-def _read_series(series: Any, name: str) -> tuple[Column, str]:
-    dtype = series.dtype
-    label = type(dtype).__name__
-    if dtype in (nw.Int128, nw.UInt128) or (
-        dtype.is_integer() and series.null_count() and _beyond_floats(series)
-    ):
-        return _read_objects(np.array(series.to_list(), object), name)[0], label
-    if dtype.is_numeric() or dtype == nw.Boolean:
-        lossless = not series.null_count() and dtype != nw.Decimal
-        return (series if lossless else series.cast(nw.Float64)).to_numpy(), label
-    if series.null_count() == len(series):
-        return np.full(len(series), np.nan), "Float64"
-    if dtype.is_temporal():
-        return _read_dates(series.to_list()), label
-    if dtype == nw.Categorical and series.implementation.is_pyarrow():
-        # Arrow's dictionaries may hold anything, where other libraries' hold text.
-        levels = series.to_native().to_pandas()
-        if not pd.api.types.is_string_dtype(levels.cat.categories):
-            return read_column(levels, name)[0], label
-    if dtype not in (nw.String, nw.Categorical, nw.Enum):
-        raise _unreadable(name, f"values of type {dtype}")
-    text = series.cast(nw.String)
-    declared = isinstance(dtype, nw.Enum)
-    values = list(dtype.categories if isinstance(dtype, nw.Enum) else text.drop_nulls().unique())
-    codes = text.replace_strict(values, range(len(values)), return_dtype=nw.Int64).fill_null(-1)
-    return Coded(compact(codes.to_numpy(), len(values)), tuple(values), declared), label
-
-
-def _read_sparse(X: Any) -> UserTable:
-    container = "sparse_matrix" if sparse.isspmatrix(X) else "sparse_array"
-    _require_two_dimensions(X)
-    if X.dtype.kind == "c":
-        raise ValueError("Complex data not supported, but X holds complex numbers.")
-    if X.format == "csr":
-        matrix = X if container == "sparse_array" else sparse.csr_array(X)
-    if X.format != "csr" or not (X.has_canonical_format or _is_duplicate_free(matrix)):
-        # Duplicate entries add up, and must do so in float64, where they cannot overflow.
-        entries = X.tocoo()
-        matrix = sparse.csr_array((entries.data.astype(float), entries.coords), shape=X.shape)
-    return UserTable(container, None, _repeated(X.dtype, X.shape[1]), X.shape[0], matrix)
-
-
-def _is_duplicate_free(X: sparse.csr_array) -> bool:
-    """Check a matrix with unsorted rows, as text vectorisers make, without sorting it."""
-    marks = sparse.csr_array((np.ones(X.nnz, bool), X.indices, X.indptr), shape=X.shape)
-    return bool((marks + sparse.csr_array(X.shape, dtype=bool)).nnz == X.nnz)
-
-
-def _read_array(X: Array) -> UserTable:
-    _require_two_dimensions(X)
-    if X.dtype.kind in "biuf":
-        return UserTable("numpy", None, _repeated(X.dtype, X.shape[1]), len(X), X)
-    read = [read_column(column, f"column 'x{j}'") for j, column in enumerate(X.T)]
-    return _from_columns("numpy", None, read, len(X))
-
-
-def _from_columns(
-    container: str,
-    names: tuple[Hashable, ...] | None,
-    read: list[tuple[Column, Any]],
-    n_rows: int,
-    index: Any = None,
-) -> UserTable:
-    columns, dtypes = [column for column, _ in read], [dtype for _, dtype in read]
-    return UserTable(container, names, dtypes, n_rows, None, columns, index)
-
-
-def _require_two_dimensions(X: Any) -> None:
-    if X.ndim != 2:
-        raise ValueError(
-            f"X must be a table of rows and columns, but it has shape {X.shape}. Reshape your "
-            "data: X.reshape(-1, 1) is one column, and X.reshape(1, -1) is one row."
-        )
+def refuse(faults: Faults) -> None:
+    """Raise one error that names every column with a fault."""
+    if not (said := dict(faults)):
+        return
+    lines, names = list(said.values()), list(said)
+    if len(lines) > _MOST_EXPLAINED:
+        lines[_MOST_EXPLAINED:] = [f"Nor can {listed(names[_MOST_EXPLAINED:], len(names))}."]
+    heading = [f"{len(names)} columns cannot be read."] * (len(names) > 1)
+    raise CellError("\n".join(heading + lines))

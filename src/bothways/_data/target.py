@@ -11,17 +11,9 @@ import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
 from bothways._data.containers import common_dtype, dtype_kind, write_column
-from bothways._data.table import (
-    Coded,
-    as_array,
-    as_coded,
-    is_dask,
-    is_level,
-    level_order,
-    read_column,
-    recode,
-    refuse_dates,
-)
+from bothways._data.reading import as_array, is_dask, read_column
+from bothways._data.table import CellError, Coded, as_coded, is_level, level_order, recode
+from bothways._data.times import is_moment, spelt
 from bothways._util.arrays import Array
 from bothways._util.messages import listed, warn
 from bothways._util.records import record
@@ -64,8 +56,13 @@ def read_labels(y: Any, n_rows: int | None = None) -> Labels:
     if n_rows is not None and len(y) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but y has {len(y)} labels.")
     column, dtype = read_column(y, "y")
-    refuse_dates(column, "y")
-    return Labels(as_coded(column), "y" if name is None else name, container, str(dtype))
+    column = as_coded(column)
+    if column.values and is_moment(column.values[0]):
+        raise CellError(
+            f"y holds dates or times ({listed(map(spelt, column.values), 2)}), and a class is "
+            "text, a boolean or a whole number. Derive one, or model it as a column of a Density."
+        )
+    return Labels(column, "y" if name is None else name, container, str(dtype))
 
 
 def warn_if_shuffled(X: Any, **others: Any) -> None:

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from bothways._data.encoding import Encoded, align
+from bothways._data.reading import read_table
 from bothways._data.rows import (
     LocalRows,
     Sums,
 )
 from bothways._data.schema import Schema
 from bothways._data.support import Request
-from bothways._data.table import UserTable, as_coded, read_table, take_cells
+from bothways._data.table import Faults, UserTable, as_coded, take_cells
 from bothways._data.target import Labels, Target, read_labels, warn_if_shuffled
 from bothways._data.weights import read_weights
 from bothways._util.arrays import (
@@ -30,6 +31,7 @@ class Survey:
     target: Target
     n_unlabelled: int
     named: Target  # with the classes whose rows all have weight zero
+    faults: Faults
 
     def __add__(self, other: "Survey") -> "Survey":
         return Survey(**Sums(field_values(self)) + Sums(field_values(other)))
@@ -85,7 +87,7 @@ class TrainingSet:
         used = self.labelled() if request.complete else self
         schema = Schema.survey(used.table, request, used.weight)
         target = Target.survey(self.labels)
-        return Survey(schema, target, n_unlabelled, self.named or target)
+        return Survey(schema, target, n_unlabelled, self.named or target, self.table.faults)
 
     def encode(self, schema: Schema, target: Target) -> LocalRows:
         used = self.labelled() if schema.complete else self

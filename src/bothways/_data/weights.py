@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bothways._data.table import as_array
+from bothways._data.reading import as_array
 from bothways._util.arrays import Array
 
 _LIGHTEST, _HEAVIEST = (

@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from bothways._data.encoding import Encoded, align
 from bothways._data.partitions import map_rows
-from bothways._data.table import is_dask, read_table
+from bothways._data.reading import is_dask, read_table
 from bothways._data.training import TrainingSet
 from bothways._inference.fitted import Fitted, GraphState, State
 from bothways._inference.settings import Sampling

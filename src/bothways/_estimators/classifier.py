@@ -12,8 +12,9 @@ from sklearn.base import ClassifierMixin
 
 from bothways._data.encoding import Encoded
 from bothways._data.partitions import read_sample
+from bothways._data.reading import is_dask
 from bothways._data.rows import Sums
-from bothways._data.table import is_dask, is_level, recode
+from bothways._data.table import is_level, recode
 from bothways._data.training import TrainingSet
 from bothways._estimators.base import Estimator
 from bothways._inference.draws import coordinate

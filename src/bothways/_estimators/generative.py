@@ -9,7 +9,7 @@ import pandas as pd
 
 from bothways._core.factor import Factor
 from bothways._data.partitions import read_sample
-from bothways._data.review import require_classes, review
+from bothways._data.review import require_classes, review, warn_of_packed_dates
 from bothways._data.rows import Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Request
@@ -164,12 +164,14 @@ class GenerativeClassifier(
         if hasattr(self.class_prior, "keys"):
             named = read_labels(list(self.class_prior.keys()))
             target = target.including(Target.survey(named).classes)
-        review(schema, target)
+        review(schema := schema.with_units(), target, survey.faults)
 
         network = self._network(schema, target)
         if not network.features.are_conjugate:
             raise not_poolable("partial_fit", "a family with a prior or likelihood of its own")
         rows = sample.encode(schema, target) if survey.schema.n_rows else None
+        if rows and not earlier:
+            warn_of_packed_dates(schema, rows)
         parts = [_placed(fit, target) for fit in earlier]
         state = pool(network, parts, rows, self._exact_sampling("partial_fit"))
         return self._keep(Fitted(schema, target, state))

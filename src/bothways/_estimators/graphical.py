@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any, Self
 
 from bothways._data.partitions import read_sample
+from bothways._data.reading import read_table
 from bothways._data.review import training_rows
 from bothways._data.rows import Batch, HeldRows, Rows, row_digest
 from bothways._data.support import Request
-from bothways._data.table import UserTable, read_table
+from bothways._data.table import UserTable
 from bothways._data.target import NO_LABELS
 from bothways._data.training import Survey
 from bothways._estimators.base import Estimator

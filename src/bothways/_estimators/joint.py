@@ -207,9 +207,10 @@ class Joint(Queryable[JointState], Classifier[JointState]):
         if new.n_rows and (lost := np.flatnonzero(new.empty & ~old.empty)).size:
             raise ValueError(f"Column {listed(old.named(lost))} is entirely missing from X.")
         # The levels of both worlds stay known, but only the new rows say what varies.
+        new = new.counted_as((both := old + new).dates)
         low, high = np.where(old.empty, np.nan, [new.low, new.high])
-        schema = replace(old + new, n_rows=new.n_rows, low=low, high=high)
-        review(schema, NO_TARGET)
+        schema = replace(both, n_rows=new.n_rows, low=low, high=high)
+        review(schema, NO_TARGET, sample.table.faults)
         marginal = self._fit_marginal(sample.encode(schema, NO_TARGET).whole(), schema, NO_TARGET)
         conditional = deepcopy(self.conditional_)
         state = replace(self._state, conditional=conditional, marginal=marginal, schema=schema)

@@ -42,7 +42,9 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
     """P(y | x): Bernoulli for two classes, and softmax for more.
 
     Text and categorical columns get one coefficient for two levels, and else one for each
-    level (at `alpha=0` the first is the reference). Gaps are refused; see `Joint`.
+    level (at `alpha=0` the first is the reference). Gaps are refused; see `Joint`. A date or
+    a duration is a number of days or, where it spans under three, of a finer unit that printing
+    the model states.
 
     Parameters
     ----------
@@ -62,7 +64,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
     smooth : bool or list of columns, default=False
         Gives a number a line and a penalised curve, and a column of levels shrunken effects, with
         widths that are learnt, so that units and `alpha` do not matter. A few pairs of these
-        columns get an interaction, where the evidence is strong.
+        columns get an interaction, where the evidence is strong. Ordered levels get a trend too.
     groups : list of columns, optional
         Each of their values has its own intercept, normal with a learnt `group_sd`. That of an
         unseen value, or of a gap, is integrated out.
@@ -128,7 +130,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         return np.array([self._state.n_steps])
 
     def odds_ratios(
-        self, prob: float = 0.89, per: Mapping[Hashable, float] | None = None
+        self, prob: float = 0.89, per: Mapping[Hashable, Any] | None = None
     ) -> pd.DataFrame:
         """Return how each term multiplies the odds, with an interval.
 
@@ -138,8 +140,9 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
             The probability between the bounds: Wald bounds after a MAP fit, and posterior
             quantiles otherwise.
         per : dict of column to float, optional
-            The step of a number, by default 1. Any dict, even an empty one, adds the columns
-            `event`, `per` and `reference`; without one, the heading names them.
+            The step of a number, by default 1; for a date, also a timedelta. Any dict, even an
+            empty one, adds the columns `event`, `per` and `reference`; without one, the heading
+            names them.
 
         Returns
         -------

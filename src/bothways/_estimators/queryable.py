@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bothways._core.columns import Columns
 from bothways._core.factors import Factors
 from bothways._data.encoding import Encoded
+from bothways._data.schema import column_names
 from bothways._data.target import read_labels, warn_if_shuffled
 from bothways._estimators.base import Estimator
 from bothways._inference.settings import read_random_state
@@ -43,17 +45,22 @@ class Queryable[S: RowDistribution](Estimator[S]):
 
     @property
     def bins_(self) -> dict[Hashable, Array]:
-        """For each binned column, the edges (n_bins + 1,), from -inf to inf."""
+        """For each binned column, the edges (n_bins + 1,), from -inf to inf; for dates, NaT."""
         trees = _learnt(self._state.features.holding(TreeConstants), "bins_", "Histogram or Tree")
-        return {names[j]: b.edges for names, tree in trees for j, b in tree.coding.bins.items()}
+        return {
+            name: tree.edges(columns, j)
+            for columns, tree in trees
+            for j, name in enumerate(columns.names)
+            if j in tree.coding.bins
+        }
 
     @property
     def edges_(self) -> pd.DataFrame:
         """The tree's `parent` and `child` columns, with each edge's `strength` in nats a row."""
         trees = self._state.features.holding(TreeConstants).where(lambda f: f.family.support.joint)
         edges = [
-            (names[parent], names[j], tree.strength[j])
-            for names, tree in _learnt(trees, "edges_", "Tree")
+            (*column_names(columns.table_names, columns.index[[parent, j]]), tree.strength[j])
+            for columns, tree in _learnt(trees, "edges_", "Tree")
             for j, parent in enumerate(tree.forest.parent)
             if parent >= 0
         ]
@@ -78,7 +85,7 @@ class Queryable[S: RowDistribution](Estimator[S]):
         ----------
         values : dict of column to value, range or set
             A range is a `slice`, which holds both its ends, or a `pandas.Interval`. A `set` holds
-            levels. The target counts as a column.
+            levels. A date is a timestamp or an ISO string. The target counts as a column.
         given : dict of column to value, range or set, optional
 
         Returns
@@ -141,8 +148,8 @@ class Queryable[S: RowDistribution](Estimator[S]):
         """
         return column_distribution(self._fit, column, given, at)
 
-    def expect(self, column: Hashable, given: Values | None = None) -> float:
-        """Return the mean of a column of numbers.
+    def expect(self, column: Hashable, given: Values | None = None) -> Any:
+        """Return the mean of a column of numbers or dates.
 
         Parameters
         ----------
@@ -152,7 +159,7 @@ class Queryable[S: RowDistribution](Estimator[S]):
 
         Returns
         -------
-        float
+        float, or a date or duration of the column's own type and zone
         """
         return column_mean(self._fit, column, given)
 
@@ -218,7 +225,7 @@ class Queryable[S: RowDistribution](Estimator[S]):
 
         Levels that hardly go together are chosen again, the surest first. Those of a `Table` are
         the most probable together. A mean need not be a value that its column can hold, such as a
-        whole number; `sample(given=X)` draws values that are.
+        whole number, though a date keeps its step; `sample(given=X)` draws values that are.
 
         Parameters
         ----------
@@ -296,7 +303,7 @@ class Queryable[S: RowDistribution](Estimator[S]):
         return self._by_rows(X, answer, tail)
 
 
-def _learnt(factors: Factors, name: str, holder: str) -> list[tuple[list[Hashable], Any]]:
+def _learnt(factors: Factors, name: str, holder: str) -> list[tuple[Columns, Any]]:
     if not factors:
         raise AttributeError(f"This model has no {name}: it holds no {holder}.")
-    return [(factor.columns.names, factor.columns.constants) for factor in factors]
+    return [(factor.columns, factor.columns.constants) for factor in factors]

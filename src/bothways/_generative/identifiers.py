@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from bothways._core.shortcuts import Trait
+from bothways._data.disguised import are_packed_dates
 from bothways._data.rows import Reservoir, Rows
 from bothways._data.schema import Schema
 from bothways._generative.network import Network
@@ -24,7 +25,7 @@ def warn_of_identifiers(network: Network, rows: Rows, schema: Schema) -> None:
         j for f in network.features.having(Trait.FLEXIBLE) for j in f.columns.index.tolist()
     }
     suspects |= {j for j, name in enumerate(schema.names or ()) if _NAMED_SO.search(str(name))}
-    if not (numbers := sorted(j for j in suspects if not schema.sizes[j])):
+    if not (numbers := sorted(j for j in suspects if not (schema.sizes[j] or j in schema.dates))):
         return
     X = rows.sum(lambda batch: Reservoir.of(batch._replace(X=dense(batch.X)))).batch.X
     if found := [j for j in numbers if _never_repeats(X[~np.isnan(X[:, j]), j])]:
@@ -39,6 +40,7 @@ def _never_repeats(cells: Array) -> bool:
     if (
         len(cells) < _FEWEST_ROWS
         or (cells % 1).any()
+        or are_packed_dates(cells)
         or not (steps := np.diff(np.sort(cells))).all()
     ):
         return False

@@ -70,7 +70,7 @@ class Curve:
 
 @record
 class Marks:
-    """A centred mark for each level of a column. An unseen level has none."""
+    """Centred functions of levels: a mark for each, or a trend. An unseen level has 0."""
 
     column: int
     weights: Array  # (levels + 1, marks)
@@ -81,11 +81,31 @@ class Marks:
         marks = (np.eye(size) - share)[:, int(size == 2) :] * (2 if size == 2 else 2**0.5)
         return cls(column, np.vstack([marks, 0 * marks[0]]))
 
+    @classmethod
+    def waves(cls, column: int, cells: Array, weight: Array, size: int, n_waves: int) -> "Marks":
+        """Lay a curve over levels that have an order."""
+        waves = Curve.of(column, cells, weight, n_waves).at(np.arange(float(size)))
+        return cls(column, np.vstack([waves, 0 * waves[0]]))
+
+    @classmethod
+    def line(cls, column: int, cells: Array, weight: Array, size: int) -> "Marks":
+        """Rise evenly from level to level, with a standard deviation of 1."""
+        rank = np.arange(size) - np.average(cells, weights=weight)
+        sd = np.sqrt(np.average(rank[cells.astype(int)] ** 2, weights=weight))
+        return cls(column, np.append(rank / sd, 0)[:, None])
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return (self.column,)
+
     def __len__(self) -> int:
         return self.weights.shape[1]
 
     def basis(self, X: Array) -> Array:
         return self.weights[np.nan_to_num(X[:, self.column], nan=-1).astype(int)]
+
+    def name(self, names: Sequence[Hashable]) -> str:
+        return f"{'s' if len(self) > 1 else 'trend'}({names[self.column]})"
 
 
 @record

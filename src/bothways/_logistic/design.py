@@ -11,7 +11,8 @@ from bothways._core.moments import Moments
 from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Kind
-from bothways._logistic.curves import Curve, Pair
+from bothways._data.times import spelt
+from bothways._logistic.curves import Curve, Marks, Pair
 from bothways._util.arrays import Array, Matrix, has_gaps, offsets, with_cells
 from bothways._util.messages import distinct, listed
 from bothways._util.records import record
@@ -30,7 +31,7 @@ class Design:
     variance: Array
     total_weight: float = 0.0
     smoothed: tuple[int, ...] = ()  # columns whose terms have learnt widths
-    smooths: tuple[Curve | Pair, ...] = ()
+    smooths: tuple[Curve | Marks | Pair, ...] = ()
 
     @classmethod
     def lay_out(
@@ -168,12 +169,21 @@ class Design:
         columns = self.schema.named()
         levels = {j: self.schema.levels(j) for j in self.schema.values}
         names = [
-            f"{columns[j]}={levels[j][level]}" if j in levels else columns[j]
+            f"{columns[j]}={spelt(levels[j][level])}" if j in levels else columns[j]
             for j, level in zip(self.column.tolist(), self.level, strict=True)
         ]
         names += [f"{s.name(columns)} {k + 1}" for s in self.smooths for k in range(len(s))]
         pairs = zip(names, distinct(names), strict=True)
         return [name if str(name) == text else text for name, text in pairs]
+
+    def with_trends(self, coef: Array) -> Array:
+        """Add to the mark of each ordered level what its trends give it: (..., terms)."""
+        coef, ends = coef.copy(), len(self.column) + np.cumsum([*map(len, self.smooths)], dtype=int)
+        for smooth, end in zip(self.smooths, ends, strict=True):
+            if isinstance(smooth, Marks):
+                marks = np.flatnonzero(self.column == smooth.column)
+                coef[..., marks] += coef[..., end - len(smooth) : end] @ smooth.weights[:-1].T
+        return coef
 
     def contrasts(self) -> tuple[Array, Array]:
         """Return the terms that have an odds ratio, and the term each is set against, or -1."""

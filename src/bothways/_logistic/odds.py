@@ -1,5 +1,6 @@
 """Odds ratios, as a table to report."""
 
+import datetime
 from collections.abc import Hashable, Mapping
 from numbers import Real
 from typing import Any
@@ -8,10 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from bothways._data.schema import Schema
 from bothways._data.target import Target
 from bothways._logistic.design import Design
 from bothways._logistic.objective import MAX_HESSIAN_SIZE
-from bothways._logistic.state import LogisticState, log_odds_ratios
+from bothways._logistic.state import LogisticState, date_units, log_odds_ratios
 from bothways._util.arrays import Array
 from bothways._util.messages import listed, warn
 
@@ -51,20 +53,30 @@ def odds_table(state: LogisticState, target: Target, tails: Array, per: Any) -> 
         named = [f"{schema.named([j])[0]}={level}" for j, level in references.items()]
         event = f"{target.name}={events[0] if len(events) == 1 else 'class'} against {first}"
         levels = ", ".join(named[:_MOST_NAMED] + ["..."] * (len(named) > _MOST_NAMED))
-        return table.rename_axis(columns=event + f"; reference {levels}" * bool(named))
+        notes = [event, f"reference {levels}" * bool(named), date_units(schema)]
+        return table.rename_axis(columns="; ".join(filter(None, notes)))
     return table.assign(
         event=[f"{target.name}={event} against {first}" for event in events for _ in columns],
-        per=np.tile(np.where(schema.sizes[columns], np.nan, steps), len(events)),
+        per=[_shown(schema, *pair) for pair in zip(columns, steps, strict=True)] * len(events),
         reference=pd.Series([references.get(j) for j in columns] * len(events), index, object),
     )
 
 
-def _read_steps(design: Design, columns: list[int], per: Mapping[Hashable, float]) -> Array:
+def _shown(schema: Schema, j: int, step: float) -> Any:
+    if j in schema.dates:
+        return step * schema.dates[j].one_unit
+    return np.nan if schema.sizes[j] else step
+
+
+def _read_steps(design: Design, columns: list[int], per: Mapping[Hashable, Any]) -> Array:
     if not isinstance(per, Mapping):
         raise TypeError(f"per must be a dict of column to step; got {per!r}.")
     names = design.schema.named(columns)
     lines = [name for name, j in zip(names, columns, strict=True) if not design.schema.sizes[j]]
+    dates, per = {design.schema.named([j])[0]: c for j, c in design.schema.dates.items()}, dict(per)
     for name, step in per.items():
+        if name in dates and isinstance(step, datetime.timedelta | np.timedelta64):
+            per[name] = step = pd.Timedelta(step) / dates[name].one_unit
         if name not in lines:
             raise ValueError(
                 f"per names {name!r}, but the columns of numbers with one odds ratio are "

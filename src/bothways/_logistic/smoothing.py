@@ -20,11 +20,19 @@ _TRIED_WIDTHS = np.array([0.1, 0.3, 1.0])[:, None, None, None]
 
 
 def with_curves(design: Design, rows: Rows, n_contrasts: int) -> Design:
-    """Add a curve to each smoothed column that has more than two values."""
-    X, _, weight = rows.sum(Reservoir.of).batch
-    bending = [j for j in design.smoothed if not design.schema.sizes[j] and _n_values(X[:, j]) > 2]
+    """Add a curve to each smoothed column that has an order and more than two values."""
+    (X, _, weight), sizes = rows.sum(Reservoir.of).batch, design.schema.sizes
+    in_order = (sizes == 0) | design.schema.ordered
+    bending = [j for j in design.smoothed if in_order[j] and _n_values(X[:, j]) > 2]
     n_waves = np.clip(_USUAL_SIZE // max(len(bending) * n_contrasts, 1), _FEWEST_WAVES, _MOST_WAVES)
-    return replace(design, smooths=tuple(Curve.of(j, X[:, j], weight, n_waves) for j in bending))
+    smooths: list[Curve | Marks] = []
+    for j in bending:
+        known = j, X[:, j], weight
+        if sizes[j]:  # a number's line is its plain term
+            smooths += Marks.line(*known, sizes[j]), Marks.waves(*known, sizes[j], n_waves)
+        else:
+            smooths.append(Curve.of(*known, n_waves))
+    return replace(design, smooths=tuple(smooths))
 
 
 def with_pairs(model: Logit, rows: Rows) -> tuple[Logit, Array, Array]:
@@ -48,14 +56,17 @@ def _n_values(cells: Array) -> int:
 
 
 def _parts(design: Design, batch: Batch) -> list[Curve | Marks]:
-    (X, _, weight), sizes = batch, design.schema.sizes
-    return [
-        Marks.of(j, X[:, j], weight, sizes[j])
-        if sizes[j]
-        else Curve.of(j, X[:, j], weight, _PAIR_WAVES)
-        for j in design.smoothed
-        if sizes[j] <= _PAIR_LEVELS and _n_values(X[:, j]) > 1
-    ]
+    (X, _, weight), sizes, ordered = batch, design.schema.sizes, design.schema.ordered
+
+    def part(j: int) -> Curve | Marks:
+        if not sizes[j]:
+            return Curve.of(j, X[:, j], weight, _PAIR_WAVES)
+        if ordered[j] and sizes[j] > _PAIR_WAVES:
+            return Marks.waves(j, X[:, j], weight, sizes[j], _PAIR_WAVES)
+        return Marks.of(j, X[:, j], weight, sizes[j])
+
+    few = (sizes <= _PAIR_LEVELS) | ordered
+    return [part(j) for j in design.smoothed if few[j] and _n_values(X[:, j]) > 1]
 
 
 def _best_pairs(model: Logit, parts: list[Curve | Marks], batch: Batch, mode: Mode) -> list[Pair]:

@@ -10,6 +10,7 @@ from scipy.stats import qmc
 
 from bothways._core.distribution import Predictive
 from bothways._data.rows import Reweighted, Rows
+from bothways._data.schema import Schema
 from bothways._inference.draws import Draws
 from bothways._inference.fitted import GraphState
 from bothways._inference.settings import Sampling
@@ -24,9 +25,14 @@ _NODES = 4096
 
 def log_odds_ratios(model: Logit, coef: Array) -> Array:
     """Contrast coefficients with the first class and level: (draws, classes - 1, terms)."""
-    coef = coef[:, None] if model.is_binary else coef[:, 1:] - coef[:, :1]
+    coef = model.design.with_trends(coef[:, None] if model.is_binary else coef[:, 1:] - coef[:, :1])
     reported, against = model.design.contrasts()
     return coef[..., reported] - coef[..., against] * (against >= 0)
+
+
+def date_units(schema: Schema) -> str:
+    """State what the coefficient of each date or duration is per."""
+    return ", ".join(f"{schema.named([j])[0]} in {c.unit_name}" for j, c in schema.dates.items())
 
 
 class Scores(Predictive):
@@ -199,7 +205,8 @@ class LogisticState(GraphState):
         )
 
     def facts(self) -> dict[str, str]:
-        return {"terms": listed(self.model.design.named())}
+        units = date_units(self.model.design.schema)
+        return {"terms": listed(self.model.design.named())} | ({"units": units} if units else {})
 
     def column_dims(self) -> dict[str, Array]:
         return {"term": self.model.design.owners.argmax(1)}

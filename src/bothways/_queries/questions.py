@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bothways._data.event import CLASS, Event, position
+from bothways._data.descriptions import DateColumn
+from bothways._data.event import CLASS, Event, position, read_cell
 from bothways._data.region import Spans
 from bothways._inference.fitted import Fitted
 from bothways._queries.distribution import RowDistribution
@@ -71,16 +72,19 @@ def column_distribution(
         and (levels or (step and np.allclose(np.diff(cells), step)))
     ):
         evidence = float(log_sum_exp(mass, 0))
-    index = pd.Index(points, name=column, tupleize_cols=False)
+    shown = (
+        schema.dates[j].decode(np.array(points, float)).as_pandas() if j in schema.dates else points
+    )
+    index = pd.Index(shown, name=column, tupleize_cols=False)
     return pd.Series(np.exp(mass - evidence) / unit, index, name=name)
 
 
-def column_mean(fit: JointFit, column: Hashable, given: Values | None) -> float:
-    """Return the mean of numbers, or of levels that are numbers."""
+def column_mean(fit: JointFit, column: Hashable, given: Values | None) -> Any:
+    """Return the mean of numbers, of moments, or of levels that are numbers."""
     schema, target, (condition, _) = fit.schema, fit.target, read_condition(fit, given)
     j = position(column, schema, target)
     if not (levels := target.classes.tolist() if j == CLASS else schema.levels(j)):
-        return conditional_mean(fit.state, condition, j)
+        return schema.value(j, conditional_mean(fit.state, condition, j))
     if not pd.api.types.is_numeric_dtype(pd.Series(levels)):
         raise ValueError(
             f"Column {column!r} holds levels ({listed(levels, 3)}), which have no mean. "
@@ -128,13 +132,17 @@ def column_grid(fit: JointFit, j: int, condition: Event, at: Any) -> tuple[list[
     name, n = fit.schema.named([j])[0], _PILOT_ROWS if at is None else 200
     complete = state.completer(rng, (condition.X, only_class(condition)))
     sample = complete(condition.X.repeat(n, 0), draw_labels(state, condition, n, rng))[0][:, j]
-    continuous = fit.schema.continuous[j]
+    continuous, described = fit.schema.continuous[j], fit.schema.column(j)
     step = state.features.steps.get(name, float(not continuous and (sample % 1 == 0).all()))
     if not (step or fit.schema.constant[j]) and (heaps := point_masses(sample)).size:
         warn(
-            f"Column {name!r} has a point mass at {listed(heaps.tolist())}, which a density "
-            "cannot show. Ask prob for it, as a set of one value."
+            f"Column {name!r} has a point mass at {listed(described.values(heaps))}, which a "
+            "density cannot show. Ask prob for it, as a set of one value."
         )
+    if isinstance(described, DateColumn) and at is None:
+        return np.unique(described.held(bulk(sample, step))).tolist(), step
+    if isinstance(described, DateColumn):
+        at = [read_cell(fit.schema, j, v) for v in (at if pd.api.types.is_list_like(at) else [at])]
     try:
         points = bulk(sample, step) if at is None else np.asarray(at, float).ravel()
     except (TypeError, ValueError):

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bothways._data.decoding import decode, within_dtypes
+from bothways._data.decoding import as_held, decode
 from bothways._data.incomplete import Incomplete, describe
+from bothways._data.region import Region
 from bothways._data.rows import Complete, Row
 from bothways._data.schema import Schema
 from bothways._queries.events import draw_labels, only_class
@@ -29,12 +30,12 @@ def draw_rows(
         table = Incomplete.read(given, schema, target, partial=True)
         if n is not None and n != len(table.y):
             raise ValueError(f"n is {n}, but given is a table of {len(table.y)} rows.")
-        X, y = _fill(fit, table, _within_dtypes(fit.schema, fit.state.completer(rng)))
+        X, y = _fill(fit, table, _held(fit.schema, fit.state.completer(rng)))
         return table.write(X), target.decode(y, table.encoded.index)
 
     event, _ = read_condition(fit, given)
     state = fit.state.restricted(event.region)
-    complete = _within_dtypes(fit.schema, state.completer(rng, (event.X, only_class(event))))
+    complete = _held(schema, state.completer(rng, (event.X, only_class(event))), event.region)
     labels = draw_labels(state, event, n or 1, rng)
     blocks = (labels[rows] for rows in row_blocks(n or 1, schema.n_columns, WORK_CELLS))
     X, y = _join((complete(event.X.repeat(len(y), 0), y) for y in blocks), schema.is_sparse)
@@ -48,10 +49,10 @@ def imputed(fit: JointFit, X: Any, y: Any) -> Any:
     return table.write(_fill(fit, table, lambda x, labels: (guess(x, labels), labels))[0])
 
 
-def _within_dtypes(schema: Schema, draw: Complete) -> Complete:
+def _held(schema: Schema, draw: Complete, region: Region | None = None) -> Complete:
     def complete(X: Array, y: Array) -> Row:
         filled, y = draw(X, y)
-        return within_dtypes(filled, np.isnan(X), schema), y
+        return as_held(filled, np.isnan(X), schema, region), y
 
     return complete
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from bothways._core.columns import Columns, Constants
 from bothways._core.factor import Factor
-from bothways._util.arrays import Array
 from bothways._util.records import field_values
 from bothways.families._multinomial import Multinomial, Totals
 from bothways.families._tree.bins import Bins
 from bothways.families._tree.coding import Coding
 from bothways.families._tree.constants import TreeConstants
+from bothways.families._tree.cycle import EVEN, Cycle
 from bothways.families._tree.family import Binned
 from bothways.families._tree.forest import Forest
 from bothways.families._tree.levels import Levels
@@ -37,6 +37,11 @@ def flattened(columns: Columns) -> dict[str, Any]:
             stored["spellings"] = {
                 j: b.spellings for j, b in coding.bins.items() if b.spellings.size
             }
+            stored["cycles"] = {
+                j: field_values(b.cycle)
+                for j, b in coding.bins.items()
+                if isinstance(b.cycle, Cycle)
+            }
             return stored | {"prior_mean": tree.prior.mean, "alpha": tree.prior.alpha}
         case Totals(total=total, frequency=frequency):
             return prior | {"total": total, "frequency": frequency}
@@ -51,20 +56,22 @@ def with_records(factor: Factor) -> Columns:
     if factor.arguments and "prior" in stored:
         columns = replace(columns, users_prior=stored.pop("prior"))
     if isinstance(factor.family, Binned):
-        return replace(columns, constants=_tree(stored, columns.sizes))
+        return replace(columns, constants=_tree(stored, columns))
     is_totals = isinstance(factor.family, Multinomial) and stored.keys() == {"total", "frequency"}
     return replace(columns, constants=Totals(**stored) if is_totals else stored)
 
 
-def _tree(stored: dict[str, Any], sizes: Array) -> TreeConstants:
+def _tree(stored: dict[str, Any], columns: Columns) -> TreeConstants:
     ends = stored["pieces"].cumsum()
     knots = np.split(stored["knots"], ends + np.arange(1, len(ends) + 1))
     pieces = knots, np.split(stored["bin"], ends), np.split(stored["share"], ends)
-    numbers = np.flatnonzero(sizes == 0).tolist()
+    numbers = np.flatnonzero(columns.sizes == 0).tolist()
     spellings = [stored.get("spellings", {}).get(j, np.empty(0)) for j in numbers]
-    bins = map(Bins, *pieces, stored["step"].tolist(), stored["scale"].tolist(), spellings)
+    found = stored.get("cycles", {})
+    cycles = [Cycle(**found[j]) if j in found else EVEN for j in numbers]
+    bins = map(Bins, *pieces, stored["step"].tolist(), stored["scale"].tolist(), spellings, cycles)
     levels = {j: Levels(**fields) for j, fields in stored.get("levels", {}).items()}
-    coding = Coding(dict(zip(numbers, bins, strict=True)), sizes, levels)
+    coding = Coding(dict(zip(numbers, bins, strict=True)), columns, levels)
     forest, unit = Forest(coding.sizes, stored["parent"]), stored.get("unit", np.ones(1))
     prior = TablePrior(stored["prior_mean"], stored["alpha"])
     return TreeConstants(coding, forest, stored["strength"], unit, prior)

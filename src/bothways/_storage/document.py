@@ -11,10 +11,13 @@ import numpy as np
 from bothways._core.columns import Columns
 from bothways._core.factor import Factor
 from bothways._core.factors import Factors
+from bothways._data.calendar import Ticks
+from bothways._data.descriptions import DateColumn
 from bothways._data.rows import Batch
 from bothways._data.schema import Schema
 from bothways._data.support import Kind
 from bothways._data.target import Target
+from bothways._data.times import Form
 from bothways._generative.classes import class_factor
 from bothways._generative.network import Network
 from bothways._generative.state import GenerativeState
@@ -50,9 +53,19 @@ def _pick(source: Any, keys: str) -> Document:
 def describe(fit: Fitted[AnyState]) -> Document:
     """Write a fit in public terms."""
     kinds = [Kind(code).name.lower() for code in fit.schema.kind]
-    columns = field_values(fit.schema) | {"kind": kinds}
+    dates = {j: _dates(column) for j, column in fit.schema.dates.items()}
+    columns = field_values(fit.schema) | {"kind": kinds, "dates": dates}
     parts = {"columns": columns, "target": field_values(fit.target), "model": _model(fit.state)}
     return parts | _pick(fit, "fingerprint")
+
+
+def _dates(column: DateColumn) -> Document:
+    nested = {"form": column.form._asdict(), "unit": column.unit and column.unit._asdict()}
+    return field_values(column) | nested
+
+
+def _rebuilt_dates(form: Document, unit: Document | None, **fields: Any) -> DateColumn:
+    return DateColumn(Form(**form), unit=Ticks(**unit) if unit else None, **fields)
 
 
 def _model(state: AnyState) -> Document:
@@ -100,7 +113,9 @@ def _plain(statistics: Any) -> Any:
 def restore(document: Document) -> Fitted[AnyState]:
     """Rebuild a fit through its constructors."""
     kind = np.array([Kind[name.upper()] for name in document["columns"]["kind"]], np.int8)
-    schema, target = Schema(**document["columns"] | {"kind": kind}), Target(**document["target"])
+    dates = {j: _rebuilt_dates(**c) for j, c in document["columns"].get("dates", {}).items()}
+    schema = Schema(**document["columns"] | {"kind": kind, "dates": dates})
+    target = Target(**document["target"])
     state = _state(document["model"], schema, tuple(target.coordinate))
     return Fitted(schema, target, state, **_pick(document, "fingerprint"))
 

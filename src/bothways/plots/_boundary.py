@@ -11,6 +11,7 @@ from bothways._estimators.graphical import Graphical
 from bothways._util.messages import listed
 from bothways.plots._canvas import (
     GRID,
+    Ruler,
     axes,
     legend,
     position,
@@ -58,6 +59,9 @@ def decision_boundary(
     mesh = np.meshgrid(*(span(cells[:, j]) for j in pair))
     rows = rows_along(model, cells, pair, np.column_stack([axis.ravel() for axis in mesh]))
     grid, ax, handles = decode(rows, schema), axes(ax), []
+    across, up = (Ruler(model, j) for j in pair)
+    mesh = across(mesh[0]), up(mesh[1])
+    cells = np.column_stack([across(cells[:, pair[0]]), up(cells[:, pair[1]])])
 
     probability, area = model.predict_proba(grid), np.clip(10_000 / len(cells), 4, 22)
     for k, label in enumerate(model.classes_):
@@ -65,13 +69,13 @@ def decision_boundary(
         ax.contourf(*mesh, lead, [0, 1.01], colors=f"C{k}", alpha=0.12)
         if lead.min() < 0 < lead.max():
             ax.contour(*mesh, lead, [0], colors="0.2", linewidths=1)
-        points = cells[codes == k][:, pair]
+        points = cells[codes == k]
         above = 4 - len(points) / len(cells)  # a rare class is drawn over a common one
         handles.append(
             ax.scatter(*points.T, s=area, color=f"C{k}", lw=0, label=str(label), zorder=above)
         )
     if (codes < 0).any():
-        points = cells[codes < 0][:, pair]
+        points = cells[codes < 0]
         handles.append(ax.scatter(*points.T, s=6, color="0.45", label="unlabelled", zorder=2))
     if isinstance(model, Graphical) and model._state.sampling is not None:
         lower, upper = model.predict_interval(grid, prob).values.T
@@ -79,6 +83,8 @@ def decision_boundary(
         overlap = np.where(best, 0, upper).max(0) - np.where(best, lower, 0).max(0)
         ax.contourf(*mesh, overlap.reshape(GRID, GRID), [0, 1.01], colors="0.3", alpha=0.25)
         handles += ax.fill([], [], color="0.3", alpha=0.25, label=f"undecided at {prob:.0%}")
+    across.label(ax.xaxis)
+    up.label(ax.yaxis)
     titles(ax, *columns)
     legend(ax, handles, model._fit.target.name)
     return ax

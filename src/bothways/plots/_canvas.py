@@ -4,9 +4,12 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bothways._data import event
+from bothways._data.calendar import UNITS
 from bothways._data.target import NO_TARGET
+from bothways._data.times import DAY, spelt
 from bothways._estimators.base import Estimator
 from bothways._estimators.queryable import Queryable
 from bothways._util.arrays import Array, dense
@@ -39,7 +42,7 @@ def legend(ax: Any, handles: Sequence[Any], title: Hashable = None) -> None:
 
 def level_ticks(ax: Any, levels: Sequence[Any], shown: Array) -> None:
     """Write some of a column's levels along the x axis."""
-    labels = np.array(distinct(levels), object)[shown].tolist()
+    labels = np.array(distinct(map(spelt, levels)), object)[shown].tolist()
     slant = {"rotation": 45, "ha": "right"} if len(labels) > 6 or len("".join(labels)) > 24 else {}
     ax.set_xticks(range(len(labels)), labels, parse_math=False, **slant)
 
@@ -79,3 +82,42 @@ def rows_along(model: Estimator[Any], cells: Array, columns: Any, grid: Array) -
         rows[:, j] = np.bincount(seen.astype(int)).argmax() if sizes[j] else np.median(seen)
     rows[:, columns] = grid
     return rows
+
+
+class Ruler:
+    """Places a column's cells along an axis, which reads as dates where they are."""
+
+    def __init__(self, model: Estimator[Any], j: int) -> None:
+        self._dates = model._fit.schema.dates.get(j)
+
+    def __call__(self, cells: Array) -> Array:
+        """Return numbers as they are, and moments as matplotlib counts them: in days."""
+        if not self._dates:
+            return cells
+        from matplotlib.dates import date2num
+
+        exact = self._dates.form._replace(kind="datetime", unit="us")
+        micros, rest = self._dates.decode(np.ravel(cells), exact).micros()
+        origin = date2num(np.datetime64(0, "s")) * self._dates.form.has_calendar
+        return ((micros + rest) / DAY + origin).reshape(np.shape(cells))
+
+    def label(self, axis: Any) -> None:
+        if not self._dates:
+            return
+        from matplotlib import dates, ticker
+
+        if self._dates.form.has_calendar:
+            axis.axis_date(zone := pd.Timestamp(0, tz=self._dates.form.zone or "UTC").tzinfo)
+            axis.set_major_locator(locator := dates.AutoDateLocator(zone, minticks=3, maxticks=7))
+            axis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
+            return
+        span = np.ptp(axis.get_view_interval()) * DAY
+        unit = next((length for length in UNITS.values() if span >= 2 * length), 1) / DAY
+        places = ticker.MaxNLocator(4, integer=True).tick_values(*axis.get_view_interval() / unit)
+        axis.set_major_locator(ticker.FixedLocator([place * unit for place in places]))
+        axis.set_major_formatter(lambda days, _: _duration(days))
+
+
+def _duration(days: float) -> str:
+    text = spelt(pd.Timedelta(microseconds=round(abs(days) * DAY))).removeprefix("0 days ")
+    return "-" * (days < 0) + (text.rstrip("0") if "." in text else text) if days else "0"

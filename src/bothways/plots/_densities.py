@@ -9,6 +9,7 @@ from bothways._estimators.classifier import Classifier
 from bothways._estimators.queryable import Queryable
 from bothways._queries.questions import column_grid, read_condition
 from bothways.plots._canvas import (
+    Ruler,
     axes,
     commonest,
     legend,
@@ -48,7 +49,7 @@ def class_densities(model: Queryable, X: Any, y: Any, column: Hashable, ax: Any 
     rows = rows_along(model, cells, j, grid)
     log_class = model._state.log_joint(np.full((1, schema.n_columns), np.nan))
     density, ax = np.exp(model._state.log_joint(rows) - log_class), axes(ax)
-    density, handles = density / (step or 1), []
+    density, handles, along = density / (step or 1), [], Ruler(model, j)
     bins = np.linspace(grid[0], grid[-1], 31)
     if step and not size:  # each bar holds as many values
         bins = np.arange(
@@ -63,10 +64,13 @@ def class_densities(model: Queryable, X: Any, y: Any, column: Hashable, ax: Any 
             ax.bar(places, share, width, alpha=0.3, **style)
             handles += ax.plot(places, density[k], "o", label=str(label), **style)
         else:
-            ax.hist(in_class, bins, density=len(in_class) > 0, alpha=0.3, **style)
-            handles += ax.plot(grid, density[k], label=str(label), **style)
+            counts = np.histogram(in_class, bins)[0]
+            heights, edges = counts / np.diff(bins) / np.maximum(counts.sum(), 1), along(bins)
+            ax.hist(edges[:-1], edges, weights=heights, alpha=0.3, **style)
+            handles += ax.plot(along(grid), density[k], label=str(label), **style)
     if size:
         level_ticks(ax, schema.levels(j), grid)
+    along.label(ax.xaxis)
     name = f"{column}: {len(grid)} of {size:,} levels" if size > len(grid) else column
     titles(ax, name, f"{'probability' if size else 'density'} within the class")
     legend(ax, handles, model._fit.target.name)

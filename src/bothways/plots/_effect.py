@@ -15,6 +15,7 @@ from bothways._queries.predictions import interval_tails
 from bothways._util.arrays import Array, dense
 from bothways.plots._canvas import (
     GRID,
+    Ruler,
     axes,
     commonest,
     legend,
@@ -73,6 +74,7 @@ def effect(
     else:
         (centre, band), name = _probabilities(model, rows, prob), "probability"
     ax, handles, first = axes(ax), [], int(len(classes) == 2)
+    along = Ruler(model, j)
     for k in range(first, len(classes)):
         style, label = {"color": f"C{k}"}, str(classes[k])
         if size:
@@ -82,13 +84,14 @@ def effect(
             handles += ax.plot(places, centre[k], "o", label=label, **style)
             ax.vlines(places, *band[:, k], **style)
         else:
-            handles += ax.plot(grid, centre[k], label=label, **style)
-            ax.fill_between(grid, *band[:, k], alpha=0.2, linewidth=0, **style)
+            handles += ax.plot(along(grid), centre[k], label=label, **style)
+            ax.fill_between(along(grid), *band[:, k], alpha=0.2, linewidth=0, **style)
     if size:
         level_ticks(ax, schema.levels(j), grid)
     else:
-        marks = values[:: -(-len(values) // _MOST_MARKED)]
+        marks = along(values[:: -(-len(values) // _MOST_MARKED)])
         ax.vlines(marks, 0, 0.03, "0.3", alpha=0.3, lw=0.6, transform=ax.get_xaxis_transform())
+    along.label(ax.xaxis)
     titles(ax, column, name)
     legend(ax, handles, model._fit.target.name)
     return ax

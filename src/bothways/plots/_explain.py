@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bothways._data.times import spelt
 from bothways._estimators.classifier import Classifier
 from bothways._util.arrays import dense
 from bothways._util.messages import distinct
@@ -60,7 +61,9 @@ def _cells_as_text(model: Classifier, case: Any) -> dict[str, str]:
     def text(j: int, cell: float) -> str:
         if np.isnan(cell):
             return "unknown"
-        return format(schema.value(j, cell), "" if schema.sizes[j] else ".5g")
+        return (
+            spelt(schema.value(j, cell)) if schema.sizes[j] or j in schema.dates else f"{cell:.5g}"
+        )
 
     cells = zip(
         distinct(["baseline", *schema.named()])[1:], dense(model._encode(case)[:])[0], strict=True

@@ -7,7 +7,7 @@ import numpy as np
 from bothways._estimators.queryable import Queryable
 from bothways._util.arrays import Array, dense
 from bothways._util.messages import listed
-from bothways.plots._canvas import commonest, legend, level_ticks, titles
+from bothways.plots._canvas import Ruler, commonest, legend, level_ticks, titles
 
 _MOST_PANELS, _FEWEST_ROWS, _MOST_ROWS, _BARS = 36, 2000, 20_000, 30
 _STYLES: list[dict[str, Any]] = [
@@ -40,19 +40,19 @@ def generated(model: Queryable[Any], X: Any, y: Any = None, ax: Any = None) -> A
     rows, drawn = Queryable.sample(model, n_rows, random_state=0)
     columns = np.flatnonzero(~schema.empty)[:_MOST_PANELS]
     tables = [dense(encoded[:][:, columns]) for encoded in (real, model._encode(rows))]
-    panels = [
-        (name, schema.levels(j), [table[:, i] for table in tables])
+    panels: list[tuple[Any, ...]] = [
+        (name, schema.levels(j), [table[:, i] for table in tables], Ruler(model, j))
         for i, (j, name) in enumerate(zip(columns, schema.named(columns), strict=True))
     ]
     if (labels >= 0).any():
         classes = [labels[labels >= 0], model._labelled(rows, drawn)[1]]
-        panels.append((target.name, tuple(target.classes.tolist()), classes))
+        panels.append((target.name, tuple(target.classes.tolist()), classes, None))
     grid = _grid(len(panels)) if ax is None else np.ravel(ax)
     if len(grid) < len(panels):
         raise ValueError(f"ax needs one axes for each of {listed(name for name, *_ in panels)}.")
-    for pair, (name, levels, cells) in zip(grid, panels, strict=False):
+    for pair, (name, levels, cells, along) in zip(grid, panels, strict=False):
         seen = [values[~np.isnan(values)] for values in cells]
-        handles = _levels(pair, levels, seen) if levels else _numbers(pair, seen)
+        handles = _levels(pair, levels, seen) if levels else _numbers(pair, seen, along)
         titles(pair, name, "share")
         if pair is grid[0]:
             legend(pair, handles)
@@ -79,11 +79,14 @@ def _levels(ax: Any, levels: tuple[Any, ...], samples: list[Array]) -> list[Any]
     return bars
 
 
-def _numbers(ax: Any, samples: list[Array]) -> list[Any]:
+def _numbers(ax: Any, samples: list[Array], along: Ruler) -> list[Any]:
     low, high = np.quantile(np.concatenate(samples), [0.005, 0.995], method="nearest")
     edges = np.histogram_bin_edges([low, high], _BARS)
     if (samples[0] % 1 == 0).all() and high - low < 1e9:  # each bar holds as many whole numbers
         width = np.ceil((high - low + 1) / _BARS)
         edges = np.arange(np.floor(low), high + width + 0.5, width) - 0.5
     shares = (np.histogram(sample, edges)[0] / max(len(sample), 1) for sample in samples)
-    return [ax.stairs(v, edges, **{"fill": True} | s) for v, s in zip(shares, _STYLES, strict=True)]
+    styles = ({"fill": True} | style for style in _STYLES)
+    drawn = [ax.stairs(v, along(edges), **s) for v, s in zip(shares, styles, strict=True)]
+    along.label(ax.xaxis)
+    return drawn

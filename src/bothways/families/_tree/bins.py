@@ -1,7 +1,8 @@
 """A column of numbers as a few bins, each with a shape that all classes share.
 
 The shape is uniform within narrow pieces. A piece may be one value: a point mass. On a column
-with a resolution, pieces are measured in its steps, and densities are probabilities.
+with a resolution, pieces are measured in its steps, and densities are probabilities. A column of
+dates may have a cycle, which weighs the values within each piece.
 """
 
 from dataclasses import replace
@@ -10,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from bothways._data.descriptions import DateColumn
 from bothways._data.region import Spans
 from bothways._util.arrays import Array, is_whole, members
 from bothways._util.records import record
+from bothways.families._tree.cycle import EVEN, Even, find_cycle
 from bothways.families._tree.line import Line, resolution, thresholds
 
 _LOG_STRAY = -40.0  # the density of what has another sign or resolution, or lies beyond the tails
@@ -28,23 +31,38 @@ class Bins:
     step: int  # values are multiples of step / scale; 0 where they have no resolution
     scale: int
     spellings: Array  # repeated values that lie a rounding error off their multiple, as they came
+    cycle: Even = EVEN
 
     @classmethod
-    def of(cls, cells: Array, y: Array, weight: Array, count: Array, n_bins: int) -> "Bins":
+    def of(
+        cls,
+        cells: Array,
+        y: Array,
+        weight: Array,
+        count: Array,
+        n_bins: int,
+        dates: DateColumn | None = None,
+    ) -> "Bins":
         """Learn from cells with their classes, weights and numbers of observations."""
         if not (seen := ~np.isnan(cells)).any():
             return cls.of(np.zeros(1), np.zeros(1, int), np.ones(1), np.ones(1), n_bins)
-        line = Line(cells[seen], weight[seen], count[seen], *(grid := resolution(cells[seen])))
+        (step, scale), cycle = resolution(cells[seen]), EVEN
+        if dates:  # whose cells count their steps already
+            step, scale = (min(step, 1), 1) if scale == 1 else (0, 1)
+            cycle = find_cycle(cells[seen], count[seen], *dates.cycles) if dates.cycles else EVEN
+        line = Line(cells[seen], weight[seen], count[seen], step, scale, cycle)
         by_class = np.zeros((len(line.values), y.max() + 1))
         np.add.at(by_class, (line.which, y[seen]), weight[seen])
         cuts = line.cuts(n_bins, thresholds(by_class, 2))
-        return cls(*_binned(*line.pieces(cuts), cuts), *grid, line.spellings(cells[seen]))
+        return cls(
+            *_binned(*line.pieces(cuts), cuts), step, scale, line.spellings(cells[seen]), cycle
+        )
 
     def reshaped(self, cells: Array, weight: Array, count: Array) -> "Bins":
         """Learn the shapes anew from other rows. These bins serve only `log_shape`."""
         if not (seen := ~np.isnan(cells) & (count > 0)).any():
             return self
-        line = Line(cells[seen], weight[seen], count[seen], self.step, self.scale)
+        line = Line(cells[seen], weight[seen], count[seen], self.step, self.scale, self.cycle)
         cuts = self._cuts[(line.starts[0] < self._cuts) & (self._cuts < line.ends[-1])]
         knots, bin, share = _binned(*line.pieces(cuts), cuts)
         return replace(self, knots=knots, bin=bin, share=share)
@@ -69,7 +87,15 @@ class Bins:
 
     @cached_property
     def _log_height(self) -> Array:
-        return np.log(self.share) - np.log(self.widths + (self.widths == 0))
+        return np.log(self.share) - np.log(
+            np.where(self.widths == 0, 1, self.cycle.measure(self.knots))
+        )
+
+    @cached_property
+    def _parts(self) -> tuple[Array, Array, Array]:
+        """The piece, the log density and the share of its bin, of each stretch of one density."""
+        piece, log_weight, share = self.cycle.parts(self.knots)
+        return piece, self._log_height[piece] + log_weight, self.share[piece] * share
 
     # These two serve the graph too, with `xp` as pytensor.tensor.
 
@@ -81,13 +107,15 @@ class Bins:
         """Return the log density of each cell given its bin."""
         at, knots = self._positions(cells), self.knots
         height = xp.take(self._log_height, xp.searchsorted(knots[1:-1], at, side="right"))
+        height = height + self.cycle.log_weight(at, xp)
         beyond = xp.maximum(xp.maximum(knots[0] - at, at - knots[-1]), 0)
         stray = (beyond > 0) | ~is_whole(at, xp) if self.step else beyond > 0
         return height + stray * (_LOG_STRAY - 2 * xp.log1p(beyond / np.ptp(knots)))
 
     def misfit(self, cells: Array, weight: Array) -> Array:
         """Return how far `log_shape` falls short of that of drawn cells, and the weight seen."""
-        usual, seen = np.bincount(self.bin, self.share * self._log_height), ~np.isnan(cells)
+        piece, log_density, share = self._parts
+        usual, seen = np.bincount(self.bin[piece], share * log_density), ~np.isnan(cells)
         shortfall = usual[self.codes(cells[seen])] - self.log_shape(cells[seen])
         return np.array([weight[seen] @ shortfall, weight[seen].sum()])
 
@@ -98,7 +126,9 @@ class Bins:
 
     def values(self, piece: Any, uniform: Any, xp: Any = np) -> Any:
         """Return the numbers that lie these shares of the way through these pieces."""
-        at = xp.take(self.knots, piece) + xp.take(self.widths, piece) * uniform
+        at = self.cycle.through(
+            xp.take(self.knots, piece), xp.take(self.widths, piece), uniform, xp
+        )
         if not self.step:
             return at
         values = self._values(at := xp.floor(at + 0.5))
@@ -122,7 +152,9 @@ class Bins:
     @cached_property
     def means(self) -> Array:
         """The mean of each bin."""
-        return self._values(np.bincount(self.bin, self.share * (self.knots[:-1] + self.widths / 2)))
+        return self._values(
+            np.bincount(self.bin, self.share * self.cycle.centres(self.knots, self.widths))
+        )
 
     def within(self, spans: Spans) -> tuple["Bins", Array]:
         """Cut the pieces down to what some ranges hold. Also return the share of each bin left."""
@@ -136,7 +168,11 @@ class Bins:
         inside = ((low <= knots[:-1, None]) & (knots[1:, None] <= high)).any(1)
         if not self.step:  # a single number has no mass, unless it is a point mass
             inside &= (knots[1:] > np.nextafter(knots[:-1], np.inf)) | (self.widths[whole] == 0)
-        share = self.share[whole] * inside * (np.diff(knots) / np.diff(self.knots)[whole])
+        share = (
+            self.share[whole]
+            * inside
+            * (self.cycle.measure(knots) / self.cycle.measure(self.knots)[whole])
+        )
         bin = self.bin[whole]
         kept = np.bincount(bin, share)
         share = np.where(kept[bin] > 0, share, 1)
@@ -146,16 +182,17 @@ class Bins:
         """Add up what is no more dense than each cell, given the bins' probability (rows, bins)."""
         # A point mass counts as spread over a usual piece, so that no unit decides.
         usual = np.log(np.median(self.widths[self.widths > 0]))
-        height = self._log_height - usual * (self.widths == 0)
+        owner, height, share = self._parts
+        height = height - usual * (self.widths == 0)[owner]
         piece = self.knots[1:-1].searchsorted(self._positions(cells), "right")
         log_probability = np.log(np.maximum(probability, 1e-300))
-        bar = self.log_shape(cells) + (height - self._log_height)[piece] + 1e-9
+        bar = self.log_shape(cells) - usual * (self.widths == 0)[piece] + 1e-9
         bar += log_probability[np.arange(len(cells)), self.bin[piece]]
         total = np.zeros(len(cells))
-        for b, pieces in enumerate(members(self.bin)):
-            order = pieces[height[pieces].argsort()]
+        for b, parts in enumerate(members(self.bin[owner])):
+            order = parts[height[parts].argsort()]
             n_lower = height[order].searchsorted(bar - log_probability[:, b])
-            total += probability[:, b] * np.append(0, self.share[order].cumsum())[n_lower]
+            total += probability[:, b] * np.append(0, share[order].cumsum())[n_lower]
         return total
 
     def draw(self, codes: Array, rng: np.random.Generator) -> Array:

@@ -5,31 +5,38 @@ from typing import Self
 
 import numpy as np
 
+from bothways._core.columns import Columns
 from bothways._data.region import Region, Spans
 from bothways._data.twins import Sample
 from bothways._util.arrays import Array
 from bothways.families._tree.bins import Bins
 from bothways.families._tree.levels import Levels
 
+_MOST_ORDERED = 256  # levels that are smoothed, as many as there may be bins
+
 
 class Coding:
     """Numbers go by their bins. Levels stay as they are, unless rare ones are pooled."""
 
-    def __init__(self, bins: dict[int, Bins], sizes: Array, levels: dict[int, Levels]) -> None:
-        self.bins, self.levels, self.binned, self.sizes = bins, levels, sizes == 0, sizes.copy()
+    def __init__(self, bins: dict[int, Bins], columns: Columns, levels: dict[int, Levels]) -> None:
+        self.bins, self.levels = bins, levels
+        self.binned, self.sizes = columns.sizes == 0, columns.sizes.copy()
         self.pools = {j: of_column for j, of_column in levels.items() if of_column.rare.any()}
         self.shapes: dict[int, Bins | Levels] = {**bins, **self.pools}
         self.sizes[list(self.shapes)] = [*map(len, self.shapes.values())]
+        self.ordered = self.binned | _in_order(columns)  # a code is like its neighbours
+        self.ordered[list(self.pools)] = False
 
     @classmethod
-    def learn(cls, sample: Sample, sizes: Array, n_bins: int, *, may_pool: bool) -> Self:
+    def learn(cls, sample: Sample, columns: Columns, n_bins: int, *, may_pool: bool) -> Self:
         (X, y, weight), bins, levels = sample.batch, {}, {}
-        for j, size in enumerate(sizes.tolist()):
+        pooling = may_pool & ~_in_order(columns)
+        for j, size in enumerate(columns.sizes.tolist()):
             if size:
-                levels[j] = Levels.of(X[:, j], sample.n_seen, size, may_pool=may_pool)
+                levels[j] = Levels.of(X[:, j], sample.n_seen, size, may_pool=pooling[j])
             else:
-                bins[j] = Bins.of(X[:, j], y, weight, sample.n_seen, n_bins)
-        return cls(bins, sizes, levels)
+                bins[j] = Bins.of(X[:, j], y, weight, sample.n_seen, n_bins, columns.dates.get(j))
+        return cls(bins, columns, levels)
 
     def within(self, region: Region) -> tuple["Coding", dict[int, Array]]:
         """Keep what a region holds. Also return the share that is left of its columns' codes."""
@@ -69,3 +76,7 @@ class Coding:
         for j, shape in self.shapes.items():
             filled[gaps[:, j], j] = shape.draw(codes[gaps[:, j], j], rng)
         return filled
+
+
+def _in_order(columns: Columns) -> Array:
+    return columns.ordered & (columns.sizes > 2) & (columns.sizes <= _MOST_ORDERED)

@@ -8,9 +8,10 @@ import numpy as np
 from bothways._core.columns import Columns, Constants, Move, Novelty
 from bothways._core.dirichlet import recoded
 from bothways._data.rows import Batch, Sums
+from bothways._data.times import spelt
 from bothways._data.twins import Sample
 from bothways._util.arrays import Array, require_room
-from bothways._util.messages import listed
+from bothways._util.messages import distinct, listed
 from bothways._util.records import record
 from bothways.families._tree.coding import Coding
 from bothways.families._tree.forest import Forest
@@ -80,19 +81,28 @@ class TreeConstants(Constants):
             )
         unit = np.full(columns.n_classes // columns.n_components, self.usual_weight)
         unit[move.classes] = self.unit
-        return self.of(
-            Coding(bins, columns.sizes, levels), parent[order], self.strength[order], unit
-        )
+        return self.of(Coding(bins, columns, levels), parent[order], self.strength[order], unit)
 
     def misfit(self, batch: Batch, columns: Columns) -> Sums:
         X, weight, names = batch.X, batch.weight / self.usual_weight, columns.names
         return Sums({names[j]: b.misfit(X[:, j], weight) for j, b in self.coding.bins.items()})
 
+    def edges(self, columns: Columns, j: int) -> Array:
+        """Return where a column's bins meet; for dates, the first that each bin holds."""
+        edges = self.coding.bins[j].edges
+        if j not in columns.dates:
+            return edges
+        firsts = np.where(np.isinf(edges), np.nan, np.ceil(edges))
+        return np.array(columns.dates[j].values(firsts), object)
+
     def entry_labels(self, columns: Columns) -> list[str]:
         """Label every entry of every table: 'job=free | age in [20, 25)'."""
         labels, names = columns.level_labels(), columns.names
-        for j, bins in self.coding.bins.items():
-            labels[j] = [f"{names[j]} in [{a:.10g}, {b:.10g})" for a, b in pairwise(bins.edges)]
+        for j in self.coding.bins:
+            edges = [
+                spelt(e) if j in columns.dates else f"{e:.10g}" for e in self.edges(columns, j)
+            ]
+            labels[j] = distinct(f"{names[j]} in [{a}, {b})" for a, b in pairwise(edges))
         for j, pooled in self.coding.pools.items():
             own = compress(labels[j], ~pooled.rare)
             labels[j] = [*own, f"{names[j]} among {pooled.rare.sum()} rare levels"]

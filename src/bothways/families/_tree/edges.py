@@ -24,10 +24,10 @@ class Dependence:
 
     def __init__(self, coding: Coding, sample: Batch) -> None:
         self.codes, self.y, self.weight = coding.codes(sample.X), sample.y, sample.weight
-        self.sizes, self.binned = coding.sizes, coding.binned
+        self.sizes, self.ordered = coding.sizes, coding.ordered
         columns = zip(self.codes.T, self.sizes, strict=True)
         self.margins = [np.bincount(x + 1, self.weight, size + 1)[1:] for x, size in columns]
-        self._smoothers = [kernels(*pair) for pair in zip(self.margins, self.binned, strict=True)]
+        self._smoothers = [kernels(*pair) for pair in zip(self.margins, self.ordered, strict=True)]
         self.gain = cache(self._gain)
 
     def _gain(self, i: int, j: int) -> float:
@@ -48,7 +48,7 @@ class Dependence:
         """Find the forest whose edges gain the most."""
         sizes, margins = self.sizes, self.margins
         gain = np.zeros((len(sizes),) * 2)
-        for i, j in _candidates(self.codes, self.y, self.weight, sizes, self.binned):
+        for i, j in _candidates(self.codes, self.y, self.weight, sizes, self.ordered):
             gain[i, j] = self.gain(i, j)
         tree = minimum_spanning_tree(-np.where(gain > 1, gain.round(6), 0))
         strength = -(tree + tree.T).sum(0).round(6).ravel()
@@ -68,14 +68,14 @@ class Dependence:
 
 
 def _candidates(
-    codes: Array, y: Array, weight: Array, sizes: Array, binned: Array
+    codes: Array, y: Array, weight: Array, sizes: Array, ordered: Array
 ) -> list[tuple[int, int]]:
     """Screen a wide table's pairs by chi-square, on coarse bins."""
     varying = np.flatnonzero(sizes > 1)
-    screened = varying[binned[varying] | (sizes[varying] <= _MOST_SCREENED_LEVELS)]
+    screened = varying[ordered[varying] | (sizes[varying] <= _MOST_SCREENED_LEVELS)]
     if len(screened) <= 2 * _CANDIDATES:
         return list(combinations(varying.tolist(), 2))
-    groups = np.where(binned, np.minimum(sizes, _COARSE), sizes)[screened]
+    groups = np.where(ordered, np.minimum(sizes, _COARSE), sizes)[screened]
     if groups.sum() > _MOST_SCREENED:
         raise ValueError(
             f"Learning a tree would compare {groups.sum():,} levels and groups of bins, and the "

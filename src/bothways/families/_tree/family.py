@@ -131,7 +131,7 @@ class Binned(Learning):
             )
         # With given edges or a given alpha, tables stay plain counts that any two fits can merge.
         may_pool = self.alpha == "auto" and getattr(self, "edges", None) is None
-        coding = Coding.learn(sample, columns.sizes, self.bins, may_pool=may_pool)
+        coding = Coding.learn(sample, columns, self.bins, may_pool=may_pool)
         return TreeConstants.of(coding, *self._edges(columns, coding, sample.batch), sample.unit)
 
     def _edges(self, columns: Columns, coding: Coding, sample: Batch) -> tuple[Array, Array]:
@@ -208,6 +208,8 @@ class Tree(Binned):
 
 class Histogram(Binned):
     """Numbers of any shape, independent within a class: skewed, bounded, whole or heaped.
+
+    Dates count as numbers, and ordered levels as bins.
 
     Each class has its own `bin_probability` (class, bin). The shape within a bin is shared by all
     classes, and keeps the column's sign, its resolution and its frequent values.

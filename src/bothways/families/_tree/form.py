@@ -55,7 +55,7 @@ class TreeForm(DirichletForm[Any]):
     def calibrated(self, statistics: Array) -> Columns:
         columns, tree = self.columns, self.tree
         counts = statistics / tree.units(len(statistics))
-        prior = table_prior(tree.forest, counts, tree.coding.binned, columns.n_components)
+        prior = table_prior(tree.forest, counts, tree.coding, columns.n_components)
         typical = float(np.median(prior.alpha)) * tree.usual_weight
         alpha = typical if self.family.alpha == "auto" else columns.alpha
         return replace(columns, alpha=alpha, constants=replace(tree, prior=prior))

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from bothways._util.arrays import Array, is_whole, towards_ends
+from bothways.families._tree.cycle import EVEN, Even
 
 _FEWEST_ROWS = 8  # of a bin that is not one value
 _MOST_PIECES = 256  # that are not point masses
@@ -56,8 +57,10 @@ def thresholds(by_class: Array, depth: int) -> list[int]:
 class Line:
     """Sorted distinct values with their observations and weights, and the places between them."""
 
-    def __init__(self, cells: Array, weight: Array, count: Array, step: int, scale: int) -> None:
-        self.on_grid, self.unit = step > 0, step / scale or 1
+    def __init__(
+        self, cells: Array, weight: Array, count: Array, step: int, scale: int, cycle: Even = EVEN
+    ) -> None:
+        self.on_grid, self.unit, self.cycle = step > 0, step / scale or 1, cycle
         values, self.which = np.unique(
             np.rint(cells * scale / step) if step else cells, return_inverse=True
         )
@@ -66,7 +69,7 @@ class Line:
         self.starts = values - 0.5 if step else values.copy()
         self.ends = values + 0.5 if step else np.nextafter(values, np.inf)
         self.between = np.maximum(self._snapped(values[:-1] / 2 + values[1:] / 2), self.ends[:-1])
-        self.empty = _empty_stretches(np.diff(values))
+        self.empty = _empty_stretches(np.diff(cycle.warped(values)))
         # A far value that was seen once has no neighbour to spread towards, yet is no point mass.
         self.far = np.append(True, self.empty) & np.append(self.empty, True) & self.empty.any()
         for i in np.flatnonzero(self.far & (self.count < 2)).tolist():
@@ -123,15 +126,16 @@ class Line:
         knots = np.unique(
             np.hstack([self.starts[point], self.ends[point], *(at for at, _ in layers)])
         )
-        mass = np.zeros(len(knots) - 1)
+        mass, lengths = np.zeros(len(knots) - 1), self._lengths(knots)
         for at, layer in layers:
             first, last = knots.searchsorted(at[[0, -1]])
             whole = at.searchsorted(knots[first:last], "right") - 1
-            mass[first:last] += layer[whole] * (
-                np.diff(knots[first : last + 1]) / np.diff(at)[whole]
-            )
+            mass[first:last] += layer[whole] * (lengths[first:last] / self._lengths(at)[whole])
         mass[knots.searchsorted(self.starts[point])] += ((count - spread) * each)[point]
         return knots, np.maximum(mass, 1e-20 * count.sum())
+
+    def _lengths(self, knots: Array) -> Array:
+        return np.maximum(np.diff(self.cycle.warped(knots)), 1e-9 * np.diff(knots))
 
     def _are_points(self, count: Array) -> Array:
         return count >= max(2, self.count.sum() / _MOST_POINTS)
@@ -166,7 +170,8 @@ class Line:
         piece, rest = knots.searchsorted(self.values, "right") - 1, np.maximum(self.count - 1, 0)
         spread, spread_without = self._spread(self.count, discount), self._spread(rest, discount)
         around = np.maximum(np.bincount(piece, spread)[piece] - spread + spread_without, 1e-3)
-        log_around, kept = np.log(around) - np.log(np.diff(knots)[piece]), rest - spread_without
+        log_around = np.log(around) - np.log(self._lengths(knots)[piece])
+        log_around, kept = log_around + self.cycle.log_weight(self.values), rest - spread_without
         # Off a grid, a point mass outweighs any density.
         fit = np.log(kept + np.exp(log_around)) if self.on_grid else log_around * (kept == 0)
         return float((self.count @ fit).round(6))

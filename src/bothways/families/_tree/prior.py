@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import ndtri, xlogy
 
 from bothways._util.arrays import Array
+from bothways.families._tree.coding import Coding
 from bothways.families._tree.forest import Forest
 from bothways.families._tree.lift import Lift, kernels, lift
 
@@ -35,11 +36,12 @@ class TablePrior(NamedTuple):
     alpha: Array  # (columns,)
 
 
-def table_prior(forest: Forest, counts: Array, ordered: Array, n_components: int) -> TablePrior:
+def table_prior(forest: Forest, counts: Array, coding: Coding, n_components: int) -> TablePrior:
     """Derive the prior from counts (classes * components, entries).
 
     The k-th components of all classes are alike, so that classes differ only where they must.
     """
+    ordered = coding.ordered
     prior = TablePrior(np.empty_like(counts), np.zeros(len(ordered)))
     every = np.arange(len(counts))
     by_class, by_component = np.divmod(every, n_components)
@@ -53,6 +55,11 @@ def table_prior(forest: Forest, counts: Array, ordered: Array, n_components: int
         scores[j] = normal_scores(pooled) if ordered[j] else None
         pooled += _UNSEEN * unseen / np.maximum(unseen.sum(), 1)
         mean, left_out = np.tile(pooled / pooled.sum(), (len(counts), 1, 1)), np.ones(1)
+        if ordered[j] and not coding.binned[j]:  # bins were cut to the counts, but levels are given
+            even = np.full_like(mean, 1 / len(pooled))
+            mean, left_out = _refined(
+                even, left_out, table.sum(1, keepdims=True), 0 * every, None, smoothers[j]
+            )
         for group in groupings if len(counts) > 1 else ():
             mean, left_out = _refined(
                 mean, left_out, table.sum(1, keepdims=True), group, None, smoothers[j]
