@@ -14,6 +14,7 @@ import pytest
 BENCHMARKS = (
     "joints",
     "imputations",
+    "outliers",
     "speed",
     "costs",
     "sampling",

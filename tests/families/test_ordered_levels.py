@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
-from scipy.stats import norm
+from scipy.stats import entropy, norm
 
 import bothways as bw
 from bothways.families import Histogram, Tree
@@ -29,13 +29,13 @@ def unordered(X):
 
 
 @pytest.mark.parametrize("family", [Tree(), None], ids=repr)
-@pytest.mark.parametrize("seed", range(3))
-def test_the_order_raises_the_held_out_density(family, seed):
-    X, new = scales(300, seed), scales(5000, 99)
-    assert (
-        bw.Density(family).fit(X).score(new)
-        > bw.Density(family).fit(unordered(X)).score(new) + 0.06
-    )
+def test_the_order_closes_over_half_of_the_gap_to_the_true_density(family):
+    new, tables = scales(20_000, 99), [scales(300, seed) for seed in range(6)]
+    best = -entropy(new.value_counts())
+    with_order = np.array([best - bw.Density(family).fit(X).score(new) for X in tables])
+    without = np.array([best - bw.Density(family).fit(unordered(X)).score(new) for X in tables])
+    assert (with_order < without).all()
+    assert with_order.mean() < without.mean() / 2
 
 
 def test_a_histogram_gives_a_level_that_it_missed_a_share_of_its_neighbours():

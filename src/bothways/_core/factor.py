@@ -171,7 +171,8 @@ class Factor:
                 f"{type(self.family).__name__}.likelihood must return an unnamed distribution "
                 "of shape (rows, columns), such as pm.Normal.dist(...)."
             )
-        if distribution.ndim == 2 and not any(distribution.type.broadcastable):
+        is_one = *y.type.broadcastable, len(self.columns) == 1
+        if distribution.ndim == 2 and not np.greater(distribution.type.broadcastable, is_one).any():
             return distribution
         size = (y.shape[0], len(self.columns))[: 2 - getattr(distribution.owner.op, "ndim_supp", 0)]
         return change_dist_size(distribution, size)

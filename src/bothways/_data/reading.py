@@ -109,7 +109,7 @@ def as_array(values: Any) -> Array:
     """Convert to NumPy, keeping masked cells as gaps and numbers beside text as numbers."""
     if isinstance(values, np.ma.MaskedArray):
         if values.dtype.kind in "mM":
-            return values.filled(np.array("NaT", values.dtype)[()])
+            return np.where(values.mask, np.array("NaT", values.dtype), values.data)
         kind = float if values.dtype.kind in "biuf" else object
         return np.ma.filled(values.astype(kind), np.nan) if values.mask.any() else values.data
     array = np.asarray(values)

@@ -120,4 +120,5 @@ class Ruler:
 
 def _duration(days: float) -> str:
     text = spelt(pd.Timedelta(microseconds=round(abs(days) * DAY))).removeprefix("0 days ")
-    return "-" * (days < 0) + (text.rstrip("0") if "." in text else text) if days else "0"
+    sign = "-" if days < 0 else ""
+    return sign + (text.rstrip("0") if "." in text else text) if days else "0"

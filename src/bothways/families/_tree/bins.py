@@ -54,9 +54,8 @@ class Bins:
         by_class = np.zeros((len(line.values), y.max() + 1))
         np.add.at(by_class, (line.which, y[seen]), weight[seen])
         cuts = line.cuts(n_bins, thresholds(by_class, 2))
-        return cls(
-            *_binned(*line.pieces(cuts), cuts), step, scale, line.spellings(cells[seen]), cycle
-        )
+        pieces = _binned(*line.pieces(cuts), cuts)
+        return cls(*pieces, step, scale, line.spellings(cells[seen]), cycle)
 
     def reshaped(self, cells: Array, weight: Array, count: Array) -> "Bins":
         """Learn the shapes anew from other rows. These bins serve only `log_shape`."""
@@ -87,9 +86,8 @@ class Bins:
 
     @cached_property
     def _log_height(self) -> Array:
-        return np.log(self.share) - np.log(
-            np.where(self.widths == 0, 1, self.cycle.measure(self.knots))
-        )
+        lengths = np.where(self.widths == 0, 1, self.cycle.measure(self.knots))
+        return np.log(self.share) - np.log(lengths)
 
     @cached_property
     def _parts(self) -> tuple[Array, Array, Array]:
@@ -126,9 +124,8 @@ class Bins:
 
     def values(self, piece: Any, uniform: Any, xp: Any = np) -> Any:
         """Return the numbers that lie these shares of the way through these pieces."""
-        at = self.cycle.through(
-            xp.take(self.knots, piece), xp.take(self.widths, piece), uniform, xp
-        )
+        start, width = xp.take(self.knots, piece), xp.take(self.widths, piece)
+        at = self.cycle.through(start, width, uniform, xp)
         if not self.step:
             return at
         values = self._values(at := xp.floor(at + 0.5))
@@ -152,9 +149,8 @@ class Bins:
     @cached_property
     def means(self) -> Array:
         """The mean of each bin."""
-        return self._values(
-            np.bincount(self.bin, self.share * self.cycle.centres(self.knots, self.widths))
-        )
+        centres = self.cycle.centres(self.knots, self.widths)
+        return self._values(np.bincount(self.bin, self.share * centres))
 
     def within(self, spans: Spans) -> tuple["Bins", Array]:
         """Cut the pieces down to what some ranges hold. Also return the share of each bin left."""
@@ -168,12 +164,8 @@ class Bins:
         inside = ((low <= knots[:-1, None]) & (knots[1:, None] <= high)).any(1)
         if not self.step:  # a single number has no mass, unless it is a point mass
             inside &= (knots[1:] > np.nextafter(knots[:-1], np.inf)) | (self.widths[whole] == 0)
-        share = (
-            self.share[whole]
-            * inside
-            * (self.cycle.measure(knots) / self.cycle.measure(self.knots)[whole])
-        )
-        bin = self.bin[whole]
+        part = self.cycle.measure(knots) / self.cycle.measure(self.knots)[whole]
+        share, bin = self.share[whole] * inside * part, self.bin[whole]
         kept = np.bincount(bin, share)
         share = np.where(kept[bin] > 0, share, 1)
         return replace(self, knots=knots, bin=bin, share=share / np.bincount(bin, share)[bin]), kept

@@ -14,7 +14,7 @@ from bothways._util.records import record
 from bothways.families._tree.lift import lift
 
 _HOURS, _QUARTERS = 24, 96
-_CLEAR = 5.0  # nats of leave-one-out likelihood; under 1 column in 100 gains so much by chance
+_CLEAR = 6.0  # nats of leave-one-out likelihood; under 1 column in 100 gains so much by chance
 _FEWEST_TURNS = 2  # of a day or a week, without which a cycle cannot be told from a trend
 _BUSIEST = 0.95  # quantile of the days, beyond which one is an event and not a habit
 
@@ -66,9 +66,8 @@ class Cycle(Even):
         return (self.weight.cumsum() - self.weight) * self.slot
 
     def _slot_of(self, places: Any, xp: Any = np) -> Any:
-        return xp.where(
-            xp.isnan(places), 0, xp.floor((places + 0.5) / self.slot) % len(self.weight)
-        ).astype("int64")
+        slot = xp.floor((places + 0.5) / self.slot) % len(self.weight)
+        return xp.where(xp.isnan(places), 0, slot).astype("int64")
 
     def warped(self, places: Any, xp: Any = np) -> Any:
         slot, turns = self._slot_of(places, xp), xp.floor((places + 0.5) / self._period)
@@ -104,10 +103,8 @@ class Cycle(Even):
         low, high = self.warped(first, xp), self.warped(first + width, xp)
         target = low + share * (high - low)
         slot = xp.searchsorted(self._before[1:], within := target % self._period, side="right")
-        place = slot * self.slot + (within - xp.take(self._before, slot)) / xp.take(
-            self.weight, slot
-        )
-        inside = target - within + place - 0.5 - first
+        into_slot = (within - xp.take(self._before, slot)) / xp.take(self.weight, slot)
+        inside = target - within + slot * self.slot + into_slot - 0.5 - first
         return start + xp.clip(inside, 0, xp.maximum(width - 0.5, 0))
 
 
@@ -129,12 +126,8 @@ def find_cycle(ticks: Array, count: Array, day: int, week: int) -> Even:
     cycle = Cycle(slot, np.ones(len(weekday)))
     observed = np.bincount(cycle._slot_of(ticks), count, len(weekday))
     exposure, weight = cycle._moments(np.array([low - 0.5, high + 0.5]))[0][0], cycle.weight
-    for group, turn in (
-        (weekday, week),
-        (hour, day),
-        (quarter, day),
-        (weekday * _HOURS + hour, week),
-    ):
+    factors = (weekday, week), (hour, day), (quarter, day), (weekday * _HOURS + hour, week)
+    for group, turn in factors:
         if high - low + 1 >= _FEWEST_TURNS * turn:
             seen, due = np.bincount(group, observed), np.bincount(group, exposure * weight)
             tilt = lift(seen[None, None], due[None, None] * seen.sum() / due.sum(), None, None)
