@@ -94,9 +94,9 @@ def test_a_cycle_is_a_distribution_that_every_query_agrees_with():
 def test_the_graph_has_the_same_cycle():
     X, _ = visits(600, "h")
     model = bw.Density(Histogram()).fit(X)
-    graph = model.build_model(X)
-    at_mode = pm.do(graph, {"bin_probability": model.params_["bin_probability"].values[None]})
-    total = sum(term.sum() for term in at_mode.logp(sum=False)).eval(mode="FAST_COMPILE")
+    mode = {"bin_probability": model.params_["bin_probability"].values[None]}
+    at_mode = pm.do(model.build_model(X), mode, prune_vars=True)
+    total = at_mode.logp().eval(mode="FAST_COMPILE")
     assert total == pytest.approx(model.score_samples(X).sum())
     hours = pm.draw(at_mode.observed_RVs[0], 5, random_seed=0, mode="FAST_COMPILE") % 24
     assert np.mean(HOURS[hours.astype(int)] == 0) < 0.03
