@@ -1,6 +1,5 @@
 """Columns as people load them: their levels, names, order and mistakes."""
 
-import datetime
 import io
 
 import numpy as np
@@ -304,15 +303,11 @@ def test_distinct_values_pass_in_a_short_table_or_when_declared(n_rows, dtype):
 @pytest.mark.parametrize(
     "cells",
     [
-        [datetime.date(2020, 1, day) for day in (1, 2)],
-        [datetime.datetime(2020, 1, day) for day in (1, 2)],
-        [datetime.datetime(2020, 1, day, tzinfo=datetime.UTC) for day in (1, 2)],
-        [datetime.timedelta(1), None],
         [[1, 2], [3]],
         [{"a": 1}, {"a": 2}],
         [b"a", b"b"],
     ],
-    ids=["dates", "times", "zoned", "durations", "lists", "dicts", "bytes"],
+    ids=["lists", "dicts", "bytes"],
 )
 def test_cells_that_are_neither_numbers_nor_text_are_refused(model, frame, cells):
     with pytest.raises(ValueError, match="'odd'"):

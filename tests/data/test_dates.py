@@ -11,6 +11,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal, assert_series_equal
 from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import bothways as bw
 from tests.support import CORRELATED, EVERY, JOINTS, each, hide, stays
@@ -229,8 +232,9 @@ def test_one_error_names_every_column_that_cannot_be_read(model, holder):
         "tags": [[1, 2]] * len(X),
         "name": [f"patient {i}" for i in X.index],
         "price": [f"{i % 30},5" for i in X.index],
+        "ratio": np.where(X.index % 9, 1.5, np.inf),
     }
-    with pytest.raises(ValueError, match="4 columns cannot be read") as error:
+    with pytest.raises(ValueError, match="5 columns cannot be read") as error:
         clone(model).fit(holder(X.assign(**odd)), y)
     assert all(repr(name) in str(error.value) for name in odd)
 
@@ -248,3 +252,26 @@ def test_dates_as_levels_and_groups():
     assert model.prob({"month": "2021-01-01"}) == pytest.approx(
         (text.month == "2021-01-01").mean(), abs=0.01
     )
+
+
+def test_arrows_wider_days_are_days():
+    days = pa.array(stays()[0].admitted.dt.date)
+    wide, narrow = (pa.table({"day": d}) for d in (days.cast(pa.date64()), days))
+    assert_allclose(
+        bw.Density().fit(wide).score_samples(wide), bw.Density().fit(narrow).score_samples(narrow)
+    )
+
+
+@pytest.mark.parametrize("marginal", [None, bw.families.Tree()], ids=repr)
+def test_a_conditional_that_cannot_read_dates_gets_days(marginal):
+    X, y = stays()
+    table = X[["admitted", "stay", "age"]]
+    days = table.assign(admitted=(X.admitted - pd.Timestamp(0)).dt.days, stay=X.stay.dt.days)
+    peer = make_pipeline(StandardScaler(), LogisticRegression())
+    joint = bw.Joint(peer, marginal).fit(table, y)
+    assert_allclose(joint.predict_proba(table), peer.fit(days, y).predict_proba(days))
+
+    month = FunctionTransformer(lambda rows: rows.admitted.dt.month.to_frame())
+    peer = make_pipeline(month, LogisticRegression())
+    joint = bw.Joint(peer, marginal).fit(table, y)
+    assert_allclose(joint.predict_proba(table), peer.fit(table, y).predict_proba(table))

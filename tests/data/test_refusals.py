@@ -42,7 +42,7 @@ BAD_DATA = {
     "no columns": ((X[[]], y, None), "no columns"),
     "one dimension": ((X["a"], y, None), "shape"),
     "infinity": ((X.assign(b=[*ONES, np.inf]), y, None), "'b'.*inf"),
-    "dates": ((X.assign(b=pd.Timestamp(0)), y, None), "'b'"),
+    "dates among numbers": ((X.assign(b=[*ONES, pd.Timestamp(0)]), y, None), "'b'"),
 }
 TOO_LITTLE = {
     "no rows": ((X[:0], y[:0], None), "no rows"),

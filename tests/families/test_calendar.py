@@ -107,3 +107,40 @@ def test_chance_seldom_makes_a_cycle(day):
     rng = np.random.default_rng(0)
     columns = (np.floor(rng.beta(2, 1, n) * 700 * day) for n in [50, 300, 2000] * 100)
     assert sum(find_cycle(x, np.ones(len(x)), day, 7 * day) is not EVEN for x in columns) <= 3
+
+
+@pytest.mark.parametrize("family", [None, Histogram()], ids=repr)
+@pytest.mark.parametrize("zone", [None, "Europe/Oslo"])
+@pytest.mark.parametrize(
+    ("freq", "stray", "n_strays"),
+    [
+        ("D", "9999-12-29 23:59:59", 60),
+        ("MS", "9999-12-29", 60),
+        ("B", "1899-12-30", 60),
+        ("D", "2001-05-05 12:34:56", 1),
+        ("MS", "2003-05-17", 1),
+        ("15min", "2001-01-01 12:34", 1),
+    ],
+)
+def test_a_stray_date_leaves_the_step_and_a_far_one_its_share(
+    freq, stray, n_strays, zone, family, tmp_path
+):
+    every = pd.date_range("1990", "2001", freq=freq, tz=zone)[-200:].union(
+        pd.date_range("2001", periods=400, freq=freq, tz=zone)
+    )
+    usual = every[-400:-200][np.random.default_rng(0).integers(200, size=540)]
+    stray = pd.Timestamp(stray, tz=zone)
+    X = pd.DataFrame({"when": [*usual, *[stray] * n_strays]})
+    bw.Density(family).fit(X).save(tmp_path / "model.nc")
+    model = bw.load(tmp_path / "model.nc")
+    drawn = model.sample(4000, random_state=0).when
+    assert drawn[drawn != stray].isin(every).mean() > 0.99
+    assert (drawn == stray).mean() == pytest.approx(n_strays / len(X), abs=0.02)
+    assert model.score_samples(X).min() > -10
+
+
+def test_a_day_that_never_occurs_is_an_outlier():
+    model = bw.Density().fit(pd.DataFrame({"when": pd.bdate_range("2021", "2023")}))
+    new = pd.DataFrame({"when": pd.to_datetime(["2021-06-04", "2021-06-05"])})
+    for friday, saturday in model.outlier_pvalue(new), model.explain_outlier(new).when:
+        assert saturday < 1 / 500 < 0.05 < friday

@@ -85,8 +85,6 @@ def test_what_cannot_be_done_is_refused_by_name():
     model = bw.MixtureOfTrees(2).fit(X, y)
     with pytest.raises(ValueError, match=r"merge.*Mixture"):
         model.merge(model)
-    with pytest.raises(ValueError, match="sample_weight"):
-        bw.MixtureOfTrees(**FEW).fit(X, y, np.full(200, 0.5))
     with pytest.raises(TypeError, match="StudentT"):
         bw.Density(Mixture(StudentT())).fit(BLOBS)
     with pytest.raises(TypeError, match="cannot hold another"):
@@ -145,6 +143,7 @@ AWKWARD = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Column 'id' looks like an identifier")
 @pytest.mark.parametrize("name", AWKWARD)
 def test_awkward_tables_get_answers(name):
     X, y = credit_table(300)

@@ -81,3 +81,11 @@ def test_a_smooth_regression_finds_the_trend(tmp_path):
     assert_allclose(np.log(ratios.iloc[:11, 0]), log_odds[1:] - log_odds[0])
     assert ratios.lower.iloc[10] < np.exp(5.5) < ratios.upper.iloc[10]
     assert_allclose(model.explain(ladder).sum("term").diff("class")[:, 0], log_odds)
+
+
+def test_a_range_of_numbers_that_are_ordered_otherwise_gets_a_warning():
+    X = pd.DataFrame({"month": pd.Categorical([11, 12, 1, 1] * 9, [11, 12, 1], ordered=True)})
+    with pytest.warns(UserWarning, match="'month'.*by their size"):
+        assert bw.Density(Tree(alpha=0)).fit(X).prob({"month": slice(11, None)}) == pytest.approx(
+            0.5
+        )

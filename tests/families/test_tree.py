@@ -188,7 +188,7 @@ def test_batches_with_new_levels_and_classes_give_the_fit_on_all_rows():
 def test_batches_keep_the_first_bins_and_other_bins_are_not_merged():
     X, y = credit_table(1200)
     first, other = fit(Tree(), X[:600], y[:600]), fit(Tree(), X[600:], y[600:])
-    with pytest.raises(ValueError, match="other bins or edges"):
+    with pytest.raises(ValueError, match="other bins, rare levels or edges"):
         first.merge(other)
     edges = first.bins_["income"]
     assert_array_equal(first.partial_fit(hide(X[600:], 0.1), y[600:]).bins_["income"], edges)
@@ -235,10 +235,11 @@ def test_the_shape_within_bins_does_not_learn_noise(decimals):
     assert np.mean(model.outlier_pvalue(X[300:]) < 0.05) < 0.09
 
 
-def test_outliers_of_a_wide_and_short_table_come_with_a_warning():
-    X = np.random.default_rng(0).normal(size=(60, 12))
-    with pytest.warns(UserWarning, match="12 binned columns were learnt from 60 rows"):
-        bw.Density(Histogram()).fit(X).outlier_pvalue(X[:2])
+def test_outliers_of_a_wide_and_short_table_are_corrected_or_come_with_a_warning():
+    X = np.random.default_rng(0).normal(size=(1060, 12))
+    assert np.mean(bw.Density(Histogram()).fit(X[:60]).outlier_pvalue(X[60:]) < 0.05) < 0.1
+    with pytest.warns(UserWarning, match="12 binned columns were learnt from 3 rows"):
+        bw.Density(Histogram()).fit(X[:3]).outlier_pvalue(X[:2])
 
 
 @pytest.mark.parametrize("model", [bw.GenerativeClassifier(Tree()), bw.MixtureOfTrees(2)], ids=str)

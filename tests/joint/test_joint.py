@@ -161,7 +161,7 @@ def test_unlabelled_rows_inform_the_marginal_alone():
     assert_allclose(model.score_samples(X), expected, atol=1e-9)
 
 
-@pytest.mark.parametrize("name", ["ours", "logistic"])  # a pipeline takes no sample_weight
+@pytest.mark.parametrize("name", ["ours", "logistic"])  # a pipeline's scaler gets no weights
 def test_weights_equal_repeated_rows(name):
     (X, y), weight = mixed_table(), np.arange(90) % 4
     rows, model = np.arange(90).repeat(weight), bw.Joint(CONDITIONALS[name], random_state=0)

@@ -90,6 +90,7 @@ def hierarchies():
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*too small for Laplace's method")
 @pytest.mark.parametrize(("model", "X", "y"), list(hierarchies()))
 def test_the_mode_and_the_sampler_follow_the_graph(model, X, y):
     logit, graph = model.fit(X, y)._state.model, model.build_model(X, y)
@@ -140,13 +141,16 @@ def test_contraception_agrees_with_lme4():
         assert_allclose((ratios["upper"] - ratios["lower"]) / 2, errors, rtol=0.12)
 
 
-def test_the_width_of_many_small_groups_maximises_the_laplace_evidence():
-    X, y = clinics(300, 4, 1.5)
-    model = bw.LogisticRegression(groups="clinic", fit_intercept=False).fit(X, y)
-    terms = np.column_stack([X["dose"], np.eye(300)[X["clinic"]]])
+@pytest.mark.filterwarnings("ignore:.*too small for Laplace's method")
+def test_the_widths_of_nested_groups_maximise_the_laplace_evidence():
+    X, y = clinics(100, 12, 1.5)
+    X["ward"] = X["clinic"] * 2 + X.index % 2
+    y = np.where(X["ward"] % 7, y, 1)
+    model = bw.LogisticRegression(groups=["clinic", "ward"], fit_intercept=False).fit(X, y)
+    terms = np.column_stack([X["dose"], np.eye(100)[X["clinic"]], np.eye(200)[X["ward"]]])
 
     def loss(sd):
-        precision, coef = np.append(1, np.full(300, sd**-2)), np.zeros(301)
+        precision, coef = np.append(1, np.repeat(sd**-2, [100, 200])), np.zeros(301)
         for _ in range(12):
             chance = special.expit(terms @ coef)
             hessian = terms.T * (chance * (1 - chance)) @ terms + np.diag(precision)
@@ -155,10 +159,10 @@ def test_the_width_of_many_small_groups_maximises_the_laplace_evidence():
             stats.bernoulli.logpmf(y, chance).sum()
             + stats.norm.logpdf(coef, 0, precision**-0.5).sum()
         )
-        return np.linalg.slogdet(hessian)[1] / 2 - fit - stats.halfnorm.logpdf(sd, 0, 2.5)
+        return np.linalg.slogdet(hessian)[1] / 2 - fit - stats.halfnorm.logpdf(sd, 0, 2.5).sum()
 
-    expected = optimize.minimize_scalar(loss, bounds=(0.5, 3)).x
-    assert model.params_["group_sd"].item() == pytest.approx(expected, abs=0.01)
+    expected = optimize.minimize(loss, [1, 1], bounds=[(0.3, 3)] * 2).x
+    assert_allclose(model.params_["group_sd"], expected, atol=0.01)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

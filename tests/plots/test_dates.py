@@ -68,3 +68,11 @@ def test_the_effect_of_ordered_levels_holds_their_trend():
     log_odds = model.decision_function(pd.DataFrame({"a": GRADES.categories, "b": "t"}))
     assert labels(ax.xaxis) == list(GRADES.categories)
     assert_allclose(np.diff(ax.lines[0].get_ydata()), np.diff(log_odds), atol=1e-9)
+
+
+@pytest.mark.parametrize("plot", [bw.plots.class_densities, bw.plots.effect])
+def test_the_last_day_of_the_calendar_can_be_drawn(plot):
+    table = X.astype({"admitted": "M8[s]"})
+    table.loc[:19, "admitted"] = pd.Timestamp("9999-12-31")
+    rows = (table, y) if plot is bw.plots.class_densities else (table,)
+    assert "4000" in labels(plot(bw.MixtureOfTrees(1).fit(table, y), *rows, "admitted").xaxis)

@@ -72,3 +72,15 @@ def test_what_is_no_date_of_the_column_is_refused_by_name(value):
     for asked in (value, slice(value, None)):
         with pytest.raises(ValueError, match="Column 'admitted' holds dates"):
             model.prob({"admitted": asked})
+
+
+@pytest.mark.parametrize("stretch", ["2021", "2021-06", pd.Period("2021-06")], ids=repr)
+def test_a_month_or_a_year_is_not_taken_for_its_first_day(stretch):
+    with pytest.raises(ValueError, match=r"'admitted'.*spans many"):
+        bw.Density().fit(stays()[0]).prob({"admitted": slice(None, stretch)})
+
+
+def test_a_month_names_one_of_a_column_of_months():
+    months = pd.DataFrame({"m": pd.date_range("2020", periods=30, freq="MS").repeat(5)})
+    model = bw.Density().fit(months)
+    assert model.prob({"m": "2021-06"}) == model.prob({"m": "2021-06-01"}) > 0.02

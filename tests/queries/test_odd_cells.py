@@ -107,7 +107,9 @@ def test_labelled_pvalues_are_uniform_and_a_wrong_label_lowers_them(name):
     rows, labels = (pd.concat(parts, ignore_index=True) for parts in zip(*tables, strict=True))
     rows.loc[::2, "mass"] = np.nan
     right = model.outlier_pvalue(rows, labels)
-    assert stats.kstest(right, "uniform").pvalue > 1e-3
+    # The p-values of trees are set by held-out real rows, which are odder than their own.
+    side = "greater" if name == "trees" else "two-sided"
+    assert stats.kstest(right, "uniform", alternative=side).pvalue > 1e-3
     ends = (labels != "gull").to_numpy()
     wrong = model.outlier_pvalue(rows, labels.replace({"auk": "tern", "tern": "auk"}))
     assert np.median(wrong[ends]) < np.median(right[ends]) / 2

@@ -194,8 +194,6 @@ def test_a_range_given_a_range_of_the_same_column():
         ({"job": slice("fixed", "part")}, "'job'.*set of levels"),
         ({"job": {"fixed", "king"}}, "'job' has no level 'king'"),
         ({"status": {"ugly"}}, "'status' has no level 'ugly'"),
-        ({"age": slice(30.2, 30.8)}, "impossible"),
-        ({"age": slice(None, -5)}, "impossible"),
     ],
 )
 def test_a_bad_condition_names_its_cause(given, cause):

@@ -1,5 +1,7 @@
 """Files of earlier releases open whole, and new fits give the answers that those releases gave."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -8,7 +10,14 @@ import bothways as bw
 from tests.released import CASES, CUSTOM, STORED, answers, questions
 
 RELEASES = STORED / "format_1_34af28c", STORED / "format_2_24dba29"
-CORRECTED = {"format_1_34af28c/em"}  # its alpha="auto" took gaps for a lack of correlation
+CORRECTED = {
+    "format_1_34af28c/em",  # its alpha="auto" took gaps for a lack of correlation
+    "format_2_24dba29/groups_mode",  # it had the effects at their mode, not integrated out
+}
+# A binned fit has the same tables, but lighter tails, and p-values that held-out rows correct.
+FROM_TAILS = re.compile(
+    r"densities|gappy|outliers|odd cells|^age |^(mean|probability|distribution)~?\?"
+)
 CONJUGATE_PRIORS = {"subclass": "closed-form", "partial": "newton"}
 OPTIMISER, MONTE_CARLO = {"em": 1e-6, "find-map": 1e-3}, ("gibbs", "laplace-mh", "nuts")
 
@@ -32,7 +41,11 @@ def assert_recorded(model, case, path, tolerance, skip=lambda name: False):
         if name == "outliers~" and isinstance(model, bw.MultinomialNB):
             assert_allclose(found[name], expected, atol=0.03)  # two samples of 10,000 texts
             continue
-        if name.startswith("dtypes"):  # before pandas 3, text was "object"
+        if name == "distribution~?" and isinstance(model, bw.Joint):  # it did not add up to 1
+            assert_allclose(found[name], expected / expected.sum(), atol=1e-9)
+        elif name == "mean?" and isinstance(model, bw.Joint):  # it had fewer draws than 1% needs
+            assert_allclose(found[name], expected, rtol=0.01)
+        elif name.startswith("dtypes"):  # before pandas 3, text was "object"
             assert_array_equal(
                 *(np.char.replace(v, "object", "str") for v in (found[name], expected))
             )
@@ -72,6 +85,8 @@ def test_a_new_fit_gives_the_released_answers(path):
         assert_recorded(
             model, case, path, 0, lambda name: recorded[name].dtype.kind != "U" or "~" in name
         )
+    elif re.search("Tree|Histogram", repr(model)):
+        assert_recorded(model, case, path, OPTIMISER.get(engine, 1e-9), FROM_TAILS.search)
     elif engine in OPTIMISER:
         assert_recorded(model, case, path, OPTIMISER[engine], lambda name: "outliers" in name)
     else:

@@ -1,6 +1,7 @@
 """The step that a column's dates keep: quarter hours, days, weekdays, first days of months."""
 
 import math
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ UNITS = {
 _WITNESSES = 64  # distinct values: enough for any of the rules below
 _FEWEST_FOR_A_FACTOR, _FEWEST_FOR_MONTHS = 12, 3  # that are not taken for chance
 _CHANCE = 0.01  # of missing some days of the week, below which those are closed
+_USUAL_STEPS = sorted([*UNITS.values(), 15 * UNITS["minutes"]], reverse=True)
+_FARTHEST, _MOST_STRAYS, _STRAY_SHARE = 2, 16, 0.01  # values at each end, and within; of the rows
 _WORKING_DAYS = (0, 1, 4, 5, 6)  # counted from Thursday, as days are since 1970
 
 
@@ -87,6 +90,26 @@ class Ticks(NamedTuple):
         if self.months or DAY % self.length:
             return None
         return DAY // self.length, DAY // self.length * (len(self.weekdays) or 7)
+
+
+def strays(values: Array, count: Array, has_calendar: bool) -> Array:
+    """Mark the few of some sorted, distinct values that break the step of all the others."""
+    odd = np.zeros(len(values), bool)
+    if len(values) < _FEWEST_FOR_A_FACTOR:
+        return odd
+    low, high = values[_FARTHEST], values[-1 - _FARTHEST]
+    far = (values < 2 * low - high) | (values > 2 * high - low)  # as 9999-12-31 is
+    month = _month(values)
+    in_month = (values - _start(month), values + DAY - _start(month + 1)) if has_calendar else ()
+    for offset in chain(in_month, (values % length for length in _USUAL_STEPS)):
+        off = (offset != 0) & ~far
+        if off.sum() <= _MOST_STRAYS and count[off].sum() <= _STRAY_SHARE * count[~far].sum():
+            odd = off
+            break
+    rest = values[~(odd := odd | far)]
+    step = Ticks.of(rest[witnesses(rest)], has_calendar)
+    odd[odd] = step.at(step.floor(values[odd])) != values[odd]
+    return odd
 
 
 def witnesses(values: Array) -> Array:

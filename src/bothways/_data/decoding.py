@@ -1,6 +1,7 @@
 """From the matrix that models see back to the user's kind of table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,14 @@ def decode(X: Matrix, schema: Schema, keep: Sequence[int] | None = None) -> Any:
     columns = [schema.column(j).decode(X[:, j]) for j in keep]
     dtypes = [_dtype(schema, j, schema.dtypes[j]) for j in keep]
     return write_table(schema.container, schema.named(keep), columns, dtypes)
+
+
+def dates_as_days(X: Matrix, schema: Schema) -> tuple[Array, Schema]:
+    """Restate rows and their schema, with plain numbers of days for moments."""
+    X, dtypes = dense(X).copy(), list(schema.dtypes)
+    for j, column in schema.dates.items():
+        X[:, j], dtypes[j] = column.in_days().recounted(X[:, j], column), ""
+    return X, replace(schema, dates={}, dtypes=tuple(dtypes))
 
 
 def as_held(X: Array, filled: Array, schema: Schema, region: Region | None = None) -> Array:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bothways._data.calendar import UNITS, Ticks, witnesses
+from bothways._data.calendar import UNITS, Ticks, strays, witnesses
 from bothways._data.disguised import conversion
 from bothways._data.region import holds
 from bothways._data.table import Coded, Column, as_coded, as_times, is_level, is_missing, recode
@@ -83,6 +83,7 @@ class DateColumn:
 
     form: Form
     seen: Array  # a few of the instants, in microseconds, that tell the step of all
+    strays: Array  # but these, which count as the step that they fall in
     unit: Ticks | None = None  # until it is chosen, days
     by_wall_clock: bool = False  # whether that of the zone is counted, or the time that passes
 
@@ -90,12 +91,10 @@ class DateColumn:
     def of(cls, times: Times) -> "DateColumn":
         micros, rest = times.micros()
         # A value with nanoseconds keeps no step, which its two neighbours show as well.
-        return cls._having(times.form, np.append(micros[rest >= 0], micros[rest > 0] + 1))
-
-    @classmethod
-    def _having(cls, form: Form, micros: Array) -> "DateColumn":
-        wall, first = np.unique(wall_clock(micros, form.zone), return_index=True)
-        return cls(form, micros[first[witnesses(wall)]])
+        micros, form = np.append(micros[rest >= 0], micros[rest > 0] + 1), times.form
+        wall, first, count = np.unique(wall_clock(micros, form.zone), True, return_counts=True)
+        odd = strays(wall, count, form.has_calendar)
+        return cls(form, micros[first[~odd][witnesses(wall[~odd])]], micros[first[odd]])
 
     def __add__(self, other: "DateColumn") -> "DateColumn":
         if self.form.noun != other.form.noun:
@@ -107,7 +106,10 @@ class DateColumn:
                 "has another step or zone in each model, so their counts cannot be pooled. Add "
                 "the other rows with partial_fit, or fit on all rows."
             )
-        return replace(self, seen=self._having(self.form, np.append(self.seen, other.seen)).seen)
+        seen = np.append(self.seen, other.seen)
+        wall, first = np.unique(wall_clock(seen, self.form.zone), return_index=True)
+        odd = np.union1d(self.strays, other.strays)
+        return replace(self, seen=seen[first[witnesses(wall)]], strays=odd)
 
     @cached_property
     def step(self) -> Ticks:
@@ -117,7 +119,7 @@ class DateColumn:
         return replace(self, unit=self.step, by_wall_clock=True)
 
     def in_days(self) -> "DateColumn":
-        return replace(self, unit=Ticks(DAY))
+        return replace(self, unit=Ticks(DAY), by_wall_clock=False)
 
     def in_natural_unit(self) -> "DateColumn":
         """Count days, or a finer unit for a column that spans too few. No dtype has a say."""
@@ -174,17 +176,31 @@ class DateColumn:
         if not is_moment(moment):
             raise ValueError(f"holds {self.form.noun}, and {value!r} is none, nor one in ISO 8601.")
         times = read_moments([moment])
+        if self._is_a_stretch(value, times.form):
+            raise ValueError(
+                f"holds {self.form.noun}, and {value!r} spans many. Give a slice of days."
+            )
         if times.form.zone and self.form.noun == "dates":
             raise ValueError(f"holds dates without a time zone, but {value!r} has one.")
         return float(self._counted(times)[0])
+
+    def _is_a_stretch(self, value: Any, form: Form) -> bool:
+        if isinstance(value, str) and self.form.has_calendar:
+            months = {len("2021"): 12, len("2021-06"): 1}.get(len(value), 0)
+            return months > self.step.months * (not self.step.offset)
+        return form.period not in (None, self.form.period)
 
     def _counted(self, times: Times) -> Array:
         if times.form.noun != self.form.noun and not (times.form.has_calendar and self.form.zone):
             raise ValueError(f"holds {self.form.noun}, but is given {times.form.noun}.")
         (unit, zone), (micros, rest) = self._counting, times.micros()
-        if times.form.zone:
-            return unit.place(wall_clock(micros, zone), rest)
-        return unit.place(micros if zone else instants(micros, self.form.zone), rest)
+        if not self.by_wall_clock:
+            return unit.place(micros if times.form.zone else instants(micros, self.form.zone), rest)
+        wall = wall_clock(micros, times.form.zone and zone)
+        cells = unit.place(wall, rest)
+        stray = np.isin(wall, wall_clock(self.strays, zone)) & ~np.isnan(rest)
+        cells[stray] = unit.floor(wall[stray])
+        return cells
 
     def recounted(self, cells: Array, other: "DateColumn") -> Array:
         """Restate the cells of another description of this column."""
@@ -197,6 +213,10 @@ class DateColumn:
         (unit, zone), form = self._counting, form or self.form
         micros, rest = unit.moments(cells)
         micros = instants(micros, zone)
+        if self.by_wall_clock and self.strays.size:  # one that has a step to itself comes back
+            own, usual = (unit.floor(wall_clock(v, zone)) for v in (self.strays, self.seen))
+            for stray, cell in zip(self.strays, own, strict=True):
+                micros[(cells == cell) & (cell < usual.min() or cell > usual.max())] = stray
         return Times.of_micros(
             micros if form.zone else wall_clock(micros, self.form.zone), rest, form
         )

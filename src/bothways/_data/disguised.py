@@ -14,7 +14,9 @@ from bothways._util.arrays import Array
 _DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d)([ T].*)?")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _LOOSE_DATE = re.compile(
-    rf"(\w+,? )?(\d\d?\W?{_MONTH}\W?\d\d|{_MONTH}\.? \d\d?,? \d{{4}}).*|\d{{4}}-[01]\d", re.I
+    rf"(\w+,? )?(\d\d?\W?{_MONTH}\W?\d\d|{_MONTH}\.? \d\d?,? \d{{4}}).*|\d{{4}}-[01]\d"
+    r"|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d",
+    re.I,
 )
 _OFFSET = re.compile(r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d:?\d\d)$")
 _TRIED = 2000  # values, spread over the column

@@ -182,6 +182,8 @@ def _read_frame(frame: nw.DataFrame[Any]) -> UserTable:
 
 
 def _read_series(series: Any, name: str) -> tuple[Column, str]:
+    if series.implementation.is_pyarrow() and str(series.to_native().type) == "date64[ms]":
+        series = series.cast(nw.Date)
     dtype = series.dtype
     label = type(dtype).__name__
     if dtype in (nw.Int128, nw.UInt128) or (

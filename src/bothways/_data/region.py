@@ -10,7 +10,7 @@ import pandas as pd
 
 from bothways._data.table import recode
 from bothways._util.arrays import Array, is_whole
-from bothways._util.messages import listed
+from bothways._util.messages import listed, warn
 
 
 class Spans(NamedTuple):
@@ -83,6 +83,8 @@ def read_levels(value: Any, levels: Sequence[Any], what: str, order: Sequence[An
         mask = np.isin(np.arange(len(levels)), positions(list(value), levels))
     elif all(isinstance(level, Real | Decimal) for level in levels):
         mask = holds(read_spans(value, what), np.array(levels, float))
+        if list(order) != sorted(order):
+            warn(f"{what} has numbers in an order of its own, but {value!r} goes by their size.")
     elif isinstance(value, slice) and (order or isinstance(levels[0], pd.Interval)):
         order, ends = order or levels, _ends(value, what)[:2]
         low, high = (None if end is None else int(positions([end], order)[0]) for end in ends)

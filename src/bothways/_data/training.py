@@ -20,6 +20,7 @@ from bothways._data.weights import read_weights
 from bothways._util.arrays import (
     Array,
 )
+from bothways._util.messages import listed
 from bothways._util.records import field_values
 
 
@@ -87,10 +88,21 @@ class TrainingSet:
         used = self.labelled() if request.complete else self
         schema = Schema.survey(used.table, request, used.weight)
         target = Target.survey(self.labels)
-        return Survey(schema, target, n_unlabelled, self.named or target, self.table.faults)
+        faults = self.table.faults
+        if faults or schema.values:  # to name all in one error; else encoding finds it for free
+            faults += _infinite_columns(used.table, schema)
+        return Survey(schema, target, n_unlabelled, self.named or target, faults)
 
     def encode(self, schema: Schema, target: Target) -> LocalRows:
         used = self.labelled() if schema.complete else self
         return LocalRows(
             Encoded(used.table, schema), target.encode(used.labels), used.weight, used.kept
         )
+
+
+def _infinite_columns(table: UserTable, schema: Schema) -> Faults:
+    return tuple(
+        (name, f"Column {listed([name])} holds {column[far][0]:g}. Mark unknown values as NaN.")
+        for name, column in zip(schema.named(), table.columns, strict=False)
+        if isinstance(column, np.ndarray) and (far := np.isinf(column)).any()
+    )

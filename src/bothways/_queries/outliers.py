@@ -22,7 +22,7 @@ def odd_rows(fit: JointFit, encoded: Encoded, labels: Array) -> Array:
             f"{n_binned} binned columns were learnt from {n_rows} rows, so ordinary new rows "
             "get p-values that are too low. Use them only to rank rows."
         )
-    pvalues = fit.state.outlier_pvalues(_to_judge(fit.state.features, encoded, slice(None)), labels)
+    pvalues = fit.state.outlier_pvalues(_to_judge(fit, encoded, slice(None)), labels)
     return np.where(log_novelty(fit.state.features, encoded) > -np.inf, pvalues, 0)
 
 
@@ -34,7 +34,7 @@ def odd_cells(fit: JointFit, encoded: Encoded, labels: Array) -> Array:
     width = schema.n_columns * len(fit.target.classes)
     blocks = list(row_blocks(encoded.n_rows, max(state.cells_per_row, width), WORK_CELLS))
     for rows in progress(blocks, "Judging cells", len(blocks)):
-        X = dense(_to_judge(state.features, encoded, rows))
+        X = dense(_to_judge(fit, encoded, rows))
         pvalues[rows] = _odd_cells(state, schema.sizes, X, labels[rows])
     for j in encoded.unseen_cells.keys() - state.features.novelties.keys():
         pvalues[encoded.unseen_cells[j], j] = 0
@@ -49,9 +49,9 @@ def log_novelty(features: Factors, encoded: Encoded) -> Array:
     return total
 
 
-def _to_judge(features: Factors, encoded: Encoded, rows: slice) -> Matrix:
+def _to_judge(fit: JointFit, encoded: Encoded, rows: slice) -> Matrix:
     """Return rows with a rare level for each new one, and a drawn value for each imputed mean."""
-    if not features.learn:
+    if not (features := fit.state.features).learn:
         return encoded[rows]
     X = dense(encoded[rows]).copy()
     for j, novelty in features.novelties.items():
@@ -59,8 +59,10 @@ def _to_judge(features: Factors, encoded: Encoded, rows: slice) -> Matrix:
         if j in encoded.unseen_cells:
             new |= encoded.unseen_cells[j][rows]
         X[new, j] = novelty.stand_in
+    dates = X[:, list(fit.schema.dates)]  # imputed ones keep their step
     for at, constants in features.learners():
         X[:, at] = constants.as_drawn(X[:, at])
+    X[:, list(fit.schema.dates)] = dates
     return X
 
 

@@ -18,6 +18,10 @@ def takes_weights(estimator: Any) -> bool:
     return _weight_argument(estimator) is not None or _routes_weights(estimator)
 
 
+def weighs_only_its_last_step(estimator: Any) -> bool:
+    return isinstance(estimator, Pipeline) and not sklearn.get_config()["enable_metadata_routing"]
+
+
 def fit_clone(estimator: Any, X: Any, y: Any, weight: Array) -> Any:
     """Fit a clone. Weights go where routing sends them, or else to the final classifiers."""
     if (weight == 1).all():

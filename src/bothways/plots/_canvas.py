@@ -107,6 +107,8 @@ class Ruler:
         from matplotlib import dates, ticker
 
         if self._dates.form.has_calendar:
+            ends = dates.date2num(np.array(["0001-01-03", "9999-12-30"], "M8[D]"))
+            axis.axes.set(**{f"{axis.axis_name}lim": axis.get_view_interval().clip(*ends)})
             axis.axis_date(zone := pd.Timestamp(0, tz=self._dates.form.zone or "UTC").tzinfo)
             axis.set_major_locator(locator := dates.AutoDateLocator(zone, minticks=3, maxticks=7))
             axis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))

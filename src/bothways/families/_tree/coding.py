@@ -33,7 +33,7 @@ class Coding:
         pooling = may_pool & ~_in_order(columns)
         for j, size in enumerate(columns.sizes.tolist()):
             if size:
-                levels[j] = Levels.of(X[:, j], sample.n_seen, size, may_pool=pooling[j])
+                levels[j] = Levels.of(sample, j, size, may_pool=pooling[j])
             else:
                 bins[j] = Bins.of(X[:, j], y, weight, sample.n_seen, n_bins, columns.dates.get(j))
         return cls(bins, columns, levels)

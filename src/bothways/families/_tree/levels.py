@@ -7,11 +7,13 @@ import numpy as np
 
 from bothways._core.columns import Novelty
 from bothways._core.distribution import level_pvalues
+from bothways._data.twins import Sample
 from bothways._util.arrays import Array, row_blocks
 from bothways._util.records import record
 from bothways._util.scores import log
 
 _MANY, _RARE = 64, 5  # levels of a column that pools; observations of a level with its own code
+_PAIRS, _CLEAR = 1000, 20  # of rows; by how many more must differ, which is four standard errors
 _UNSEEN = 0.05  # observations that the levels without any share
 
 
@@ -24,10 +26,12 @@ class Levels:
     share: Array
 
     @classmethod
-    def of(cls, cells: Array, count: Array, size: int, *, may_pool: bool) -> "Levels":
-        seen = ~np.isnan(cells)
-        count = np.bincount(cells[seen].astype(np.intp), count[seen], size) * 1.0
-        return cls.pooling(count, (count < _RARE) & (may_pool and np.count_nonzero(count) > _MANY))
+    def of(cls, sample: Sample, j: int, size: int, *, may_pool: bool) -> "Levels":
+        X, y, _ = sample.batch
+        seen = ~np.isnan(X[:, j])
+        count = np.bincount(X[seen, j].astype(np.intp), sample.n_seen[seen], size) * 1.0
+        pools = may_pool and np.count_nonzero(count) > _MANY and not _fixes_another_column(X, y, j)
+        return cls.pooling(count, (count < _RARE) & pools)
 
     @classmethod
     def pooling(cls, count: Array, rare: Array) -> "Levels":
@@ -89,3 +93,20 @@ class Levels:
         levels, rare = np.append(np.flatnonzero(~self.rare), -1)[codes], np.flatnonzero(self.rare)
         levels[levels < 0] = rng.choice(rare, np.count_nonzero(levels < 0), p=self.share[rare])
         return levels
+
+
+def _fixes_another_column(X: Array, y: Array, j: int) -> bool:
+    """Say whether rows of one level mostly agree in some other column, as a town's do on its state.
+
+    Pooled levels would lose that.
+    """
+    order = X[:, j].argsort(stable=True)
+    pairs = np.flatnonzero(np.diff(X[order, j]) == 0)
+    pairs = pairs[:: len(pairs) // _PAIRS + 1]
+    first, second = (
+        np.column_stack([np.delete(X[rows], j, 1), y[rows]])
+        for rows in (order[pairs], order[pairs + 1])
+    )
+    strangers = np.random.default_rng(0).permutation(second)
+    within, between = ((np.abs(first - other) > 0).sum(0) for other in (second, strangers))
+    return bool((2 * within + _CLEAR < between).any())

@@ -25,7 +25,7 @@ def kernels(count: Array, ordered: bool) -> Array | None:
     """Return smoothers (widths, bins, bins). A heap lies far from its neighbours."""
     if not ordered or len(count) < 3:
         return None
-    length = np.maximum(count / max(np.median(count), 1e-300), 1)
+    length = np.maximum(count / max(np.median(count), 1e-12 * count.sum(), 1e-300), 1)
     place = length.cumsum() - length / 2
     return np.exp(-np.square((place[:, None] - place) / _WIDTHS[:, None, None]) / 2)
 
