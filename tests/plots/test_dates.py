@@ -75,4 +75,5 @@ def test_the_last_day_of_the_calendar_can_be_drawn(plot):
     table = X.astype({"admitted": "M8[s]"})
     table.loc[:19, "admitted"] = pd.Timestamp("9999-12-31")
     rows = (table, y) if plot is bw.plots.class_densities else (table,)
-    assert "4000" in labels(plot(bw.MixtureOfTrees(1).fit(table, y), *rows, "admitted").xaxis)
+    years = labels(plot(bw.MixtureOfTrees(1).fit(table, y), *rows, "admitted").xaxis)
+    assert 7000 < int(years[-1]) < 10_000
