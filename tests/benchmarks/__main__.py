@@ -13,8 +13,8 @@ import pytest
 
 BENCHMARKS = (
     "joints",
-    "imputations",
     "outliers",
+    "imputations",
     "speed",
     "costs",
     "sampling",

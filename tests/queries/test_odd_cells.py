@@ -132,3 +132,10 @@ def test_words_are_not_judged_one_by_one():
     table, labels = credit_table(50)
     with pytest.raises(ValueError, match="multinomial row needs its total"):
         bw.MultinomialNB().fit(table[["age", "income"]], labels).explain_outlier(table)
+
+
+@pytest.mark.parametrize(("rarest", "share"), [(1, 1 / 200), (3, 0.5 / 200), (20, 0)])
+def test_a_new_level_is_possible_only_beside_rare_ones(rarest, share):
+    roofs = pd.DataFrame({"roof": ["shed"] * rarest + ["hip"] * (200 - rarest)})
+    model = bw.Density(Tree()).fit(roofs)
+    assert np.exp(model.score_samples(pd.DataFrame({"roof": ["dome"]}))) == pytest.approx(share)

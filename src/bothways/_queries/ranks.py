@@ -26,7 +26,8 @@ class ScoreTail(NamedTuple):
         scores = [log_sum_exp(joint, 0), of_class(joint, y)]
         level = np.geomspace(1 / (n_rows + 1), 1, _KEPT)
         possible = np.nan_to_num(scores, nan=-1e9, neginf=-1e9)
-        return cls(level, np.quantile(possible, level, 1, weights=weight, method="inverted_cdf").T)
+        below = level - level[0]  # a new row counts among those that are as low as it
+        return cls(level, np.quantile(possible, below, 1, weights=weight, method="inverted_cdf").T)
 
     def share_below(self, scores: Array, labelled: bool) -> Array:
         """Interpolate. Below the lowest, the share falls as it does over the lowest tenth."""

@@ -56,10 +56,12 @@ class Levels:
 
     @property
     def novelty(self) -> Novelty | None:
-        once = np.flatnonzero((self.count > 0.5) & (self.count < 1.5))
-        if not once.size:
+        """Good and Turing's share. Among rare levels, that none was seen just once is chance."""
+        count = np.where(self.count > 0.5, self.count, np.inf)
+        if count.min() >= _RARE:
             return None
-        return Novelty(len(once) / self.count.sum(), int(once[0]), self.count == 0)
+        once = max(np.count_nonzero(count < 1.5), 0.5)
+        return Novelty(once / self.count.sum(), int(count.argmin()), self.count == 0)
 
     # These three serve the graph too, with `xp` as pytensor.tensor.
 
