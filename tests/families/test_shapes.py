@@ -88,11 +88,12 @@ def test_the_graph_gives_no_density_to_a_code_that_is_no_level(family, code):
     assert np.isfinite(found[1:]).all()
 
 
-def titles(n_rows, seed=0):
-    """A column whose levels follow Zipf's law, and depend on the job."""
+def titles(n_rows, seed=0, telling=0.3):
+    """A column whose levels follow Zipf's law, and of which a share tell the job."""
     X, y = credit_table(n_rows, seed)
-    rank = np.random.default_rng(seed).zipf(1.25, n_rows)
-    return X.assign(title=X["job"] + " " + [f"title {k}" for k in rank]), y
+    rng = np.random.default_rng(seed)
+    rank, job = rng.zipf(1.25, n_rows), X["job"].where(rng.random(n_rows) < telling, "any")
+    return X.assign(title=job + " " + [f"title {k}" for k in rank]), y
 
 
 @pytest.fixture(scope="module")
@@ -107,10 +108,12 @@ def test_a_new_level_has_the_share_of_those_seen_once(pooled):
     assert np.exp(pooled.score_samples(row)) == pytest.approx(once)
 
 
-def test_new_levels_are_ordinary_where_they_are_common(pooled):
-    new = titles(2000, 1)[0]
-    assert (~new["title"].isin(titles(1500)[0]["title"])).mean() > 0.2
-    for pvalues in pooled.outlier_pvalue(new), pooled.explain_outlier(new)["title"]:
+@pytest.mark.parametrize("telling", [0.3, 1])
+def test_new_levels_are_ordinary_where_they_are_common(telling):
+    (X, y), new = titles(1500, 0, telling), titles(2000, 1, telling)[0]
+    model = bw.MixtureOfTrees().fit(X, y)
+    assert (~new["title"].isin(X["title"])).mean() > 0.2
+    for pvalues in model.outlier_pvalue(new), model.explain_outlier(new)["title"]:
         assert (pvalues <= 0.001).mean() <= 0.003
         assert (pvalues <= 0.05).mean() <= 0.1
 

@@ -41,7 +41,8 @@ def assert_recorded(model, case, path, tolerance, skip=lambda name: False):
         if name == "outliers~" and isinstance(model, bw.MultinomialNB):
             assert_allclose(found[name], expected, atol=0.03)  # two samples of 10,000 texts
             continue
-        if name == "distribution~?" and isinstance(model, bw.Joint):  # it did not add up to 1
+        adds_up = name == "distribution~?" and expected.sum() == pytest.approx(1, abs=0.02)
+        if adds_up and isinstance(model, bw.Joint):  # but only to its Monte Carlo error
             assert_allclose(found[name], expected / expected.sum(), atol=1e-9)
         elif name == "mean?" and isinstance(model, bw.Joint):  # it had fewer draws than 1% needs
             assert_allclose(found[name], expected, rtol=0.01)
