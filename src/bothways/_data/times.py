@@ -191,7 +191,8 @@ def read_moments(values: Sequence[Any]) -> Times:
             return read_times(pd.PeriodIndex(values))
         case "date":
             return read_times(np.array(values, "M8[D]"))
-    stamps = pd.to_datetime(values, utc=zone is not None)
+    unit = "ns" if any(pd.Timestamp(value).nanosecond for value in seen) else "us"
+    stamps = pd.DatetimeIndex(values, dtype=f"datetime64[{unit}{', UTC' if zone else ''}]")
     return read_times(stamps if zone is None else stamps.tz_convert(zone))
 
 
