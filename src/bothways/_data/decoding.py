@@ -8,10 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from bothways._data.containers import dtype_kind, write_table
-from bothways._data.descriptions import DateColumn
+from bothways._data.descriptions import DateColumn, LevelColumn
 from bothways._data.region import Region
 from bothways._data.schema import Schema, column_names
-from bothways._data.support import Kind
 from bothways._data.table import Coded, Column, UserTable, as_coded, is_missing, recode
 from bothways._data.times import Times
 from bothways._util.arrays import Array, Matrix, dense, stored_cells, with_cells
@@ -37,8 +36,7 @@ def dates_as_days(X: Matrix, schema: Schema) -> tuple[Array, Schema]:
 
 def as_held(X: Array, filled: Array, schema: Schema, region: Region | None = None) -> Array:
     """Move the marked cells to values that their columns can hold, within any region."""
-    narrow = np.isin(schema.kind, (Kind.ANY, Kind.NUMBERS, Kind.INTEGER)) & (schema.sizes == 0)
-    for j in {*np.flatnonzero(narrow).tolist(), *schema.dates}:
+    for j in {*np.flatnonzero(schema.keeps_resolution).tolist(), *schema.dates}:
         if (rows := np.flatnonzero(filled[:, j])).size:
             X[rows, j] = schema.column(j).held(X[rows, j], (region or {}).get(j))
     return X
@@ -54,33 +52,39 @@ def decode_into(table: UserTable, X: Matrix, schema: Schema, order: Sequence[int
     columns, dtypes = list[Column](), []
     for j in order:
         original, described = table.column(j), schema.column(j)
-        column = described.decode(X[:, j])
         gaps, dtype = is_missing(original), str(table.dtypes[j])
         if gaps.all():
             dtype = schema.dtypes[j] if table.container == schema.container else ""
         if schema.empty[j]:
             column, dtype = original, str(table.dtypes[j])
         elif isinstance(described, DateColumn):
-            if isinstance(original, Times):  # its own values keep every digit, and its form
-                filling = described.decode(described.held(X[:, j]), original.form).elapsed
-                column = original._replace(elapsed=np.where(gaps, filling, original.elapsed))
-                dtype = str(table.dtypes[j])
-            else:
-                column = described.decode(np.where(gaps, described.held(X[:, j]), X[:, j]))
-                column = column if gaps.all() else _in_gaps(as_coded(column), as_coded(original))
+            column = _with_moments(original, gaps, X[:, j], described)
+            dtype = str(table.dtypes[j]) if isinstance(original, Times) else dtype
         elif not np.isnan(schema.threshold[j]) and isinstance(original, np.ndarray):
             column = np.where(gaps, X[:, j] + schema.levels(j)[0], original)
-        elif isinstance(column, Coded):
-            column = _in_gaps(column, as_coded(original))
+        elif isinstance(described, LevelColumn):
+            column = _in_gaps(described.decode(X[:, j]), as_coded(original))
             dtype = str(table.dtypes[j]) if column.declared else dtype
         elif _is_beyond_floats(original):
             whole = np.array([int(v) for v in X[:, j]], np.object_)
             column = _in_gaps(as_coded(whole), as_coded(original))
+        else:
+            column = X[:, j]
         columns.append(column)
         dtypes.append(dtype if isinstance(column, Coded) else _dtype(schema, j, dtype))
     return write_table(
         table.container, column_names(table.names, order), columns, dtypes, table.index
     )
+
+
+def _with_moments(original: Column, gaps: Array, cells: Array, described: DateColumn) -> Column:
+    """Fill a column's gaps on its step. Its own values keep every digit, and its form."""
+    held = described.held(cells)
+    if isinstance(original, Times):
+        filling = described.decode(held, original.form).elapsed
+        return original._replace(elapsed=np.where(gaps, filling, original.elapsed))
+    column = described.decode(np.where(gaps, held, cells))
+    return column if gaps.all() else _in_gaps(as_coded(column), as_coded(original))
 
 
 def _is_beyond_floats(column: Column) -> bool:

@@ -198,8 +198,9 @@ class DateColumn:
             return unit.place(micros if times.form.zone else instants(micros, self.form.zone), rest)
         wall = wall_clock(micros, times.form.zone and zone)
         cells = unit.place(wall, rest)
-        stray = np.isin(wall, wall_clock(self.strays, zone)) & ~np.isnan(rest)
-        cells[stray] = unit.floor(wall[stray])
+        if self.strays.size:
+            stray = np.isin(wall, wall_clock(self.strays, zone)) & ~np.isnan(rest)
+            cells[stray] = unit.floor(wall[stray])
         return cells
 
     def recounted(self, cells: Array, other: "DateColumn") -> Array:

@@ -11,13 +11,7 @@ from scipy import sparse
 from bothways._data.descriptions import LevelColumn, NumberColumn, about
 from bothways._data.schema import Schema
 from bothways._data.support import Kind
-from bothways._data.table import (
-    Column,
-    UserTable,
-    as_coded,
-    is_missing,
-    refuse,
-)
+from bothways._data.table import Column, UserTable, as_coded, is_missing, refuse
 from bothways._util.arrays import (
     CACHE_CELLS,
     WORK_CELLS,

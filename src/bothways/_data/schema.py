@@ -149,6 +149,11 @@ class Schema:
         return np.isin(self.kind, (Kind.REAL, Kind.GUESSED)) & (self.sizes == 0)
 
     @cached_property
+    def keeps_resolution(self) -> Array:
+        """Mark the columns of numbers or moments that the model draws on their own grid."""
+        return np.isin(self.kind, (Kind.ANY, Kind.NUMBERS, Kind.INTEGER)) & (self.sizes == 0)
+
+    @cached_property
     def constant(self) -> Array:
         """Mark the columns that can take only one value."""
         single = (self.low == self.high) & (self.sizes == 0) & (self.kind != Kind.AMOUNTS)
@@ -197,8 +202,7 @@ class Schema:
             return LevelColumn(self.levels(j))
         if j in self.dates:
             return self.dates[j]
-        own = self.kind[j] in (Kind.ANY, Kind.NUMBERS, Kind.INTEGER)
-        return NumberColumn(whole_limits(self.dtypes[j]) if own else None)
+        return NumberColumn(whole_limits(self.dtypes[j]) if self.keeps_resolution[j] else None)
 
     def value(self, j: int, cell: float) -> Any:
         """Return what an encoded cell stands for."""
@@ -218,8 +222,7 @@ class Schema:
             if self.complete:
                 return column.in_natural_unit()
             # Days are the same for any rows, so that fits on parts of a table can be pooled.
-            in_steps = self.kind[j] in (Kind.ANY, Kind.NUMBERS, Kind.INTEGER)
-            return column.in_steps() if in_steps else column.in_days()
+            return column.in_steps() if self.keeps_resolution[j] else column.in_days()
 
         open_columns = (j for j, c in self.dates.items() if not (c.unit or self.empty[j]))
         return self.counted_as({j: counted(j, self.dates[j]) for j in open_columns})

@@ -139,9 +139,9 @@ def column_grid(fit: JointFit, j: int, condition: Event, at: Any) -> tuple[list[
             f"Column {name!r} has a point mass at {listed(described.values(heaps))}, which a "
             "density cannot show. Ask prob for it, as a set of one value."
         )
-    if isinstance(described, DateColumn) and at is None:
-        return np.unique(described.held(bulk(sample, step))).tolist(), step
     if isinstance(described, DateColumn):
+        if at is None:
+            return np.unique(described.held(bulk(sample, step))).tolist(), step
         at = [read_cell(fit.schema, j, v) for v in (at if pd.api.types.is_list_like(at) else [at])]
     try:
         points = bulk(sample, step) if at is None else np.asarray(at, float).ravel()

@@ -30,8 +30,8 @@ class Levels:
         X, y, _ = sample.batch
         seen = ~np.isnan(X[:, j])
         count = np.bincount(X[seen, j].astype(np.intp), sample.n_seen[seen], size) * 1.0
-        pools = may_pool and np.count_nonzero(count) > _MANY and not _fixes_another_column(X, y, j)
-        return cls.pooling(count, (count < _RARE) & pools)
+        rare = (count < _RARE) & (may_pool and np.count_nonzero(count) > _MANY)
+        return cls.pooling(count, rare & (rare.any() and not _fixes_another_column(X, y, j)))
 
     @classmethod
     def pooling(cls, count: Array, rare: Array) -> "Levels":
