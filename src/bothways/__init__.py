@@ -20,6 +20,7 @@ from bothways._estimators.naive_bayes import (
     MultinomialNB,
     NaiveBayes,
 )
+from bothways._estimators.regressor import Regressor
 from bothways._estimators.trees import MixtureOfTrees
 from bothways._inference.settings import NUTS, Posterior
 from bothways._storage.models import load
@@ -40,6 +41,7 @@ __all__ = [
     "NaiveBayes",
     "Posterior",
     "QuadraticDiscriminantAnalysis",
+    "Regressor",
     "compare",
     "families",
     "load",

@@ -1,10 +1,13 @@
-"""Comparison on held-out log p(y | x), the one scale that both kinds of model share."""
+"""Comparison on held-out log scores. Both kinds of classifier share one: log p(y | x)."""
 
 from collections.abc import Mapping
+from copy import copy, deepcopy
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr
+from sklearn.base import is_regressor
 
 from bothways._comparison.elpd import HeldOut, standard_error
 from bothways._comparison.folds import fold_scores
@@ -14,50 +17,68 @@ from bothways._estimators.graphical import Graphical
 from bothways._inference.mixing import mixture_weights
 from bothways._util.scores import softmax
 
+_FOLDS = 5
 
-def loo(estimator: Any, X: Any, y: Any, sample_weight: Any = None, folds: int | None = None) -> Any:
+
+def loo(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    folds: Any = None,
+    groups: Any = None,
+) -> Any:
     """Score log p(y_i | x_i, all other rows), or given the other folds.
 
     Conjugate models take each row out of their statistics, which is exact. Others use
-    Pareto-smoothed importance sampling, and warn where a row's Pareto k is high.
+    Pareto-smoothed importance sampling, and warn where a row's Pareto k is high. A regressor, or
+    a density of whole rows, is always refitted on folds: by default, five.
 
     Parameters
     ----------
-    estimator : a generative classifier or LogisticRegression
-        With `folds`, any classifier that has `predict_proba`. It is left as it is. Draws that it
-        has from these rows are used again; otherwise a posterior clone is fitted.
+    estimator : a generative classifier, LogisticRegression, a regressor or a density
+        With `folds`, any classifier that has `predict_proba`. A regressor needs `log_prob`, and a
+        density `score_samples`. It is left as it is. Draws that it has from these rows are used
+        again; otherwise a posterior clone is fitted.
     X : table of shape (n_rows, n_features)
     y : array-like of shape (n_rows,)
-        Unlabelled rows inform the fit, and are not scored.
+        Unlabelled rows inform the fit, and are not scored. A density takes none.
     sample_weight : array-like of shape (n_rows,), optional
         A row of weight 3 counts as three rows, of which one is left out at a time.
-    folds : int, optional
-        Refit clones, as they are set, on this many seeded and stratified folds.
+    folds : int or scikit-learn splitter, optional
+        Refit clones, as they are set, on this many seeded and stratified folds, or on the
+        splitter's.
+    groups : array-like of shape (n_rows,), optional
+        Rows of one group, such as a centre, are left out together.
 
     Returns
     -------
     arviz_stats.utils.ELPDDataLOO
     """
-    return _scores(estimator, X, y, sample_weight, folds).for_arviz()
+    return _scores(estimator, X, y, sample_weight, folds, groups).for_arviz()
 
 
 def compare(
     estimators: Mapping[str, Any],
     X: Any,
-    y: Any,
+    y: Any = None,
     sample_weight: Any = None,
-    folds: int | None = None,
+    folds: Any = None,
+    groups: Any = None,
 ) -> Any:
-    """Rank generative and discriminative models by `loo`.
+    """Rank classifiers of either kind, or regressors, or densities, by `loo`.
 
     Parameters
     ----------
     estimators : dict of str to estimator
     X : table of shape (n_rows, n_features)
-    y : array-like of shape (n_rows,)
+    y : array-like of shape (n_rows,), optional
+        Densities take none.
     sample_weight : array-like of shape (n_rows,), optional
-    folds : int, optional
-        Refit on this many folds, the same for all. Any classifier can then take part.
+    folds : int or scikit-learn splitter, optional
+        Refit on these folds, the same for all. Any classifier can then take part.
+    groups : array-like of shape (n_rows,), optional
+        Rows of one group are left out together.
 
     Returns
     -------
@@ -68,7 +89,17 @@ def compare(
 
     if not isinstance(estimators, Mapping) or not estimators:
         raise TypeError(f"estimators must be a dict of name to estimator; got {estimators!r}.")
-    scores = {name: _scores(m, X, y, sample_weight, folds) for name, m in estimators.items()}
+    if hasattr(folds, "get_n_splits"):  # whose shuffle must be the same for all
+        folds = copy(folds)
+        folds.random_state = (
+            0 if getattr(folds, "random_state", None) is None else folds.random_state
+        )
+    scores = {
+        name: _scores(m, X, y, sample_weight, deepcopy(folds), groups)
+        for name, m in estimators.items()
+    }
+    if len({is_regressor(m) for m in estimators.values()}) > 1:
+        raise TypeError("estimators holds regressors and classifiers, whose scores do not compare.")
     results = {name: held_out.for_arviz() for name, held_out in scores.items()}
     table = arviz_stats.compare(results, "pseudo-BMA", round_to="none")
     best = scores[table.index[0]]
@@ -83,9 +114,17 @@ def compare(
     return table
 
 
-def _scores(estimator: Any, X: Any, y: Any, sample_weight: Any, folds: int | None) -> HeldOut:
+def _scores(estimator: Any, X: Any, y: Any, sample_weight: Any, folds: Any, groups: Any) -> HeldOut:
+    if folds is None and groups is not None:
+        folds = min(len(pd.unique(np.ravel(groups))), _FOLDS)
+    if folds is None and (
+        y is None or (hasattr(estimator, "__sklearn_tags__") and is_regressor(estimator))
+    ):
+        folds = _FOLDS
     if folds is not None:
-        left_out, fitted, weight, positions = fold_scores(estimator, X, y, sample_weight, folds)
+        left_out, fitted, weight, positions = fold_scores(
+            estimator, X, y, sample_weight, folds, groups
+        )
         return HeldOut(left_out, fitted, None, weight, positions, 0)
     if not (isinstance(estimator, Graphical) and isinstance(estimator, Classifier)):
         raise TypeError(

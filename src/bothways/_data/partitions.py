@@ -23,15 +23,17 @@ from bothways._data.table import UserTable
 from bothways._data.target import NO_LABELS, Target, warn_if_shuffled
 from bothways._data.training import Survey, TrainingSet
 
+type Read = Callable[..., TrainingSet]  # of X, y and weights
+
 _FAN_IN = 8
 
 
 def read_sample(
-    X: Any, y: Any, sample_weight: Any, wanted: Any = None
+    X: Any, y: Any, sample_weight: Any, wanted: Any = None, read: Read = TrainingSet.read
 ) -> "TrainingSet | PartitionedSample":
     """Read training data, wherever it lives."""
     if not is_dask(X) or y is None:
-        return TrainingSet.read(X, y, sample_weight, wanted)
+        return read(X, y, sample_weight, wanted)
     warn_if_shuffled(X, y=y, sample_weight=sample_weight)
     if wanted and hasattr(X, "columns") and set(wanted) < set(X.columns):
         X = X[list(wanted)]
@@ -39,7 +41,7 @@ def read_sample(
     labels = _partitions_like(y, X, "y")
     weights = _partitions_like(sample_weight, X, "sample_weight")
     return PartitionedSample(
-        read_table(_no_rows(X)), list(zip(parts, labels, weights, strict=True))
+        read_table(_no_rows(X)), list(zip(parts, labels, weights, strict=True)), read
     )
 
 
@@ -74,10 +76,11 @@ class PartitionedSample:
 
     header: UserTable
     parts: Sequence[tuple[Any, Any, Any]]
+    read: Read
     order: Schema | None = None
 
     def aligned(self, schema: Schema, owner: str = "the model") -> "PartitionedSample":
-        return PartitionedSample(align(self.header, schema, owner), self.parts, schema)
+        return PartitionedSample(align(self.header, schema, owner), self.parts, self.read, schema)
 
     def survey(self, request: Request) -> Survey:
         return self.sum(operator.methodcaller("survey", request))
@@ -89,7 +92,7 @@ class PartitionedSample:
         """Apply `function` to every partition, and add up the results in a tree."""
         import dask
 
-        visit = dask.delayed(partial(_visit, function, self.order), traverse=False)
+        visit = dask.delayed(partial(_visit, function, self.read, self.order), traverse=False)
         level = [visit(*part) for part in self.parts]
         while len(level) > 1:
             groups = (level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN))
@@ -115,8 +118,10 @@ class PartitionedRows(Rows):
         )
 
 
-def _visit(function: Callable[[TrainingSet], Any], order: Schema | None, *part: Any) -> Any:
-    sample = TrainingSet.read(*part)
+def _visit(
+    function: Callable[[TrainingSet], Any], read: Read, order: Schema | None, *part: Any
+) -> Any:
+    sample = read(*part)
     return function(sample if order is None else sample.aligned(order))
 
 

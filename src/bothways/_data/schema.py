@@ -257,17 +257,17 @@ class Schema:
         return np.array([position[name] for name in self.named()])
 
     def reordered(self, order: Array) -> "Schema":
-        """Take the columns in another order."""
+        """Take the columns, or some of them, in another order."""
         moved = {int(old): new for new, old in enumerate(order)}
         per_column = ("kind", "lower", "upper", "threshold", "low", "high", "zero_one")
         return replace(
             self,
             names=tuple(self.named(order)),
             dtypes=tuple(self.dtypes[j] for j in order),
-            values={moved[j]: levels for j, levels in self.values.items()},
-            filled={moved[j]: count for j, count in self.filled.items()},
-            declared=tuple(moved[j] for j in self.declared),
-            dates={moved[j]: column for j, column in self.dates.items()},
+            values={moved[j]: levels for j, levels in self.values.items() if j in moved},
+            filled={moved[j]: count for j, count in self.filled.items() if j in moved},
+            declared=tuple(moved[j] for j in self.declared if j in moved),
+            dates={moved[j]: column for j, column in self.dates.items() if j in moved},
             **{field: getattr(self, field)[order] for field in per_column},
         )
 

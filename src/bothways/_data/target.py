@@ -41,6 +41,21 @@ def read_labels(y: Any, n_rows: int | None = None) -> Labels:
         raise ValueError("A classifier requires y to be passed, but the target y is None.")
     if y is NO_LABELS:
         return Labels(Coded(np.zeros(n_rows or 0, np.int8), (0,)), None, "numpy", "int64")
+    y, name, container = as_vector(y)
+    if n_rows is not None and len(y) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(y)} labels.")
+    column, dtype = read_column(y, "y")
+    column = as_coded(column)
+    if column.values and is_moment(column.values[0]):
+        raise CellError(
+            f"y holds dates or times ({listed(map(spelt, column.values), 2)}), and a class is "
+            "text, a boolean or a whole number. Derive one, or predict it with a Regressor."
+        )
+    return Labels(column, "y" if name is None else name, container, str(dtype))
+
+
+def as_vector(y: Any) -> tuple[Any, Hashable, str]:
+    """Return y as a Series or a 1-D array, with its name and its container."""
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         y = y.iloc[:, 0]
     if isinstance(y, pd.Series):
@@ -52,17 +67,8 @@ def read_labels(y: Any, n_rows: int | None = None) -> Labels:
         y, name, container = pd.Series(y), None, "pandas"
     else:
         masked = isinstance(y, np.ma.MaskedArray) and y.mask.any()
-        y, name, container = _as_vector(as_array(y.astype(object) if masked else y)), None, "numpy"
-    if n_rows is not None and len(y) != n_rows:
-        raise ValueError(f"X has {n_rows} rows, but y has {len(y)} labels.")
-    column, dtype = read_column(y, "y")
-    column = as_coded(column)
-    if column.values and is_moment(column.values[0]):
-        raise CellError(
-            f"y holds dates or times ({listed(map(spelt, column.values), 2)}), and a class is "
-            "text, a boolean or a whole number. Derive one, or model it as a column of a Density."
-        )
-    return Labels(column, "y" if name is None else name, container, str(dtype))
+        y, name, container = _raveled(as_array(y.astype(object) if masked else y)), None, "numpy"
+    return y, name, container
 
 
 def warn_if_shuffled(X: Any, **others: Any) -> None:
@@ -82,7 +88,7 @@ def warn_if_shuffled(X: Any, **others: Any) -> None:
             )
 
 
-def _as_vector(y: Array) -> Array:
+def _raveled(y: Array) -> Array:
     if y.ndim == 2 and y.shape[1] == 1:
         warn(
             "A column-vector y was passed when a 1d array was expected. Pass y.ravel().",

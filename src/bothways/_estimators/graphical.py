@@ -10,7 +10,7 @@ from bothways._data.partitions import read_sample
 from bothways._data.reading import read_table
 from bothways._data.review import training_rows
 from bothways._data.rows import Batch, HeldRows, Rows, row_digest
-from bothways._data.support import Request
+from bothways._data.support import Request, Support
 from bothways._data.table import UserTable
 from bothways._data.target import NO_LABELS
 from bothways._data.training import Survey
@@ -155,9 +155,9 @@ class Graphical[S: GraphState](Estimator[S], ABC):
             raise ValueError(f"The fit has no column {listed(extra)}.")
         return HeldRows(self._known_rows(X, y, sample_weight)[0])
 
-    @abstractmethod
     def _request(self, header: UserTable) -> Request:
         """Say how each column is to be read."""
+        return Request.of([(slice(None), Support())], len(header.dtypes))
 
     @abstractmethod
     def _infer(self, survey: Survey, rows: Rows, sampling: Sampling | None) -> S:

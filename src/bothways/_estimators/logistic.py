@@ -27,9 +27,10 @@ from bothways._logistic.odds import odds_table
 from bothways._logistic.smoothing import with_curves, with_pairs
 from bothways._logistic.state import LogisticState
 from bothways._logistic.widths import without_twins
+from bothways._queries.contrasts import average_at, contrast_table, read_changes
 from bothways._queries.predictions import interval_tails
 from bothways._storage.models import storable
-from bothways._util.arrays import Array
+from bothways._util.arrays import Array, dense
 from bothways._util.messages import Absent, listed, warn
 
 _NO_MARGINAL = (
@@ -152,6 +153,43 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
             against the first class. Curves and groups have no row.
         """
         return odds_table(self._state, self._fit.target, interval_tails(prob), per)
+
+    def contrast(
+        self, X: Any, changes: Mapping[Hashable, Any], scale: str = "difference", prob: float = 0.89
+    ) -> pd.DataFrame:
+        """Return how the mean probability over X's rows changes, when columns are set to values.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        changes : dict of column to (before, after)
+            Several columns change together.
+        scale : {"difference", "ratio", "odds_ratio"}, default="difference"
+            Odds are those of the mean probabilities, against the first class.
+        prob : float, default=0.89
+            The probability between the bounds: Laplace's after a MAP fit, and posterior
+            quantiles otherwise.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Columns `estimate`, `lower` and `upper`, with a row for each class but the first.
+        """
+        tails, state, target = interval_tails(prob), self._state, self._fit.target
+        (sides, words), encoded = read_changes(changes, self._fit.schema, scale), self._encode(X)
+        blocks = [*encoded.blocks(state.cells_per_row)]
+        before, after = (
+            average_at(state, (dense(encoded[rows]) for rows in blocks), side) for side in sides
+        )
+        encoded.warn_of_unseen()
+        if state.sampling is None and state.root is None:
+            warn(
+                "The bounds are NaN: this fit has no covariance. Refit with inference='posterior'."
+            )
+        first, *events = target.classes.tolist()
+        against = f" against {first}" * (len(events) == 1 or scale == "odds_ratio")
+        index = pd.Index([f"{target.name}={event}{against}" for event in events], name="event")
+        return contrast_table(before, after, scale, tails, index, words)
 
     @classmethod
     def _of_scores(

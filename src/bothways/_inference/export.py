@@ -34,13 +34,11 @@ def to_datatree(
     if draws.stats:
         tree["sample_stats"] = labelled_chains(draws.stats, {}, {}, draws.chains)
     if rows is not None and wanted.intersection(_ROW_GROUPS):
-        tree |= _row_groups(state, *rows, wanted)
+        tree |= _row_groups(state, *rows, wanted, has_classes=target.name is not None)
     if of_prior := wanted.intersection(_PRIOR_GROUPS):
-        tree |= _prior_groups(state, draws, rows, of_prior, insist=groups is not None)
+        tree |= _prior_groups(fit, draws, rows, of_prior, insist=groups is not None)
     for group in {"observed_data", "posterior_predictive", "prior_predictive"}.intersection(tree):
-        if target.name is None:
-            tree[group] = tree[group].drop_vars("y")
-        else:
+        if target.name is not None:
             tree[group]["y"].attrs["classes"] = [str(label) for label in target.classes]
     if by_column:
         observed = state.observed(rows[0].X[:1]).values if rows else {}
@@ -62,7 +60,7 @@ def _wanted(groups: str | Iterable[str] | None, has_rows: bool) -> set[str]:
 
 
 def _prior_groups(
-    state: GraphState,
+    fit: Fitted[GraphState],
     draws: Draws,
     rows: tuple[Batch, Array] | None,
     wanted: set[str],
@@ -71,6 +69,7 @@ def _prior_groups(
 ) -> dict[str, Any]:
     from bothways._util.symbolic import is_proper
 
+    state = fit.state
     assert state.sampling is not None
     model, groups = state.prior_model(), {}
     lacking, cause = set[str](), "The prior is improper (alpha=0)"
@@ -88,13 +87,23 @@ def _prior_groups(
     if rows is not None and "prior_predictive" in wanted:
         before = state.with_posterior(prior, replace(state.sampling, chains=1))
         (groups["prior_predictive"],) = _row_groups(
-            before, *rows, {"posterior_predictive"}, forward=True
+            before,
+            *rows,
+            {"posterior_predictive"},
+            has_classes=fit.target.name is not None,
+            forward=True,
         ).values()
     return groups
 
 
 def _row_groups(
-    state: GraphState, batch: Batch, positions: Array, wanted: set[str], *, forward: bool = False
+    state: GraphState,
+    batch: Batch,
+    positions: Array,
+    wanted: set[str],
+    *,
+    has_classes: bool,
+    forward: bool = False,
 ) -> dict[str, Any]:
     X, y, weight = batch
     assert state.sampling is not None
@@ -105,7 +114,8 @@ def _row_groups(
     coords, groups = {**observed.coords, "row": positions}, {}
     if "observed_data" in wanted:
         values = {name: x[0].copy() for name, x in observed.values.items()}
-        values["y"] = np.where(y < 0, np.nan, y) if (y < 0).any() else y
+        if has_classes:
+            values["y"] = np.where(y < 0, np.nan, y) if (y < 0).any() else y
         groups["observed_data"] = labelled({n: (dims[n], v) for n, v in values.items()}, coords)
     if wanted.isdisjoint(_ROW_GROUPS[1:]):
         return groups
@@ -129,7 +139,7 @@ def _row_groups(
         replicates = state.replicated(X, np.where((y < 0) | forward, new_y, y), rng)
         values = stack(progress(replicates, "Posterior predictive", shape[0]), shape[0])
         groups["posterior_predictive"] = labelled_chains(
-            values | {"y": new_y}, dims, coords, chains
+            values | ({"y": new_y} if has_classes else {}), dims, coords, chains
         )
     return groups
 

@@ -12,7 +12,7 @@ from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Kind
 from bothways._data.times import spelt
-from bothways._logistic.curves import Curve, Marks, Pair
+from bothways._regression.curves import Curve, Marks, Pair
 from bothways._util.arrays import Array, Matrix, has_gaps, offsets, with_cells
 from bothways._util.messages import distinct, listed
 from bothways._util.records import record

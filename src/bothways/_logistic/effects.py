@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.special import ndtri
 
 from bothways._data.rows import Batch, HeldRows
-from bothways._logistic.laplace import Laplace, Split
+from bothways._logistic.laplace import LogitLaplace, Split
 from bothways._logistic.objective import Objective
 from bothways._logistic.state import LogisticState
 from bothways._util.arrays import Array, dense
@@ -31,7 +31,7 @@ def column_effect(
     split = Split(Objective(model, HeldRows(Batch(X, np.zeros(len(cells), int), weight))))
     curvature = split.curvature(softmax(state.point.discriminants(X)[0]))
     widths = model.widths.joined(values)[0] if model.widths else None
-    laplace = Laplace(split, curvature, model.point_precision(widths) + 1e-9)
+    laplace = LogitLaplace(split, curvature, model.point_precision(widths) + 1e-9)
     slopes = np.pad(terms / model.scale, [(0, 0), (0, int(model.fit_intercept))])
     whitened = laplace.whiten(model.basis[:, None, :, None] * slopes[:, None])
     return draws[0], draws[0] + ndtri(tails)[:, None, None] * np.linalg.norm(whitened, axis=(2, 3))

@@ -18,6 +18,7 @@ from bothways._logistic.posterior import Hierarchical, Whitened
 from bothways._logistic.quadrature import NODES, integrate_groups
 from bothways._logistic.smoothing import with_pairs
 from bothways._logistic.state import LogisticState, log_odds_ratios
+from bothways._regression.laplace import few_directions
 from bothways._util.arrays import Array, require_room_for_draws, row_blocks
 from bothways._util.messages import listed, warn
 
@@ -37,14 +38,7 @@ def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
     mode, hessian = find_mode(objective)  # under a flat prior, this also proves it proper
     if sampling is None:
         draws = _with_common_part(model, model.labelled(mode[None]), None)
-        return LogisticState(
-            model,
-            "newton",
-            None,
-            draws,
-            _errors(model, covariance_root(hessian)),
-            objective.n_steps,
-        )
+        return _at_mode(model, draws, covariance_root(hessian), objective.n_steps)
     if sampling.nuts is not None:
         return _by_graph(model, rows, sampling)
     sampled = Objective(model, rows, jacobian=True)
@@ -65,9 +59,9 @@ def _with_widths(model: Logit, rows: Rows, sampling: Sampling | None) -> Logisti
     model, point, widths = with_pairs(model, rows)
     mode = find_widths(objective := Objective(model, rows, jacobian=True), point, widths)
     if sampling is None:
-        point, widths, errors = _with_groups_integrated(objective, mode)
+        point, widths, root = _with_groups_integrated(objective, mode)
         draws = model.labelled(point[None], widths[None])
-        return LogisticState(model, "newton", None, draws, errors, objective.n_steps)
+        return _at_mode(model, draws, root, objective.n_steps)
     if sampling.nuts is not None:
         return _by_graph(model, rows, sampling)
     draws = _checked(_hamiltonian(Hierarchical(objective, mode), sampling))
@@ -78,11 +72,10 @@ def _with_groups_integrated(objective: Objective, mode: Mode) -> tuple[Array, Ar
     """Mend what Laplace's method does to small groups, or else warn of it."""
     model, design = objective.model, objective.model.design
     if not design.groups or mode.widths[-len(design.groups) :].max() < _NEGLIGIBLE_WIDTH:
-        return mode.point, mode.widths, _errors_at(model, mode)
+        return mode.point, mode.widths, _core_root(model, mode)
     n_others = model.shape[0] * (model.shape[1] - design.schema.sizes[design.groups[0]])
     if len(design.groups) == 1 and model.shape[0] in NODES and n_others <= MAX_HESSIAN_SIZE:
-        point, widths, root = integrate_groups(objective, mode)
-        return point, widths, _errors(model, root)
+        return integrate_groups(objective, mode)
     # To first order, the joint mode lies this far from that with the effects integrated out.
     bias = (
         np.abs(determinant_tilt(objective, mode.laplace, mode.probability))
@@ -96,7 +89,7 @@ def _with_groups_integrated(objective: Objective, mode: Mode) -> tuple[Array, Ar
             f"Laplace's method: the coefficient of {listed(design.named(biased))} is too near "
             "zero, and its interval misleads. Use inference='posterior'."
         )
-    return mode.point, mode.widths, _errors_at(model, mode)
+    return mode.point, mode.widths, _core_root(model, mode)
 
 
 def _hamiltonian(target: Whitened | Hierarchical, sampling: Sampling) -> Draws:
@@ -150,17 +143,23 @@ def _checked(draws: Draws) -> Draws:
     return draws
 
 
-def _errors(model: Logit, root: Array | None) -> Array | None:
+def _at_mode(model: Logit, draws: Draws, root: Array | None, n_steps: int) -> LogisticState:
     if root is None:
-        return None
-    return _spread(model, model.labelled(root.reshape(-1, *model.shape)).values["coef"])
+        return LogisticState(model, "newton", None, draws, None, n_steps)
+    root = root.reshape(-1, *model.shape)
+    errors, terms = (
+        _spread(model, model.labelled(root).values["coef"]),
+        np.flatnonzero(root.any((0, 1))),
+    )
+    kept = np.tensordot(few_directions(len(root)), root[..., terms], 1)
+    return LogisticState(model, "newton", None, draws, errors, n_steps, kept, terms)
 
 
-def _errors_at(model: Logit, mode: Mode) -> Array | None:
-    """Return standard errors given the widths, unless a reported term lies outside the core."""
+def _core_root(model: Logit, mode: Mode) -> Array | None:
+    """Return a root of the covariance given the widths, unless a reported term is not in it."""
     in_core = np.isin(model.design.contrasts()[0], mode.laplace.split.core).all()
     small = mode.point.size * len(mode.laplace.split.core) <= 2**25
-    return _errors(model, mode.laplace.core_root() if in_core and small else None)
+    return mode.laplace.core_root() if in_core and small else None
 
 
 def _spread(model: Logit, root: Array) -> Array:

@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from bothways._logistic.laplace import Laplace, Split
+from bothways._logistic.laplace import LogitLaplace, Split
 from bothways._logistic.newton import not_identified, separation
 from bothways._logistic.objective import Objective
-from bothways._logistic.widths import SMOOTH_SPREAD, Widths
+from bothways._logistic.widths import Widths
+from bothways._regression.laplace import Curvature
+from bothways._regression.widths import SMOOTH_SPREAD, mackay_update
 from bothways._util.arrays import Array
 from bothways._util.messages import progress, warn
 
@@ -23,7 +25,7 @@ class Mode(NamedTuple):
 
     point: Array
     widths: Array
-    laplace: Laplace
+    laplace: LogitLaplace
     probability: Array
 
 
@@ -69,7 +71,7 @@ def find_widths(objective: Objective, point: Array, widths: Array, *, rough: boo
     return Mode(point, widths, laplace, probability)
 
 
-def _factorised(split: Split, curvature: tuple[Array, Array, Array], precision: Array) -> Laplace:
+def _factorised(split: Split, curvature: Curvature, precision: Array) -> LogitLaplace:
     model = split.model
     if model.is_flat:
         flat = np.flatnonzero(np.tile(precision[split.core] == 0, model.shape[0]))
@@ -77,10 +79,10 @@ def _factorised(split: Split, curvature: tuple[Array, Array, Array], precision: 
         free = (np.abs(vectors[:, values < 1e-13 * model.design.total_weight]) > 1e-3).any(1)
         if (terms := split.core[flat[free] % len(split.core)]).size:
             raise not_identified(model, np.isin(np.arange(len(model.design)), terms))
-    return Laplace(split, curvature, precision)
+    return LogitLaplace(split, curvature, precision)
 
 
-def determinant_tilt(objective: Objective, laplace: Laplace, probability: Array) -> Array:
+def determinant_tilt(objective: Objective, laplace: LogitLaplace, probability: Array) -> Array:
     """Return the covariance times the gradient of the Hessian's log determinant.
 
     Without it the width of many small groups comes out too low. A smooth has few coefficients
@@ -96,7 +98,12 @@ def determinant_tilt(objective: Objective, laplace: Laplace, probability: Array)
 
 
 def _updated(
-    learnt: Widths, widths: Array, point: Array, tilt: Array, laplace: Laplace, precision: Array
+    learnt: Widths,
+    widths: Array,
+    point: Array,
+    tilt: Array,
+    laplace: LogitLaplace,
+    precision: Array,
 ) -> tuple[Array, float]:
     """Return better widths, and what they promise as a multiple of what is negligible."""
     squares, determined, skew = (
@@ -110,9 +117,8 @@ def _updated(
     # A group's prior is taken over the width itself, so that the mode can be zero.
     push = learnt.log_prior(np.log(widths))[1] - learnt.is_group - skew
     damping = np.where(learnt.is_group, 1e-9, SMOOTH_SPREAD**-2)
-    up, down = squares + np.maximum(push, 0), np.maximum(determined, 0) + np.maximum(-push, 0)
+    factor, slope = mackay_update(squares, determined, push, damping)
     # Far from the mode Newton's step overshoots, and a width that followed it would run away.
-    factor = np.minimum(np.sqrt((up + damping) / (down + damping)), _MOST_GROWTH)
-    updated = (widths * factor).clip(_NARROWEST, _WIDEST)
-    gains = (up - down) * np.log(updated / widths)
+    updated = (widths * np.minimum(factor, _MOST_GROWTH)).clip(_NARROWEST, _WIDEST)
+    gains = slope * np.log(updated / widths)
     return updated, float(gains @ np.where(learnt.is_group, 1 / _GROUP_GAIN, 1 / _SMOOTH_GAIN))

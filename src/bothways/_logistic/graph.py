@@ -10,7 +10,8 @@ from scipy import sparse
 from bothways._data.rows import Batch
 from bothways._logistic.design import Design
 from bothways._logistic.model import Logit
-from bothways._logistic.widths import GROUP_SCALE, SMOOTH_MEDIAN, SMOOTH_SPREAD, Widths
+from bothways._logistic.widths import GROUP_SCALE, Widths
+from bothways._regression.widths import SMOOTH_MEDIAN, SMOOTH_SPREAD
 from bothways._util.arrays import Array, Matrix, Tensor
 from bothways._util.messages import plain_labels
 from bothways._util.symbolic import (

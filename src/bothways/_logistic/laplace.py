@@ -1,17 +1,11 @@
-"""The Laplace approximation, where one column may have very many levels.
-
-No row has two of them, so their part of the Hessian is block diagonal, and is eliminated at a cost
-that is linear in their number. The other terms are the core.
-"""
-
-from functools import cached_property
+"""The Laplace approximation of a logistic regression."""
 
 import numpy as np
 from scipy import sparse
 
 from bothways._logistic.objective import Objective, gram, row_curvatures
+from bothways._regression.laplace import Curvature, Laplace
 from bothways._util.arrays import WORK_CELLS, Array, dense, row_blocks, take_rows
-from bothways._util.triangular import inverse_root
 
 MAX_CORE = 8192
 
@@ -32,7 +26,7 @@ class Split:
         self.terms = objective.standardised_terms(self.core)
         self.marks = sparse.csr_array(objective.held.X[:, self.marked]) / model.scale[self.marked]
 
-    def curvature(self, probability: Array) -> tuple[Array, Array, Array]:
+    def curvature(self, probability: Array) -> Curvature:
         """Return the likelihood's Hessian: of the core, across, and of each level."""
         n_contrasts, size, n_levels = self.model.shape[0], len(self.core), len(self.marked)
         core = np.zeros((n_contrasts, size, n_contrasts, size))
@@ -48,23 +42,17 @@ class Split:
                 across[:, a, b] = across[:, b, a] = dense((self.marks.T * by_row) @ self.terms)
                 levels[:, a, b] = levels[:, b, a] = by_row @ self.marks**2
         flat = n_contrasts * size
-        return core.reshape(flat, flat), across.reshape(n_levels, n_contrasts, flat), levels
-
-
-class Laplace:
-    """A root R of the covariance R R', over points (..., contrasts, terms + 1)."""
-
-    def __init__(
-        self, split: Split, curvature: tuple[Array, Array, Array], precision: Array
-    ) -> None:
-        (core, across, levels), self.split = curvature, split
-        n_contrasts = split.model.shape[0]
-        self._levels = inverse_root(
-            levels + precision[split.marked, None, None] * np.eye(n_contrasts)
+        return Curvature(
+            core.reshape(flat, flat), across.reshape(n_levels, n_contrasts, flat), levels
         )
-        self._link = (self._levels @ across).reshape(-1, len(core))
-        core = core + np.diag(np.tile(precision[split.core], n_contrasts))
-        self._core = inverse_root(core - self._link.T @ self._link if len(levels) else core)
+
+
+class LogitLaplace(Laplace):
+    """Over points (..., contrasts, terms + 1)."""
+
+    def __init__(self, split: Split, curvature: Curvature, precision: Array) -> None:
+        self.split = split
+        super().__init__(curvature, np.broadcast_to(precision, split.model.shape))
 
     def _parts(self, points: Array) -> tuple[Array, Array]:
         core = points[..., self.split.core].reshape(*points.shape[:-2], -1)
@@ -75,37 +63,6 @@ class Laplace:
         points[..., self.split.core] = core.reshape(*points.shape[:-1], -1)
         points[..., self.split.marked] = levels.mT
         return points
-
-    def colour(self, standard: Array) -> Array:
-        """Multiply by R."""
-        core, levels = self._parts(standard)
-        core = core @ self._core
-        levels = levels - (core @ self._link.T).reshape(levels.shape)
-        return self._joined(core, np.einsum("gab,...ga->...gb", self._levels, levels))
-
-    def whiten(self, gradient: Array) -> Array:
-        """Multiply by R'."""
-        core, levels = self._parts(gradient)
-        levels = np.einsum("gab,...gb->...ga", self._levels, levels)
-        core = core - levels.reshape(*core.shape[:-1], -1) @ self._link
-        return self._joined(core @ self._core.T, levels)
-
-    def solve(self, gradient: Array) -> Array:
-        return self.colour(self.whiten(gradient))
-
-    @cached_property
-    def _levels_by_core(self) -> Array:
-        shape = *self._levels.shape[:2], len(self._core)
-        return -self._levels.mT @ (self._link @ self._core.T).reshape(shape)
-
-    @cached_property
-    def variances(self) -> Array:
-        levels = np.square(self._levels).sum(1) + np.square(self._levels_by_core).sum(2)
-        return self._joined(np.einsum("ij,ij->j", self._core, self._core), levels)
-
-    def core_root(self) -> Array:
-        """Return points whose outer products add up to the covariance of the core."""
-        return self._joined(self._core, np.zeros((len(self._core), *self._levels.shape[:2])))
 
     def score_covariances(self) -> Array:
         """Return the covariance of each row's scores: (rows, contrasts, contrasts)."""

@@ -80,7 +80,7 @@ def _read_steps(design: Design, columns: list[int], per: Mapping[Hashable, Any])
         if name not in lines:
             raise ValueError(
                 f"per names {name!r}, but the columns of numbers with one odds ratio are "
-                f"{listed(lines) or 'none'}. plots.effect draws a curve."
+                f"{listed(lines) or 'none'}. contrast compares two values of a curve."
             )
         if not (isinstance(step, Real) and np.isfinite(float(step)) and step):
             raise ValueError(f"per must give {name!r} a finite step other than 0; got {step!r}.")

@@ -6,7 +6,7 @@ import numpy as np
 
 from bothways._logistic.evidence import Mode
 from bothways._logistic.objective import Objective
-from bothways._logistic.widths import SMOOTH_SPREAD
+from bothways._regression.widths import SMOOTH_SPREAD
 from bothways._util.arrays import Array
 
 

@@ -5,18 +5,19 @@ from dataclasses import replace
 import numpy as np
 
 from bothways._data.rows import Batch, Reservoir, Rows
-from bothways._logistic.curves import Curve, Marks, Pair
 from bothways._logistic.design import Design
 from bothways._logistic.evidence import Mode, find_widths
 from bothways._logistic.model import Logit
 from bothways._logistic.objective import Objective
+from bothways._regression.curves import Curve, Marks, Pair
+from bothways._regression.widths import log_bayes_factors
 from bothways._util.arrays import WORK_CELLS, Array, offsets, row_blocks
 
 _MOST_WAVES, _FEWEST_WAVES = 12, 2
 _USUAL_SIZE = 600  # coefficients of all curves, beyond which each gets fewer waves
 _PAIR_WAVES, _PAIR_LEVELS, _MOST_PAIRED = 4, 12, 300
 _ROUNDS, _PAIRS_A_ROUND = 3, 5
-_TRIED_WIDTHS = np.array([0.1, 0.3, 1.0])[:, None, None, None]
+_TRIED_WIDTHS = np.array([0.1, 0.3, 1.0])
 
 
 def with_curves(design: Design, rows: Rows, n_contrasts: int) -> Design:
@@ -70,7 +71,7 @@ def _parts(design: Design, batch: Batch) -> list[Curve | Marks]:
 
 
 def _best_pairs(model: Logit, parts: list[Curve | Marks], batch: Batch, mode: Mode) -> list[Pair]:
-    """Score every pair's Bayes factor from the residuals, as if its terms were orthogonal."""
+    """Score every pair's Bayes factor from the residuals."""
     basis, probability, sizes = model.basis, mode.probability, np.array([*map(len, parts)])
     expected = basis.T @ probability
     residual = (basis.T[:, batch.y] - expected) * batch.weight
@@ -80,8 +81,7 @@ def _best_pairs(model: Logit, parts: list[Curve | Marks], batch: Batch, mode: Mo
         features = np.hstack([part.basis(batch.X[rows]) for part in parts])
         score += (features.T * residual[:, None, rows]) @ features
         information += (features.T**2 * curvature[:, None, rows]) @ features**2
-    growth = information * _TRIED_WIDTHS**2
-    each = ((score * _TRIED_WIDTHS) ** 2 / (1 + growth) - np.log1p(growth)).sum(1) / 2
+    each = log_bayes_factors(score, information, _TRIED_WIDTHS).sum(1)
     starts = offsets(sizes)
     factor = np.triu(np.add.reduceat(np.add.reduceat(each, starts, 1), starts, 2).max(0), 1)
     taken = {smooth.columns for smooth in model.design.smooths}

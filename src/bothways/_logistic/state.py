@@ -9,13 +9,25 @@ from scipy.special import ndtri
 from scipy.stats import qmc
 
 from bothways._core.distribution import Predictive
-from bothways._data.rows import Reweighted, Rows
+from bothways._data.rows import Batch, HeldRows, Reweighted, Rows
 from bothways._data.schema import Schema
 from bothways._inference.draws import Draws
 from bothways._inference.fitted import GraphState
 from bothways._inference.settings import Sampling
 from bothways._logistic.model import STANDARD, Logit
-from bothways._util.arrays import Array, Matrix, Params, by_row_blocks, dense, dot_rows, has_gaps
+from bothways._logistic.objective import Objective
+from bothways._queries.contrasts import Average
+from bothways._util.arrays import (
+    WORK_CELLS,
+    Array,
+    Matrix,
+    Params,
+    by_row_blocks,
+    dense,
+    dot_rows,
+    has_gaps,
+    row_blocks,
+)
 from bothways._util.messages import listed
 from bothways._util.records import record
 from bothways._util.scores import beside_zeros, log_mean_exp, log_softmax, log_sum_exp, softmax
@@ -109,6 +121,8 @@ class LogisticState(GraphState):
     stored: Draws
     standard_errors: Array | None = None
     n_steps: int = 0
+    root: Array | None = None  # of the covariance of points: (directions, contrasts, `root_terms`)
+    root_terms: Array | None = None
 
     likelihood_name = "y"
 
@@ -155,6 +169,24 @@ class LogisticState(GraphState):
         return (
             np.log(probability) if probability.min() > 1e-290 else log_mean_exp(log_softmax(scores))
         )
+
+    def average(self, X: Array) -> Average:
+        probability = softmax(self.scores(X))
+        if self.sampling is not None:
+            over_draws = (
+                softmax(self.scorer().discriminants(X[rows])).sum(-1)
+                for rows in row_blocks(len(X), self._scorer.cells_per_row, WORK_CELLS)
+            )
+            return Average(probability.sum(1), sum(over_draws, np.zeros(1)), True)
+        if self.root is None:
+            return Average(probability.sum(1), np.full((1, len(probability)), np.nan), False)
+        objective = Objective(
+            self.model, HeldRows(Batch(X, np.zeros(len(X), int), np.ones(len(X))))
+        )
+        deviation = self.model.basis[..., None] - self.model.basis.T @ probability
+        slopes = objective.pulled(deviation * probability[:, None], objective.held.X)
+        varied = np.tensordot(self.root, slopes[..., self.root_terms], [(1, 2), (1, 2)])
+        return Average(probability.sum(1), varied, False)
 
     def class_scores(self) -> Array:
         return self.point.for_every_class(

@@ -8,10 +8,10 @@ import numpy as np
 from bothways._data.rows import Rows
 from bothways._data.twins import Observations
 from bothways._logistic.design import Design
+from bothways._regression.widths import SMOOTH_MEDIAN, SMOOTH_SPREAD
 from bothways._util.arrays import Array, Coords, Params
 from bothways._util.messages import distinct
 
-SMOOTH_MEDIAN, SMOOTH_SPREAD = 0.2, 1.0  # smooth_sd ~ LogNormal(log median, spread)
 GROUP_SCALE = 2.5  # group_sd ~ HalfNormal(scale)
 _FEW_TWINS = 0.1  # in log weight: they would move a standard error by under 5%
 

@@ -82,3 +82,14 @@ def interval_tails(prob: Any) -> Array:
     if not (isinstance(prob, Real) and 0 < float(prob) < 1):
         raise ValueError(f"prob must lie between 0 and 1; got {prob!r}.")
     return (1 + np.array([-1, 1]) * float(prob)) / 2
+
+
+def read_levels(q: Any) -> Array:
+    """Read the levels of quantiles."""
+    try:
+        levels = np.array(q, float, ndmin=1)
+    except (TypeError, ValueError):
+        levels = np.empty(0)
+    if levels.ndim != 1 or not levels.size or not ((levels >= 0) & (levels <= 1)).all():
+        raise ValueError(f"q must be a number between 0 and 1, or a list of them; got {q!r}.")
+    return levels

@@ -25,21 +25,25 @@ from bothways._inference.draws import Draws
 from bothways._inference.fitted import Fitted
 from bothways._inference.settings import Sampling
 from bothways._joint.state import JointState
-from bothways._logistic.curves import Curve, Marks, Pair
+from bothways._link.state import RegressionState
 from bothways._logistic.design import Design
 from bothways._logistic.model import Logit
 from bothways._logistic.state import LogisticState
 from bothways._queries.ranks import ScoreTail
+from bothways._regression.curves import Curve, Marks, Pair
 from bothways._storage.constants import flattened, with_records
+from bothways._storage.records import Shelf, unshelved
 from bothways._util.records import field_values
 
 type Document = dict[str, Any]
-type AnyState = GenerativeState | LogisticState | JointState
+type AnyState = GenerativeState | LogisticState | JointState | RegressionState
 
 _SUMMARIES = "stem alpha mean sd within_variance n_classes n_components class_dim"
 _FOUND = "prefix arguments dtypes separable axes"
 _TERMS = "column level mean variance total_weight smoothed"
 _LOGIT = "alpha fit_intercept coef_prior class_weight normal"
+_BESIDE_COEF = "standard_errors n_steps root root_terms"
+_REGRESSION = "unit engine points root stats"
 _SMOOTHS: dict[str, Any] = {"curve": Curve, "marks": Marks, "pair": Pair}
 
 
@@ -52,11 +56,20 @@ def _pick(source: Any, keys: str) -> Document:
 
 def describe(fit: Fitted[AnyState]) -> Document:
     """Write a fit in public terms."""
-    kinds = [Kind(code).name.lower() for code in fit.schema.kind]
-    dates = {j: _dates(column) for j, column in fit.schema.dates.items()}
-    columns = field_values(fit.schema) | {"kind": kinds, "dates": dates}
-    parts = {"columns": columns, "target": field_values(fit.target), "model": _model(fit.state)}
-    return parts | _pick(fit, "fingerprint")
+    parts = {"columns": _columns(fit.schema), "target": field_values(fit.target)}
+    return parts | {"model": _model(fit.state)} | _pick(fit, "fingerprint")
+
+
+def _columns(schema: Schema) -> Document:
+    kinds = [Kind(code).name.lower() for code in schema.kind]
+    dates = {j: _dates(column) for j, column in schema.dates.items()}
+    return field_values(schema) | {"kind": kinds, "dates": dates}
+
+
+def _schema(columns: Document) -> Schema:
+    kind = np.array([Kind[name.upper()] for name in columns["kind"]], np.int8)
+    dates = {j: _rebuilt_dates(**c) for j, c in columns.get("dates", {}).items()}
+    return Schema(**columns | {"kind": kind, "dates": dates})
 
 
 def _dates(column: DateColumn) -> Document:
@@ -75,11 +88,15 @@ def _model(state: AnyState) -> Document:
             state, "conditional inputs seed"
         )
     sampling = state.sampling and field_values(state.sampling)
+    if isinstance(state, RegressionState):
+        records = (shelf := Shelf()).put((state.outcome, state.link))
+        entry = {"kind": "regression", "columns": _columns(state.schema), "sampling": sampling}
+        return entry | {"records": records, "shelf": shelf.entries} | _pick(state, _REGRESSION)
     shared = {"engine": state.engine, "sampling": sampling, "draws": field_values(state.stored)}
     if isinstance(state, LogisticState):
         smooths = {"smooths": [*map(_smooth, state.model.design.smooths)]}
         terms = {"kind": "logistic", "terms": _pick(state.model.design, _TERMS) | smooths}
-        return shared | terms | _pick(state.model, _LOGIT) | _pick(state, "standard_errors n_steps")
+        return shared | terms | _pick(state.model, _LOGIT) | _pick(state, _BESIDE_COEF)
     return shared | {
         "kind": "generative",
         "family": state.network.family,
@@ -112,10 +129,7 @@ def _plain(statistics: Any) -> Any:
 
 def restore(document: Document) -> Fitted[AnyState]:
     """Rebuild a fit through its constructors."""
-    kind = np.array([Kind[name.upper()] for name in document["columns"]["kind"]], np.int8)
-    dates = {j: _rebuilt_dates(**c) for j, c in document["columns"].get("dates", {}).items()}
-    schema = Schema(**document["columns"] | {"kind": kind, "dates": dates})
-    target = Target(**document["target"])
+    schema, target = _schema(document["columns"]), Target(**document["target"])
     state = _state(document["model"], schema, tuple(target.coordinate))
     return Fitted(schema, target, state, **_pick(document, "fingerprint"))
 
@@ -127,16 +141,19 @@ def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> AnyState
         return JointState(
             marginal=marginal, schema=schema, **_pick(model, "conditional inputs seed")
         )
-    engine, draws = model["engine"], Draws(**model["draws"])
     sampling = model["sampling"] and Sampling(**model["sampling"])
+    if model["kind"] == "regression":
+        outcome, link = unshelved(model["shelf"], model["records"])
+        return RegressionState(
+            _schema(model["columns"]), outcome, link, sampling=sampling, **_pick(model, _REGRESSION)
+        )
+    engine, draws = model["engine"], Draws(**model["draws"])
     if model["kind"] == "logistic":
         smooths = tuple(_rebuilt_smooth(**smooth) for smooth in model["terms"].get("smooths", ()))
         logit = Logit(
             Design(schema, **model["terms"] | {"smooths": smooths}), labels, **_pick(model, _LOGIT)
         )
-        return LogisticState(
-            logit, engine, sampling, draws, **_pick(model, "standard_errors n_steps")
-        )
+        return LogisticState(logit, engine, sampling, draws, **_pick(model, _BESIDE_COEF))
     columns = Columns.of(schema, np.arange(schema.n_columns), len(labels), labels=labels)
     classes = class_factor(len(labels), model["class_prior"])
     network = Network(

@@ -59,7 +59,7 @@ def decision_boundary(
     mesh = np.meshgrid(*(span(cells[:, j]) for j in pair))
     rows = rows_along(model, cells, pair, np.column_stack([axis.ravel() for axis in mesh]))
     grid, ax, handles = decode(rows, schema), axes(ax), []
-    across, up = (Ruler(model, j) for j in pair)
+    across, up = (Ruler(model._fit.schema.dates.get(j)) for j in pair)
     mesh = across(mesh[0]), up(mesh[1])
     cells = np.column_stack([across(cells[:, pair[0]]), up(cells[:, pair[1]])])
 

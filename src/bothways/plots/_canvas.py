@@ -8,6 +8,7 @@ import pandas as pd
 
 from bothways._data import event
 from bothways._data.calendar import UNITS
+from bothways._data.descriptions import DateColumn
 from bothways._data.target import NO_TARGET
 from bothways._data.times import DAY, spelt
 from bothways._estimators.base import Estimator
@@ -87,8 +88,8 @@ def rows_along(model: Estimator[Any], cells: Array, columns: Any, grid: Array) -
 class Ruler:
     """Places a column's cells along an axis, which reads as dates where they are."""
 
-    def __init__(self, model: Estimator[Any], j: int) -> None:
-        self._dates = model._fit.schema.dates.get(j)
+    def __init__(self, dates: DateColumn | None) -> None:
+        self._dates = dates
 
     def __call__(self, cells: Array) -> Array:
         """Return numbers as they are, and moments as matplotlib counts them: in days."""

@@ -49,7 +49,7 @@ def class_densities(model: Queryable, X: Any, y: Any, column: Hashable, ax: Any 
     rows = rows_along(model, cells, j, grid)
     log_class = model._state.log_joint(np.full((1, schema.n_columns), np.nan))
     density, ax = np.exp(model._state.log_joint(rows) - log_class), axes(ax)
-    density, handles, along = density / (step or 1), [], Ruler(model, j)
+    density, handles, along = density / (step or 1), [], Ruler(model._fit.schema.dates.get(j))
     bins = np.linspace(grid[0], grid[-1], 31)
     if step and not size:  # each bar holds as many values
         bins = np.arange(

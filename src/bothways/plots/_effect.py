@@ -10,7 +10,9 @@ from bothways._estimators.classifier import Classifier
 from bothways._estimators.graphical import Graphical
 from bothways._estimators.joint import Joint
 from bothways._estimators.logistic import LogisticRegression
+from bothways._estimators.regressor import Regressor
 from bothways._logistic.effects import column_effect
+from bothways._queries.contrasts import average_at
 from bothways._queries.predictions import interval_tails
 from bothways._util.arrays import Array, dense
 from bothways.plots._canvas import (
@@ -26,22 +28,23 @@ from bothways.plots._canvas import (
     titles,
 )
 
-_MOST_MARKED = 500
+_MOST_MARKED, _MOST_AVERAGED = 500, 100
 
 
 def effect(
-    model: Classifier[Any], X: Any, column: Hashable, prob: float = 0.89, ax: Any = None
+    model: Classifier[Any] | Regressor, X: Any, column: Hashable, prob: float = 0.89, ax: Any = None
 ) -> Any:
     """Draw a column's curve, with its band.
 
     A logistic regression, alone or in a `Joint`, shows the column's own term of the log-odds,
     centred on the average row, and without interactions.
     After a MAP fit the band is Laplace's, which takes X to be like the
-    training rows. Other models show P(y | column), with a band after a posterior fit.
+    training rows. Other classifiers show P(y | column), with a band after a posterior fit. A
+    `Regressor` shows its mean prediction over X's rows, were the column set to each value.
 
     Parameters
     ----------
-    model : a fitted classifier
+    model : a fitted classifier, or a Regressor
     X : table of shape (n_rows, n_features)
     column : column name
         Of a column with more than 20 levels, the 20 most common in X are drawn.
@@ -53,7 +56,7 @@ def effect(
     -------
     matplotlib.axes.Axes
     """
-    tails, classes, cells = interval_tails(prob), model.classes_, dense(model._encode(X)[:])
+    tails, cells = interval_tails(prob), dense(model._encode(X)[:])
     position(model, column)
     if isinstance(model, Joint) and isinstance(model.conditional_, LogisticRegression):
         inputs, filled = model._state.inputs.tolist(), model._state.guessed(cells)
@@ -66,7 +69,11 @@ def effect(
         middle = np.nanquantile(values, np.linspace(0, 1, GRID), method="nearest")
         grid = np.union1d(grid.clip(middle[0], middle[-1]), middle)
     rows = rows_along(model, cells, j, grid)
-    if isinstance(model, LogisticRegression):
+    name: Hashable
+    classes = np.array([""]) if isinstance(model, Regressor) else model.classes_
+    if isinstance(model, Regressor):
+        (centre, band), name = _means(model, X, j, grid, tails), model._state.outcome.name
+    elif isinstance(model, LogisticRegression):
         centre, band = column_effect(model._state, j, rows, cells, tails)
         name = (
             f"log-odds of {classes[1]} against {classes[0]}" if len(classes) == 2 else "class score"
@@ -74,7 +81,7 @@ def effect(
     else:
         (centre, band), name = _probabilities(model, rows, prob), "probability"
     ax, handles, first = axes(ax), [], int(len(classes) == 2)
-    along = Ruler(model, j)
+    along = Ruler(model._fit.schema.dates.get(j))
     for k in range(first, len(classes)):
         style, label = {"color": f"C{k}"}, str(classes[k])
         if size:
@@ -93,8 +100,19 @@ def effect(
         ax.vlines(marks, 0, 0.03, "0.3", alpha=0.3, lw=0.6, transform=ax.get_xaxis_transform())
     along.label(ax.xaxis)
     titles(ax, column, name)
-    legend(ax, handles, model._fit.target.name)
+    if isinstance(model, Regressor):
+        Ruler(model._state.outcome.dates).label(ax.yaxis)
+    else:
+        legend(ax, handles, model._fit.target.name)
     return ax
+
+
+def _means(model: Regressor, X: Any, j: int, grid: Array, tails: Array) -> tuple[Array, Array]:
+    state, rows = model._state, np.vstack(model._blocks(X))
+    few = [rows[:: -(-len(rows) // _MOST_AVERAGED)]]
+    found = np.hstack([average_at(state, few, {j: cell}).with_bounds(tails) for cell in grid])
+    found = Ruler(state.outcome.dates)(found)
+    return found[:1], found[1:, None]
 
 
 def _probabilities(model: Classifier[Any], rows: Array, prob: float) -> tuple[Array, Array]:

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from bothways._data.times import spelt
+from bothways._estimators.base import Estimator
 from bothways._estimators.classifier import Classifier
+from bothways._estimators.regressor import Regressor
 from bothways._util.arrays import dense
 from bothways._util.messages import distinct
 from bothways.plots._canvas import (
@@ -14,12 +16,16 @@ from bothways.plots._canvas import (
 )
 
 
-def explain(model: Classifier[Any], X: Any, row: int = 0, most: int = 12, ax: Any = None) -> Any:
+def explain(
+    model: Classifier[Any] | Regressor, X: Any, row: int = 0, most: int = 12, ax: Any = None
+) -> Any:
     """Draw one row's log-odds, of its most probable class against the next, term by term.
+
+    For a `Regressor`, draw what each column adds to the baseline.
 
     Parameters
     ----------
-    model : a fitted classifier that has `explain`
+    model : a fitted model that has `explain`
     X : table of shape (n_rows, n_features)
     row : int, default=0
         The row's position in X.
@@ -33,13 +39,24 @@ def explain(model: Classifier[Any], X: Any, row: int = 0, most: int = 12, ax: An
     """
     case = getattr(X, "iloc", X)[[row]]
     terms, cells = model.explain(case)[0], _cells_as_text(model, case)
-    second, first = np.argsort(terms.values.sum(1))[-2:]
-    log_odds, names = terms.values[first] - terms.values[second], terms["term"].values
-    order = np.argsort(-np.abs(log_odds), kind="stable")
-    bars = list(log_odds[order[:most]])
+    names = terms["term"].values
+    if isinstance(model, Regressor):
+        first, second, parts, names = 0, 1, terms.values[1:], names[1:]
+        title = (
+            f"{model._state.outcome.name}: {parts.sum():+.4g} in all, from {terms.values[0]:.5g}"
+        )
+    else:
+        second, first = np.argsort(terms.values.sum(1))[-2:]
+        parts, (winner, rival) = (
+            terms.values[first] - terms.values[second],
+            model.classes_[[first, second]],
+        )
+        title = f"log-odds of {winner} against {rival}: {parts.sum():+.2f} in all"
+    order = np.argsort(-np.abs(parts), kind="stable")
+    bars = list(parts[order[:most]])
     labels = [f"{name} = {cells[name]}" if name in cells else name for name in names[order[:most]]]
     if len(order) > most:
-        bars.append(log_odds[order[most:]].sum())
+        bars.append(parts[order[most:]].sum())
         labels.append(f"{len(order) - most} others")
     reach = 1.5 * np.abs([1, *filter(np.isfinite, bars)]).max()  # where a certainty is drawn
     colours, ax = [f"C{first if bar > 0 else second}" for bar in bars], axes(ax)
@@ -50,12 +67,11 @@ def explain(model: Classifier[Any], X: Any, row: int = 0, most: int = 12, ax: An
     ax.use_sticky_edges = False
     ax.margins(x=0.2)
     ax.yaxis.set_inverted(True)
-    winner, rival = model.classes_[[first, second]]
-    titles(ax, f"log-odds of {winner} against {rival}: {log_odds.sum():+.2f} in all", "")
+    titles(ax, title, "")
     return ax
 
 
-def _cells_as_text(model: Classifier, case: Any) -> dict[str, str]:
+def _cells_as_text(model: Estimator[Any], case: Any) -> dict[str, str]:
     schema = model._fit.schema
 
     def text(j: int, cell: float) -> str:

@@ -41,7 +41,12 @@ def generated(model: Queryable[Any], X: Any, y: Any = None, ax: Any = None) -> A
     columns = np.flatnonzero(~schema.empty)[:_MOST_PANELS]
     tables = [dense(encoded[:][:, columns]) for encoded in (real, model._encode(rows))]
     panels: list[tuple[Any, ...]] = [
-        (name, schema.levels(j), [table[:, i] for table in tables], Ruler(model, j))
+        (
+            name,
+            schema.levels(j),
+            [table[:, i] for table in tables],
+            Ruler(model._fit.schema.dates.get(j)),
+        )
         for i, (j, name) in enumerate(zip(columns, schema.named(columns), strict=True))
     ]
     if (labels >= 0).any():

@@ -18,7 +18,7 @@ from bothways._util.records import record
 from bothways.families._tree.cycle import EVEN, Even, find_cycle
 from bothways.families._tree.line import Line, resolution, thresholds
 
-_LOG_STRAY = -40.0  # the density of what has another sign or resolution, or lies beyond the tails
+LOG_STRAY = -40.0  # the density of what has another sign or resolution, or lies beyond the tails
 
 
 @record
@@ -76,12 +76,13 @@ class Bins:
     @property
     def edges(self) -> Array:
         """Where the bins meet, from -inf to inf, in the column's own units."""
-        return np.concatenate([[-np.inf], self._values(self._cuts), [np.inf]])
+        return np.concatenate([[-np.inf], self.numbers(self._cuts), [np.inf]])
 
-    def _positions(self, cells: Array) -> Array:
+    def positions(self, cells: Array) -> Array:
+        """Count the column's steps, if it has any. Knots are positions."""
         return cells * (self.scale / self.step) if self.step else cells
 
-    def _values(self, positions: Array) -> Array:
+    def numbers(self, positions: Array) -> Array:
         return positions * self.step / self.scale if self.step else positions
 
     @cached_property
@@ -99,16 +100,16 @@ class Bins:
 
     def codes(self, cells: Any, xp: Any = np) -> Any:
         """Return the bin of each cell."""
-        return xp.searchsorted(self._cuts, self._positions(cells), side="right")
+        return xp.searchsorted(self._cuts, self.positions(cells), side="right")
 
     def log_shape(self, cells: Any, xp: Any = np) -> Any:
         """Return the log density of each cell given its bin."""
-        at, knots = self._positions(cells), self.knots
+        at, knots = self.positions(cells), self.knots
         height = xp.take(self._log_height, xp.searchsorted(knots[1:-1], at, side="right"))
         height = height + self.cycle.log_weight(at, xp)
         beyond = xp.maximum(xp.maximum(knots[0] - at, at - knots[-1]), 0)
         stray = (beyond > 0) | ~is_whole(at, xp) if self.step else beyond > 0
-        return height + stray * (_LOG_STRAY - 2 * xp.log1p(beyond / np.ptp(knots)))
+        return height + stray * (LOG_STRAY - 2 * xp.log1p(beyond / np.ptp(knots)))
 
     def misfit(self, cells: Array, weight: Array) -> Array:
         """Return how far `log_shape` falls short of that of drawn cells, and the weight seen."""
@@ -128,10 +129,10 @@ class Bins:
         at = self.cycle.through(start, width, uniform, xp)
         if not self.step:
             return at
-        values = self._values(at := xp.floor(at + 0.5))
+        values = self.numbers(at := xp.floor(at + 0.5))
         if not self.spellings.size:
             return values
-        spelt = np.rint(self._positions(self.spellings))
+        spelt = np.rint(self.positions(self.spellings))
         nearest = xp.searchsorted(spelt[:-1], at)
         return xp.where(
             abs(xp.take(spelt, nearest) - at) < 0.5, xp.take(self.spellings, nearest), values
@@ -142,7 +143,7 @@ class Bins:
         between = (self.means[0] - 1e-9 * abs(self.means[0]) <= cells) & (
             cells <= self.means[-1] + 1e-9 * abs(self.means[-1])
         )
-        means = between & ~is_whole(self._positions(cells)) & (self.step > 0)
+        means = between & ~is_whole(self.positions(cells)) & (self.step > 0)
         middle = self.share.cumsum().searchsorted(np.arange(len(self)) + 0.5)
         return np.where(means, self.values(middle, 0.5)[self.codes(cells)], cells)
 
@@ -150,15 +151,15 @@ class Bins:
     def means(self) -> Array:
         """The mean of each bin."""
         centres = self.cycle.centres(self.knots, self.widths)
-        return self._values(np.bincount(self.bin, self.share * centres))
+        return self.numbers(np.bincount(self.bin, self.share * centres))
 
     def within(self, spans: Spans) -> tuple["Bins", Array]:
         """Cut the pieces down to what some ranges hold. Also return the share of each bin left."""
         low, high = spans.low, np.nextafter(spans.high, np.inf)
         if self.step:
-            first, last = np.rint(self._positions(np.array(spans).clip(-1e290, 1e290)))
-            low = first + (self._values(first) < spans.low) - 0.5
-            high = last - (self._values(last) > spans.high) + 0.5
+            first, last = np.rint(self.positions(np.array(spans).clip(-1e290, 1e290)))
+            low = first + (self.numbers(first) < spans.low) - 0.5
+            high = last - (self.numbers(last) > spans.high) + 0.5
         knots = np.union1d(self.knots, np.clip([low, high], self.knots[0], self.knots[-1]))
         whole = self.knots.searchsorted(knots[:-1], "right") - 1
         inside = ((low <= knots[:-1, None]) & (knots[1:, None] <= high)).any(1)
@@ -176,7 +177,7 @@ class Bins:
         usual = np.log(np.median(self.widths[self.widths > 0]))
         owner, height, share = self._parts
         height = height - usual * (self.widths == 0)[owner]
-        piece = self.knots[1:-1].searchsorted(self._positions(cells), "right")
+        piece = self.knots[1:-1].searchsorted(self.positions(cells), "right")
         log_probability = np.log(np.maximum(probability, 1e-300))
         bar = self.log_shape(cells) - usual * (self.widths == 0)[piece] + 1e-9
         bar += log_probability[np.arange(len(cells)), self.bin[piece]]

@@ -1,0 +1,163 @@
+"""A y of numbers or dates. It is read as one more column, the last, and written back alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+from bothways._data.containers import dtype_kind, exact_dtype, whole_limits, write_column
+from bothways._data.descriptions import DateColumn, NumberColumn, about
+from bothways._data.partitions import read_sample
+from bothways._data.reading import is_dask, read_column, read_table
+from bothways._data.review import training_rows
+from bothways._data.rows import Batch, Rows
+from bothways._data.schema import Schema, column_names
+from bothways._data.support import Request, Support
+from bothways._data.table import CellError, Coded, Column, is_level
+from bothways._data.target import NO_LABELS, as_vector, warn_if_shuffled
+from bothways._data.training import Survey, TrainingSet
+from bothways._util.arrays import Array
+from bothways._util.messages import listed, warn
+from bothways._util.records import field_values, record
+
+
+@dataclass(frozen=True)
+class OutcomeSurvey(Survey):
+    """That of X, with the schema of the encoded rows, whose last column is y."""
+
+    joined: Schema
+    outcome: "Outcome"
+
+
+def read_with_outcome(X: Any, y: Any, sample_weight: Any) -> tuple[OutcomeSurvey, Rows]:
+    """Survey and encode a training set, without the rows whose y is a gap."""
+    sample = read_sample(X, y, sample_weight, read=_joined)
+    width = len(sample.header.dtypes) + is_dask(X)
+    supports = [(slice(None), Support()), (slice(-1, None), Support("numbers"))]
+    survey, rows = training_rows(sample, Request.of(supports, width), False)
+    if survey.schema.empty[-1]:
+        raise ValueError("Input y contains NaN or None only: no row has a value.")
+    if n_gaps := rows.sum(_count_gaps):
+        warn(f"{n_gaps:,} rows whose y is missing are set aside: they say nothing of P(y | x).")
+    joined, names = survey.schema, sample.header.names if is_dask(X) else read_table(X).names
+    of_X = replace(joined.reordered(np.arange(width - 1)), names=names)
+    parts = field_values(survey) | {"schema": of_X}
+    return OutcomeSurvey(**parts, joined=joined, outcome=Outcome.of(joined, y)), _Answered(rows)
+
+
+def _count_gaps(batch: Batch) -> int:
+    return int(np.isnan(batch.X[:, -1]).sum())
+
+
+def _read_outcome(y: Any, n_rows: int) -> tuple[Column, Any, Any]:
+    if y is None:
+        raise ValueError("A Regressor requires y to be passed, but the target y is None.")
+    y, name, _ = as_vector(y)
+    if len(y) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(y)} values.")
+    column, dtype = read_column(y, "y")
+    if isinstance(column, Coded):
+        if text := list(filter(is_level, column.present())):
+            raise CellError(
+                f"y holds {listed(text, 3)}, and a Regressor predicts numbers or dates. Convert "
+                "it with pandas.to_numeric or pandas.to_datetime, or use a classifier."
+            )
+        column, dtype = column.numbers(), dtype if column.numeric else "float64"
+    if isinstance(column, np.ndarray) and np.isinf(column).any():
+        raise ValueError("Input y contains infinity. Mark unknown values as NaN.")
+    return column, dtype, "y" if name is None else name
+
+
+def _joined(X: Any, y: Any, sample_weight: Any, wanted: Any = None) -> TrainingSet:
+    if (table := read_table(X)).is_sparse:
+        raise TypeError("A Regressor needs dense data, and X is sparse. Pass X.toarray().")
+    column, dtype, name = _read_outcome(y, table.n_rows)
+    warn_if_shuffled(X, y=y, sample_weight=sample_weight)
+    every = range(len(table.dtypes))
+    table = replace(
+        table.with_columns([*map(table.column, every), column]),
+        names=(*column_names(table.names, every), name),
+        dtypes=[*table.dtypes, dtype],
+    )
+    return TrainingSet.read(table, NO_LABELS, sample_weight)
+
+
+@dataclass(frozen=True)
+class _Answered(Rows):
+    rows: Rows
+
+    def sum[T](self, function: Callable[[Batch], T], cells_per_row: float = 0) -> T:
+        return self.rows.sum(lambda batch: function(answered(batch)), cells_per_row)
+
+    def whole(self) -> Batch:
+        return answered(self.rows.whole())
+
+
+def answered(batch: Batch) -> Batch:
+    """Keep the rows that have a y."""
+    return batch.take(~np.isnan(batch.X[:, -1]))
+
+
+@record
+class Outcome:
+    """How y is encoded, and how it is handed back."""
+
+    name: Any
+    container: str
+    dtype: str
+    dates: DateColumn | None
+
+    @classmethod
+    def of(cls, schema: Schema, y: Any) -> "Outcome":
+        """Describe the last column of a schema, which came from `y`."""
+        container = "pandas" if hasattr(y, "iloc") else "numpy"
+        if nw.dependencies.is_into_series(y) and not isinstance(y, np.ndarray):
+            container = as_vector(y)[2]
+        last = schema.n_columns - 1
+        return cls(schema.named([last])[0], container, schema.dtypes[last], schema.dates.get(last))
+
+    def encode(self, y: Any, n_rows: int) -> Array:
+        with about(self.name):
+            return (self.dates or NumberColumn()).encode(_read_outcome(y, n_rows)[0]).astype(float)
+
+    def means(self, cells: Array) -> Array:
+        """Return numbers as they are, and moments as an array of their own type."""
+        if not self.dates:
+            return cells
+        return self.dates.decode(cells.ravel()).as_pandas().to_numpy().reshape(cells.shape)
+
+    def values(self, cells: Array) -> Array:
+        """Return an array of values that y can hold."""
+        if self.dates or (kind := dtype_kind(self.dtype)) == "other":
+            return self.means(cells)
+        if kind == "float":
+            return cells.astype(np.float32) if "32" in self.dtype else cells
+        return self._held(cells).astype(exact_dtype(self.dtype))
+
+    def column(self, cells: Array, index: Any) -> Any:
+        """Return values in the container and dtype of training."""
+        column = self.dates.decode(cells) if self.dates else self._held(cells)
+        written = write_column(self.container, column, self.dtype, self.name)
+        return (
+            written.set_axis(index)
+            if index is not None and isinstance(written, pd.Series)
+            else written
+        )
+
+    def amounts(self, cells: Array) -> Array:
+        """Return numbers as they are, and moments in days."""
+        return (
+            self.dates.in_days().recounted(cells.ravel(), self.dates).reshape(cells.shape)
+            if self.dates
+            else cells
+        )
+
+    def parts(self, cells: Array) -> Array:
+        """Restate a baseline and what is added to it, (rows, parts), as `amounts`."""
+        return np.diff(self.amounts(cells.cumsum(1)), prepend=0) if self.dates else cells
+
+    def _held(self, cells: Array) -> Array:
+        return NumberColumn(whole_limits(self.dtype)).held(cells)

@@ -1,0 +1,348 @@
+"""The Regressor estimator."""
+
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+
+from bothways._data.encoding import Encoded
+from bothways._data.outcome import OutcomeSurvey, read_with_outcome
+from bothways._data.reading import is_dask
+from bothways._data.rows import Batch, Rows
+from bothways._data.target import warn_if_shuffled
+from bothways._data.training import Survey
+from bothways._data.weights import read_weights
+from bothways._estimators.classifier import row_labels
+from bothways._estimators.graphical import Graphical
+from bothways._inference.settings import Sampling, read_random_state
+from bothways._link.explanation import mean_by_column
+from bothways._link.state import RegressionState, fit_regression
+from bothways._queries.contrasts import Average, average_at, contrast_table, read_changes
+from bothways._queries.predictions import interval_tails, read_levels
+from bothways._storage.models import storable
+from bothways._util.arrays import Array, dense, require_room
+from bothways._util.messages import distinct, listed, warn
+from bothways._util.scores import log_mean_exp
+
+_UNSEEN = "counts as the average level"
+
+
+@storable
+class Regressor(RegressorMixin, Graphical[RegressionState]):
+    """P(y | x) for a number or a date, of any shape: a histogram, tilted by smooth effects.
+
+    Columns may be numbers, levels or dates, and a gap is a value of its column. Curves, pairs and
+    their widths are learnt, so there is nothing to tune, and units do not matter.
+
+    Parameters
+    ----------
+    inference : {"map", "posterior", "nuts"}, Posterior or NUTS, default="map"
+        "posterior" is Laplace's normal approximation, moved from the mode to the mean.
+    random_state : int or numpy.random.Generator, optional
+        Seeds the posterior draws.
+    """
+
+    def __init__(self, inference: Any = "map", random_state: Any = None) -> None:
+        self.inference = inference
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the histogram and the terms, and find the mode or the posterior.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+            A NumPy array, a pandas or polars DataFrame, or a Dask collection.
+        y : array-like of shape (n_rows,)
+            Numbers, dates or durations. Rows where it is missing are set aside.
+        sample_weight : array-like of shape (n_rows,), optional
+            Frequencies: weight 2 equals the row twice, and weight 0 equals no row.
+
+        Returns
+        -------
+        self
+        """
+        return super().fit(X, y, sample_weight)
+
+    def predict(self, X: Any) -> Array:
+        """Return the mean of y for each row.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Floats, or dates where y holds dates.
+        """
+        return self._answer(X, self._state.means, (), self._state.outcome.means)
+
+    def predict_quantiles(self, X: Any, q: Any) -> Array:
+        """Return quantiles of y for each row. They never cross.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        q : float or array-like of shape (n_quantiles,)
+            Each between 0 and 1.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_quantiles)
+            With the sign, resolution and dtype of y.
+        """
+        return self._quantiles(X, read_levels(q))
+
+    def predict_interval(self, X: Any, prob: float = 0.89) -> Any:
+        """Return an equal-tailed interval for y itself, after either kind of fit.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        prob : float, default=0.89
+            The probability between the bounds.
+
+        Returns
+        -------
+        xarray.DataArray of dims (row, bound)
+            `bound` is "lower" or "upper".
+        """
+        bounds = self._quantiles(X, interval_tails(prob), sized=True)
+        rows = {} if is_dask(X) else {"row": row_labels(X, len(bounds))}
+        return xr.DataArray(bounds, rows | {"bound": ["lower", "upper"]}, ("row", "bound"))
+
+    def log_prob(self, X: Any, y: Any) -> Array:
+        """Return log p(y | x), which is never -inf.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        y : array-like of shape (n_rows,)
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The probability of the value where y has a resolution, such as 0.01, and else a
+            density. NaN where y is missing.
+        """
+        encoded, state = self._encode(X), self._state
+        values = state.outcome.encode(y, encoded.n_rows)
+        warn_if_shuffled(X, y=y)
+
+        def of_block(rows: slice) -> Array:
+            tilted = state.link.at(_inputs(encoded, rows))
+            return log_mean_exp(tilted.log_density(state.few_points, np.nan_to_num(values[rows])))
+
+        found = encoded.map(of_block, state.cells_per_row, ())
+        encoded.warn_of_unseen(_UNSEEN)
+        return np.where(np.isnan(values), np.nan, found)
+
+    def sample(self, X: Any, random_state: Any = None) -> Any:
+        """Draw a y for each row. After a posterior fit, each call draws one set of parameters.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        random_state : int or numpy.random.Generator, optional
+            Without it, every call gives new values.
+
+        Returns
+        -------
+        array-like of shape (n_rows,)
+            In the container and dtype of training.
+        """
+        rng, encoded, state = read_random_state(random_state), self._encode(X), self._state
+        point = rng.choice(state.points, 1)
+
+        def draw(X: Array) -> Array:
+            return (tilted := state.link.at(X)).draw(tilted.probability(point), rng)
+
+        return state.outcome.column(self._over_blocks(draw, (), np.asarray, encoded), encoded.index)
+
+    def explain(self, X: Any) -> Any:
+        """Split each row's prediction into a baseline and a term for each column.
+
+        The baseline is the prediction for an average row. The terms are in the units of y, or in
+        days, and a pair is shared between its columns. After a MAP fit they add up to `predict`.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+
+        Returns
+        -------
+        xarray.DataArray of dims (row, term)
+        """
+        encoded, state = self._encode(X), self._state
+        terms = distinct(["baseline", *self._fit.schema.named()])
+        require_room((encoded.n_rows, len(terms)), "The explanation", "Pass fewer rows.")
+        split = partial(mean_by_column, state.link, state.points.mean(0))
+        values = self._over_blocks(split, (len(terms),), state.outcome.parts, encoded)
+        return xr.DataArray(
+            values, {"row": row_labels(X, len(values)), "term": terms}, ("row", "term")
+        )
+
+    def contrast(
+        self, X: Any, changes: Mapping[Hashable, Any], scale: str = "difference", prob: float = 0.89
+    ) -> pd.DataFrame:
+        """Return how the mean prediction over X's rows changes, when columns are set to values.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        changes : dict of column to (before, after)
+            Several columns change together.
+        scale : {"difference", "ratio", "odds_ratio"}, default="difference"
+            The last needs a y between 0 and 1. Dates differ in days.
+        prob : float, default=0.89
+            The probability between the bounds: Laplace's after a MAP fit, and posterior
+            quantiles otherwise.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row of `estimate`, `lower` and `upper`.
+        """
+        tails, state = interval_tails(prob), self._state
+        sides, words = read_changes(changes, self._fit.schema, scale)
+        if (dates := state.outcome.dates) and dates.form.has_calendar and scale != "difference":
+            raise ValueError(f"scale must be 'difference' where y holds dates; got {scale!r}.")
+        beyond = [
+            j for side in sides for j, cell in side.items() if state.link.stops_before(j, cell)
+        ]
+        if beyond:
+            warn(
+                f"changes takes column {listed(self._fit.schema.named(sorted(set(beyond))))} beyond "
+                "its training rows, where its effect is held at its last value."
+            )
+        blocks = self._blocks(X)
+        before, after = (_beside_complement(self._average(blocks, side)) for side in sides)
+        index = pd.Index([f"{state.outcome.name}" + " in days" * bool(dates)], name="mean")
+        return contrast_table(before, after, scale, tails, index, words)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of y's variance that `predict` explains, on the rows that have a y.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        y : array-like of shape (n_rows,)
+        sample_weight : array-like of shape (n_rows,), optional
+
+        Returns
+        -------
+        float
+        """
+        encoded, state = self._encode(X), self._state
+        values, weight = (
+            state.outcome.encode(y, encoded.n_rows),
+            read_weights(sample_weight, encoded.n_rows),
+        )
+        warn_if_shuffled(X, y=y, sample_weight=sample_weight)
+        if not (seen := ~np.isnan(values) & (weight > 0)).any():
+            raise ValueError("There is nothing to score: no row has a y and a weight.")
+        means = self._over_blocks(state.means, (), np.asarray, encoded)
+        return float(r2_score(values[seen], means[seen], sample_weight=weight[seen]))
+
+    def _blocks(self, X: Any) -> list[Array]:
+        encoded = self._encode(X)
+        return [_inputs(encoded, rows) for rows in encoded.blocks(self._state.cells_per_row)]
+
+    def _average(self, blocks: list[Array], cells: Mapping[int, float]) -> Average:
+        found, amounts = average_at(self._state, blocks, cells), self._state.outcome.amounts
+        if found.is_drawn:
+            return Average(amounts(found.value), amounts(found.varied), True)
+        value = amounts(found.value)
+        return Average(
+            value,
+            amounts(found.value + found.varied) - value
+            if self._state.outcome.dates
+            else found.varied,
+            False,
+        )
+
+    def _quantiles(self, X: Any, levels: Array, *, sized: bool = False) -> Array:
+        state = self._state
+        quantiles = partial(_transposed, partial(state.quantiles, levels=levels))
+        return self._answer(X, quantiles, levels.shape, state.outcome.values, sized=sized)
+
+    def _answer(
+        self,
+        X: Any,
+        of_block: Callable[[Array], Array],
+        tail: tuple[int, ...],
+        finish: Callable[[Array], Array],
+        *,
+        sized: bool = False,
+    ) -> Array:
+        answer = partial(
+            self._holding(self._fit)._over_blocks if is_dask(X) else self._over_blocks,
+            of_block,
+            tail,
+            finish,
+        )
+        return self._by_rows(X, answer, tail, finish(np.zeros(1)).dtype, sized=sized)
+
+    def _over_blocks(
+        self,
+        of_block: Callable[[Array], Array],
+        tail: tuple[int, ...],
+        finish: Callable[[Array], Array],
+        encoded: Encoded,
+    ) -> Array:
+        cells = encoded.map(
+            lambda rows: of_block(_inputs(encoded, rows)), self._state.cells_per_row, tail
+        )
+        encoded.warn_of_unseen(_UNSEEN)
+        return finish(cells)
+
+    def _known_rows(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Batch, Array]:
+        encoded = self._encode(X)
+        values, weight = (
+            self._state.outcome.encode(y, encoded.n_rows),
+            read_weights(sample_weight, encoded.n_rows),
+        )
+        encoded.refuse_unseen()
+        kept = np.flatnonzero(~np.isnan(values) & (weight > 0))
+        return Batch(
+            np.column_stack([dense(encoded[:]), values]), np.zeros(len(values), int), weight
+        ).take(kept), kept
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:
+        return read_with_outcome(X, y, sample_weight)
+
+    def _infer(self, survey: Survey, rows: Rows, sampling: Sampling | None) -> RegressionState:
+        assert isinstance(survey, OutcomeSurvey)
+        return fit_regression(survey.joined, survey.outcome, rows, sampling)
+
+    def _build(self, survey: Survey, rows: Rows) -> Any:
+        return self._infer(survey, rows, None).graph(rows)
+
+
+def _inputs(encoded: Encoded, rows: slice) -> Array:
+    """Return a block of rows, in which a new level is not a gap."""
+    X = np.array(dense(encoded[rows]), order="F")
+    for j, unseen in encoded.unseen_cells.items():
+        X[unseen[rows], j] = -1
+    return X
+
+
+def _transposed(function: Callable[[Array], Array], X: Array) -> Array:
+    return function(X).T
+
+
+def _beside_complement(mean: Average) -> Average:
+    """Put 1 - mean first, as a share has its other class."""
+    varied = np.hstack([mean.is_drawn - mean.varied, mean.varied])
+    return Average(np.append(1 - mean.value, mean.value), varied, mean.is_drawn)

@@ -1,0 +1,210 @@
+"""The cells of a link's histogram: levels, bins of a number, or bins of its remainder.
+
+Within a bin a number follows a `Bins`, whose shares serve as a measure. That keeps the column's
+resolution, its repeated values and any rhythm of its dates.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bothways._link.anchor import Anchor
+from bothways._util.arrays import Array
+from bothways._util.records import record
+from bothways.families._tree.bins import LOG_STRAY, Bins
+
+type Limits = tuple[Array, Array] | None  # the least and the greatest value of each row
+
+_TINY = 1e-200
+
+
+@record
+class LevelCells:
+    """A cell for each level."""
+
+    size: int
+    anchor = None
+
+    def __len__(self) -> int:
+        return self.size
+
+    def place(self, sums: Array, limits: Limits = None) -> "PlacedLevels":
+        return PlacedLevels()
+
+
+class PlacedLevels:
+    """Every row has the same levels."""
+
+    room, spread = None, None
+
+    def codes(self, y: Any, xp: Any = np) -> Any:
+        return y.astype("int64")
+
+    def log_shape(self, y: Any, codes: Any, xp: Any = np) -> Any:
+        return 0 * y
+
+    def values(self, codes: Array, uniform: Array) -> Array:
+        return codes * 1.0
+
+
+@record
+class NumberCells:
+    """The `heaps`, and then the bins between `edges`: of an anchor's remainder, if there is one."""
+
+    measure: Bins
+    edges: Array
+    heaps: Array
+    anchor: Anchor | None = None
+
+    def __len__(self) -> int:
+        return len(self.heaps) + len(self.edges) - 1
+
+    @cached_property
+    def _totals(self) -> tuple[Array, Array]:
+        """The knots, and the measure up to each from the smallest piece, where digits count."""
+        share, knots = self.measure.share, self.measure.knots
+        middle = np.diff(knots).argmin() if self.anchor else 0
+        totals = np.hstack([-share[:middle][::-1].cumsum()[::-1], 0, share[middle:].cumsum()])
+        return self.measure.cycle.warped(knots), totals
+
+    def below(self, positions: Array) -> Array:
+        """Return the measure of the values that lie below each position."""
+        if self.measure.step:
+            positions = np.ceil(positions - 1e-7) - 0.5
+        inside = positions.clip(*self.measure.knots[[0, -1]])
+        return np.interp(self.measure.cycle.warped(inside), *self._totals)
+
+    def pieces(self, below: Array) -> tuple[Array, Array]:
+        """Undo `below`: the piece of the measure, and the share of the way through it."""
+        piece = self._totals[1][1:-1].searchsorted(below, "right")
+        return piece, ((below - self._totals[1][piece]) / self.measure.share[piece]).clip(
+            0, 1 - 1e-12
+        )
+
+    def place(self, sums: Array, limits: Limits = None) -> "PlacedNumbers":
+        """Lay the cells out for rows, given their anchor's sums."""
+        return PlacedNumbers(self, sums, limits)
+
+
+class PlacedNumbers:
+    """Each row's cells. Arrays are (cells, rows), or (cells, 1) where the rows are alike."""
+
+    def __init__(self, cells: NumberCells, sums: Array, limits: Limits) -> None:
+        self.cells, self.n_heaps, self.limits = cells, len(cells.heaps), limits
+        self.edges, self.spread, measure = cells.edges[:, None], None, cells.measure
+        if anchor := cells.anchor:
+            location, self.spread = anchor.place(sums)
+            low, high = self._reach
+            with np.errstate(divide="ignore", invalid="ignore"):
+                location = np.fmin(np.fmax(location, anchor.power(low)), anchor.power(high))
+            self.edges = measure.positions(anchor.power.undone(location + self.spread * self.edges))
+
+    @cached_property
+    def _reach(self) -> tuple[Array, Array]:
+        measure = self.cells.measure
+        low, high = measure.numbers(
+            measure.knots[[0, -1]] + np.array([0.5, -0.5]) * bool(measure.step)
+        )
+        if self.limits is None:
+            return np.array([low]), np.array([high])
+        return self.limits[0].clip(low, high), self.limits[1].clip(low, high)
+
+    @cached_property
+    def _below(self) -> Array:
+        edges, measure = self.edges, self.cells.measure
+        if self.limits is not None:
+            low, high = map(measure.positions, self.limits)
+            edges = edges.clip(low, high + 1e-6 if measure.step else np.nextafter(high, np.inf))
+        return self.cells.below(edges)
+
+    @cached_property
+    def _size(self) -> Array:
+        """What the measure of each bin would be, were there no limits and no repeated values."""
+        return (
+            np.maximum(np.diff(self.edges, axis=0), _TINY)
+            if self.cells.anchor
+            else np.ones((len(self.edges) - 1, 1))
+        )
+
+    @cached_property
+    def room(self) -> Array | None:
+        """What multiplies each cell's probability."""
+        if self.limits is None and not self.cells.anchor:
+            return None
+        room, heaps = np.diff(self._below, axis=0) / self._size, self.cells.heaps[:, None]
+        allowed = np.ones((len(heaps), room.shape[1]))
+        if self.limits is not None:
+            allowed *= (self.limits[0] <= heaps) & (heaps <= self.limits[1])
+        return np.maximum(np.vstack([allowed, room]), _TINY)
+
+    # These two serve the graph too, with `xp` as pytensor.tensor.
+
+    def codes(self, y: Any, xp: Any = np) -> Any:
+        """Return the cell of each row's value."""
+        if not self.cells.anchor:
+            return self.cells.measure.codes(y, xp)
+        at = self.cells.measure.positions(y) + 1e-7 * bool(self.cells.measure.step)
+        codes = self.n_heaps + (at >= self.edges[1:-1]).sum(0)
+        for code, heap in enumerate(self.cells.heaps):
+            codes = xp.where(abs(y - heap) <= 1e-12 * abs(heap), code, codes)
+        return codes
+
+    def log_shape(self, y: Any, codes: Any, xp: Any = np) -> Any:
+        """Return the log density of each value in its cell, plus the cell's log `room`."""
+        density = self.cells.measure.log_shape(y, xp)
+        if not self.cells.anchor:
+            return density
+        bin, at = xp.maximum(codes - self.n_heaps, 0), self.cells.measure.positions(y)
+        density -= xp.take(
+            np.log(self._size).T.ravel(), np.arange(self._size.shape[1]) * len(self._size) + bin
+        )
+        beyond = xp.maximum(xp.maximum(self.edges[0] - at, at - self.edges[-1]), 0)
+        density += (beyond > 0) * (LOG_STRAY - 2 * xp.log1p(beyond / self._size.sum(0)))
+        return xp.where(codes < self.n_heaps, 0, density)
+
+    def _of_bin(self, table: Array, bin: Array) -> Array:
+        return np.take_along_axis(table, np.atleast_2d(bin), 0).reshape(bin.shape)
+
+    def values(self, codes: Array, uniform: Array) -> Array:
+        """Return the numbers that lie these shares of the way through these cells (..., rows)."""
+        bin = (codes - self.n_heaps).clip(0)
+        low, high = self._of_bin(self._below, bin), self._of_bin(self._below, bin + 1)
+        values = self.cells.measure.values(
+            *self.cells.pieces(low + (high - low) * uniform.clip(1e-6, 1 - 1e-6))
+        )
+        if self.n_heaps:
+            values = np.where(
+                codes < self.n_heaps, self.cells.heaps.take(codes, mode="clip"), values
+            )
+        return values if self.limits is None else values.clip(*self.limits)
+
+    @cached_property
+    def means(self) -> Array:
+        """The mean of each cell. For a narrow bin, its median serves."""
+        measure = self.cells.measure
+        if self.room is None:
+            return measure.means[:, None]
+        piece, share = self.cells.pieces((self._below[1:] + self._below[:-1]) / 2)
+        middle = measure.numbers(
+            measure.cycle.through(measure.knots[piece], measure.widths[piece], share)
+        )
+        return np.vstack([self.cells.heaps[:, None].repeat(middle.shape[1], 1), middle])
+
+    def quantiles(self, probability: Array, levels: Array) -> Array:
+        """Return (levels, rows) from the cells' probabilities."""
+        total = np.vstack([0 * probability[0], probability[self.n_heaps :].cumsum(0)])
+        rest, found = levels[:, None] + 0 * total[0], np.full((len(levels), total.shape[1]), -1)
+        for code, heap in enumerate(self.cells.heaps):  # each steps in where it lies
+            at = self.cells.below(self.cells.measure.positions(heap[None]))
+            under = (at - self._below[:-1]) / np.maximum(np.diff(self._below, axis=0), _TINY)
+            over = rest - (probability[self.n_heaps :] * under.clip(0, 1)).sum(0)
+            found[(found < 0) & (over > 0) & (over <= probability[code])] = code
+            rest = rest - over.clip(0, probability[code])
+        rest = np.minimum(rest, total[-1] * (1 - 1e-15))
+        bin = np.array([(total[1:-1] < level).sum(0) for level in rest])
+        low, high = self._of_bin(total, bin), self._of_bin(total, bin + 1)
+        return self.values(
+            np.where(found < 0, bin + self.n_heaps, found),
+            (rest - low) / np.maximum(high - low, _TINY),
+        )

@@ -1,0 +1,113 @@
+"""From a link that was learnt on some rows to its mode, and its posterior, on all."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from bothways._data.rows import Batch, Rows, Sums
+from bothways._data.schema import Schema
+from bothways._data.twins import Observations, Sample
+from bothways._link.catalogue import MOST_MARKS
+from bothways._link.link import Likelihood, Link
+from bothways._link.newton import Loss, descend
+from bothways._regression.laplace import Curvature, Laplace
+from bothways._util.arrays import Array, group_rows
+from bothways._util.messages import warn
+
+MOST_TERMS = 4096  # lines and marks, apart from those of columns with very many levels
+_MOST_ROWS, _MOST_CELLS = 20_000, 2**25
+_TOLERANCE, _MOST_STEPS = 1e-8, 200
+_PAIRS_OF_DRAWS = 16
+
+
+class Study(NamedTuple):
+    """Distinct rows to learn constants from, weighted so that 1 is a usual observation."""
+
+    X: Array
+    weight: Array
+    n_seen: Array
+    unit: float  # the table's weight that counts as 1 here
+    is_whole: bool  # whether they stand for all of the table's rows
+
+    @classmethod
+    def of(cls, rows: Rows, schema: Schema) -> "Study":
+        n_terms = int(np.where(schema.sizes > MOST_MARKS, 0, schema.sizes.clip(1)).sum())
+        if n_terms > MOST_TERMS:
+            raise ValueError(
+                f"The columns have {n_terms:,} numbers and levels between them, and the limit is "
+                f"{MOST_TERMS:,}. Select fewer columns."
+            )
+        seen = Observations.among(rows, schema.sizes)
+        (X, _, weight), n_seen, (unit,) = Sample.of(seen, lambda batch: batch, 1)
+        first, same = group_rows(np.nan_to_num(X + 0.0, nan=np.inf))
+        most = min(_MOST_ROWS, _MOST_CELLS // (n_terms + 6 * schema.n_columns))
+        kept = np.arange(len(first))
+        if len(first) > most:
+            kept = np.random.default_rng(0).choice(kept, most, replace=False)
+        weight, n_seen = (np.bincount(same, values)[kept] for values in (weight, n_seen))
+        is_whole = len(first) <= most and np.isclose(
+            seen.batch.weight.sum(), rows.sum(_weight), 1e-12, 0
+        )
+        return cls(np.asfortranarray(X[first[kept]]), weight, n_seen, float(unit), bool(is_whole))
+
+
+def _weight(batch: Batch) -> float:
+    return float(batch.weight.sum())
+
+
+class OverRows(Loss):
+    """A link's likelihood, summed over blocks of rows wherever they lie."""
+
+    def __init__(self, rows: Rows, link: Link, likelihood: Callable[[Batch], Likelihood]) -> None:
+        self._sum = partial(rows.sum, cells_per_row=link.cells_per_row / 4)
+        self._likelihood = likelihood
+
+    def slope(self, point: Array) -> tuple[float, Array]:
+        loss, gradient = self._sum(
+            partial(_part, self._likelihood, Likelihood.slope, point)
+        ).values()
+        return loss, gradient
+
+    def curvature(self, point: Array) -> Curvature:
+        return Curvature(
+            *self._sum(partial(_part, self._likelihood, Likelihood.curvature, point)).values()
+        )
+
+
+def _part(
+    likelihood: Callable[[Batch], Likelihood], method: Callable, point: Array, batch: Batch
+) -> Sums:
+    return Sums(enumerate(method(likelihood(batch), point)) if len(batch.y) else ())
+
+
+def find_mode(
+    link: Link, loss: Loss, point: Array, laplace: Laplace | None
+) -> tuple[Array, Laplace]:
+    """Go on to the mode, with any Hessian that is at hand; return the one there too."""
+    slope = link.prior.beside(loss.slope)
+    laplace = laplace or link.prior.laplace(loss.curvature(point))
+    found = descend(slope, laplace, point, _TOLERANCE, _MOST_STEPS // 10)
+    if not found.converged or found.gain > 10:
+        laplace = link.prior.laplace(loss.curvature(found.point))
+        found = descend(slope, laplace, found.point, _TOLERANCE, _MOST_STEPS)
+    if not found.converged:
+        warn("Newton's method did not converge, so the answers may be rough.", ConvergenceWarning)
+    return found.point, laplace
+
+
+def posterior_mean(link: Link, loss: Loss, mode: Array, laplace: Laplace) -> Array:
+    """Move Laplace's normal to where its expected log posterior is greatest.
+
+    With many coefficients the mode is not typical of the posterior: its histogram is wider.
+    """
+    noise = laplace.colour(np.random.default_rng(0).standard_normal((_PAIRS_OF_DRAWS, len(mode))))
+    slope = link.prior.beside(loss.slope)
+
+    def expected(centre: Array) -> tuple[float, Array]:
+        losses, gradients = zip(*map(slope, centre + np.vstack([noise, -noise])), strict=True)
+        return float(np.mean(losses)), np.mean(gradients, 0)
+
+    return descend(expected, laplace, mode, 0.01, 10).point

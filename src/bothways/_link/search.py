@@ -1,0 +1,165 @@
+"""Choosing terms: curves, then bumps and pairs, wherever the residuals ask for them."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from bothways._link.catalogue import Catalogue
+from bothways._link.newton import Draft
+from bothways._link.terms import Bend, Term
+from bothways._regression.widths import log_bayes_factors
+from bothways._util.arrays import Array, offsets
+
+_TRIED_WIDTHS = np.array([0.05, 0.15, 0.5, 1.5])
+_MOST_TRIED, _SLACK = (
+    64,
+    3.0,
+)  # terms that are weighed exactly, and nats that a rough weight may lack
+_FINE_BAR, _LESSER_BAR = 2.0, 3.0  # nats that bumps must gain, and any term of a lesser score
+
+
+class Effort(NamedTuple):
+    """How far a search goes."""
+
+    rounds: int = 4
+    pairs_a_round: int = 8
+    n_paired: int = 32  # the strongest columns, among which pairs are sought
+    most_added: int = 480  # coefficients, beyond the lines and marks of the first score
+    n_bins: int = 64
+    least_line: float = 0.0  # of the width of a leading score's line or marks
+
+
+class _Proposal(NamedTuple):
+    gain: float  # beyond the bar
+    bar: float
+    score: int
+    term: Term
+    width: float = 0
+
+
+class Search(NamedTuple):
+    """The rows and the columns that a link may read."""
+
+    catalogue: Catalogue
+    columns: Sequence[int]
+    effort: Effort
+
+    @property
+    def plain(self) -> list[Term]:
+        return [term for j in self.columns for term in self.catalogue.offer(j).plain]
+
+    def grown(
+        self,
+        draft: Draft,
+        residual: Array,
+        variance: Array,
+        weight: Array,
+        scores: list[int],
+        *,
+        pairs: bool,
+    ) -> Draft:
+        """Add to some scores the terms with most evidence, from their residuals (scores, rows).
+
+        Returns the draft itself if there are none.
+        """
+        equations, offers = draft.equations, [*map(self.catalogue.offer, self.columns)]
+        taken = set(equations.used)
+        curved = {t.column for r, t in taken if isinstance(t, Bend) and r < equations.n_leading}
+        singles = [*self.plain, *chain(*(offer.smooth for offer in offers))]
+        singles += [t for offer in offers if offer.j in curved for t in offer.fine]
+        # Half of it is observed, so that a few large residuals cannot ask for a term.
+        slope, information = (
+            (residual * weight)[scores],
+            ((residual**2 + variance) * weight / 2)[scores],
+        )
+        found = self._singles(singles, slope, information, scores, equations.n_leading)
+        for r in (r for r in scores if pairs and r < equations.n_leading):
+            at = scores.index(r)
+            found += self._pairs(self._strongest(draft, r), slope[at], information[at], r)
+        room = self.effort.most_added - equations.n_core + sum(map(len, self.plain))
+        room, n_pairs, chosen = min(room, self.effort.most_added // 2.5), 0, []
+        found = [new for new in found if (new.score, new.term) not in taken]
+        found.sort(key=lambda new: -round(new.gain / len(new.term) ** 0.3, 6))
+        for new in found[:_MOST_TRIED]:
+            is_pair, at = len(new.term.columns) > 1, scores.index(new.score)
+            if len(new.term) > room or (is_pair and n_pairs == self.effort.pairs_a_round):
+                continue
+            if confirmed := self._confirmed(new, slope[at], information[at]):
+                chosen.append(confirmed)
+                room, n_pairs = room - len(new.term), n_pairs + is_pair
+        if not chosen:
+            return draft
+        return draft.including(
+            [(new.score, new.term) for new in chosen], np.array([new.width for new in chosen])
+        )
+
+    def _confirmed(self, new: _Proposal, slope: Array, information: Array) -> _Proposal | None:
+        """Weigh a term exactly and, if it passes, take what it explains out of `slope`."""
+        basis = self.catalogue.basis(new.term)
+        sizes, directions = np.linalg.eigh((basis * information) @ basis.T)
+        along, sizes = basis @ slope @ directions, sizes.clip(0)
+        gains = log_bayes_factors(along, sizes, _TRIED_WIDTHS).sum(1)
+        if gains.max() <= new.bar:
+            return None
+        width = _TRIED_WIDTHS[gains.argmax()]
+        slope -= information * (directions @ (along / (sizes + width**-2)) @ basis)
+        return new._replace(width=width)
+
+    def _singles(
+        self, terms: list[Term], slope: Array, information: Array, scores: list[int], n_leading: int
+    ) -> list[_Proposal]:
+        if not terms:
+            return []
+        bases = [*map(self.catalogue.basis, terms)]
+        each = log_bayes_factors(
+            np.vstack([basis @ slope.T for basis in bases]),
+            np.vstack([basis**2 @ information.T for basis in bases]),
+            _TRIED_WIDTHS,
+        )
+        gains = np.add.reduceat(each, offsets(np.array([*map(len, terms)])), 1)
+        is_fine = np.array([isinstance(term, Bend) and term.waves is None for term in terms])
+        bar = _FINE_BAR * is_fine[:, None] + _LESSER_BAR * (np.array(scores) >= n_leading)
+        bar += np.log1p(len(terms) / 50)
+        gain = gains.max(0) - bar
+        return [
+            _Proposal(gain[t, r], bar[t, r], scores[r], terms[t])
+            for t, r in np.argwhere(gain > -_SLACK)
+        ]
+
+    def _pairs(
+        self, columns: list[int], slope: Array, information: Array, score: int
+    ) -> list[_Proposal]:
+        if len(columns) < 2:
+            return []
+        sides = [*map(self.catalogue.side, columns)]
+        starts, functions = (
+            offsets(np.array([*map(len, sides)])),
+            np.vstack(sides, dtype=np.float32),
+        )
+        by_slope = (functions * slope.astype(np.float32)) @ functions.T
+        functions *= functions * np.sqrt(information, dtype=np.float32)
+        each = log_bayes_factors(by_slope, functions @ functions.T, _TRIED_WIDTHS)
+        gains = np.add.reduceat(np.add.reduceat(each, starts, 1), starts, 2)
+        gain = np.where(
+            np.triu(gains[0] != 0, 1),
+            gains.max(0) - (bar := np.log(len(columns) ** 2 / 2)),
+            -np.inf,
+        )
+        return [
+            _Proposal(gain[a, b], bar, score, self.catalogue.product(columns[a], columns[b]))
+            for a, b in np.argwhere(gain > -_SLACK)
+        ]
+
+    def _strongest(self, draft: Draft, score: int) -> list[int]:
+        columns = [j for j in self.columns if self.catalogue.offer(j).side]
+        if len(columns) > self.effort.n_paired:
+            equations, X = draft.equations, self.catalogue.X
+            table, size = equations.laid_out(draft.coef)[0][score], np.zeros(X.shape[1])
+            for start, term in zip(offsets(equations.lengths), equations.terms, strict=True):
+                effect = table[start : start + len(term)] @ self.catalogue.basis(term)
+                size[list(term.columns)] += self.catalogue.weight @ effect**2
+            size[[effect.column for effect in equations.effects]] = np.inf
+            columns = sorted(sorted(columns, key=lambda j: -size[j])[: self.effort.n_paired])
+        return columns

@@ -1,0 +1,112 @@
+"""How the mean prediction over some rows changes when columns are set to other values."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import reduce
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from bothways._data.event import Event, position
+from bothways._data.schema import Schema
+from bothways._data.target import NO_TARGET
+from bothways._data.times import spelt
+from bothways._util.arrays import Array
+from bothways._util.messages import listed
+
+SCALES = ("difference", "ratio", "odds_ratio")
+
+
+class Average(NamedTuple):
+    """Predictions (outcomes,) added up over rows, and how they vary: (draws, outcomes).
+
+    After a MAP fit, the outer products of `varied` add up to the covariance instead.
+    """
+
+    value: Array
+    varied: Array
+    is_drawn: bool
+
+    def plus(self, other: "Average") -> "Average":
+        return Average(self.value + other.value, self.varied + other.varied, self.is_drawn)
+
+    def mapped(self, matrix: Array) -> "Average":
+        return Average(self.value @ matrix, self.varied @ matrix, self.is_drawn)
+
+    def logarithm(self) -> "Average":
+        varied = np.log(self.varied) if self.is_drawn else self.varied / self.value
+        return Average(np.log(self.value), varied, self.is_drawn)
+
+    def with_bounds(self, tails: Array) -> Array:
+        """Return the estimate, the lower bound and the upper: (3, outcomes)."""
+        if self.is_drawn:
+            return np.vstack([self.value, np.quantile(self.varied, tails, axis=0)])
+        return self.value + np.append(0, ndtri(tails))[:, None] * np.linalg.norm(
+            self.varied, axis=0
+        )
+
+
+class Averaging(Protocol):
+    """A conditional model."""
+
+    def average(self, X: Array) -> Average: ...
+
+
+def average_at(state: Averaging, blocks: Iterable[Array], cells: Mapping[int, float]) -> Average:
+    """Return the mean prediction of rows that are given these cells."""
+    parts, n_rows = [], 0
+    for block in blocks:
+        block, n_rows = block.copy(), n_rows + len(block)
+        block[:, list(cells)] = list(cells.values())
+        parts.append(state.average(block))
+    if not n_rows:
+        raise ValueError("X has no rows to average over.")
+    total = reduce(Average.plus, parts)
+    return total.mapped(np.eye(len(total.value)) / n_rows)
+
+
+def read_changes(changes: Any, schema: Schema, scale: Any) -> tuple[list[dict[int, float]], str]:
+    """Return the cells before and after, and the change in words."""
+    if not (isinstance(scale, str) and scale in SCALES):
+        raise ValueError(f"scale must be one of {listed(SCALES)}; got {scale!r}.")
+    if not (
+        isinstance(changes, Mapping)
+        and changes
+        and all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in changes.values())
+    ):
+        raise TypeError(f"changes must be a dict of column to (before, after); got {changes!r}.")
+    columns, sides = [position(name, schema, NO_TARGET) for name in changes], []
+    for side in range(2):
+        values = {name: pair[side] for name, pair in changes.items()}
+        event = Event.read(values, replace(schema, complete=False), NO_TARGET, "changes", {})
+        if event.region or (schema.complete and np.isnan(event.X[0, columns]).any()):
+            raise ValueError(f"changes must give each column two single values; got {changes!r}.")
+        sides.append(dict(zip(columns, event.X[0, columns], strict=True)))
+    words = (
+        f"{name}: {spelt(after)} against {spelt(before)}"
+        for name, (before, after) in changes.items()
+    )
+    return sides, ", ".join(words)
+
+
+def contrast_table(
+    before: Average, after: Average, scale: str, tails: Array, index: Any, heading: str
+) -> pd.DataFrame:
+    """Set the later outcomes of one average against another's. Odds are against the first."""
+    size = len(before.value)
+    later = np.eye(size)[:, 1:] - (scale == "odds_ratio") * np.eye(size, 1)
+    if scale != "difference":
+        used = slice(scale == "ratio", None)
+        if not all((a.value[used] > 0).all() for a in (before, after)):
+            raise ValueError(
+                f"scale={scale!r} needs mean predictions {'above 0' if scale == 'ratio' else 'between 0 and 1'}, "
+                f"and they are {before.value[-1]:g} and {after.value[-1]:g}."
+            )
+        with np.errstate(invalid="ignore", divide="ignore"):
+            before, after = (a.mapped(np.eye(size)[:, used]).logarithm() for a in (before, after))
+        later = later[used]
+    found = after.mapped(later).plus(before.mapped(-later)).with_bounds(tails)
+    columns = pd.Index(["estimate", "lower", "upper"], name=heading)
+    return pd.DataFrame((found if scale == "difference" else np.exp(found)).T, index, columns)
