@@ -32,7 +32,7 @@ def table(kind, n=500):
         y += rng.normal(size=150)[np.arange(n) % 150]
     if kind == "dates":
         X["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(900, size=n), "D")
-        y = X["day"] + pd.to_timedelta((5 * y).round() + 9 * (X["day"].dt.dayofweek == 2), "D")
+        y = X["day"] + pd.to_timedelta((5 * y).round() + 9 * (X["day"].dt.day_of_week == 2), "D")
     return X, y
 
 
@@ -68,7 +68,7 @@ def test_the_graph_is_readable_and_draws_values():
 def test_nuts_agrees_with_laplace(kind):
     X, y = table(kind, 300)
     fast = bw.Regressor("posterior", 0).fit(X, y)
-    exact = bw.Regressor(bw.NUTS(1000, 2, progressbar=False), 0).fit(X, y)
+    exact = bw.Regressor(bw.NUTS(2000, 2, progressbar=False), 0).fit(X, y)
     assert (fast.engine_, exact.engine_) == ("laplace", "nuts")
     ours, theirs = (m.to_arviz().posterior["coef"] for m in (fast, exact))
     sd = theirs.std(("chain", "draw"))
@@ -85,8 +85,7 @@ def test_arviz_and_given_draws(kind):
     assert "Laplace" in str(model)
     tree = model.to_arviz(X, y)
     assert set(tree.children) >= {"posterior", "log_likelihood", "posterior_predictive", "prior"}
-    below = (tree.posterior_predictive["y"] < tree.observed_data["y"]).mean(("chain", "draw"))
-    assert 0.4 < below.mean() < 0.6
+    assert abs(np.sign(tree.posterior_predictive["y"] - tree.observed_data["y"]).mean()) < 0.1
     assert np.log(np.exp(tree.log_likelihood["y"]).mean(("chain", "draw"))).mean() == pytest.approx(
         model.log_prob(X, y).mean(), abs=0.01
     )

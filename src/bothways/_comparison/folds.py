@@ -125,7 +125,7 @@ def _splits(
         groups = pd.factorize(np.asarray(groups).ravel())[0]
         if len(groups) != len(codes) or (groups < 0).any():
             raise ValueError(
-                f"groups must name a group for each of the {len(codes)} rows, without gaps."
+                f"groups must name one for each of the {len(codes)} rows, without gaps."
             )
     pairs: Iterable[tuple[Array, Array]]
     if hasattr(folds, "get_n_splits"):
@@ -137,7 +137,8 @@ def _splits(
             and (lone := np.bincount(codes[rows], minlength=len(task.target.classes)) == 1).any()
         ):
             raise ValueError(
-                f"Class {listed(task.target.classes[lone])} has one row, which no fold could predict."
+                f"Class {listed(task.target.classes[lone])} has one row, "
+                "which no fold could predict."
             )
         fold = _dealt(codes, folds)[rows] if groups is None else _dealt_groups(groups[rows], folds)
         pairs = ((np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(folds))
@@ -152,7 +153,8 @@ def _dealt(codes: Array, folds: Any) -> Array:
     # `StratifiedKFold` refuses more folds than the largest class has rows, as leave-one-out asks.
     if not (isinstance(folds, Integral) and 2 <= int(folds) <= (codes >= 0).sum()):
         raise ValueError(
-            f"folds must be a whole number from 2 to {(codes >= 0).sum()}, or a scikit-learn splitter; got {folds!r}."
+            f"folds must be a whole number from 2 to {(codes >= 0).sum()}, "
+            f"or a scikit-learn splitter; got {folds!r}."
         )
     order = np.lexsort([np.random.default_rng(0).random(len(codes)), codes])
     return order.argsort() % int(folds)

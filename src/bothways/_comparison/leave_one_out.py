@@ -17,7 +17,7 @@ from bothways._data.target import read_labels
 from bothways._data.weights import read_weights
 from bothways._generative.state import GenerativeState
 from bothways._inference.diagnostics import smooth_importance
-from bothways._inference.fitted import GraphState
+from bothways._inference.fitted import GraphClassifier
 from bothways._util.arrays import WORK_CELLS, Array, row_blocks, row_width, take_rows
 from bothways._util.messages import progress, warn
 from bothways._util.scores import log_softmax, log_sum_exp, of_class
@@ -47,7 +47,7 @@ def _posterior_fit(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Any:
 def leave_one_out(estimator: Any, X: Any, y: Any, sample_weight: Any) -> HeldOut:
     """Score each labelled row, and warn where the score is not to be trusted."""
     model = _posterior_fit(estimator, X, y, sample_weight)
-    state: GraphState = model._state
+    state: GraphClassifier = model._state
     batch, positions = model._known_rows(X, y, sample_weight)
     batch, positions = batch.take(batch.y >= 0), positions[batch.y >= 0]
 
@@ -98,7 +98,7 @@ def _refit_score(model: Any, X: Any, y: Any, sample_weight: Any, row: int) -> fl
         return refitted.predict_log_proba(X)[row, k] if k >= 0 else 0.0
 
 
-def _score_rows(state: GraphState, batch: Batch) -> tuple[Array, Array, Array | None]:
+def _score_rows(state: GraphClassifier, batch: Batch) -> tuple[Array, Array, Array | None]:
     """Return log p(y | x) with each row's weight left out, and left in; and Pareto k."""
     X, y, weight = batch
     exact = state.left_out(batch.take(np.arange(1))) is not None

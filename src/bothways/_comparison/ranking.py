@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
-from sklearn.base import is_regressor
+from sklearn.base import BaseEstimator, is_regressor
 
 from bothways._comparison.elpd import HeldOut, standard_error
 from bothways._comparison.folds import fold_scores
@@ -98,7 +98,7 @@ def compare(
         name: _scores(m, X, y, sample_weight, deepcopy(folds), groups)
         for name, m in estimators.items()
     }
-    if len({is_regressor(m) for m in estimators.values()}) > 1:
+    if len({_regresses(m) for m in estimators.values()}) > 1:
         raise TypeError("estimators holds regressors and classifiers, whose scores do not compare.")
     results = {name: held_out.for_arviz() for name, held_out in scores.items()}
     table = arviz_stats.compare(results, "pseudo-BMA", round_to="none")
@@ -117,9 +117,7 @@ def compare(
 def _scores(estimator: Any, X: Any, y: Any, sample_weight: Any, folds: Any, groups: Any) -> HeldOut:
     if folds is None and groups is not None:
         folds = min(len(pd.unique(np.ravel(groups))), _FOLDS)
-    if folds is None and (
-        y is None or (hasattr(estimator, "__sklearn_tags__") and is_regressor(estimator))
-    ):
+    if folds is None and (y is None or _regresses(estimator)):
         folds = _FOLDS
     if folds is not None:
         left_out, fitted, weight, positions = fold_scores(
@@ -133,3 +131,7 @@ def _scores(estimator: Any, X: Any, y: Any, sample_weight: Any, folds: Any, grou
             "classifier by refits."
         )
     return leave_one_out(estimator, X, y, sample_weight)
+
+
+def _regresses(estimator: Any) -> bool:
+    return isinstance(estimator, BaseEstimator) and is_regressor(estimator)

@@ -37,14 +37,15 @@ def read_with_outcome(X: Any, y: Any, sample_weight: Any) -> tuple[OutcomeSurvey
     sample = read_sample(X, y, sample_weight, read=_joined)
     width = len(sample.header.dtypes) + is_dask(X)
     supports = [(slice(None), Support()), (slice(-1, None), Support("numbers"))]
-    survey, rows = training_rows(sample, Request.of(supports, width), False)
-    if survey.schema.empty[-1]:
+    survey = sample.survey(Request.of(supports, width))
+    if survey.schema.n_rows and survey.schema.empty[-1]:
         raise ValueError("Input y contains NaN or None only: no row has a value.")
+    survey, rows = training_rows(sample, survey, False)
     if n_gaps := rows.sum(_count_gaps):
         warn(f"{n_gaps:,} rows whose y is missing are set aside: they say nothing of P(y | x).")
     joined, names = survey.schema, sample.header.names if is_dask(X) else read_table(X).names
     of_X = replace(joined.reordered(np.arange(width - 1)), names=names)
-    parts = field_values(survey) | {"schema": of_X}
+    parts = field_values(replace(survey, schema=of_X))
     return OutcomeSurvey(**parts, joined=joined, outcome=Outcome.of(joined, y)), _Answered(rows)
 
 
@@ -65,7 +66,7 @@ def _read_outcome(y: Any, n_rows: int) -> tuple[Column, Any, Any]:
                 f"y holds {listed(text, 3)}, and a Regressor predicts numbers or dates. Convert "
                 "it with pandas.to_numeric or pandas.to_datetime, or use a classifier."
             )
-        column, dtype = column.numbers(), dtype if column.numeric else "float64"
+        dtype, column = dtype if column.numeric else "float64", column.numbers()
     if isinstance(column, np.ndarray) and np.isinf(column).any():
         raise ValueError("Input y contains infinity. Mark unknown values as NaN.")
     return column, dtype, "y" if name is None else name

@@ -21,7 +21,7 @@ from bothways._data.disguised import (
 )
 from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema
-from bothways._data.support import Kind, Request
+from bothways._data.support import Kind
 from bothways._data.table import Faults, refuse
 from bothways._data.target import NO_TARGET, Target
 from bothways._data.training import Survey
@@ -207,9 +207,8 @@ def _parses(value: Any) -> bool:
     return True
 
 
-def training_rows(sample: Any, request: Request, classifies: bool = True) -> tuple[Survey, Rows]:
-    """Survey and check a whole training set, and encode it."""
-    survey = sample.survey(request)
+def training_rows(sample: Any, survey: Survey, classifies: bool = True) -> tuple[Survey, Rows]:
+    """Check a whole training set by its survey, and encode it."""
     if not classifies:
         survey = replace(survey, target=NO_TARGET, n_unlabelled=0)
     require_classes(survey, 1)

@@ -18,7 +18,7 @@ from bothways._data.table import is_level, recode
 from bothways._data.training import TrainingSet
 from bothways._estimators.base import Estimator
 from bothways._inference.draws import coordinate
-from bothways._inference.fitted import Fitted, GraphState, State
+from bothways._inference.fitted import Fitted, GraphClassifier, State
 from bothways._queries.predictions import (
     explanation,
     interval_tails,
@@ -140,7 +140,7 @@ class Classifier[S: State](ClassifierMixin, Estimator[S]):
         -------
         xarray.DataArray of dims (row, class, term)
         """
-        encoded, fit = self._encode(X), cast(Fitted[GraphState], self._fit)
+        encoded, fit = self._encode(X), cast(Fitted[GraphClassifier], self._fit)
         values, labels = explanation(fit, encoded)
         coords = self._coords(X, encoded.n_rows) | {"term": labels}
         return xr.DataArray(values, coords, ("row", "class", "term"))

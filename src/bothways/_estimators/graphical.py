@@ -168,7 +168,9 @@ class Graphical[S: GraphState](Estimator[S], ABC):
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:
         sample = read_sample(X, y, sample_weight)
-        return training_rows(sample, self._request(sample.header), y is not NO_LABELS)
+        return training_rows(
+            sample, sample.survey(self._request(sample.header)), y is not NO_LABELS
+        )
 
     @abstractmethod
     def _build(self, survey: Survey, rows: Rows) -> Any:

@@ -124,7 +124,7 @@ class Joint(Queryable[JointState], Classifier[JointState]):
                 f"conditional must be a classifier with predict_proba; got {self.conditional!r}."
             )
         seed, sample = draw_seed(self.random_state), TrainingSet.read(X, y, sample_weight)
-        survey, rows = training_rows(sample, self._request(sample.table))
+        survey, rows = training_rows(sample, sample.survey(self._request(sample.table)))
         schema, batch = survey.schema, rows.whole()
         warn_of_identifiers(Network.lay_out(self._family(), schema, NO_TARGET, [1.0]), rows, schema)
         refit = partial(self._fit_marginal, schema=schema, target=survey.target)

@@ -223,8 +223,8 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         ]
         if beyond:
             warn(
-                f"changes takes column {listed(self._fit.schema.named(sorted(set(beyond))))} beyond "
-                "its training rows, where its effect is held at its last value."
+                f"changes takes column {listed(self._fit.schema.named(sorted(set(beyond))))} "
+                "beyond its training rows, where its effect is held at its last value."
             )
         blocks = self._blocks(X)
         before, after = (_beside_complement(self._average(blocks, side)) for side in sides)

@@ -21,7 +21,7 @@ from bothways._generative.gibbs import draw_with_row
 from bothways._generative.network import Network
 from bothways._generative.outliers import outlier_pvalues
 from bothways._inference.draws import Draws
-from bothways._inference.fitted import GraphState
+from bothways._inference.fitted import GraphClassifier
 from bothways._inference.settings import Sampling
 from bothways._queries.distribution import RowDistribution
 from bothways._queries.ranks import ScoreTail
@@ -42,7 +42,7 @@ _SCORING_DRAWS = 100  # any one statistic gives valid p-values, so a rough p(x) 
 
 
 @record
-class GenerativeState(RowDistribution, GraphState):
+class GenerativeState(RowDistribution, GraphClassifier):
     """A network, with each factor's sufficient statistics or else its stored draws."""
 
     network: Network

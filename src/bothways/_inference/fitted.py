@@ -32,12 +32,15 @@ class State(Protocol):
         """Describe the model, for printing."""
 
 
-class GraphState(State, Protocol):
+class GraphState(Protocol):
     """A fit of a PyMC graph. The defaults suit a model that takes x as given."""
 
     engine: str  # what ran
     sampling: Sampling | None  # None after a MAP fit
     likelihood_name: ClassVar[str]  # what ArviZ is to call a row's log likelihood
+
+    def facts(self) -> dict[str, str]:
+        """Describe the model, for printing."""
 
     def parameters(self) -> Draws:
         """Return values whose mean is the mode or the posterior mean, in the user's units."""
@@ -47,12 +50,6 @@ class GraphState(State, Protocol):
 
     def scorer(self, X: Callable[[], Matrix] | None = None) -> Predictive:
         """Return the likelihood at those draws; where they are many, for the rows X() only."""
-
-    def terms(self, X: Matrix) -> Array:
-        """Split the scores into a baseline and further terms: (classes, rows, terms)."""
-
-    def term_columns(self) -> list[Array]:
-        """Return the columns behind each term."""
 
     def likelihood_weight(self, y: Array) -> Array | float:
         """Return what multiplies the weights of rows of these classes."""
@@ -88,6 +85,16 @@ class GraphState(State, Protocol):
     def replicated(self, X: Matrix, y: Array, rng: np.random.Generator) -> Iterator[Params]:
         """Yield new values of those variables for each draw, given classes (draws, rows)."""
         return iter(())
+
+
+class GraphClassifier(State, GraphState, Protocol):
+    """A fit of a graph that classifies."""
+
+    def terms(self, X: Matrix) -> Array:
+        """Split the scores into a baseline and further terms: (classes, rows, terms)."""
+
+    def term_columns(self) -> list[Array]:
+        """Return the columns behind each term."""
 
 
 @record

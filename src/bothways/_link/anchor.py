@@ -98,7 +98,7 @@ class Anchored(NamedTuple):
 def find_anchor(
     search: Search, y: Array, weight: Array, n_seen: Array, step: float, *, has_zero: bool
 ) -> Anchored | None:
-    """Fit an anchor, if the columns tell much of y. Only a y that `has_zero` takes a root or log."""
+    """Fit an anchor, if the columns tell much of y. A root or a log needs a y that `has_zero`."""
     fit, power = _best_power(search, y, weight, has_zero)
     for _ in range(search.effort.rounds - 1):
         if (grown := fit.grown(pairs=True)) is fit:
@@ -187,11 +187,17 @@ def _spread(search: Search, size: Array, location: Array, weight: Array) -> tupl
 def _onward(fit: LeastSquares) -> tuple[tuple[Line, ...], Array]:
     """Find the columns whose own effect is a line, and large beside the remainder."""
     equations, catalogue, weight = fit.draft.equations, fit.search.catalogue, fit.weight
-    coef, effects = np.split(fit.draft.point, equations.lengths.cumsum()), {}
+    coef, effects = (
+        np.split(fit.draft.point, equations.lengths.cumsum()),
+        dict[tuple[int, ...], Array](),
+    )
     for term, own in zip(equations.terms, coef, strict=False):
         if len(term.columns) == 1 and not isinstance(term, Spot):
             effects[term.columns] = effects.get(term.columns, 0) + own @ catalogue.basis(term)
-    best, noise = {}, np.average(fit.residual**2, weights=weight)
+    best, noise = (
+        dict[int, tuple[float, Line, float]](),
+        np.average(fit.residual**2, weights=weight),
+    )
     for line in (term for term in equations.terms if isinstance(term, Line)):
         (x, both), (_, effect) = np.cov(
             catalogue.basis(line)[0], effects[line.columns], ddof=0, aweights=weight

@@ -31,7 +31,7 @@ _RHYTHMS = {"day": 6, "week": 3, "year": 6}
 
 
 def heaps_among(values: Array, count: Array) -> Array:
-    """Find the few of some sorted values that hold many rows, and far more than their neighbours."""
+    """Find the few sorted values that hold many rows, and far more than their neighbours."""
     if len(values) < _FEWEST_VALUES:
         return np.empty(0, int)
     beside = np.maximum(np.append(count[1:], 0), np.append(0, count[:-1]))

@@ -39,8 +39,8 @@ class _Scores(NamedTuple):
         return score - self.share @ score / self.share.sum()
 
     def orthonormal(self, scores: dict[str, Array], after: list[Array]) -> dict[str, Array]:
-        """Keep what is new in each score, given those that it comes `after` and the earlier ones."""
-        kept = {}
+        """Keep what is new in each score, given the earlier ones and those it comes `after`."""
+        kept: dict[str, Array] = {}
         for name, score in scores.items():
             score, earlier = self.centred(score), np.array([0 * score, *after, *kept.values()]).T
             root = np.sqrt(self.share)[:, None]

@@ -14,6 +14,7 @@ from bothways._link.link import Likelihood, Link, Tilted
 from bothways._link.newton import Draft, settle
 from bothways._link.search import Search
 from bothways._link.terms import One
+from bothways._link.widths import INTERCEPT_WIDTH
 from bothways._regression.laplace import Laplace
 from bothways._util.arrays import Array
 from bothways.families._tree.bins import Bins
@@ -113,9 +114,13 @@ def _own_histogram(search: Search, histogram: Histogram) -> Draft:
 
 def _with_lines(search: Search, histogram: Histogram, draft: Draft, first: int) -> Draft:
     """Give scores from the `first` on an intercept, and the leading ones every line."""
-    draft = draft.including([(r, One()) for r in range(first, len(histogram.names))], 3.0)
+    draft = draft.including(
+        [(r, One()) for r in range(first, len(histogram.names))], INTERCEPT_WIDTH
+    )
     n_lined = min(histogram.n_leading, _MOST_LINES // max(sum(map(len, search.plain)), 1) + 1)
-    return draft.including([(r, t) for r in range(first, n_lined) for t in search.plain], 0.4)
+    return draft.including(
+        [(r, t) for r in range(first, n_lined) for t in search.plain], search.first_width
+    )
 
 
 def _from_anchor(

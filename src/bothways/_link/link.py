@@ -1,11 +1,12 @@
-"""A link: log P(cell | x) = base + histogram + sum over scores of score(cell) tilt(x) - log Z(x)."""
+"""A link: log P(cell | x) = height(cell) + sum over r of score_r(cell) tilt_r(x) - log Z(x)."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
-from bothways._link.cells import Limits, PlacedLevels, PlacedNumbers
+from bothways._link.cells import Limits
 from bothways._link.equations import Equations, Inputs
 from bothways._link.histograms import Histogram
 from bothways._link.newton import Loss, Prior
@@ -14,6 +15,8 @@ from bothways._regression.laplace import Curvature
 from bothways._util.arrays import Array
 from bothways._util.records import record
 from bothways._util.scores import draw_index
+
+_STALE = 0.01  # nats a row
 
 
 @record
@@ -60,9 +63,7 @@ class Link:
 class Tilted:
     """A link at some rows."""
 
-    def __init__(
-        self, histogram: Histogram, placed: PlacedLevels | PlacedNumbers, inputs: Inputs
-    ) -> None:
+    def __init__(self, histogram: Histogram, placed: Any, inputs: Inputs) -> None:
         self.histogram, self.placed, self.inputs = histogram, placed, inputs
         self.n_cells = len(histogram.base)
 
@@ -92,9 +93,8 @@ class Tilted:
 
     def probability(self, points: Array) -> Array:
         """Average the cells' probabilities over points."""
-        return sum(self.normalised(self.logits(point))[0] for point in points) / np.float64(
-            len(points)
-        )
+        each = (self.normalised(self.logits(point))[0] for point in points)
+        return reduce(np.add, each) / len(points)
 
     def log_density(self, points: Array, y: Array) -> Array:
         """Return (points, rows)."""
@@ -108,7 +108,7 @@ class Tilted:
         return (probability * self.placed.means).sum(0)
 
     def draw(self, probability: Array, rng: np.random.Generator) -> Array:
-        return self.placed.values(draw_index(probability, rng), rng.random(probability.shape[1]))
+        return self.placed.values(draw_index(probability, rng), rng.random(probability.shape[1:]))
 
     def pulled(self, by_logit: Array) -> Array:
         """Turn derivatives by the logits into derivatives by the point."""
@@ -120,7 +120,8 @@ class Likelihood(Loss):
     """Minus the log likelihood of the cells that some rows are in."""
 
     def __init__(self, tilted: Tilted, y: Array, weight: Array) -> None:
-        self.tilted, self.weight, self.total_weight = tilted, weight, weight.sum()
+        self.tilted, self.weight, self.n_rows = tilted, weight, weight.sum()
+        self.stale = _STALE * self.n_rows
         self.seen = tilted.placed.codes(y), np.arange(len(y))
 
     def slope(self, point: Array) -> tuple[float, Array]:

@@ -7,7 +7,7 @@ import numpy as np
 from bothways._data.schema import Schema
 from bothways._inference.draws import Draws
 from bothways._link.link import Link
-from bothways._util.arrays import Array, Coords, Params
+from bothways._util.arrays import Array, Coords, Dims, Params
 from bothways._util.messages import distinct
 
 
@@ -36,7 +36,7 @@ class Names:
 
     def labelled(self, points: Array, chains: int = 1) -> Draws:
         heights, coef = np.split(self._link.prior.offset(points), [self._link.n_cells], 1)
-        dims = {self.histogram: (self.cell,), self.coef: (self.term,)}
+        dims: Dims = {self.histogram: (self.cell,), self.coef: (self.term,)}
         return Draws({self.histogram: heights, self.coef: coef}, dims, self.coords, chains)
 
     def points(self, values: Params) -> Array:

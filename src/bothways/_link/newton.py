@@ -8,9 +8,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from bothways._link.equations import Equations
-from bothways._link.terms import Levels, Line, One, Spot, Term
+from bothways._link.terms import Term
+from bothways._link.widths import Widths
 from bothways._regression.laplace import Curvature, Laplace
-from bothways._regression.widths import SMOOTH_MEDIAN, mackay_update
+from bothways._regression.widths import SMOOTH_MEDIAN
 from bothways._util.arrays import Array
 from bothways._util.records import record
 
@@ -18,22 +19,21 @@ type Slope = Callable[[Array], tuple[float, Array]]  # a loss, and its gradient
 
 _ROUNDING = 1e-5  # of a Hessian's diagonal, which keeps it definite where terms are collinear
 _ROUGH, _ROUGH_STEPS = 0.2, 8
-_STALE = 0.01  # nats a row that a fit may gain before its Hessian is worked out again
-_NARROWEST, _INTERCEPT_WIDTH, _MOST_GROWTH = 1e-3, 3.0, 30
-_DAMPING, _PULL, _MOST_PUSH = 0.3, 1.0, 3.0
+_NEGLIGIBLE = 2.0  # nats that an update of the widths may still promise
 
 
 class Loss(Protocol):
     """Minus a log likelihood."""
 
-    total_weight: float
+    n_rows: float = 0
+    stale: float = np.inf  # what a fit may gain before its Hessian is worked out again
 
     def slope(self, point: Array) -> tuple[float, Array]: ...
 
     def curvature(self, point: Array) -> Curvature: ...
 
-    def dispersion(self, loss: float, n_determined: float) -> float:
-        """Return the variance that the widths are relative to."""
+    def dispersion(self, loss: float) -> float:
+        """Return the variance that the widths are relative to, given minus the log posterior."""
         return 1.0
 
 
@@ -75,7 +75,14 @@ class Descent(NamedTuple):
     converged: bool
 
 
-def descend(slope: Slope, laplace: Laplace, point: Array, tolerance: float, most: int) -> Descent:
+def descend(
+    slope: Slope,
+    laplace: Laplace,
+    point: Array,
+    tolerance: float,
+    most: int,
+    dispersion: Callable[[float], float] = lambda _: 1,
+) -> Descent:
     """Take Newton's steps. The Hessian may be rough: the gradients mend it, as in L-BFGS."""
     (loss, gradient), memory = slope(point), list[tuple[Array, Array]]()
     first = loss
@@ -87,7 +94,7 @@ def descend(slope: Slope, laplace: Laplace, point: Array, tolerance: float, most
         step = laplace.solve(rest)
         for move, change in memory:
             step += move * (shares.pop() - change @ step / (move @ change))
-        if (decrement := step @ gradient) <= max(tolerance, 1e-13 * abs(loss)):
+        if (decrement := step @ gradient) <= max(tolerance * dispersion(loss), 1e-13 * abs(loss)):
             return Descent(point, loss, first - loss, True)
         for _ in range(40):
             trial, there = slope(point - step)
@@ -156,54 +163,24 @@ class Settled(NamedTuple):
 
 
 def settle(loss: Loss, draft: Draft, n_updates: int, least_line: float = 0) -> Settled:
-    """Alternate Newton's steps with MacKay's updates of the widths."""
-    hyperprior, gain = _Hyperprior(draft, least_line), np.inf
+    """Alternate Newton's steps with updates of the widths."""
+    widths, gain = Widths(draft.equations, loss.n_rows, least_line), np.inf
     for update in range(n_updates + 1):
-        if gain >= _STALE * loss.total_weight:
+        if gain >= loss.stale:
             curvature, gain = loss.curvature(draft.point), 0
         laplace = (prior := draft.prior).laplace(curvature)
-        found = descend(
-            prior.beside(loss.slope),
-            laplace,
-            draft.point,
-            _ROUGH * loss.dispersion(0, 0),
-            _ROUGH_STEPS,
-        )
+        slope = prior.beside(loss.slope)
+        found = descend(slope, laplace, draft.point, _ROUGH, _ROUGH_STEPS, loss.dispersion)
         draft, gain = replace(draft, point=found.point), gain + found.gain
-        squares = (prior.offset(found.point) / prior.sd) ** 2
-        determined = 1 - laplace.variances / prior.sd**2
-        dispersion = loss.dispersion(found.loss - squares.sum() / 2, determined.sum())
         if update == n_updates:
             break
+        squares = (prior.offset(found.point) / prior.sd) ** 2 / loss.dispersion(found.loss)
         sums = (
-            np.bincount(draft.group, v, len(draft.widths))
-            for v in (squares / dispersion, determined)
+            np.bincount(draft.group, values, len(draft.widths))
+            for values in (squares, 1 - laplace.variances / prior.sd**2)
         )
-        factor, slope = mackay_update(*sums, hyperprior.slope(draft.widths), _DAMPING)
-        widths = np.maximum(draft.widths * np.minimum(factor, _MOST_GROWTH), hyperprior.least)
-        widths = np.where(draft.fixed, draft.widths, widths)
-        if slope @ np.log(widths / draft.widths) < 2 and found.converged:
+        updated, promise = widths.updated(draft.widths, draft.fixed, *sums)
+        if promise < _NEGLIGIBLE and found.converged:
             break
-        draft = replace(draft, widths=widths)
-    return Settled(draft, laplace, dispersion)
-
-
-class _Hyperprior:
-    """Log widths lie near `SMOOTH_MEDIAN`; those of a score's lines and marks, near each other."""
-
-    def __init__(self, draft: Draft, least_line: float) -> None:
-        equations, n_widths = draft.equations, len(draft.widths)
-        self.least, self.kin = np.full(n_widths, _NARROWEST), np.full(n_widths, -1)
-        self.pulled = np.ones(n_widths, bool)
-        for g, (score, term) in enumerate(equations.used, start=1):
-            if isinstance(term, One):
-                self.least[g], self.pulled[g] = _INTERCEPT_WIDTH, False
-            elif isinstance(term, Line | Spot | Levels):
-                self.kin[g] = score
-                self.least[g] = max(least_line * (score < equations.n_leading), _NARROWEST)
-
-    def slope(self, widths: Array) -> Array:
-        away = np.log(widths / SMOOTH_MEDIAN)
-        usual = np.bincount(self.kin + 1, away) / (np.bincount(self.kin + 1) + 3)
-        usual[0] = 0
-        return (_PULL * (usual[self.kin + 1] - away)).clip(-_MOST_PUSH, _MOST_PUSH) * self.pulled
+        draft = replace(draft, widths=updated)
+    return Settled(draft, laplace, loss.dispersion(found.loss))

@@ -9,6 +9,7 @@ import numpy as np
 from bothways._link.catalogue import Catalogue
 from bothways._link.newton import Draft
 from bothways._link.terms import Bend, Term
+from bothways._link.widths import usual_width
 from bothways._regression.widths import log_bayes_factors
 from bothways._util.arrays import Array, offsets
 
@@ -50,6 +51,10 @@ class Search(NamedTuple):
     def plain(self) -> list[Term]:
         return [term for j in self.columns for term in self.catalogue.offer(j).plain]
 
+    @property
+    def first_width(self) -> float:
+        return usual_width(len(self.plain), self.catalogue.weight.sum())
+
     def grown(
         self,
         draft: Draft,
@@ -79,7 +84,7 @@ class Search(NamedTuple):
             at = scores.index(r)
             found += self._pairs(self._strongest(draft, r), slope[at], information[at], r)
         room = self.effort.most_added - equations.n_core + sum(map(len, self.plain))
-        room, n_pairs, chosen = min(room, self.effort.most_added // 2.5), 0, []
+        room, n_pairs, chosen = min(room, self.effort.most_added * 2 // 5), 0, []
         found = [new for new in found if (new.score, new.term) not in taken]
         found.sort(key=lambda new: -round(new.gain / len(new.term) ** 0.3, 6))
         for new in found[:_MOST_TRIED]:
@@ -121,7 +126,7 @@ class Search(NamedTuple):
         gains = np.add.reduceat(each, offsets(np.array([*map(len, terms)])), 1)
         is_fine = np.array([isinstance(term, Bend) and term.waves is None for term in terms])
         bar = _FINE_BAR * is_fine[:, None] + _LESSER_BAR * (np.array(scores) >= n_leading)
-        bar += np.log1p(len(terms) / 50)
+        bar += np.log1p(len(terms) / 50 + (len(terms) / 100) ** 2)
         gain = gains.max(0) - bar
         return [
             _Proposal(gain[t, r], bar[t, r], scores[r], terms[t])

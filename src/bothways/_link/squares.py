@@ -12,24 +12,17 @@ from bothways._regression.laplace import Curvature
 from bothways._util.arrays import Array
 
 HUBER = 2.0  # standard deviations, beyond which a residual pulls no harder
-_UPDATES = 2
-_CHOICES = (0, 0.5, 3)  # degrees of freedom of the intercept, of a term and of a pair
+_UPDATES, _FIRST_UPDATES = 2, 4
+_OF_A_WIDTH, _OF_A_PAIR = 0.5, 2.5  # degrees of freedom that choosing one takes
 _LEAST_VARIANCE, _MOST_LEVERAGE = 1e-14, 0.9  # the first is a share of the target's
 
 
 class _Squares(Loss):
     def __init__(
-        self,
-        search: Search,
-        draft: Draft,
-        target: Array,
-        weight: Array,
-        n_rows: float,
-        variance: float,
+        self, search: Search, draft: Draft, target: Array, weight: Array, n_rows: float
     ) -> None:
         self.inputs = draft.equations.at(search.catalogue.X, search.catalogue.basis)
-        self.target, self.weight, self.n_rows, self.variance = target, weight, n_rows, variance
-        self.total_weight = np.inf
+        self.target, self.weight, self.n_rows = target, weight, n_rows
 
     def slope(self, point: Array) -> tuple[float, Array]:
         error = self.inputs.times(point)[0] - self.target
@@ -39,11 +32,8 @@ class _Squares(Loss):
         nothing = np.empty((0, len(self.weight)))
         return self.inputs.curvature(self.weight[None, None], np.empty((0, 0)), lambda _: nothing)
 
-    def dispersion(self, loss: float, n_determined: float) -> float:
-        if loss:
-            left = max(self.n_rows - n_determined, (1 - _MOST_LEVERAGE) * self.n_rows)
-            self.variance = max(2 * loss / left, _LEAST_VARIANCE)
-        return self.variance
+    def dispersion(self, loss: float) -> float:
+        return max(2 * loss / max(self.n_rows - 1, 1), _LEAST_VARIANCE)
 
 
 class LeastSquares:
@@ -56,15 +46,17 @@ class LeastSquares:
         weight: Array,
         draft: Draft | None = None,
         precision: Array | float = 1.0,
-        variance: float = 1.0,
         n_updates: int = _UPDATES,
     ) -> None:
         if draft is None:
             effects = search.catalogue.effects(search.columns)
             draft = Draft.empty(Equations(1, (), np.empty((0, 2), int), effects))
-            draft = draft.including([(0, term) for term in (One(), *search.plain)], 0.5)
+            draft = draft.including(
+                [(0, term) for term in (One(), *search.plain)], search.first_width
+            )
+            n_updates += _FIRST_UPDATES
         self.search, self.target, self.weight, self.precision = search, target, weight, precision
-        self._loss = _Squares(search, draft, target, weight * precision, weight.sum(), variance)
+        self._loss = _Squares(search, draft, target, weight * precision, weight.sum())
         settled: Settled = settle(self._loss, draft, n_updates, search.effort.least_line)
         self.draft, self._laplace, self.variance = settled
         self.residual = target - self._loss.inputs.times(self.draft.point)[0]
@@ -92,17 +84,11 @@ class LeastSquares:
         )
         if draft is self.draft or self.variance <= _LEAST_VARIANCE:
             return self
-        return LeastSquares(self.search, self.target, self.weight, draft, precision, self.variance)
+        return LeastSquares(self.search, self.target, self.weight, draft, precision)
 
     def reweighted(self, precision: Array) -> "LeastSquares":
         return LeastSquares(
-            self.search,
-            self.target,
-            self.weight,
-            self.draft,
-            self.robust(precision),
-            self.variance,
-            1,
+            self.search, self.target, self.weight, self.draft, self.robust(precision), 1
         )
 
     @cached_property
@@ -114,6 +100,7 @@ class LeastSquares:
         """Return each row's residual from the fit without one of its observations."""
         leverage = self._variances * self._loss.weight / n_seen
         # Each width was learnt from these rows too, and each pair was picked among many.
-        n_choices = sum(_CHOICES[len(term.columns)] for term in self.draft.equations.terms)
+        n_pairs = sum(len(term.columns) > 1 for term in self.draft.equations.terms)
+        n_choices = _OF_A_WIDTH * len(np.unique(self.draft.widths[2:])) + _OF_A_PAIR * n_pairs
         optimism = np.sqrt(1 + 2 * n_choices / self._loss.n_rows)
         return self.residual * optimism / (1 - np.minimum(leverage, _MOST_LEVERAGE))

@@ -37,10 +37,11 @@ def fit_regression(
     """Learn the constants on a sample of the rows, and then the coefficients on all."""
     study, last = Study.of(rows, schema), schema.n_columns - 1
     search = Search(Catalogue(schema, study.X, study.weight), range(last), Effort())
-    link, point, laplace, loss = learn_number(search, last, study.weight, study.n_seen)
-    if not study.is_whole:
-        loss, laplace = OverRows(rows, link, partial(_likelihood, link, study.unit)), None
-    mode, laplace = find_mode(link, loss, point, laplace)
+    link, point, laplace, studied = learn_number(search, last, study.weight, study.n_seen)
+    loss = (
+        studied if study.is_whole else OverRows(rows, link, partial(_likelihood, link, study.unit))
+    )
+    mode, laplace = find_mode(link, loss, point, laplace if study.is_whole else None)
     state = RegressionState(schema, outcome, link, study.unit, "newton", None, mode[None])
     if sampling is None:
         return replace(state, root=laplace.colour(few_directions(len(mode))).astype(np.float32))

@@ -69,7 +69,7 @@ class Line(_OfColumn):
         values = np.log(cells) if logged else cells
         mean, span = np.average(values, weights=weight), np.ptp(values)
         sd = span * np.sqrt(np.average(((values - mean) / span) ** 2, weights=weight))
-        return cls(column, *map(float, (cells.min(), cells.max(), mean, sd)), logged)
+        return cls(column, cells.min(), cells.max(), mean, sd, logged)
 
     def at(self, cells: Array) -> Array:
         values = np.log(np.maximum(cells, self.low / 1e3)) if self.logged else cells

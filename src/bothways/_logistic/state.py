@@ -12,7 +12,7 @@ from bothways._core.distribution import Predictive
 from bothways._data.rows import Batch, HeldRows, Reweighted, Rows
 from bothways._data.schema import Schema
 from bothways._inference.draws import Draws
-from bothways._inference.fitted import GraphState
+from bothways._inference.fitted import GraphClassifier
 from bothways._inference.settings import Sampling
 from bothways._logistic.model import STANDARD, Logit
 from bothways._logistic.objective import Objective
@@ -112,7 +112,7 @@ class Scores(Predictive):
 
 
 @record
-class LogisticState(GraphState):
+class LogisticState(GraphClassifier):
     """Coefficients, with the standard errors of the log odds ratios after a MAP fit."""
 
     model: Logit
@@ -185,7 +185,7 @@ class LogisticState(GraphState):
         )
         deviation = self.model.basis[..., None] - self.model.basis.T @ probability
         slopes = objective.pulled(deviation * probability[:, None], objective.held.X)
-        varied = np.tensordot(self.root, slopes[..., self.root_terms], [(1, 2), (1, 2)])
+        varied = np.tensordot(self.root, slopes[..., self.root_terms], ((1, 2), (1, 2)))
         return Average(probability.sum(1), varied, False)
 
     def class_scores(self) -> Array:

@@ -100,8 +100,9 @@ def contrast_table(
     if scale != "difference":
         used = slice(scale == "ratio", None)
         if not all((a.value[used] > 0).all() for a in (before, after)):
+            needed = "above 0" if scale == "ratio" else "between 0 and 1"
             raise ValueError(
-                f"scale={scale!r} needs mean predictions {'above 0' if scale == 'ratio' else 'between 0 and 1'}, "
+                f"scale={scale!r} needs mean predictions {needed}, "
                 f"and they are {before.value[-1]:g} and {after.value[-1]:g}."
             )
         with np.errstate(invalid="ignore", divide="ignore"):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bothways._data.encoding import Encoded
-from bothways._inference.fitted import Fitted, GraphState, State
+from bothways._inference.fitted import Fitted, GraphClassifier, State
 from bothways._util.arrays import Array, require_room
 from bothways._util.messages import distinct, warn
 
@@ -55,7 +55,7 @@ def scores_over_draws(state: Any, finish: Any, tail: tuple[int, ...], encoded: E
     return over_scores(state, scores, scorer.cells_per_row, finish, tail, float, encoded)
 
 
-def explanation(fit: Fitted[GraphState], encoded: Encoded) -> tuple[Array, list[str]]:
+def explanation(fit: Fitted[GraphClassifier], encoded: Encoded) -> tuple[Array, list[str]]:
     """Return centred terms (rows, classes, terms) in the order of the columns, and their labels."""
     schema, state = fit.schema, fit.state
     owners = state.term_columns()

@@ -69,7 +69,8 @@ def _columns(schema: Schema) -> Document:
 def _schema(columns: Document) -> Schema:
     kind = np.array([Kind[name.upper()] for name in columns["kind"]], np.int8)
     dates = {j: _rebuilt_dates(**c) for j, c in columns.get("dates", {}).items()}
-    return Schema(**columns | {"kind": kind, "dates": dates})
+    fields: Document = columns | {"kind": kind, "dates": dates}
+    return Schema(**fields)
 
 
 def _dates(column: DateColumn) -> Document:

@@ -56,7 +56,7 @@ class Shelf:
         if id(value) not in self._places:
             fields = (
                 value._asdict()
-                if isinstance(value, tuple)
+                if hasattr(value, "_asdict")
                 else {}
                 if type(value) is Even
                 else field_values(value)
