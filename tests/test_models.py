@@ -105,3 +105,10 @@ def test_expert_knowledge(run):
 
 def test_graphs(run):
     assert "x ~ Bernoulli(f(probability, y))" in run("graphs")[1]
+
+
+def test_house_prices(run, tmp_path):
+    names, _ = run("house_prices")
+    assert names["covered"] == pytest.approx(0.9, abs=0.04)
+    assert names["larger"]["lower"].item() > 1
+    assert (tmp_path / "house_prices.png").exists()

@@ -15,6 +15,7 @@ BENCHMARKS = (
     "joints",
     "outliers",
     "imputations",
+    "regression",
     "speed",
     "costs",
     "sampling",

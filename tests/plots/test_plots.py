@@ -136,3 +136,14 @@ def test_a_curve_is_drawn_from_the_mode_the_posterior_or_a_joint(ax):
     mode, joint, mean = (line.get_ydata() for line in ax.lines)
     assert_allclose(joint, mode)
     assert np.corrcoef(mode, mean)[0, 1] > 0.99
+
+
+def test_a_regressors_effect_is_its_mean_along_the_column(ax):
+    rest, mass = X.drop(columns="mass")[:100], X["mass"][:100]
+    model = bw.Regressor().fit(rest, mass)
+    (line,) = bw.plots.effect(model, rest, "length", ax=ax).lines
+    expected = [model.predict(rest.assign(length=value)).mean() for value in line.get_xdata()[::40]]
+    assert_allclose(line.get_ydata()[::40], expected)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("length", "mass")
+    bars = [bar.get_width() for bar in bw.plots.explain(model, rest, 3).patches]
+    assert_allclose(sorted(bars), np.sort(model.explain(rest)[3, 1:]))
