@@ -5,6 +5,8 @@ from importlib.metadata import version
 from bothways import families, plots, testing
 from bothways._comparison.ranking import compare, loo
 from bothways._data.weights import survey_weights
+from bothways._comparison.pooling import pool
+from bothways._estimators.chain import Chain
 from bothways._estimators.density import Density
 from bothways._estimators.discriminant import (
     LinearDiscriminantAnalysis,
@@ -30,6 +32,7 @@ __all__ = [
     "NUTS",
     "BernoulliNB",
     "CategoricalNB",
+    "Chain",
     "Density",
     "GaussianNB",
     "GenerativeClassifier",
@@ -47,6 +50,7 @@ __all__ = [
     "load",
     "loo",
     "plots",
+    "pool",
     "survey_weights",
     "testing",
 ]

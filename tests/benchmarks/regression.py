@@ -1,6 +1,8 @@
 """Means and quantiles of a number, beside boosted quantile models and NGBoost."""
 
+import sys
 import warnings
+from contextlib import redirect_stdout
 from importlib.util import find_spec
 
 import numpy as np
@@ -37,7 +39,7 @@ TABLES = {
         "mosaicData/SaratogaHouses": "price",
         "modeldata/credit_data": "Amount",
         "modeldata/Chicago": "ridership",
-        "AER/CASchools": "math",
+        "AER/Guns": "violent",
         "mlmRev/Exam": "normexam",
         "datasets/quakes": "stations",
     },
@@ -68,7 +70,9 @@ def natural_gradients(X, y, new):
     model = NGBRegressor(
         learning_rate=0.03, early_stopping_rounds=20, verbose=False, random_state=0
     )
-    normal = model.fit(X, y).pred_dist(new, model.best_val_loss_itr).params
+    with redirect_stdout(sys.stderr):
+        model.fit(X, y)
+    normal = model.pred_dist(new, model.best_val_loss_itr).params
     return normal["loc"], stats.norm.ppf(LEVELS, normal["loc"][:, None], normal["scale"][:, None])
 
 
@@ -113,8 +117,8 @@ def accuracy():
                 ]
             )
     method = (
-        "Means over seven real tables that the method was developed on, and over seven others, each "
-        "cut to 6,000 rows and split 70/30. *Error* (root mean square) and the *pinball* loss of "
+        "Means over seven real tables that the method was developed on, and over seven others, "
+        "each cut to 6,000 rows and split 70/30. *Error* (root mean square) and the *pinball* loss of "
         "five quantiles are ratios to boosted trees, fitted for each. *Miss* is how far the share "
         "between the 5% and 95% quantiles lies from 0.9. *Time* is that of fit and answers, on one "
         "thread, as a ratio to a fit of 100 boosted trees. NGBoost, which fits a normal, needs "

@@ -100,7 +100,7 @@ def write_column(container: str, column: Column, dtype: str, name: Hashable = No
         column = as_times(column)
     if isinstance(column, Times):
         return _write_times(container, column, dtype, name)
-    values, holds = _cast(column, dtype)
+    values, holds = _cast(column, dtype, takes_gaps=container != "numpy" and (container != "pandas" or dtype not in np.sctypeDict))
     if container == "pandas" and dtype.startswith("interval"):
         return pd.Series(values, dtype="interval", name=name)
     if container == "pandas" and dtype.startswith("string_view"):  # which pandas cannot make
@@ -141,7 +141,7 @@ def _write_times(container: str, times: Times, dtype: str, name: Hashable) -> An
     return series.astype(dtype) if dtype == "object" or dtype.endswith("[pyarrow]") else series
 
 
-def _cast(column: Array | Coded, dtype: str) -> tuple[Array, bool]:
+def _cast(column: Array | Coded, dtype: str, *, takes_gaps: bool) -> tuple[Array, bool]:
     """Return the column's values, and whether the dtype can hold them."""
     kind = dtype_kind(dtype)
     if isinstance(column, Coded):
@@ -155,5 +155,7 @@ def _cast(column: Array | Coded, dtype: str) -> tuple[Array, bool]:
     if kind in ("bool", "int"):
         with np.errstate(invalid="ignore"):
             cast = column.astype(exact_dtype(dtype))
+        if takes_gaps and (gaps := np.isnan(column * 1.0)).any() and (cast == column)[~gaps].all():
+            return np.where(gaps, np.array(None), cast.astype(object)), True
         return (cast, True) if (cast == column).all() else (column, False)
     return column, kind == "float"

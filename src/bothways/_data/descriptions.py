@@ -138,6 +138,11 @@ class DateColumn:
     def one_unit(self) -> pd.Timedelta:
         return pd.Timedelta(microseconds=self._counting[0].length)
 
+    def cells_in(self, duration: pd.Timedelta) -> float:
+        """Return how many cells a duration spans, on average."""
+        ends = self._counting[0].at(np.array([0, 4200]))  # whole weeks and years of any step
+        return 4200 * (duration / pd.Timedelta(microseconds=1)) / float(ends[1] - ends[0])
+
     @property
     def cycles(self) -> tuple[int, int] | None:
         """The cells in a day and in a week, where cells count steps that fit into a day."""

@@ -106,7 +106,8 @@ def position(name: Hashable, schema: Schema, target: Target) -> int:
         )
     if schema.empty[j := names.index(name)]:
         raise ValueError(
-            f"Column {name!r} was entirely missing in training, so it is not modelled."
+            f"Column {name!r} was entirely missing in training, or is an identifier, "
+            "so it is not modelled."
         )
     return j
 

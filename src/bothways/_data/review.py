@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -38,7 +38,9 @@ _MOST_INTEGER_LEVELS = 20
 _IDENTIFIER_ROWS, _IDENTIFIER_SHARE = 50, 0.9
 
 
-def review(schema: Schema, target: Target, faults: Faults = ()) -> None:
+def review(
+    schema: Schema, target: Target, faults: Faults = (), ignored: Container[int] = ()
+) -> None:
     """Raise on columns that cannot be read as asked, and warn of doubtful ones."""
     if schema.n_rows == 0:
         raise ValueError("There are no rows to fit: X is empty, or every sample_weight is zero.")
@@ -69,8 +71,7 @@ def review(schema: Schema, target: Target, faults: Faults = ()) -> None:
             f"binarize={schema.threshold[flattened[0]]:g} and so reads as constant. "
             "Choose a threshold between its values."
         )
-    if schema.empty.any():
-        empty = listed(schema.named(np.flatnonzero(schema.empty)))
+    if empty := listed(schema.named(j for j in np.flatnonzero(schema.empty) if j not in ignored)):
         warn(f"Column {empty} is entirely missing, and is ignored.")
     _review_spelling(repr(target.name), target.classes.tolist())
 
@@ -171,16 +172,20 @@ def _review_classes(target: Target, n_rows: int) -> None:
         )
 
 
-def _refuse_numbers_as_text(levels: tuple[Any, ...]) -> None:
-    """Refuse a column of mostly numbers, unless they are a few plain codes like '1', '2', '3+'."""
+def are_numbers_as_text(levels: tuple[Any, ...]) -> bool:
+    """Say whether text is mostly numbers, and not just a few plain codes like '1', '2', '3+'."""
     text = _without_unit([str(level).strip().lower() for level in levels])
     numbers = [value for value in text if _NUMBER.fullmatch(value)]
     placeholders = [value for value in text if value in _PLACEHOLDERS]
     words = len(text) - len(numbers) - len(placeholders)
     plain = all(_INTEGER.fullmatch(value) for value in numbers)
     if len(numbers) < max(2 if plain else 1, 2 * words):
-        return
-    if plain and not placeholders and len(numbers) <= _MOST_INTEGER_LEVELS:
+        return False
+    return not (plain and not placeholders and len(numbers) <= _MOST_INTEGER_LEVELS)
+
+
+def _refuse_numbers_as_text(levels: tuple[Any, ...]) -> None:
+    if not are_numbers_as_text(levels):
         return
     offending = [level for level in levels if not _parses(level)] or levels
     raise ValueError(
@@ -207,13 +212,15 @@ def _parses(value: Any) -> bool:
     return True
 
 
-def training_rows(sample: Any, survey: Survey, classifies: bool = True) -> tuple[Survey, Rows]:
+def training_rows(
+    sample: Any, survey: Survey, classifies: bool = True, ignored: Container[int] = ()
+) -> tuple[Survey, Rows]:
     """Check a whole training set by its survey, and encode it."""
     if not classifies:
         survey = replace(survey, target=NO_TARGET, n_unlabelled=0)
     require_classes(survey, 1)
     survey = replace(survey, schema=survey.schema.with_units())
-    review(survey.schema, survey.target, survey.faults)
+    review(survey.schema, survey.target, survey.faults, ignored)
     if classifies:
         if len(survey.target.classes) == 1:  # as in a bootstrap sample that misses a rare class
             survey = replace(survey, target=survey.named)

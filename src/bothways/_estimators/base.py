@@ -131,14 +131,14 @@ class Estimator[S](BaseEstimator):
     def __str__(self) -> str:
         facts = self._facts() if self.__sklearn_is_fitted__() else {}
         width = max(map(len, facts), default=0)
-        return "\n".join([repr(self), *(f"  {k:<{width}}  {v}" for k, v in facts.items())])
+        return "\n".join([repr(self), *(f"  {k:<{width}}  {v}".replace("\n", "\n" + " " * (width + 4)) for k, v in facts.items())])
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
 
     def _repr_html_(self) -> str:
         facts = self._facts() if self.__sklearn_is_fitted__() else {"state": "not fitted"}
-        left = 'style="text-align: left"'
+        left = 'style="text-align: left; white-space: pre-line"'
         rows = "".join(
             f"<tr><th {left}>{html.escape(key)}</th><td {left}>{html.escape(value)}</td></tr>"
             for key, value in facts.items()

@@ -1,4 +1,4 @@
-"""The Density estimator."""
+"""The Density estimator, and what it shares with a Chain."""
 
 from copy import copy
 from typing import Any
@@ -28,39 +28,12 @@ from bothways.families import Family, Mixture, Tree
 _NO_TARGET = "it models P(x) alone. MixtureOfTrees or GenerativeClassifier adds a target"
 
 
-@storable
-class Density(DensityMixin, Queryable[GenerativeState], Graphical[GenerativeState]):
-    """P(x) alone: a model of a whole table that needs no target.
-
-    Parameters
-    ----------
-    family : bothways.families.Family, optional
-        By default `Mixture(Tree())`.
-    inference : {"map", "posterior", "nuts"}, Posterior or NUTS, default="map"
-    random_state : int or numpy.random.Generator, optional
-        Seeds the posterior draws.
-    """
+class Unsupervised[S: Any](DensityMixin, Queryable[S], Graphical[S]):
+    """A model of whole rows that has no target."""
 
     predict = Absent(_NO_TARGET)
     predict_proba = Absent(_NO_TARGET)
     predict_joint_log_proba = Absent(_NO_TARGET)
-
-    def __init__(
-        self, family: Family | None = None, inference: Any = "map", random_state: Any = None
-    ) -> None:
-        self.family = family
-        self.inference = inference
-        self.random_state = random_state
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = isinstance(self.family, Family) and takes_sparse(self.family)
-        return tags
-
-    @property
-    def params_(self) -> Any:
-        """The mode, or the posterior mean: a labelled xarray.Dataset in the user's units."""
-        return super().params_.isel({"class": 0}, drop=True, missing_dims="ignore")
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the mean of `score_samples`.
@@ -99,11 +72,42 @@ class Density(DensityMixin, Queryable[GenerativeState], Graphical[GenerativeStat
         """
         return super().sample(n, given, random_state)[0]
 
-    def _family(self) -> Family:
-        return Mixture(Tree()) if self.family is None else self.family
-
     def _labels(self, y: Any) -> Any:
         return NO_LABELS
+
+
+@storable
+class Density(Unsupervised[GenerativeState]):
+    """P(x) alone: a model of a whole table that needs no target.
+
+    Parameters
+    ----------
+    family : bothways.families.Family, optional
+        By default `Mixture(Tree())`.
+    inference : {"map", "posterior", "nuts"}, Posterior or NUTS, default="map"
+    random_state : int or numpy.random.Generator, optional
+        Seeds the posterior draws.
+    """
+
+    def __init__(
+        self, family: Family | None = None, inference: Any = "map", random_state: Any = None
+    ) -> None:
+        self.family = family
+        self.inference = inference
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = isinstance(self.family, Family) and takes_sparse(self.family)
+        return tags
+
+    @property
+    def params_(self) -> Any:
+        """The mode, or the posterior mean: a labelled xarray.Dataset in the user's units."""
+        return super().params_.isel({"class": 0}, drop=True, missing_dims="ignore")
+
+    def _family(self) -> Family:
+        return Mixture(Tree()) if self.family is None else self.family
 
     def _request(self, header: UserTable) -> Request:
         return request_for(self._family(), header)

@@ -23,7 +23,7 @@ from bothways._queries.questions import (
     log_probability,
     probability_draws,
 )
-from bothways._queries.tables import draw_rows, imputed
+from bothways._queries.tables import draw_rows, imputations, imputed
 from bothways._util.arrays import Array, Matrix
 from bothways.families._mixture.form import Components
 from bothways.families._tree.constants import TreeConstants
@@ -200,7 +200,7 @@ class Queryable[S: RowDistribution](Estimator[S]):
         """Draw rows and their labels.
 
         After a posterior fit each call draws one set of parameters, so it is one replicated
-        data set, and repeated calls with `given=X` are proper multiple imputations.
+        data set.
 
         Parameters
         ----------
@@ -220,25 +220,52 @@ class Queryable[S: RowDistribution](Estimator[S]):
         """
         return draw_rows(self._fit, n, given, read_random_state(random_state))
 
-    def impute(self, X: Any, y: Any = None) -> Any:
-        """Fill each gap with its conditional mean, or its most probable level.
+    def impute(self, X: Any, y: Any = None, strategy: str = "mean") -> Any:
+        """Fill each gap with its conditional mean or median, or its most probable level.
 
         Levels that hardly go together are chosen again, the surest first. Those of a `Table` are
-        the most probable together. A mean need not be a value that its column can hold, such as a
-        whole number, though a date keeps its step; `sample(given=X)` draws values that are.
+        the most probable together. A `Chain` keeps its rules. For an analysis, use `imputations`.
 
         Parameters
         ----------
         X : table of shape (n_rows, n_features)
         y : array-like of shape (n_rows,), optional
             Labels to condition on; some may be missing.
+        strategy : {"mean", "median", "draw"}, default="mean"
+            A mean need not be a value that its column can hold, such as a whole number, though a
+            date keeps its step. A median is one, and so is a draw, which `random_state` seeds.
 
         Returns
         -------
         table of shape (n_rows, n_features)
             Like X, extra columns included. Gaussian columns, and those with fractions, are float.
         """
-        return imputed(self._fit, X, y)
+        return imputed(self._fit, X, y, strategy, read_random_state(getattr(self, "random_state", None)))
+
+    def imputations(self, X: Any, y: Any = None, m: int = 20, shift: Any = None, random_state: Any = None) -> list[Any]:
+        """Complete a table several times, each from its own draw of the parameters.
+
+        Analyse each, and combine the results with `bothways.pool`. A `Chain` needs no posterior
+        fit for this; other models do.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        y : array-like of shape (n_rows,), optional
+            Labels to condition on; some may be missing.
+        m : int, default=20
+        shift : dict of column to number or timedelta, optional
+            Moves that column's imputed cells, to see what gaps that depend on the missing value
+            would do to a result. Rules still hold.
+        random_state : int or numpy.random.Generator, optional
+
+        Returns
+        -------
+        list of m tables of shape (n_rows, n_features)
+        """
+        if self._state.needs_posterior:
+            self._sampling("imputations")
+        return imputations(self._fit, X, y, m, shift, read_random_state(random_state))
 
     def outlier_pvalue(self, X: Any, y: Any = None) -> Array:
         """Return the chance that a row from the model has a p(x) as low or lower.

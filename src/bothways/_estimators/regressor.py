@@ -22,6 +22,7 @@ from bothways._estimators.graphical import Graphical
 from bothways._inference.settings import Sampling, read_random_state
 from bothways._link.explanation import mean_by_column
 from bothways._link.state import RegressionState, fit_regression
+from bothways._link.terms import Bases
 from bothways._queries.contrasts import Average, average_at, contrast_table, read_changes
 from bothways._queries.predictions import interval_tails, read_levels
 from bothways._storage.models import storable
@@ -141,7 +142,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         warn_if_shuffled(X, y=y)
 
         def of_block(rows: slice) -> Array:
-            tilted = state.link.at(_inputs(encoded, rows))
+            tilted = state.link.at(Bases(_inputs(encoded, rows)))
             return log_mean_exp(tilted.log_density(state.few_points, np.nan_to_num(values[rows])))
 
         found = encoded.map(of_block, state.cells_per_row, ())
@@ -166,7 +167,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         point = rng.choice(state.points, 1)
 
         def draw(X: Array) -> Array:
-            return (tilted := state.link.at(X)).draw(tilted.probability(point), rng)
+            return (tilted := state.link.at(Bases(X))).draw(tilted.probability(point), rng)
 
         return state.outcome.column(self._over_blocks(draw, (), np.asarray, encoded), encoded.index)
 

@@ -1,6 +1,6 @@
 """The terms that a table's columns offer, evaluated once at its rows."""
 
-from collections.abc import Iterable
+from copy import copy
 from functools import cache, cached_property
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from bothways._data.schema import Schema
 from bothways._link.terms import (
     PERIODS,
+    Bases,
     Bend,
     Levels,
     Line,
@@ -15,9 +16,7 @@ from bothways._link.terms import (
     Rhythm,
     Single,
     Spot,
-    Term,
     Trend,
-    factor,
 )
 from bothways._regression.curves import Curve, Marks
 from bothways._util.arrays import Array, towards_ends
@@ -27,6 +26,7 @@ _WAVES, _FEWEST_WAVES, _ALL_WAVES = 10, 4, 2000
 _PAIR_WAVES, _PAIR_LEVELS = 3, 8
 _MOST_BUMPS, _FEWEST_BUMPS, _ROWS_A_BUMP = 48, 12, 12
 _HEAP_SHARE, _HEAP_RISE, _MOST_HEAPS, _FEWEST_VALUES = 0.05, 4, 3, 8
+_FEWEST_RARE = 20
 _RHYTHMS = {"day": 6, "week": 3, "year": 6}
 
 
@@ -63,10 +63,12 @@ class Offer:
     @cached_property
     def effect(self) -> Levels | None:
         """A mark for every level, where they are very many."""
-        if self._is_number or np.count_nonzero(self.count >= self._fewest) <= MOST_MARKS:
+        n_rare = np.count_nonzero((self.count >= 2) & (self.count < self._fewest))
+        n_common = np.count_nonzero(self.count >= self._fewest)
+        if self._is_number or (n_common <= MOST_MARKS and n_rare < _FEWEST_RARE):
             return None
         every = np.arange(self.schema.sizes[self.j])
-        marked = self.values[self.count >= self._fewest].astype(int) if self._fewest else every
+        marked = self.values[self.count >= 2].astype(int) if self._fewest else every
         return Levels(self.j, marked, np.zeros(1))
 
     @cached_property
@@ -145,22 +147,18 @@ class Offer:
 
 
 class Catalogue:
-    """Rows to choose terms on. A level of under `fewest` rows gets no mark."""
+    """Rows to choose terms on. A level of under `fewest` rows has an effect only among many such."""
 
     def __init__(self, schema: Schema, X: Array, weight: Array, fewest: float = 0) -> None:
-        self.schema, self.X, self.weight = schema, X, weight
+        self.schema, self.weight, self.bases = schema, weight, Bases(X)
         self.offer = cache(lambda j: Offer(schema, j, X[:, j], weight, fewest))
-        self.side = cache(lambda j: factor(self.offer(j).side, X))
-        self.product = cache(lambda i, j: Product(self.offer(i).side, self.offer(j).side))
-        self._basis = cache(lambda term: np.ascontiguousarray(term.basis(X).T))
+        self._products: dict[tuple[int, int], Product] = {}
 
-    def basis(self, term: Term) -> Array:
-        """Return a term's functions: (functions, rows)."""
-        if isinstance(term, Product):  # these are many, and quick to make
-            first, second = map(self.side, term.columns)
-            return (first[:, None] * second).reshape(len(term), -1)
-        return self._basis(term)
+    def at(self, X: Array, weight: Array) -> "Catalogue":
+        """Offer the same terms at other rows."""
+        other = copy(self)
+        other.bases, other.weight = Bases(X), weight
+        return other
 
-    def effects(self, columns: Iterable[int]) -> tuple[Levels, ...]:
-        found = [effect for j in columns if (effect := self.offer(j).effect)]
-        return tuple(sorted(found, key=len, reverse=True))
+    def product(self, i: int, j: int) -> Product:
+        return self._products.setdefault((i, j), Product(self.offer(i).side, self.offer(j).side))

@@ -4,6 +4,7 @@ Within a bin a number follows a `Bins`, whose shares serve as a measure. That ke
 resolution, its repeated values and any rhythm of its dates.
 """
 
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -16,36 +17,32 @@ from bothways.families._tree.bins import LOG_STRAY, Bins
 
 type Limits = tuple[Array, Array] | None  # the least and the greatest value of each row
 
-_TINY = 1e-200
+_TINY = 1e-150
 
 
 @record
 class LevelCells:
-    """A cell for each level."""
+    """The `cell` of each level, and its `share` of that cell. Rare levels have one together."""
 
-    size: int
-    anchor = None
+    cell: Array
+    share: Array
 
-    def __len__(self) -> int:
-        return self.size
+    anchor, room, spread = None, None, None
 
-    def place(self, sums: Array, limits: Limits = None) -> "PlacedLevels":
-        return PlacedLevels()
-
-
-class PlacedLevels:
-    """Every row has the same levels."""
-
-    room, spread = None, None
+    def place(self, sums: Array, limits: Limits = None) -> "LevelCells":
+        """Every row has the same cells."""
+        return self
 
     def codes(self, y: Any, xp: Any = np) -> Any:
-        return y.astype("int64")
+        return xp.take(self.cell, y.astype("int64"))
 
     def log_shape(self, y: Any, codes: Any, xp: Any = np) -> Any:
-        return 0 * y
+        return xp.take(np.log(self.share), y.astype("int64"))
 
     def values(self, codes: Array, uniform: Array) -> Array:
-        return codes * 1.0
+        order = self.cell.argsort(stable=True)
+        at = self.share[order].cumsum().searchsorted(codes + uniform.clip(1e-9, 1 - 1e-9))
+        return order[at] * 1.0
 
 
 @record
@@ -56,9 +53,6 @@ class NumberCells:
     edges: Array
     heaps: Array
     anchor: Anchor | None = None
-
-    def __len__(self) -> int:
-        return len(self.heaps) + len(self.edges) - 1
 
     @cached_property
     def _totals(self) -> tuple[Array, Array]:
@@ -94,7 +88,7 @@ class PlacedNumbers:
         self.cells, self.n_heaps, self.limits = cells, len(cells.heaps), limits
         self.edges, self.spread, measure = cells.edges[:, None], None, cells.measure
         if anchor := cells.anchor:
-            location, self.spread = anchor.place(sums)
+            location, self.spread = sums[0], anchor.spread(sums[0], sums[1:])
             low, high = self._reach
             with np.errstate(divide="ignore", invalid="ignore"):
                 location = np.fmin(np.fmax(location, anchor.power(low)), anchor.power(high))
@@ -111,12 +105,14 @@ class PlacedNumbers:
         return self.limits[0].clip(low, high), self.limits[1].clip(low, high)
 
     @cached_property
-    def _below(self) -> Array:
-        edges, measure = self.edges, self.cells.measure
-        if self.limits is not None:
-            low, high = map(measure.positions, self.limits)
-            edges = edges.clip(low, high + 1e-6 if measure.step else np.nextafter(high, np.inf))
-        return self.cells.below(edges)
+    def below(self) -> Array:
+        """The measure below each edge, within the limits."""
+        below, measure = self.cells.below(self.edges), self.cells.measure
+        if self.limits is None:
+            return below
+        low, high = map(measure.positions, self.limits)
+        high = np.floor(high + 1e-6) + 0.5 if measure.step else np.nextafter(high, np.inf)
+        return below.clip(self.cells.below(low), self.cells.below(high))
 
     @cached_property
     def _size(self) -> Array:
@@ -132,11 +128,32 @@ class PlacedNumbers:
         """What multiplies each cell's probability."""
         if self.limits is None and not self.cells.anchor:
             return None
-        room, heaps = np.diff(self._below, axis=0) / self._size, self.cells.heaps[:, None]
-        allowed = np.ones((len(heaps), room.shape[1]))
-        if self.limits is not None:
-            allowed *= (self.limits[0] <= heaps) & (heaps <= self.limits[1])
-        return np.maximum(np.vstack([allowed, room]), _TINY)
+        room = np.diff(self.below, axis=0) / self._size
+        return np.maximum(np.vstack([self._heaps_allowed(room.shape[1]), room]), _TINY)
+
+    def taken(self, rows: Array | slice) -> "PlacedNumbers":
+        """Keep some of the rows."""
+        part = object.__new__(PlacedNumbers)
+        part.cells, part.n_heaps, part.spread = self.cells, self.n_heaps, None
+        part.edges, part.below = (v if v.shape[1] == 1 else v[:, rows] for v in (self.edges, self.below))
+        part.limits = self.limits and taken(self.limits, rows)
+        return part
+
+    def within(self, limits: tuple[Array, Array]) -> "PlacedNumbers":
+        """Cut the same cells at further limits."""
+        part, (low, high) = copy(self), self.limits or limits
+        part.limits = np.maximum(low, limits[0]), np.minimum(high, limits[1])
+        vars(part).pop("below", None)
+        return part
+
+    def share_of(self, whole: "PlacedNumbers") -> Array:
+        """Return how much of each cell is left of what it is in the `whole`."""
+        share = np.diff(self.below, axis=0) / np.maximum(np.diff(whole.below, axis=0), _TINY)
+        return np.vstack([self._heaps_allowed(share.shape[1]), share])
+
+    def _heaps_allowed(self, n_rows: int) -> Array:
+        heaps, (low, high) = self.cells.heaps[:, None], self.limits or (-np.inf, np.inf)
+        return np.ones(n_rows) * ((low <= heaps) & (heaps <= high))
 
     # These two serve the graph too, with `xp` as pytensor.tensor.
 
@@ -166,10 +183,14 @@ class PlacedNumbers:
     def _of_bin(self, table: Array, bin: Array) -> Array:
         return np.take_along_axis(table, np.atleast_2d(bin), 0).reshape(bin.shape)
 
+    def span_of(self, codes: Array) -> tuple[Array, Array]:
+        """Return the measure below the two ends of some bins."""
+        bin = (codes - self.n_heaps).clip(0)
+        return self._of_bin(self.below, bin), self._of_bin(self.below, bin + 1)
+
     def values(self, codes: Array, uniform: Array) -> Array:
         """Return the numbers that lie these shares of the way through these cells (..., rows)."""
-        bin = (codes - self.n_heaps).clip(0)
-        low, high = self._of_bin(self._below, bin), self._of_bin(self._below, bin + 1)
+        low, high = self.span_of(codes)
         values = self.cells.measure.values(
             *self.cells.pieces(low + (high - low) * uniform.clip(1e-6, 1 - 1e-6))
         )
@@ -185,7 +206,7 @@ class PlacedNumbers:
         measure = self.cells.measure
         if self.room is None:
             return measure.means[:, None]
-        piece, share = self.cells.pieces((self._below[1:] + self._below[:-1]) / 2)
+        piece, share = self.cells.pieces((self.below[1:] + self.below[:-1]) / 2)
         middle = measure.numbers(
             measure.cycle.through(measure.knots[piece], measure.widths[piece], share)
         )
@@ -200,7 +221,7 @@ class PlacedNumbers:
         )
         for code, heap in enumerate(self.cells.heaps):  # each steps in where it lies
             at = self.cells.below(self.cells.measure.positions(heap[None]))
-            under = (at - self._below[:-1]) / np.maximum(np.diff(self._below, axis=0), _TINY)
+            under = (at - self.below[:-1]) / np.maximum(np.diff(self.below, axis=0), _TINY)
             over = rest - (probability[self.n_heaps :] * under.clip(0, 1)).sum(0)
             found[(found < 0) & (over > 0) & (over <= probability[code])] = code
             rest = rest - over.clip(0, probability[code])
@@ -211,3 +232,9 @@ class PlacedNumbers:
             np.where(found < 0, bin + self.n_heaps, found),
             (rest - low) / np.maximum(high - low, _TINY),
         )
+
+
+def taken(limits: tuple[Array, Array], rows: Array | slice) -> tuple[Array, Array]:
+    """Keep the limits of some rows. One limit may serve for all."""
+    low, high = (end if len(end) == 1 else end[rows] for end in limits)
+    return low, high

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, pairwise
 
 import numpy as np
 from scipy import sparse
 
-from bothways._link.terms import Levels, Term
+from bothways._link.terms import Bases, Levels, Term
 from bothways._regression.laplace import Curvature
 from bothways._util.arrays import Array, Matrix, offsets, with_cells
 from bothways._util.records import record
@@ -27,6 +27,13 @@ class Equations:
     uses: Array  # (uses, 2): the score, and the term
     effects: tuple[Levels, ...] = ()
     n_leading: int = 1
+
+    @classmethod
+    def none(
+        cls, n_scores: int = 1, effects: tuple[Levels, ...] = (), n_leading: int = 1
+    ) -> "Equations":
+        """Begin without terms."""
+        return cls(n_scores, (), np.empty((0, 2), int), effects, n_leading)
 
     def including(self, uses: Sequence[tuple[int, Term]]) -> "Equations":
         place = {term: t for t, term in enumerate(self.terms)}
@@ -74,13 +81,34 @@ class Equations:
         table[self.places] = coef[: self.n_core]
         return table, coef[self.n_core :].reshape(-1, self.n_leading)
 
-    def at(self, X: Array, basis: Callable[[Term], Array] | None = None) -> "Inputs":
-        """Evaluate the terms, unless `basis` holds them already as (functions, rows)."""
-        functions = np.empty((self.lengths.sum(), len(X)))
-        for start, term in zip(offsets(self.lengths), self.terms, strict=True):
-            functions[start : start + len(term)] = basis(term) if basis else term.basis(X).T
-        marks = [level_marks(effect, X) for effect in self.effects]
-        return Inputs(self, X, functions, sparse.vstack(marks, "csr") if marks else None)
+    def at(self, bases: Bases) -> "Inputs":
+        """Stack the terms, for work that visits the same rows many times."""
+        functions = np.vstack([np.empty((0, len(bases.X))), *map(bases, self.terms)])
+        marks = [level_marks(effect, bases.X) for effect in self.effects]
+        return Inputs(self, functions, sparse.vstack(marks, "csr") if marks else None)
+
+    def sums(self, coefs: Array, bases: Bases) -> Array:
+        """Add up the terms once, for each of some coefficients: (those, scores, rows)."""
+        tables, levels = map(np.array, zip(*map(self.laid_out, coefs), strict=True))
+        table, total = np.vstack(tables), np.zeros((len(coefs) * self.n_scores, len(bases.X)))
+        for first, last in self._runs:
+            functions = [*map(bases, self.terms[first:last])]
+            start = self.lengths[:first].sum()
+            stacked = np.vstack(functions) if len(functions) > 1 else functions[0]
+            total += table[:, start : start + len(stacked)] @ stacked
+        sums = total.reshape(len(coefs), self.n_scores, -1)
+        for effect in self.effects:
+            own, levels = np.split(levels, [len(effect)], 1)
+            at = effect.places(bases.X)
+            sums[:, : self.n_leading] += own.mT[..., at] * (at >= 0)
+        return sums
+
+    @cached_property
+    def _runs(self) -> list[tuple[int, int]]:
+        """Runs of terms that are multiplied at once: short ones are copied together."""
+        is_long = self.lengths > 3
+        starts = np.flatnonzero(is_long | np.append(True, is_long)[:-1]).tolist()
+        return list(pairwise([*starts, len(self.terms)]))
 
     def by_column(self, coef: Array, X: Array) -> Array:
         """Split the sums among the columns: (scores, rows, columns). A pair is halved."""
@@ -106,19 +134,8 @@ def level_marks(effect: Levels, X: Array) -> Matrix:
 class Inputs:
     """The functions (functions, rows) and the marks (levels, rows) of some equations."""
 
-    def __init__(
-        self, equations: Equations, X: Array, functions: Array, marks: Matrix | None
-    ) -> None:
-        self.equations, self.X, self.functions, self.marks = equations, X, functions, marks
-
-    @cached_property
-    def _held(self) -> dict[Term, Array]:
-        parts = np.split(self.functions, self.equations.lengths.cumsum())
-        return dict(zip(self.equations.terms, parts, strict=False))
-
-    def basis(self, term: Term) -> Array:
-        """Return any term's functions at these rows, without working out again those held."""
-        return self._held[term] if term in self._held else term.basis(self.X).T
+    def __init__(self, equations: Equations, functions: Array, marks: Matrix | None) -> None:
+        self.equations, self.functions, self.marks = equations, functions, marks
 
     def times(self, coef: Array) -> Array:
         """Return the sums (scores, rows)."""
@@ -189,5 +206,5 @@ class Sum:
     equations: Equations
     coef: Array
 
-    def __call__(self, X: Array, basis: Callable[[Term], Array] | None = None) -> Array:
-        return self.equations.at(X, basis).times(self.coef)[0]
+    def __call__(self, bases: Bases) -> Array:
+        return self.equations.sums(self.coef[None], bases)[0, 0]

@@ -17,9 +17,8 @@ from bothways._regression.laplace import Curvature, Laplace
 from bothways._util.arrays import Array, group_rows
 from bothways._util.messages import warn
 
-MOST_TERMS = 4096  # lines and marks, apart from those of columns with very many levels
 _MOST_ROWS, _MOST_CELLS = 20_000, 2**25
-_TOLERANCE, _MOST_STEPS = 1e-8, 200
+_TOLERANCE, _GOOD_ENOUGH, _MOST_STEPS = 1e-8, 0.01, 200
 _PAIRS_OF_DRAWS = 16
 
 
@@ -33,12 +32,13 @@ class Study(NamedTuple):
     is_whole: bool  # whether they stand for all of the table's rows
 
     @classmethod
-    def of(cls, rows: Rows, schema: Schema) -> "Study":
+    def of(cls, rows: Rows, schema: Schema, most_terms: int = 4096) -> "Study":
+        """Refuse more lines and marks, beside those of very many levels, than `most_terms`."""
         n_terms = int(np.where(schema.sizes > MOST_MARKS, 0, schema.sizes.clip(1)).sum())
-        if n_terms > MOST_TERMS:
+        if n_terms > most_terms:
             raise ValueError(
                 f"The columns have {n_terms:,} numbers and levels between them, and the limit is "
-                f"{MOST_TERMS:,}. Select fewer columns."
+                f"{most_terms:,}. Select fewer columns."
             )
         seen = Observations.among(rows, schema.sizes)
         (X, _, weight), n_seen, (unit,) = Sample.of(seen, lambda batch: batch, 1)
@@ -93,7 +93,7 @@ def find_mode(
     if not found.converged or found.gain > 10:
         laplace = link.prior.laplace(loss.curvature(found.point))
         found = descend(slope, laplace, found.point, _TOLERANCE, _MOST_STEPS)
-    if not found.converged:
+    if not (found.converged or descend(slope, laplace, found.point, _GOOD_ENOUGH, 5).converged):
         warn("Newton's method did not converge, so the answers may be rough.", ConvergenceWarning)
     return found.point, laplace
 

@@ -40,9 +40,9 @@ def observe(
         return weight * (own + placed.log_shape(value, cell, pt))
 
     def draw(logits: Array, rng: Any = None, size: Any = None) -> Array:
-        return tilted.draw(tilted.normalised(logits.T)[0], rng)
+        return tilted.draw(tilted.normalised(logits.T.copy())[0], rng)
 
-    observed = pm.Data(f"{names.value}_observed", y, dims=row)
+    observed = pm.Data(names.observed, y, dims=row)
     pm.CustomDist(
         names.value,
         logits,

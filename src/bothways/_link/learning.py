@@ -1,27 +1,28 @@
 """Learning a link's constants from rows: its cells, its terms and their widths."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from bothways._link.anchor import Anchored, find_anchor
+from bothways._link.anchor import Anchored, Response, find_anchor
 from bothways._link.catalogue import heaps_among
 from bothways._link.cells import Limits
 from bothways._link.equations import Equations
-from bothways._link.histograms import Histogram, of_numbers, of_remainders
+from bothways._link.histograms import Histogram, of_levels, of_numbers, of_remainders
 from bothways._link.link import Likelihood, Link, Tilted
 from bothways._link.newton import Draft, settle
 from bothways._link.search import Search
-from bothways._link.terms import One
+from bothways._link.terms import Levels, One
 from bothways._link.widths import INTERCEPT_WIDTH
 from bothways._regression.laplace import Laplace
 from bothways._util.arrays import Array
 from bothways.families._tree.bins import Bins
 
-_FEWEST_ANCHORED = 16  # distinct values of a number with an anchor
+_FEWEST_VALUES, _FEWEST_BINS, _NEARLY_EXACT = 5, 6, 0.01
 _HEIGHT_WIDTH = 2.0  # of the log heights of a column's own histogram, about their shares
-_MOST_LINES = 1000  # coefficients, beyond which further scores get only those with evidence
 _FIRST_UPDATES, _UPDATES = 4, 2
 
 
@@ -33,37 +34,83 @@ class Learnt(NamedTuple):
     laplace: Laplace
     likelihood: Likelihood
 
+    def importance(self) -> dict[int, float]:
+        """Return how far each column moves the tilts or the anchor, in standard deviations."""
+        tilted, size = self.likelihood.tilted, dict[int, float]()
+        equations, weight = self.link.equations, self.likelihood.weight / self.likelihood.n_rows
+        table, levels = equations.laid_out(self.link.prior.offset(self.point)[self.link.n_cells :])
+        table *= np.median(tilted.scale, 1)[:, None]
+        parts = zip(equations.terms, np.split(table, equations.lengths.cumsum(), 1), strict=False)
+        for term, coef in parts:
+            effects = coef[coef.any(1)] @ tilted.bases(term)
+            for j in term.columns:
+                size[j] = size.get(j, 0) + (effects**2 @ weight - (effects @ weight) ** 2).sum()
+        for effect, own in zip(equations.effects, np.split(levels, np.cumsum([*map(len, equations.effects)], dtype=int)), strict=False):
+            size[effect.column] = size.get(effect.column, 0) + np.square(own * np.median(tilted.scale[0])).mean(0).sum()
+        return {j: float(np.sqrt(max(value, 0))) for j, value in size.items()}
+
+    def strength(self) -> float:
+        """Return about how many nats a row the columns tell."""
+        likelihood, spread = self.likelihood, self.likelihood.tilted.placed.spread
+        weight, codes = likelihood.weight, likelihood.seen[0]
+        gain = -(likelihood.slope(self.point)[0] + weight @ self.link.histogram.base[codes])
+        if spread is not None:
+            gain -= weight @ (np.log(spread) * (codes >= likelihood.tilted.placed.n_heaps))
+        return max(float(gain / weight.sum()), 0)
+
 
 def learn_number(
     search: Search, j: int, weight: Array, n_seen: Array, limits: Limits = None
 ) -> Learnt:
     """Learn the link of a column of numbers. Rows of weight 0 take no part."""
-    used, dates = weight > 0, search.catalogue.schema.dates.get(j)
-    y = search.catalogue.X[:, j]
-    y = np.where(used, y, y[used][0])
+    used, dates, y = (
+        weight > 0,
+        search.catalogue.schema.dates.get(j),
+        search.catalogue.bases.X[:, j],
+    )
     bins = Bins.of(
         y[used], np.zeros(used.sum(), int), weight[used], n_seen[used], search.effort.n_bins, dates
     )
+    has_zero = not (dates and dates.form.has_calendar)
+    response = Response(y, weight, n_seen, bins.step / bins.scale, has_zero).weighted(weight)
     values, which = np.unique(y[used], return_inverse=True)
-    at = heaps_among(values, np.bincount(which, n_seen[used]))
+    at = heaps_among(values, count := np.bincount(which, n_seen[used]))
     heaps, heap_share = values[at], np.bincount(which, weight[used])[at] / weight.sum()
-    rest, has_zero = weight * ~np.isin(y, heaps), not (dates and dates.form.has_calendar)
-    anchored = None
-    if search.columns and len(values) >= _FEWEST_ANCHORED:
-        others = np.where(rest > 0, y, y[rest > 0][0])
-        anchored = find_anchor(
-            search, others, rest, n_seen, bins.step / bins.scale, has_zero=has_zero
-        )
-    if anchored is None:
-        return learn_tilts(
-            search, of_numbers(bins, y[used], weight[used], heaps), y, weight, limits
-        )
-    histogram, optimism = of_remainders(
-        bins, anchored, others, rest, n_seen, heaps, heap_share, has_zero=has_zero
-    )
+    rest = response.weighted(weight * ~np.isin(y, heaps))
+    loosest = _loosest(search, len(values), len(bins), count.sum())
+    if not (anchored := loosest and find_anchor(search, rest, loosest)):
+        return learn_tilts(search, of_numbers(bins, response, heaps), response.y, weight, limits)
+    histogram, optimism = of_remainders(bins, rest, anchored, heaps, heap_share)
     return learn_tilts(
-        search, histogram, y, weight, limits, _from_anchor(search, histogram, anchored, optimism)
+        search,
+        histogram,
+        response.y,
+        weight,
+        limits,
+        _from_anchor(search, histogram, anchored, optimism),
     )
+
+
+def _loosest(search: Search, n_values: int, n_bins: int, n_rows: float) -> float:
+    """Return the share of a number's variance that an anchor may leave; 0 if it can have none."""
+    if n_values < _FEWEST_VALUES or not search.columns:
+        return 0
+    if n_bins < min(n_values, _FEWEST_BINS):  # too few rows for bins of its own
+        return np.inf
+    # Where most values have a bin, an anchor only serves to carry a line on.
+    return (
+        _NEARLY_EXACT
+        if n_values <= search.effort.n_bins and n_rows > 4 * n_values
+        else search.effort.loosest
+    )
+
+
+def learn_levels(
+    search: Search, y: Array, weight: Array, names: Sequence[str], *, ordered: bool = False, fewest: float
+) -> Learnt:
+    """Learn the link of codes of levels that have these names."""
+    y = np.where(weight > 0, y, 0)
+    return learn_tilts(search, of_levels(search, y, weight, names, fewest, ordered=ordered), y, weight)
 
 
 def learn_tilts(
@@ -75,39 +122,38 @@ def learn_tilts(
     draft: Draft | None = None,
 ) -> Learnt:
     """Choose the terms of each score, round by round, with their widths."""
-    catalogue, effort, cells = search.catalogue, search.effort, histogram.cells
-    placed = cells.place(
-        cells.anchor.sums(catalogue.X, catalogue.basis) if cells.anchor else np.empty(0), limits
-    )
-    draft = draft or _with_lines(search, histogram, _own_histogram(search, histogram), 0)
-    known = ("location", "spread") if cells.anchor else ()  # whose terms the anchor has chosen
-    open_scores = [r for r, name in enumerate(histogram.names) if name not in known]
-    n_rounds = effort.rounds if histogram.n_leading > bool(cells.anchor) else 1
-    for round in range(n_rounds + 1):
-        likelihood = Likelihood(
-            Tilted(histogram, placed, draft.equations.at(catalogue.X, catalogue.basis)), y, weight
+    effort, is_anchored = search.effort, bool(histogram.cells.anchor)
+    tilted = Tilted.of(histogram, Equations.none(), search.catalogue.bases, limits)
+    if draft is None:
+        seen = histogram.scores[tilted.placed.codes(y), : histogram.n_leading].T
+        draft = _with_lines(
+            search, histogram, _own_histogram(histogram, search.effects(seen, weight)), 0
         )
+    known = ("location", "spread") if is_anchored else ()  # whose terms the anchor has chosen
+    open_scores = [r for r, name in enumerate(histogram.names) if name not in known]
+    n_rounds = (effort.rounds if histogram.n_leading > is_anchored else 1) * bool(
+        open_scores and search.columns
+    )
+    for round in range(n_rounds + 1):
+        likelihood = Likelihood(replace(tilted, equations=draft.equations), y, weight)
         draft, laplace, _ = settle(
             likelihood, draft, _UPDATES if round else _FIRST_UPDATES, effort.least_line
         )
-        if round == n_rounds or not open_scores:
+        if round == n_rounds:
             break
-        residuals = likelihood.residuals(draft.point)
-        grown = search.grown(draft, *residuals, weight, open_scores, pairs=round > 0)
-        if grown is draft and not round and n_rounds > 1:
-            grown = search.grown(draft, *residuals, weight, open_scores, pairs=True)
-        if grown is draft:
+        grow = partial(search.grown, draft, *likelihood.residuals(draft.point), weight, open_scores)
+        if (grown := grow(pairs=round > 0)) is draft and (
+            round or (grown := grow(pairs=True)) is draft
+        ):
             break
         draft = grown
     return Learnt(Link(histogram, draft.equations, draft.prior), draft.point, laplace, likelihood)
 
 
-def _own_histogram(search: Search, histogram: Histogram) -> Draft:
-    effects = search.catalogue.effects(search.columns) if histogram.n_leading else ()
-    equations = Equations(
-        len(histogram.names), (), np.empty((0, 2), int), effects, max(histogram.n_leading, 1)
+def _own_histogram(histogram: Histogram, effects: tuple[Levels, ...]) -> Draft:
+    draft = Draft.empty(
+        Equations.none(len(histogram.names), effects, histogram.n_leading), len(histogram.base)
     )
-    draft = Draft.empty(equations, len(histogram.base))
     draft.widths[0], draft.fixed[0] = _HEIGHT_WIDTH, True
     return draft
 
@@ -117,7 +163,9 @@ def _with_lines(search: Search, histogram: Histogram, draft: Draft, first: int) 
     draft = draft.including(
         [(r, One()) for r in range(first, len(histogram.names))], INTERCEPT_WIDTH
     )
-    n_lined = min(histogram.n_leading, _MOST_LINES // max(sum(map(len, search.plain)), 1) + 1)
+    n_lined = min(
+        histogram.n_leading, search.effort.most_lines // max(sum(map(len, search.plain)), 1) + 1
+    )
     return draft.including(
         [(r, t) for r in range(first, n_lined) for t in search.plain], search.first_width
     )
@@ -133,7 +181,7 @@ def _from_anchor(
     and makes the mode as wide as new rows are.
     """
     known, n_cells = anchored.draft, len(histogram.base)
-    uses, draft = known.equations.used, _own_histogram(search, histogram)
+    uses, draft = known.equations.used, _own_histogram(histogram, known.equations.effects)
     draft = _with_lines(
         search, histogram, draft.including(uses, known.widths[1 : 1 + len(uses)]), 1
     )
@@ -150,5 +198,5 @@ def _from_anchor(
         r, share = histogram.names.index("spread"), np.exp(histogram.base)
         lean[:n_cells] = share * histogram.scores[:, r] / (share @ histogram.scores[:, r] ** 2)
         lean[n_cells + np.flatnonzero(draft.equations.places[0] == r)] = 1
-        lean *= optimism / np.square(known.point / known.prior.sd).sum()
+        lean *= optimism / max(np.square(known.point / known.prior.sd).sum(), 1)
     return replace(draft, centre=centre, lean=lean)

@@ -1,6 +1,7 @@
 """A link: log P(cell | x) = height(cell) + sum over r of score_r(cell) tilt_r(x) - log Z(x)."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
 
@@ -10,9 +11,9 @@ from bothways._link.cells import Limits
 from bothways._link.equations import Equations, Inputs
 from bothways._link.histograms import Histogram
 from bothways._link.newton import Loss, Prior
-from bothways._link.terms import Line, Term
+from bothways._link.terms import Bases, Line
 from bothways._regression.laplace import Curvature
-from bothways._util.arrays import Array
+from bothways._util.arrays import Array, row_blocks
 from bothways._util.records import record
 from bothways._util.scores import draw_index
 
@@ -34,8 +35,7 @@ class Link:
     @cached_property
     def columns(self) -> tuple[int, ...]:
         anchor = self.histogram.cells.anchor
-        spread = anchor.log_spread.equations.columns if anchor else ()
-        return tuple(sorted({*self.equations.columns, *spread}))
+        return tuple(sorted({*self.equations.columns, *(anchor.columns if anchor else ())}))
 
     @property
     def cells_per_row(self) -> int:
@@ -50,59 +50,87 @@ class Link:
         return any(cell < line.low or cell > line.high for line in lines)
 
     def at(
-        self, X: Array, limits: Limits = None, basis: Callable[[Term], Array] | None = None
+        self, bases: Bases, limits: Limits = None, rows: Array | slice = slice(None)
     ) -> "Tilted":
-        cells = self.histogram.cells
-        inputs = self.equations.at(X, basis)
-        sums = (
-            cells.anchor.sums(X, basis or inputs.basis) if cells.anchor else np.empty((0, len(X)))
-        )
-        return Tilted(self.histogram, cells.place(sums, limits), inputs)
+        """Lay the link out at some of the rows of `bases`. `limits` are of those alone."""
+        return Tilted.of(self.histogram, self.equations, bases, limits, rows)
 
 
+@dataclass(frozen=True)
 class Tilted:
-    """A link at some rows."""
+    """A link at some rows. Arrays are laid out (cells, rows) or (scores, rows)."""
 
-    def __init__(self, histogram: Histogram, placed: Any, inputs: Inputs) -> None:
-        self.histogram, self.placed, self.inputs = histogram, placed, inputs
-        self.n_cells = len(histogram.base)
+    histogram: Histogram
+    equations: Equations
+    bases: Bases
+    placed: Any  # LevelCells or PlacedNumbers
+    rows: Array | slice
+
+    @classmethod
+    def of(
+        cls,
+        histogram: Histogram,
+        equations: Equations,
+        bases: Bases,
+        limits: Limits,
+        rows: Array | slice = slice(None),
+    ) -> "Tilted":
+        cells = histogram.cells
+        sums = cells.anchor.sums(bases)[:, rows] if cells.anchor else np.empty(0)
+        return cls(histogram, equations, bases, cells.place(sums, limits), rows)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return self.equations.at(self.bases)
 
     @cached_property
     def scale(self) -> Array:
         """What multiplies each equation: a location's is in the anchor's units."""
-        scale = np.ones((len(self.histogram.names), self.inputs.functions.shape[1]))
-        if self.placed.spread is not None:
-            scale[0] /= self.placed.spread
-        return scale
+        spread = np.ones(1) if self.placed.spread is None else self.placed.spread
+        return np.vstack([1 / spread, np.ones((self.equations.n_scores - 1, len(spread)))])
 
-    def logits(self, point: Array, sums: Array | None = None) -> Array:
-        sums = self.inputs.times(point[self.n_cells :]) if sums is None else sums
+    def sums(self, points: Array) -> Array:
+        coefs = points[:, len(self.histogram.base) :]
+        return self.equations.sums(coefs, self.bases)[..., self.rows]
+
+    def logits(self, point: Array, sums: Array) -> Array:
         logits = self.histogram.scores @ (sums * self.scale)
-        logits += (self.histogram.base + point[: self.n_cells])[:, None]
+        logits += (self.histogram.base + point[: len(logits)])[:, None]
         return logits
 
     def normalised(self, logits: Array) -> tuple[Array, Array]:
-        """Return the cells' probabilities (cells, rows), and log Z."""
-        peak = logits.max(0)
-        probability = logits - peak
-        np.exp(np.maximum(probability, -230, out=probability), out=probability)
+        """Turn logits into the cells' probabilities, in place; also return log Z."""
+        logits -= (peak := logits.max(0))
+        probability = np.exp(np.maximum(logits, -200, out=logits), out=logits)
         if self.placed.room is not None:
             probability *= self.placed.room
-        probability /= (total := probability.sum(0))
+        probability *= 1 / (total := probability.sum(0))
         return probability, peak + np.log(total)
+
+    def _logits_at(self, points: Array) -> Iterator[Array]:
+        for some in row_blocks(len(points), self.equations.n_scores * len(self.bases.X)):
+            yield from map(self.logits, points[some], self.sums(points[some]))
+
+    def probabilities(self, points: Array) -> Iterator[Array]:
+        return (self.normalised(logits)[0] for logits in self._logits_at(points))
 
     def probability(self, points: Array) -> Array:
         """Average the cells' probabilities over points."""
-        each = (self.normalised(self.logits(point))[0] for point in points)
-        return reduce(np.add, each) / len(points)
+        total = reduce(np.add, self.probabilities(points))
+        return total / len(points) if len(points) > 1 else total
 
     def log_density(self, points: Array, y: Array) -> Array:
         """Return (points, rows)."""
         codes, rows = self.placed.codes(y), np.arange(len(y))
-        each = [
-            logits[codes, rows] - self.normalised(logits)[1] for logits in map(self.logits, points)
-        ]
+        each = [z[codes, rows] - self.normalised(z)[1] for z in self._logits_at(points)]
         return np.array(each) + self.placed.log_shape(y, codes)
+
+    def log_share(self, probability: Array, y: Array) -> Array:
+        """Return the log density of y, from the cells' probabilities."""
+        codes, room = self.placed.codes(y), self.placed.room
+        own = np.take_along_axis(probability, codes[None], 0)
+        own = own if room is None else own / np.take_along_axis(room, codes[None], 0)
+        return np.log(own[0]) + self.placed.log_shape(y, codes)
 
     def mean(self, probability: Array) -> Array:
         return (probability * self.placed.means).sum(0)
@@ -124,21 +152,29 @@ class Likelihood(Loss):
         self.stale = _STALE * self.n_rows
         self.seen = tilted.placed.codes(y), np.arange(len(y))
 
+    def _logits(self, point: Array) -> Array:
+        tilted = self.tilted
+        return tilted.logits(point, tilted.inputs.times(point[len(tilted.histogram.base) :]))
+
+    def _probability(self, point: Array) -> Array:
+        return self.tilted.normalised(self._logits(point))[0]
+
     def slope(self, point: Array) -> tuple[float, Array]:
-        error, log_total = self.tilted.normalised(logits := self.tilted.logits(point))
+        own = (logits := self._logits(point))[self.seen]
+        error, log_total = self.tilted.normalised(logits)
         error[self.seen] -= 1
         error *= self.weight
-        return self.weight @ (log_total - logits[self.seen]), self.tilted.pulled(error)
+        return self.weight @ (log_total - own), self.tilted.pulled(error)
 
     def residuals(self, point: Array) -> tuple[Array, Array]:
         """Return how far each row's scores lie from their mean, and their variance."""
-        scores, probability = self.tilted.histogram.scores, self.tilted.probability(point[None])
+        scores, probability = self.tilted.histogram.scores, self._probability(point)
         mean = scores.T @ probability
         return scores[self.seen[0]].T - mean, (scores.T**2 @ probability - mean**2).clip(0)
 
     def curvature(self, point: Array) -> Curvature:
         tilted, scores = self.tilted, self.tilted.histogram.scores
-        probability, scale = tilted.probability(point[None]), tilted.scale
+        probability, scale = self._probability(point), tilted.scale
         mean, weighted = scores.T @ probability, probability * self.weight
         products = np.tensordot(scores.T[:, None] * scores.T, probability, 1)
         by_sums = (products - mean[:, None] * mean) * (scale[:, None] * (scale * self.weight))

@@ -17,6 +17,7 @@ class Names:
     def __init__(self, link: Link, schema: Schema, value: str = "y", prefix: str = "") -> None:
         self._link, self._schema, self.value = link, schema, value
         self.histogram, self.coef, self.inputs = (prefix + n for n in ("histogram", "coef", "x"))
+        self.observed = f"{prefix}observed" if prefix else f"{value}_observed"
         self.cell, self.term, self.function = (prefix + n for n in ("cell", "term", "function"))
 
     @cached_property

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bothways._link.catalogue import Catalogue
+from bothways._link.equations import level_marks
 from bothways._link.newton import Draft
-from bothways._link.terms import Bend, Term
+from bothways._link.terms import Bend, Levels, Term
 from bothways._link.widths import usual_width
 from bothways._regression.widths import log_bayes_factors
 from bothways._util.arrays import Array, offsets
@@ -29,6 +30,9 @@ class Effort(NamedTuple):
     n_paired: int = 32  # the strongest columns, among which pairs are sought
     most_added: int = 480  # coefficients, beyond the lines and marks of the first score
     n_bins: int = 64
+    most_lines: int = 1000  # coefficients, beyond which further scores get those with evidence
+    effect_bar: float = -np.inf  # nats that a column of very many levels must gain
+    loosest: float = 0.6  # share of the variance that an anchor may leave
     least_line: float = 0.0  # of the width of a leading score's line or marks
 
 
@@ -54,6 +58,21 @@ class Search(NamedTuple):
     @property
     def first_width(self) -> float:
         return usual_width(len(self.plain), self.catalogue.weight.sum())
+
+    def effects(self, scores: Array, weight: Array) -> tuple[Levels, ...]:
+        """Return the columns of very many levels that bear on any of some scores (scores, rows)."""
+        scores = scores - np.average(scores, 1, weight)[:, None]
+        scores /= np.sqrt(np.average(scores**2, 1, weight))[:, None] + 1e-300
+
+        def matters(effect: Levels) -> bool:
+            marks = level_marks(effect, self.catalogue.bases.X)
+            each = log_bayes_factors(
+                marks @ (scores * weight).T, (marks @ weight)[:, None], _TRIED_WIDTHS
+            )
+            return bool(each.sum(1).max() > self.effort.effect_bar)
+
+        offered = (self.catalogue.offer(j).effect for j in self.columns)
+        return tuple(sorted((e for e in offered if e and matters(e)), key=len, reverse=True))
 
     def grown(
         self,
@@ -102,7 +121,7 @@ class Search(NamedTuple):
 
     def _confirmed(self, new: _Proposal, slope: Array, information: Array) -> _Proposal | None:
         """Weigh a term exactly and, if it passes, take what it explains out of `slope`."""
-        basis = self.catalogue.basis(new.term)
+        basis = self.catalogue.bases(new.term)
         sizes, directions = np.linalg.eigh((basis * information) @ basis.T)
         along, sizes = basis @ slope @ directions, sizes.clip(0)
         gains = log_bayes_factors(along, sizes, _TRIED_WIDTHS).sum(1)
@@ -117,7 +136,7 @@ class Search(NamedTuple):
     ) -> list[_Proposal]:
         if not terms:
             return []
-        bases = [*map(self.catalogue.basis, terms)]
+        bases = [*map(self.catalogue.bases, terms)]
         each = log_bayes_factors(
             np.vstack([basis @ slope.T for basis in bases]),
             np.vstack([basis**2 @ information.T for basis in bases]),
@@ -138,7 +157,7 @@ class Search(NamedTuple):
     ) -> list[_Proposal]:
         if len(columns) < 2:
             return []
-        sides = [*map(self.catalogue.side, columns)]
+        sides = [self.catalogue.bases.side(self.catalogue.offer(j).side) for j in columns]
         starts, functions = (
             offsets(np.array([*map(len, sides)])),
             np.vstack(sides, dtype=np.float32),
@@ -160,10 +179,10 @@ class Search(NamedTuple):
     def _strongest(self, draft: Draft, score: int) -> list[int]:
         columns = [j for j in self.columns if self.catalogue.offer(j).side]
         if len(columns) > self.effort.n_paired:
-            equations, X = draft.equations, self.catalogue.X
+            equations, X = draft.equations, self.catalogue.bases.X
             table, size = equations.laid_out(draft.coef)[0][score], np.zeros(X.shape[1])
             for start, term in zip(offsets(equations.lengths), equations.terms, strict=True):
-                effect = table[start : start + len(term)] @ self.catalogue.basis(term)
+                effect = table[start : start + len(term)] @ self.catalogue.bases(term)
                 size[list(term.columns)] += self.catalogue.weight @ effect**2
             size[[effect.column for effect in equations.effects]] = np.inf
             columns = sorted(sorted(columns, key=lambda j: -size[j])[: self.effort.n_paired])

@@ -9,19 +9,28 @@ from bothways._link.newton import Draft, Loss, Settled, settle
 from bothways._link.search import Search
 from bothways._link.terms import One
 from bothways._regression.laplace import Curvature
-from bothways._util.arrays import Array
+from bothways._util.arrays import Array, weighted_quantiles
 
 HUBER = 2.0  # standard deviations, beyond which a residual pulls no harder
 _UPDATES, _FIRST_UPDATES = 2, 4
 _OF_A_WIDTH, _OF_A_PAIR = 0.5, 2.5  # degrees of freedom that choosing one takes
 _LEAST_VARIANCE, _MOST_LEVERAGE = 1e-14, 0.9  # the first is a share of the target's
+_FAR, _MOST_REFITS = 8, 6  # times the residual that 1 row in 20 passes
+
+
+def without_far(residual: Array, weight: Array) -> Array:
+    """Mark the rows that are no gross outliers."""
+    return (
+        np.abs(residual)
+        <= _FAR * weighted_quantiles(np.abs(residual), weight, np.array(0.95)) + 1e-6
+    )
 
 
 class _Squares(Loss):
     def __init__(
         self, search: Search, draft: Draft, target: Array, weight: Array, n_rows: float
     ) -> None:
-        self.inputs = draft.equations.at(search.catalogue.X, search.catalogue.basis)
+        self.inputs = draft.equations.at(search.catalogue.bases)
         self.target, self.weight, self.n_rows = target, weight, n_rows
 
     def slope(self, point: Array) -> tuple[float, Array]:
@@ -49,8 +58,7 @@ class LeastSquares:
         n_updates: int = _UPDATES,
     ) -> None:
         if draft is None:
-            effects = search.catalogue.effects(search.columns)
-            draft = Draft.empty(Equations(1, (), np.empty((0, 2), int), effects))
+            draft = Draft.empty(Equations.none(effects=search.effects(target[None], weight)))
             draft = draft.including(
                 [(0, term) for term in (One(), *search.plain)], search.first_width
             )
@@ -66,14 +74,24 @@ class LeastSquares:
         return Sum(self.draft.equations, self.draft.point)
 
     def robust(self, precision: Array | float = 1.0) -> Array:
-        """Lower the precision of rows far from the fit, as Huber does."""
-        size = np.abs(self.residual) * np.sqrt(precision)
-        bar = HUBER * np.sqrt(
-            self.variance
-            * (self.weight @ size**2)
-            / max(self.weight @ (self.residual**2 * self.precision), 1e-300)
+        """Lower the precision of rows far from the fit as Huber does, and more for gross ones."""
+        size, usual = (
+            np.abs(self.residual) * np.sqrt(precision),
+            without_far(self.residual, self.weight),
         )
-        return precision * np.minimum(1, (bar + 1e-300) / (size + 1e-300))
+        in_sample = max(self.weight @ (self.residual**2 * self.precision), 1e-300)
+        bar = HUBER * np.sqrt(self.variance * (usual * self.weight @ size**2) / in_sample)
+        return precision * np.minimum(1, (bar + 1e-300) / (size + 1e-300)) ** (2 - usual)
+
+    def beside_outliers(self) -> "LeastSquares":
+        """Refit until gross outliers no longer swell the variance."""
+        fit = self
+        for _ in range(_MOST_REFITS):
+            squares = fit.weight * fit.precision * fit.residual**2
+            if squares @ without_far(fit.residual, fit.weight) >= 0.8 * squares.sum():
+                break
+            fit = fit.reweighted(1.0)
+        return fit
 
     def grown(self, *, pairs: bool) -> "LeastSquares":
         """Refit with further terms, if the residuals ask for any."""
@@ -86,7 +104,7 @@ class LeastSquares:
             return self
         return LeastSquares(self.search, self.target, self.weight, draft, precision)
 
-    def reweighted(self, precision: Array) -> "LeastSquares":
+    def reweighted(self, precision: Array | float) -> "LeastSquares":
         return LeastSquares(
             self.search, self.target, self.weight, self.draft, self.robust(precision), 1
         )

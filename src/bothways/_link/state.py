@@ -21,13 +21,14 @@ from bothways._link.learning import learn_number
 from bothways._link.link import Likelihood, Link
 from bothways._link.naming import Names
 from bothways._link.search import Effort, Search
-from bothways._link.terms import Bend, Rhythm
+from bothways._link.terms import Bases, Bend, Rhythm
 from bothways._queries.contrasts import Average
 from bothways._regression.laplace import few_directions
 from bothways._util.arrays import Array, Matrix, Params
 from bothways._util.messages import listed
 from bothways._util.records import record
 
+_FEWEST_ROWS = 5
 _PREDICTING_DRAWS, _AVERAGING_DRAWS = 64, 400
 
 
@@ -36,6 +37,10 @@ def fit_regression(
 ) -> "RegressionState":
     """Learn the constants on a sample of the rows, and then the coefficients on all."""
     study, last = Study.of(rows, schema), schema.n_columns - 1
+    if study.n_seen.sum() < _FEWEST_ROWS:
+        raise ValueError(
+            f"A Regressor needs {_FEWEST_ROWS} rows or more; got n_samples={len(study.X)}."
+        )
     search = Search(Catalogue(schema, study.X, study.weight), range(last), Effort())
     link, point, laplace, studied = learn_number(search, last, study.weight, study.n_seen)
     loss = (
@@ -57,7 +62,7 @@ def fit_regression(
 
 
 def _likelihood(link: Link, unit: float, batch: Batch) -> Likelihood:
-    return Likelihood(link.at(batch.X), batch.X[:, -1], batch.weight / unit)
+    return Likelihood(link.at(Bases(batch.X)), batch.X[:, -1], batch.weight / unit)
 
 
 def thinned(points: Array, most: int) -> Array:
@@ -96,20 +101,18 @@ class RegressionState(GraphState):
         return self.link.cells_per_row / 4
 
     def means(self, X: Array) -> Array:
-        return (tilted := self.link.at(X)).mean(tilted.probability(self.few_points))
+        return (tilted := self.link.at(Bases(X))).mean(tilted.probability(self.few_points))
 
     def quantiles(self, X: Array, levels: Array) -> Array:
-        return (tilted := self.link.at(X)).placed.quantiles(
+        return (tilted := self.link.at(Bases(X))).placed.quantiles(
             tilted.probability(self.few_points), levels
         )
 
     def average(self, X: Array) -> Average:
-        tilted = self.link.at(X)
+        tilted = self.link.at(Bases(X))
         if self.root is None:
-            each = [
-                tilted.mean(tilted.probability(p[None])).sum()
-                for p in thinned(self.points, _AVERAGING_DRAWS)
-            ]
+            points = thinned(self.points, _AVERAGING_DRAWS)
+            each = [tilted.mean(p).sum() for p in tilted.probabilities(points)]
             return Average(np.mean(each)[None], np.array(each)[:, None], True)
         mean = tilted.mean(probability := tilted.probability(self.points))
         slope = tilted.pulled(probability * (tilted.placed.means - mean))
@@ -132,11 +135,9 @@ class RegressionState(GraphState):
         return Draws({"y": self.outcome.amounts(X[None, :, -1])}, {"y": ("row",)}, {})
 
     def replicated(self, X: Matrix, y: Array, rng: np.random.Generator) -> Iterator[Params]:
-        tilted = self.link.at(X)
-        for point in self.points:
-            yield {
-                "y": self.outcome.amounts(tilted.draw(tilted.probability(point[None]), rng)[None])
-            }
+        tilted = self.link.at(Bases(X))
+        for probability in tilted.probabilities(self.points):
+            yield {"y": self.outcome.amounts(tilted.draw(probability, rng)[None])}
 
     def needed_variables(self) -> list[str]:
         return [self._names.histogram, self._names.coef]
@@ -163,7 +164,7 @@ class RegressionState(GraphState):
 
         X, _, weight = rows.whole()
         with pm.Model(coords={"row": np.arange(len(X))}, model=None) as model:
-            observe(self.link, self._names, self.link.at(X), X[:, -1], weight / self.unit)
+            observe(self.link, self._names, self.link.at(Bases(X)), X[:, -1], weight / self.unit)
         return model
 
     def column_dims(self) -> dict[str, Array]:
@@ -198,4 +199,4 @@ class _AtDraws(Predictive):
         self.state, self.cells_per_row = state, state.link.cells_per_row + len(state.points) // 8
 
     def log_density(self, X: Matrix) -> Array:
-        return self.state.link.at(X).log_density(self.state.points, X[:, -1])[:, None]
+        return self.state.link.at(Bases(X)).log_density(self.state.points, X[:, -1])[:, None]

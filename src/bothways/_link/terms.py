@@ -17,6 +17,7 @@ from bothways._util.arrays import Array
 from bothways._util.records import record
 
 PERIODS = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
+MARK_SIZE = 1.5
 _FARTHEST_FACTOR = 3  # of a pair, in standard deviations
 
 
@@ -186,7 +187,11 @@ class Levels(_OfColumn):
 
     def basis(self, X: Array) -> Array:
         cells = X[:, self.column, None]
-        return ((cells == self.marked) - self.share) * (cells >= 0) * (2 if len(self) == 1 else 1.5)
+        return (
+            ((cells == self.marked) - self.share)
+            * (cells >= 0)
+            * (2 if len(self) == 1 else MARK_SIZE)
+        )
 
     def labels(self, schema: Schema) -> list[str]:
         levels = schema.levels(self.column)
@@ -211,8 +216,7 @@ class Product:
         return sum(map(len, self.first)) * sum(map(len, self.second))
 
     def basis(self, X: Array) -> Array:
-        first, second = factor(self.first, X), factor(self.second, X)
-        return (first[:, None] * second).reshape(len(self), len(X)).T
+        return Bases(X)(self).T
 
     def labels(self, schema: Schema) -> list[str]:
         first, second = schema.named(self.columns)
@@ -222,6 +226,23 @@ class Product:
 type Term = One | Single | Product
 
 
-def factor(terms: tuple[Single, ...], X: Array) -> Array:
-    """Return one side of a product: (functions, rows)."""
-    return np.vstack([term.basis(X).T for term in terms]).clip(-_FARTHEST_FACTOR, _FARTHEST_FACTOR)
+class Bases:
+    """Terms at some rows, as (functions, rows). Each is worked out once, but for products."""
+
+    def __init__(self, X: Array) -> None:
+        self.X, self._held = X, dict[Term | tuple[Single, ...], Array]()
+
+    def __call__(self, term: Term) -> Array:
+        if isinstance(term, Product):
+            products = self.side(term.first)[:, None] * self.side(term.second)
+            return products.reshape(len(term), len(self.X))
+        if term not in self._held:
+            self._held[term] = np.ascontiguousarray(term.basis(self.X).T)
+        return self._held[term]
+
+    def side(self, terms: tuple[Single, ...]) -> Array:
+        if terms not in self._held:
+            self._held[terms] = np.vstack([*map(self, terms)]).clip(
+                -_FARTHEST_FACTOR, _FARTHEST_FACTOR
+            )
+        return self._held[terms]

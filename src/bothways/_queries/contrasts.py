@@ -35,6 +35,10 @@ class Average(NamedTuple):
     def mapped(self, matrix: Array) -> "Average":
         return Average(self.value @ matrix, self.varied @ matrix, self.is_drawn)
 
+    def is_positive(self, outcomes: slice) -> bool:
+        values = np.vstack([self.value, self.varied]) if self.is_drawn else self.value[None]
+        return bool((values[:, outcomes] > 0).all())
+
     def logarithm(self) -> "Average":
         varied = np.log(self.varied) if self.is_drawn else self.varied / self.value
         return Average(np.log(self.value), varied, self.is_drawn)
@@ -99,15 +103,15 @@ def contrast_table(
     later = np.eye(size)[:, 1:] - (scale == "odds_ratio") * np.eye(size, 1)
     if scale != "difference":
         used = slice(scale == "ratio", None)
-        if not all((a.value[used] > 0).all() for a in (before, after)):
+        if not all(a.is_positive(used) for a in (before, after)):
             needed = "above 0" if scale == "ratio" else "between 0 and 1"
             raise ValueError(
                 f"scale={scale!r} needs mean predictions {needed}, "
-                f"and they are {before.value[-1]:g} and {after.value[-1]:g}."
+                f"and they are {before.value[-1]:g} and {after.value[-1]:g}, give or take."
             )
-        with np.errstate(invalid="ignore", divide="ignore"):
-            before, after = (a.mapped(np.eye(size)[:, used]).logarithm() for a in (before, after))
+        before, after = (a.mapped(np.eye(size)[:, used]).logarithm() for a in (before, after))
         later = later[used]
     found = after.mapped(later).plus(before.mapped(-later)).with_bounds(tails)
     columns = pd.Index(["estimate", "lower", "upper"], name=heading)
-    return pd.DataFrame((found if scale == "difference" else np.exp(found)).T, index, columns)
+    with np.errstate(over="ignore"):
+        return pd.DataFrame((found if scale == "difference" else np.exp(found)).T, index, columns)

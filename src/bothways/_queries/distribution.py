@@ -1,7 +1,7 @@
 """A distribution of whole rows: two primitives, and all that follows from them."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class RowDistribution(Simulation):
     """
 
     is_exact = False  # none of its probabilities is simulated
+    needs_posterior = True  # to draw its parameters
     held_out: ScoreTail | None = None  # the scores of real rows, where they are known
 
     @property
@@ -37,6 +38,11 @@ class RowDistribution(Simulation):
         """Any families that it is made of."""
         return Factors()
 
+    @property
+    def steps(self) -> Mapping[Hashable, float]:
+        """The resolution of each binned column, or 0 where it has none."""
+        return self.features.steps
+
     @abstractmethod
     def log_density(self, X: Matrix, y: Array) -> Array:
         """Return the log density of what is known of each row."""
@@ -44,6 +50,27 @@ class RowDistribution(Simulation):
     @abstractmethod
     def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
         """Draw parameters, given a new row; return a function that draws all that is unknown."""
+
+    def imputer(self, rng: np.random.Generator, shift: Mapping[int, float]) -> Complete:
+        """Draw parameters; return a function that draws gaps, and moves those of some columns."""
+        complete = self.completer(rng)
+
+        def shifted(X: Array, y: Array) -> Row:
+            filled, y = complete(X, y)
+            return filled + np.isnan(X) * [shift.get(j, 0) for j in range(X.shape[1])], y
+
+        return shifted
+
+    def for_questions(self, n_alternatives: int) -> "RowDistribution":
+        """Be as precise as one question is worth, which has so many answers."""
+        return self
+
+    def is_possible(self, X: Array, y: Array) -> Array:
+        return self.log_density(X, y) > -np.inf
+
+    def best_guess(self, sizes: Array, X: Array, y: Array, strategy: str) -> Array | None:
+        """Fill all gaps at once, if they cannot be filled kind by kind."""
+        return None
 
     def propose(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
         return self.completer(rng)(X, y)[0]

@@ -15,7 +15,8 @@ def log_mass(state: RowDistribution, event: Event) -> Array:
     X, y, alternative = _by_class(event)
     mass = np.full(len(event.X), -np.inf)
     if len(y):
-        np.logaddexp.at(mass, alternative, state.restricted(event.region).log_density(X, y))
+        state = state.for_questions(len(y)).restricted(event.region)
+        np.logaddexp.at(mass, alternative, state.log_density(X, y))
     return mass
 
 

@@ -9,7 +9,7 @@ from bothways._util.scores import log
 _LEAST_LOG_LIFT = np.log(0.1)  # of levels together, over the product of their own probabilities
 
 
-def best_guess(state: RowDistribution, sizes: Array, X: Array, y: Array) -> Array:
+def best_guess(state: RowDistribution, sizes: Array, X: Array, y: Array, strategy: str) -> Array:
     """Fill every gap. A mean is given the observed cells alone, and not the guessed levels."""
     gaps = np.isnan(X)
     filled = state.mean(X, y) if gaps[:, sizes == 0].any() else X.copy()

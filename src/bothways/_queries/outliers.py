@@ -84,4 +84,4 @@ def _odd_cells(state: RowDistribution, sizes: Array, X: Array, y: Array) -> Arra
 
 def _impossible(state: RowDistribution, X: Array, y: Array) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):
-        return ~(state.log_density(X, y) > -np.inf)
+        return ~state.is_possible(X, y)

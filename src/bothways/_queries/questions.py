@@ -117,7 +117,7 @@ def _at_nearest_values(fit: JointFit, event: Event) -> Event:
     """
     X, region, nothing = event.X.copy(), dict(event.region), np.full_like(event.X, np.nan)
     for j, spans in event.region.items():
-        if not isinstance(spans, Spans) or fit.schema.named([j])[0] not in fit.state.features.steps:
+        if not isinstance(spans, Spans) or fit.schema.named([j])[0] not in fit.state.steps:
             continue
         if log_mass(fit.state, Event(nothing, {j: spans}, event.classes | True))[0] == -np.inf:
             mean = conditional_mean(fit.state, Event(nothing, {}, event.classes | True), j)
@@ -128,12 +128,14 @@ def _at_nearest_values(fit: JointFit, event: Event) -> Event:
 
 def column_grid(fit: JointFit, j: int, condition: Event, at: Any) -> tuple[list[float], float]:
     """Return points of a column of numbers, and its resolution or 0."""
-    state, rng = fit.state.restricted(condition.region), np.random.default_rng(0)
+    state, rng = fit.state.for_questions(1).restricted(condition.region), np.random.default_rng(0)
     name, n = fit.schema.named([j])[0], _PILOT_ROWS if at is None else 200
     complete = state.completer(rng, (condition.X, only_class(condition)))
     sample = complete(condition.X.repeat(n, 0), draw_labels(state, condition, n, rng))[0][:, j]
+    if not (sample := sample[~np.isnan(sample)]).size:
+        raise ValueError(f"Column {name!r} does not apply to such rows.")
     continuous, described = fit.schema.continuous[j], fit.schema.column(j)
-    step = state.features.steps.get(name, float(not continuous and (sample % 1 == 0).all()))
+    step = state.steps.get(name, float(not continuous and (sample % 1 == 0).all()))
     if not (step or fit.schema.constant[j]) and (heaps := point_masses(sample)).size:
         warn(
             f"Column {name!r} has a point mass at {listed(described.values(heaps))}, which a "
@@ -154,7 +156,7 @@ def column_grid(fit: JointFit, j: int, condition: Event, at: Any) -> tuple[list[
 
 
 def _event(fit: JointFit, values: Values, argument: str) -> Event:
-    return Event.read(values, fit.schema, fit.target, argument, fit.state.features.steps)
+    return Event.read(values, fit.schema, fit.target, argument, fit.state.steps)
 
 
 def _both(fit: JointFit, values: Values, given: Values | None, condition: Event) -> Event:

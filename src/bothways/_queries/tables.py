@@ -1,14 +1,18 @@
 """New rows, and tables with their gaps filled."""
 
 from collections.abc import Mapping
-from functools import partial
-from numbers import Integral
+from datetime import timedelta
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from bothways._data.decoding import as_held, decode
+from bothways._data.event import Event, position
+from bothways._data.target import NO_TARGET
+from bothways._util.messages import listed, progress
 from bothways._data.incomplete import Incomplete, describe
 from bothways._data.region import Region
 from bothways._data.rows import Complete, Row
@@ -18,35 +22,77 @@ from bothways._queries.imputation import best_guess
 from bothways._queries.questions import JointFit, read_condition
 from bothways._util.arrays import WORK_CELLS, Array, Matrix, dense, row_blocks
 
+STRATEGIES = ("mean", "median", "draw")
+
 
 def draw_rows(
     fit: JointFit, n: int | None, given: Any, rng: np.random.Generator
 ) -> tuple[Any, Any]:
     """Draw rows within an event, or complete a table."""
     schema, target = fit.schema, fit.target
-    if n is not None and not (isinstance(n, Integral) and n >= 1):
-        raise ValueError(f"n must be a whole number, 1 or more; got {n!r}.")
-    if given is not None and not isinstance(given, Mapping):
-        table = Incomplete.read(given, schema, target, partial=True)
-        if n is not None and n != len(table.y):
-            raise ValueError(f"n is {n}, but given is a table of {len(table.y)} rows.")
-        X, y = _fill(fit, table, _held(fit.schema, fit.state.completer(rng)))
-        return table.write(X), target.decode(y, table.encoded.index)
+    if given is None or isinstance(given, Mapping):
+        X, y, _ = new_rows(fit, n, given, rng)
+        return decode(X, schema), target.decode(y)
+    table = Incomplete.read(given, schema, target, partial=True)
+    if n is not None and _count(n, "n") != len(table.y):
+        raise ValueError(f"n is {n}, but given is a table of {len(table.y)} rows.")
+    X, y = _fill(fit, table, _held(fit.schema, fit.state.completer(rng)))
+    return table.write(X), target.decode(y, table.encoded.index)
 
+
+def new_rows(fit: JointFit, n: int | None, given: Any, rng: np.random.Generator) -> tuple[Matrix, Array, Event]:
+    """Draw encoded rows, and their labels, within the event that a dict describes."""
+    schema, n = fit.schema, 1 if n is None else _count(n, "n")
     event, _ = read_condition(fit, given)
     state = fit.state.restricted(event.region)
     complete = _held(schema, state.completer(rng, (event.X, only_class(event))), event.region)
-    labels = draw_labels(state, event, n or 1, rng)
-    blocks = (labels[rows] for rows in row_blocks(n or 1, schema.n_columns, WORK_CELLS))
-    X, y = _join((complete(event.X.repeat(len(y), 0), y) for y in blocks), schema.is_sparse)
-    return decode(X, schema), target.decode(y)
+    labels = draw_labels(state, event, n, rng)
+    blocks = (labels[rows] for rows in row_blocks(n, schema.n_columns, WORK_CELLS))
+    return *_join((complete(event.X.repeat(len(y), 0), y) for y in blocks), schema.is_sparse), event
 
 
-def imputed(fit: JointFit, X: Any, y: Any) -> Any:
-    """Fill each gap with its best guess."""
-    table = Incomplete.read(X, fit.schema, fit.target, y)
-    guess = partial(best_guess, fit.state, fit.schema.sizes)
-    return table.write(_fill(fit, table, lambda x, labels: (guess(x, labels), labels))[0])
+def _count(value: Any, name: str) -> int:
+    if not (isinstance(value, Integral) and int(value) >= 1):
+        raise ValueError(f"{name} must be a whole number, 1 or more; got {value!r}.")
+    return int(value)
+
+
+def imputed(fit: JointFit, X: Any, y: Any, strategy: Any, rng: np.random.Generator) -> Any:
+    """Fill each gap with its best guess, or with a draw."""
+    if not (isinstance(strategy, str) and strategy in STRATEGIES):
+        raise ValueError(f"strategy must be one of {listed(STRATEGIES)}; got {strategy!r}.")
+    table, state, sizes = Incomplete.read(X, fit.schema, fit.target, y), fit.state, fit.schema.sizes
+
+    def guess(X: Array, y: Array) -> Row:
+        found = state.best_guess(sizes, X, y, strategy)
+        return best_guess(state, sizes, X, y, strategy) if found is None else found, y
+
+    complete = state.completer(rng) if strategy == "draw" else guess
+    return table.write(_fill(fit, table, complete if strategy == "mean" else _held(fit.schema, complete))[0])
+
+
+def imputations(fit: JointFit, X: Any, y: Any, m: Any, shift: Any, rng: np.random.Generator) -> list[Any]:
+    """Complete a table m times, each from its own draw of the parameters."""
+    table, moves = Incomplete.read(X, fit.schema, fit.target, y), _read_shift(shift, fit.schema)
+    completers = (_held(fit.schema, fit.state.imputer(rng, moves)) for _ in range(_count(m, "m")))
+    return [table.write(_fill(fit, table, complete)[0]) for complete in progress(completers, "Imputations", m)]
+
+
+def _read_shift(shift: Any, schema: Schema) -> dict[int, float]:
+    if not (shift is None or isinstance(shift, Mapping)):
+        raise TypeError(f"shift must be a dict of column to amount; got {shift!r}.")
+    moves = {}
+    for name, amount in (shift or {}).items():
+        if (dates := schema.dates.get(j := position(name, schema, NO_TARGET))) and isinstance(amount, timedelta | np.timedelta64):
+            moves[j] = dates.cells_in(pd.Timedelta(amount))
+        elif dates or schema.sizes[j] or not (isinstance(amount, Real) and np.isfinite(float(amount))):
+            raise ValueError(
+                "shift moves a column of numbers by a number, or one of dates by a timedelta; "
+                f"got {amount!r} for {name!r}."
+            )
+        else:
+            moves[j] = float(amount)
+    return moves
 
 
 def _held(schema: Schema, draw: Complete, region: Region | None = None) -> Complete:
@@ -67,7 +113,7 @@ def _fill(fit: JointFit, table: Incomplete, complete: Complete) -> tuple[Matrix,
             np.isnan(X[:, ~schema.empty]).any(1) | ((y < 0) & table.open_labels)
         )
         if open_rows.size:
-            possible = state.log_density(X[open_rows], y[open_rows]) > -np.inf
+            possible = state.is_possible(X[open_rows], y[open_rows])
             if not possible.all():
                 row = open_rows[possible.argmin()]
                 found = describe(X[row], y[row], schema, fit.target)

@@ -12,8 +12,6 @@ import numpy as np
 from bothways._util.arrays import Array, Matrix
 from bothways._util.triangular import inverse_root
 
-_MOST_DIRECTIONS = 256
-
 
 class Curvature(NamedTuple):
     """The parts of a Hessian."""
@@ -82,12 +80,12 @@ class Laplace:
         return np.einsum("ij,ij->i", root, root) + marks.T @ self._levels[:, 0, 0] ** 2
 
 
-def few_directions(size: int) -> Array:
+def few_directions(size: int, most: int = 256) -> Array:
     """Return rows whose outer products add up to the identity: exactly or, if many, on average.
 
-    Times a root of a covariance, they keep any standard error to within about 4%.
+    Times a root of a covariance, they keep any standard error to within 1 / sqrt(2 most).
     """
-    if size <= _MOST_DIRECTIONS:
+    if size <= most:
         return np.eye(size)
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (_MOST_DIRECTIONS, size))
-    return signs / np.sqrt(_MOST_DIRECTIONS)
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (most, size))
+    return signs / np.sqrt(most)

@@ -8,6 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from bothways._chain.model import Links
+from bothways._chain.rules.amounts import Amounts
+from bothways._chain.rules.book import Rules
+from bothways._chain.state import ChainState
 from bothways._core.columns import Columns
 from bothways._core.factor import Factor
 from bothways._core.factors import Factors
@@ -36,13 +40,15 @@ from bothways._storage.records import Shelf, unshelved
 from bothways._util.records import field_values
 
 type Document = dict[str, Any]
-type AnyState = GenerativeState | LogisticState | JointState | RegressionState
+type AnyState = GenerativeState | LogisticState | JointState | RegressionState | ChainState
 
 _SUMMARIES = "stem alpha mean sd within_variance n_classes n_components class_dim"
 _FOUND = "prefix arguments dtypes separable axes"
 _TERMS = "column level mean variance total_weight smoothed"
 _LOGIT = "alpha fit_intercept coef_prior class_weight normal"
 _BESIDE_COEF = "standard_errors n_steps root root_terms"
+_LINKS = "order gap_shares log_kept"
+_CHAIN = "engine points roots strengths given rare unit stats"
 _REGRESSION = "unit engine points root stats"
 _SMOOTHS: dict[str, Any] = {"curve": Curve, "marks": Marks, "pair": Pair}
 
@@ -93,6 +99,12 @@ def _model(state: AnyState) -> Document:
         records = (shelf := Shelf()).put((state.outcome, state.link))
         entry = {"kind": "regression", "columns": _columns(state.schema), "sampling": sampling}
         return entry | {"records": records, "shelf": shelf.entries} | _pick(state, _REGRESSION)
+    if isinstance(state, ChainState):
+        links, shelf = state.links, Shelf()
+        records = shelf.put((links.links, links.guide, state.gaps, state.identifiers))
+        rules = _pick(links.rules, "texts tables") | _pick(links.rules.amounts, "step scale")
+        entry = {"kind": "chain", "sampling": sampling, "rules": rules} | _pick(links, _LINKS)
+        return entry | {"records": records, "shelf": shelf.entries} | _pick(state, _CHAIN)
     shared = {"engine": state.engine, "sampling": sampling, "draws": field_values(state.stored)}
     if isinstance(state, LogisticState):
         smooths = {"smooths": [*map(_smooth, state.model.design.smooths)]}
@@ -148,6 +160,12 @@ def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> AnyState
         return RegressionState(
             _schema(model["columns"]), outcome, link, sampling=sampling, **_pick(model, _REGRESSION)
         )
+    if model["kind"] == "chain":
+        each, guide, gaps, identifiers = unshelved(model["shelf"], model["records"])
+        amounts = Amounts(schema, **_pick(model["rules"], "step scale"))
+        rules = Rules(amounts, **_pick(model["rules"], "texts tables"))
+        links = Links(rules, links=each, guide=guide, **_pick(model, _LINKS))
+        return ChainState(links, sampling=sampling, gaps=gaps, identifiers=identifiers, **_pick(model, _CHAIN))
     engine, draws = model["engine"], Draws(**model["draws"])
     if model["kind"] == "logistic":
         smooths = tuple(_rebuilt_smooth(**smooth) for smooth in model["terms"].get("smooths", ()))

@@ -44,7 +44,7 @@ def _fields(instance: Any) -> Fields:
     fields = dict(instance.__getstate__() or {})
     if type(instance) is NUTS:
         fields |= fields.pop("pm_sample_kwargs")
-    for name in ("smooth", "groups") if isinstance(instance, BaseEstimator) else ():
+    for name in ("smooth", "groups", "order") if isinstance(instance, BaseEstimator) else ():
         if is_list_like(fields.get(name)) and not isinstance(fields[name], tuple | np.ndarray):
             fields[name] = list(fields[name])
     if fit := fields.pop("_fitted", None):

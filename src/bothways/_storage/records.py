@@ -1,12 +1,13 @@
-"""The records of links, as their fields under a name. Both are part of the file format."""
+"""The records of links and chains, as their fields under a name. Both are part of the file format."""
 
 from typing import Any
 
+from bothways._chain import gaps, guide, identifiers
 from bothways._data.calendar import Ticks
 from bothways._data.descriptions import DateColumn
 from bothways._data.outcome import Outcome
 from bothways._data.times import Form
-from bothways._link import anchor, cells, equations, histograms, link, newton, terms
+from bothways._link import anchor, cells, equations, histograms, link, newton, spread, terms
 from bothways._util.records import field_values
 from bothways.families._tree.bins import Bins
 from bothways.families._tree.cycle import Cycle, Even
@@ -16,7 +17,11 @@ _RECORDS: dict[str, Any] = {
     "bend": terms.Bend,
     "bins": Bins,
     "cycle": Cycle,
+    "coordinate": guide.Coordinate,
     "dates": DateColumn,
+    "gaps": gaps.Gaps,
+    "guide": guide.Guide,
+    "identifier": identifiers.Identifier,
     "equations": equations.Equations,
     "even": Even,
     "form": Form,
@@ -33,6 +38,7 @@ _RECORDS: dict[str, Any] = {
     "product": terms.Product,
     "rhythm": terms.Rhythm,
     "spot": terms.Spot,
+    "spread": spread.Spread,
     "sum": equations.Sum,
     "ticks": Ticks,
     "trend": terms.Trend,

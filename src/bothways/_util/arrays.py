@@ -215,3 +215,19 @@ def without_gaps(X: Array) -> Array:
 def is_whole(values: Any, xp: Any = np) -> Any:
     """Mark whole numbers, allowing for the rounding of float32."""
     return abs(values - xp.floor(values + 0.5)) <= xp.minimum(1e-2, 2e-7 * abs(values))
+
+
+def weighted_quantiles(values: Array, weight: Array, levels: Array) -> Array:
+    """Interpolate between the middles of the sorted values' weights."""
+    order = np.flatnonzero(weight)[values[weight > 0].argsort()]
+    return np.interp(
+        levels, (weight[order].cumsum() - weight[order] / 2) / weight.sum(), values[order]
+    )
+
+
+def column_quantiles(values: Array, share: Array, levels: Array) -> Array:
+    """Return, for each column of values, the least that has each level's share at or below it."""
+    order = values.argsort(0)
+    below = np.take_along_axis(share, order, 0).cumsum(0)[:-1]
+    at = np.array([(below < max(level - 1e-12, 1e-300)).sum(0) for level in levels])
+    return np.take_along_axis(values, np.take_along_axis(order, at, 0), 0)

@@ -1,0 +1,154 @@
+"""From walks to answers: draws of the unknown cells, their summaries, and the density of the rest.
+
+Answers other than draws meet the same numbers in every row, so that none depends on its
+neighbours. Walks are added until the stated error is reached.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import qmc
+
+from bothways._chain.model import Links
+from bothways._chain.walk import Particles, Task, walk
+from bothways._util.arrays import WORK_CELLS, Array, row_blocks
+from bothways._util.messages import progress, warn
+from bothways._util.scores import log_sum_exp
+
+_MOST_TRIES, _FEW_ROWS, _MOST_TRIES_OF_FEW = 256, 64, 2**14
+_BLOCK_CELLS = 2 * WORK_CELLS
+
+
+class Precision(NamedTuple):
+    """The standard error of a log density, or of a mean in standard deviations; and the walks."""
+
+    error: float
+    first: int
+    most: int
+
+
+class Drawn(NamedTuple):
+    """Completed rows, with marks of those that break a rule, and of those that have not mixed."""
+
+    X: Array
+    astray: Array
+    stuck: Array
+
+    def checked(self) -> Array:
+        if n := int(self.astray.sum()):
+            warn(f"For {n:,} rows no completion was found that keeps the rules and the evidence. Check the cells that are given.")
+        elif self.stuck.mean() > 0.1:
+            warn(
+                f"The draws of {self.stuck.sum():,} of {len(self.X):,} rows have not mixed: their known cells are "
+                "improbable, or tell more than the proposals follow. They may miss some relations."
+            )
+        return self.X
+
+
+def has_evidence(links: Links, X: Array, task: Task) -> Array:
+    """Mark the rows whose walks may differ in weight, other than by breaking a rule."""
+    gaps = np.isnan(X[:, links.order])
+    asked = ~gaps | np.isin(links.order, [*task.region])
+    conditional = np.isin(links.order, [*links.rules.conditional]) & task.gaps_tell
+    return (np.logical_or.accumulate(gaps, 1) & (asked | conditional & (gaps.cumsum(1) > 1))).any(1)
+
+
+def draw(links: Links, X: Array, task: Task, rng: np.random.Generator, n_tries: int) -> Drawn:
+    """Complete rows by independence Metropolis, until each has had a few proposals' worth."""
+    best, current = X.copy(), np.full(len(X), -np.inf)
+    total, peak = np.full((2, len(X)), -np.inf)
+    astray, weighed = np.ones(len(X), bool), has_evidence(links, X, task)
+    enough, tried = np.where(weighed, np.log(n_tries / 2.5), 0), 0
+    pending = np.flatnonzero(np.isnan(X[:, links.order]).any(1))
+    astray[np.setdiff1d(np.arange(len(X)), pending)] = False
+    while pending.size and tried < (_MOST_TRIES_OF_FEW if astray.sum() in range(1, _FEW_ROWS) else _MOST_TRIES):
+        counts = np.full(len(pending), tried) if tried else np.where(weighed[pending], n_tries, 1)
+        for count in np.unique(counts).tolist():
+            for rows, particles in _walks(links, X, pending[counts == count], count, task, lambda _: lambda j, at: rng.random((2, len(at)))):
+                log_weight, chosen = particles.log_weight.reshape(count, -1), np.full(len(rows), -1)
+                for k, bar in enumerate(log_weight + rng.standard_exponential(log_weight.shape)):
+                    moves = bar >= current[rows]
+                    chosen[moves], current[rows[moves]] = k, log_weight[k, moves]
+                at = (chosen * len(rows) + np.arange(len(rows)))[moved := chosen >= 0]
+                best[rows[moved]], astray[rows[moved]] = particles.X[at], particles.astray[at]
+                total[rows] = np.logaddexp(total[rows], log_sum_exp(log_weight, 0))
+                peak[rows] = np.maximum(peak[rows], log_weight.max(0))
+        tried += tried or n_tries
+        with np.errstate(invalid="ignore"):
+            worth = np.nan_to_num(total - peak)
+        pending = pending[astray[pending] | ((worth[pending] < enough[pending]) & (tried < _MOST_TRIES))]
+        pending = pending[astray[pending] | (tried < 8 * n_tries) | (len(pending) < _FEW_ROWS)]
+    return Drawn(best, astray, weighed & (np.nan_to_num(total - np.maximum(peak, -1e300), neginf=0) < np.log(1.2)))
+
+
+def _walks(links: Links, X: Array, rows: Array, count: int, task: Task, uniforms: Callable) -> Iterator[tuple[Array, Particles]]:
+    """Walk `count` times for each row: the first walk of all rows, then the second, and so on."""
+    blocks = list(row_blocks(len(rows), count * links.cells_per_row, _BLOCK_CELLS))
+    for block in progress(blocks, "Completing rows", len(blocks)):
+        yield rows[block], walk(links, np.tile(X[rows[block]], (count, 1)), task, uniforms(len(rows[block])))
+
+
+@lru_cache(8)
+def _shared_numbers(n_columns: int, seed: int, first: int, count: int) -> Array:
+    """Return a stretch of a scrambled Sobol sequence: (columns, 2, count)."""
+    sequence = qmc.Sobol(2 * n_columns, rng=seed)
+    sequence = sequence.fast_forward(first) if first else sequence
+    return sequence.random(count).T.reshape(2, n_columns, count).swapaxes(0, 1)
+
+
+def common_walks(links: Links, X: Array, rows: Array, task: Task, seed: int, first: int, count: int) -> Iterator[tuple[Array, Particles]]:
+    """Walk with the same numbers for every row. Their arrays lead with (count, rows)."""
+    numbers = _shared_numbers(len(links.order), seed, first, count)
+
+    def uniforms(n_rows: int) -> Callable[[int, Array], Array]:
+        return lambda j, at: numbers[links.place[j]][:, at // n_rows]
+
+    for some, particles in _walks(links, X, rows, count, task, uniforms):
+        yield some, Particles(*(v.reshape(count, len(some), *v.shape[1:]) for v in particles))
+
+
+def _rounds(precision: Precision) -> Iterator[tuple[int, int]]:
+    done = 0
+    while done < precision.most:
+        yield done, (count := min(done, 2**13) or precision.first)
+        done += count
+
+
+def log_density(links: Links, X: Array, task: Task, seed: int, precision: Precision) -> tuple[Array, Array]:
+    """Return the log density of each row's known cells and of the region, and its standard error."""
+    task, found, error = task._replace(whole=False, scored=True), np.zeros(len(X)), np.zeros(len(X))
+    is_simulated = has_evidence(links, X, task) | (np.isnan(X[:, links.order]).any(1) & (links.log_kept < 0))
+    # A gap that no link fills may still be known, if rules derive it or it does not apply.
+    for rows, particles in common_walks(links, X, np.flatnonzero(~is_simulated), task, seed, 0, 1):
+        found[rows] = particles.log_weight[0]
+    pending, sums = np.flatnonzero(is_simulated), np.full((2, len(X)), -np.inf)
+    for first, count in _rounds(precision):
+        for rows, particles in common_walks(links, X, pending, task, seed, first, count):
+            moments = [log_sum_exp(power * particles.log_weight, 0) for power in (1, 2)]
+            sums[:, rows] = np.logaddexp(sums[:, rows], moments)
+        n, (total, square) = first + count, sums[:, pending]
+        found[pending] = total - np.log(n)
+        with np.errstate(invalid="ignore"):
+            error[pending] = np.sqrt(np.nan_to_num(np.exp(square - 2 * total) - 1 / n, nan=1).clip(0))
+        if not (pending := pending[error[pending] > precision.error]).size:
+            break
+    return found, error
+
+
+def weighted_completions(links: Links, X: Array, task: Task, seed: int, precision: Precision) -> Iterator[tuple[Array, Array, Array, Array]]:
+    """Yield rows, their completions (walks, rows, columns), their weights, and the error of a mean."""
+    pending, count = np.arange(len(X)), precision.first
+    while pending.size:
+        again = []
+        for rows, particles in common_walks(links, X, pending, task, seed, 0, count):
+            log_weight = np.maximum(particles.log_weight, -1e300)
+            weight = np.exp(log_weight - log_weight.max(0))
+            weight /= weight.sum(0)
+            error = np.where((weight * particles.astray).sum(0) > 0.5, 1, np.linalg.norm(weight, axis=0))
+            done = (error <= precision.error) | (count >= precision.most)
+            again.append(rows[~done])
+            if done.any():
+                yield rows[done], particles.X[:, done], weight[:, done], error[done]
+        pending, count = np.concatenate(again), min(4 * count, precision.most)

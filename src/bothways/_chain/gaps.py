@@ -1,0 +1,47 @@
+"""Where rows have gaps. Each mark of gaps has a link that reads only what is seen."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bothways._link.link import Link
+from bothways._link.terms import Bases
+from bothways._util.arrays import Array, group_rows, members
+from bothways._util.records import record
+
+
+class Pattern(NamedTuple):
+    """Columns that are missing together, the rows that they apply to, and what tells of them."""
+
+    columns: list[int]
+    is_gap: Array
+    applies: Array
+    given: list[int]
+
+
+def gap_patterns(order: list[int], X: Array, missing: Array) -> list[Pattern]:
+    """List the patterns, the rarest first. Each reads the columns of those before it."""
+    gappy = [j for j in order if missing[:, j].any()]
+    given, patterns = [j for j in order if j not in gappy], []
+    marks = np.array([np.append(missing[:, j], np.isnan(X[:, j])) for j in gappy], bool)
+    groups = [[gappy[k] for k in group] for group in members(group_rows(marks)[1])] if gappy else []
+    for columns in sorted(groups, key=lambda group: (missing[:, group[0]].sum(), order.index(group[0]))):
+        is_gap = missing[:, columns[0]]
+        patterns.append(Pattern(columns, is_gap, is_gap | ~np.isnan(X[:, columns[0]]), given))
+        given = [*given, *columns]
+    return patterns
+
+
+@record
+class Gaps:
+    """The link of a pattern, at its mode."""
+
+    columns: Array
+    link: Link
+    point: Array
+
+    def punch(self, bases: Bases, spared: list[int], rng: np.random.Generator) -> None:
+        """Empty cells of the rows that `bases` holds."""
+        tilted = self.link.at(bases)
+        rows = np.flatnonzero(tilted.draw(tilted.probability(self.point[None]), rng))
+        bases.X[np.ix_(rows, np.setdiff1d(self.columns, spared))] = np.nan

@@ -1,0 +1,41 @@
+"""The constants of a chain."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from bothways._chain.guide import Guide
+from bothways._chain.rules.book import Rules
+from bothways._link.link import Link
+from bothways._util.arrays import Array
+from bothways._util.records import record
+
+
+@record
+class Links:
+    """The `links` of the columns in `order`; None where a rule derives the column."""
+
+    rules: Rules
+    order: tuple[int, ...]
+    links: tuple[Link | None, ...]
+    guide: Guide
+    gap_shares: Array  # of each column, among the rows that it applies to
+    log_kept: float = 0.0  # the share of the links' rows that keep the rules that they cannot see
+
+    @cached_property
+    def linked(self) -> dict[int, Link]:
+        return {j: link for j, link in zip(self.order, self.links, strict=True) if link}
+
+    @cached_property
+    def place(self) -> dict[int, int]:
+        return {j: place for place, j in enumerate(self.order)}
+
+    def earlier(self, j: int) -> set[int]:
+        return set(self.order[: self.place[j]])
+
+    @cached_property
+    def cells_per_row(self) -> float:
+        terms = {term for link in self.linked.values() for term in link.equations.terms}
+        return sum(len(term) for term in terms if len(term.columns) == 1) + 400
+
+
+type Points = Mapping[int, Array]  # for each column's link, (draws, parameters) to average over

@@ -1,0 +1,42 @@
+"""The order of a chain's columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bothways._chain.rules.book import Rules
+from bothways._util.arrays import Array
+
+_MANY_LEVELS, _FEW_GAPS = 12, 0.02
+
+
+def chain_order(rules: Rules, X: Array, first: Sequence[int]) -> list[int]:
+    """Put a column after those that its rules need, and a derived one as soon as it can be.
+
+    Many levels are easier to read than to predict, so they lead. Columns with gaps come late,
+    where fewer links read them. Otherwise levels precede numbers, and coarse numbers fine ones.
+    """
+    schema, order = rules.amounts.schema, list[int]()
+
+    def rank(j: int) -> tuple[float, ...]:
+        size, gaps = schema.sizes[j], np.mean(np.isnan(X[:, j]) & ~rules.excludes(j, X))
+        if size > _MANY_LEVELS and not schema.ordered[j]:
+            return -1, -size
+        return np.ceil(3 * gaps) * (gaps > _FEW_GAPS), not size, -size, len(np.unique(X[:, j]))
+
+    def place(j: int) -> None:
+        for needed in sorted(rules.needs.get(j, ()), key=ranks.__getitem__) if j not in order else ():
+            place(needed)
+        order.extend([j] * (j not in order))
+
+    names = schema.named()  # which break ties, so that the table's own order has no say
+    ranks = {j: (rank(j), str(names[j])) for j in np.flatnonzero(~schema.empty).tolist()}
+    for j in first:
+        place(j)
+    every = sorted(ranks, key=ranks.__getitem__)
+    for j in every:
+        if j not in rules.derived or schema.sizes[j] > _MANY_LEVELS:
+            place(j)
+        while ready := [k for k in every if k in rules.derived and k not in order and rules.needs[k] <= set(order)]:
+            order += ready
+    return order

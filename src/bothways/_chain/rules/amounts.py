@@ -1,0 +1,74 @@
+"""Cells as the numbers that rules do arithmetic on: dates are days, and booleans 0 and 1."""
+
+from numbers import Real
+
+import numpy as np
+
+from bothways._data.schema import Schema
+from bothways._data.times import DAY
+from bothways._util.arrays import Array
+from bothways._util.records import record
+from bothways.families._tree.line import resolution
+
+_ROUNDING = 5e-7  # of a number without a resolution, which may have passed through float32
+
+
+@record
+class Amounts:
+    """Each column's cells are multiples of `step / scale`, or of nothing where `step` is 0."""
+
+    schema: Schema
+    step: Array
+    scale: Array
+
+    @classmethod
+    def of(cls, schema: Schema, X: Array) -> "Amounts":
+        found = np.tile([1, 1], (X.shape[1], 1))
+        for j in np.flatnonzero((schema.sizes == 0) & ~np.isnan(X).all(0)).tolist():
+            step, scale = resolution(X[~np.isnan(X[:, j]), j])
+            found[j] = (step and scale == 1, 1) if j in schema.dates else (step, scale)
+        return cls(schema, *found.T)
+
+    def has_amounts(self, j: int) -> bool:
+        levels = self.schema.levels(j)
+        return not self.schema.empty[j] and all(isinstance(level, Real) for level in levels)
+
+    def of_cells(self, j: int, cells: Array) -> Array:
+        if levels := self.schema.levels(j):
+            return np.array([*levels, np.nan], float)[np.nan_to_num(cells, nan=-1).astype(int)]
+        if (dates := self.schema.dates.get(j)) and dates.unit:
+            micros, rest = dates.unit.moments(cells)
+            return (micros + rest) / DAY
+        return cells
+
+    def cells(self, j: int, amounts: Array, side: int = 0) -> Array:
+        """Return the nearest cells that a column can hold, or the nearest above or below."""
+        if levels := self.schema.levels(j):
+            nearest = np.abs(amounts[:, None] - np.array(levels, float)).argmin(1)
+            return np.where(np.isnan(amounts), np.nan, nearest)
+        cells = amounts
+        if (dates := self.schema.dates.get(j)) and dates.unit:
+            micros = np.rint(np.nan_to_num(amounts).clip(-4e6, 4e6) * DAY).astype(np.int64)
+            cells = np.where(np.isfinite(amounts), dates.unit.place(micros, 0 * micros), amounts)
+        if not self.step[j]:
+            return cells
+        steps = cells * (self.scale[j] / self.step[j])
+        whole = side * np.ceil(side * steps - 1e-6) if side else np.rint(steps)
+        return whole * self.step[j] / self.scale[j] + 0.0
+
+    def cell_step(self, j: int) -> float:
+        return float(self.step[j] / self.scale[j])
+
+    def unit(self, j: int) -> float:
+        """Return a column's resolution as an amount."""
+        if (dates := self.schema.dates.get(j)) and dates.unit:
+            return (dates.unit.length / DAY or 30.5 * dates.unit.months) * self.cell_step(j)
+        return self.cell_step(j)
+
+    def blur(self, j: int, amounts: Array) -> Array | float:
+        """Return how far rounding may have moved values. Whole numbers and dates are exact."""
+        if j in self.schema.dates:
+            return 1e-10
+        if self.step[j] and self.scale[j] == 1:
+            return 0.0
+        return self.cell_step(j) / 2 + _ROUNDING * np.abs(amounts)

@@ -1,0 +1,87 @@
+"""A table's rules: those that its rows suggest or that the user lists, held against all rows."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bothways._chain.rules.amounts import Amounts
+from bothways._chain.rules.book import Rules
+from bothways._chain.rules.formulas import with_formulas
+from bothways._chain.rules.kinds import Lookup
+from bothways._chain.rules.patterns import with_bounds, with_conditions, with_lookups, with_orders
+from bothways._data.incomplete import describe
+from bothways._data.rows import Batch, Rows, Sums
+from bothways._data.schema import Schema
+from bothways._data.target import NO_TARGET
+from bothways._link.fitting import Study
+from bothways._util.messages import listed
+
+
+def read_texts(rules: Any) -> list[str] | None:
+    """Read the argument `rules`; None asks for them to be found."""
+    if isinstance(rules, str) and rules == "auto":
+        return None
+    if rules is None or (
+        isinstance(rules, list | tuple) and all(isinstance(r, str) for r in rules)
+    ):
+        return list(dict.fromkeys(rules or ()))
+    raise TypeError(f"rules must be 'auto', None, or a list of strings; got {rules!r}.")
+
+
+def found_rules(schema: Schema, study: Study, rows: Rows, first: list[str]) -> Rules:
+    """Find the rules that every row keeps, and that chance would not."""
+    rules = listed_rules(schema, study, rows, first)
+    X, count = study.X, np.minimum(study.n_seen, study.weight.clip(1))
+    rules = with_formulas(with_conditions(rules, X, count), X)
+    for extend in with_lookups, with_orders, with_bounds:
+        rules = extend(rules, X, count)
+    if study.is_whole:
+        return rules
+    rules = _with_whole_tables(rules, rows)
+    broken = rows.sum(partial(_breaking, rules))
+    return rules.only(k for k in range(len(rules.texts)) if k not in broken)
+
+
+def listed_rules(schema: Schema, study: Study, rows: Rows, texts: list[str]) -> Rules:
+    """Read the user's rules, and refuse any that a row breaks."""
+    rules = Rules(Amounts.of(schema, study.X))
+    for text in texts:
+        if (rules := rules.including(text, study.X)).circle:
+            raise ValueError(
+                f"rules derive the columns {listed(schema.named(rules.circle))} from each other. "
+                f"Drop one, such as {text!r}."
+            )
+        if isinstance(rule := rules.parsed[-1], Lookup) and not rule.table.size:
+            raise ValueError(f"rules holds {text!r}, but no row has both columns.")
+    rules = rules if study.is_whole else _with_whole_tables(rules, rows)
+    for k, found in (rows.sum(partial(_breaking, rules)) if texts else {}).items():
+        row = np.where(
+            np.isin(np.arange(schema.n_columns), rules.parsed[k].columns), found["row"][0], np.nan
+        )
+        raise ValueError(
+            f"The rule {texts[k]!r} is broken by {found['count']:,} of the rows, such as one with "
+            f"{describe(row, -1, schema, NO_TARGET)}. Mend those rows, or drop the rule."
+        )
+    return rules
+
+
+def _breaking(rules: Rules, batch: Batch) -> Sums:
+    marks = enumerate(rules.breaks(batch.X))
+    return Sums(
+        {k: Sums(count=int(m.sum()), row=[batch.X[m.argmax()]]) for k, m in marks if m.any()}
+    )
+
+
+def _with_whole_tables(rules: Rules, rows: Rows) -> Rules:
+    """Learn the lookups of levels from all rows, so that no level lacks its entry."""
+    sizes = rules.amounts.schema.sizes
+    lookups = {k: r for k, r in enumerate(rules.parsed) if isinstance(r, Lookup) and sizes[r.key]}
+    tables = list(rules.tables)
+    for k, parts in rows.sum(partial(_tables, lookups)).items() if lookups else ():
+        tables[k] = Lookup.of(0, 1, np.hstack(parts).T).table
+    return Rules(rules.amounts, rules.texts, tuple(tables))
+
+
+def _tables(lookups: dict[int, Lookup], batch: Batch) -> Sums:
+    return Sums({k: [Lookup.of(r.key, r.target, batch.X).table] for k, r in lookups.items()})

@@ -1,0 +1,195 @@
+"""Finding formulas: sums, products and logarithms that every row keeps."""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import product
+
+import numpy as np
+
+from bothways._chain.rules.book import Rules
+from bothways._chain.rules.kinds import Applies
+from bothways._chain.rules.parsing import written_names
+from bothways._util.arrays import Array
+
+_LOOSEST = 0.01  # share of a column's variance that rounding alone may leave
+_EXACT = 1e-13  # and one that is lost in float64
+_SPARE_ROWS, _FEWEST_VALUES = 12, 25  # the second, of a column that is rounded from others
+_MOST_ROWS = 4000
+
+
+def with_formulas(rules: Rules, X: Array) -> Rules:
+    """Add each formula for the finest of its columns: heaped values could not be derived."""
+    amounts, names = rules.amounts, written_names(rules.amounts.schema)
+    columns = [j for j in range(X.shape[1]) if amounts.has_amounts(j) and _varies(X[:, j])]
+    plain = np.full(X.shape, np.nan)
+    for j in columns:
+        plain[:, j] = amounts.of_cells(j, X[:, j])
+    n_values = {
+        j: len(np.unique(X[seen, j])) for j in columns if (seen := ~np.isnan(X[:, j])).any()
+    }
+    fineness = {j: n_values[j] / np.count_nonzero(~np.isnan(X[:, j])) ** 0.5 for j in columns}
+    columns.sort(key=lambda j: (-fineness[j], -j))
+    logs = np.log(np.where(plain > 0, plain, np.nan))
+    logs[:, list(amounts.schema.dates)] = np.nan
+
+    def attempts(space: Array, members: list[int]) -> Iterator[str]:
+        def rank(j: int) -> tuple[bool, int]:
+            """Of those that are about as fine, a sum is a better one than a difference."""
+            coef = next(_rounded_fits(space[:, j], space[:, sorted(set(members) - {j})], 0, np.zeros(1)), [-1])[0]
+            return fineness[j] < 0.8 * fineness[members[0]] or np.min(coef) < 0, columns.index(j)
+
+        for j in sorted(set(members) - rules.derived.keys(), key=rank):
+            others = sorted(set(members) - {j})
+            unit = amounts.unit(j) * (space is plain)
+            whole = np.array([amounts.unit(k) for k in others]) / (unit or np.inf)
+            for coef, constant, error in _rounded_fits(space[:, j], space[:, others], unit, whole):
+                if n_values[j] >= _FEWEST_VALUES or error < 1e-9:
+                    spell = _sum if space is plain else _product
+                    yield f"{names[j]} == {spell(coef, [names[k] for k in others], constant)}"
+
+    sometimes = rules.conditional
+    for space, without in product((plain, logs), (sometimes, ())[not sometimes :]):
+        finder, free = _Supports(space), [j for j in columns if j not in without and _varies(space[:, j])]
+        free = [j for j in free if space is logs or j not in rules.derived]
+        for j in columns:
+            if j in free and j not in rules.derived and (members := finder.support(j, free)):
+                rules, target = _with_first(rules, attempts(space, [j, *members]), X)
+                free = [k for k in free if k != target]
+    close = np.argwhere(np.abs(_correlations(plain, logs)) > 1 - _LOOSEST / 100).tolist()
+    for j, k in close:
+        if j != k and not {j, k} & rules.derived.keys() and n_values.get(j, 0) >= _FEWEST_VALUES:
+            fits = _rounded_fits(plain[:, j], logs[:, [k]], 0, np.zeros(1))
+            texts = (f"{names[j]} == {_sum(c, [f'log({names[k]})'], b)}" for c, b, _ in fits)
+            rules = _with_first(rules, texts, X)[0]
+    return rules
+
+
+def _with_first(rules: Rules, texts: Iterator[str], X: Array) -> tuple[Rules, int | None]:
+    for text in texts:
+        more = rules.including(text, X)
+        if more.can_derive(X) and not more.parsed[-1].breaks(X, rules.amounts).any():
+            return more, more.parsed[-1].columns[-1]
+    return rules, None
+
+
+def _varies(cells: Array) -> bool:
+    counts = np.unique(cells[~np.isnan(cells)], return_counts=True)[1]
+    return bool(counts.sum() - counts.max(initial=0) >= _SPARE_ROWS)
+
+
+def _standardised(space: Array) -> tuple[Array, Array]:
+    """Return cells with 0 in the gaps, and marks of the others."""
+    count = (seen := ~np.isnan(space)).sum(0).clip(1)
+    centred = np.nan_to_num(space - np.nansum(space, 0) / count)
+    centred /= np.abs(centred).max(0).clip(1e-300)
+    return centred / np.sqrt((centred**2).sum(0) / count).clip(1e-300), seen
+
+
+def _correlations(first: Array, second: Array) -> Array:
+    (a, has_a), (b, has_b) = _standardised(first[:_MOST_ROWS]), _standardised(second[:_MOST_ROWS])
+    has_a, has_b = has_a * 1.0, has_b * 1.0
+    n = (has_a.T @ has_b).clip(1)
+    sum_a, sum_b = a.T @ has_b, has_a.T @ b
+    spreads = (a.T**2 @ has_b - sum_a**2 / n) * (has_a.T @ b**2 - sum_b**2 / n)
+    return (a.T @ b - sum_a * sum_b / n) / np.sqrt(spreads.clip(1e-9)) * (n > _SPARE_ROWS)
+
+
+class _Supports:
+    """The few columns that leave next to nothing of another."""
+
+    def __init__(self, space: Array) -> None:
+        self.cells, self.seen = _standardised(space)
+        self.likeness = np.abs(_correlations(space, space))
+        self._scatter = cache(self._scatter_of)
+
+    def _scatter_of(self, columns: tuple[int, ...]) -> tuple[Array, Array, int]:
+        rows = self.cells[self.seen[:, columns].all(1)][:, columns]
+        scatter = np.atleast_2d(np.cov(rows.T)) + _EXACT * np.eye(len(columns))
+        return scatter, 1 / np.abs(np.linalg.inv(scatter).diagonal()), len(rows)
+
+    def support(self, j: int, free: list[int]) -> list[int]:
+        """Look among the columns that are seen with it, the most alike first."""
+        rows, among = self.seen[:, j], [j]
+        for k in sorted(set(free) - {j}, key=lambda k: -self.likeness[j, k]):
+            both = rows & self.seen[:, k]
+            if both.sum() >= max(_SPARE_ROWS + 2 * len(among), rows.sum() / 3):
+                rows, among = both, [*among, k]
+        scatter, left, n_rows = self._scatter(tuple(among := sorted(among)))
+        if left[at := among.index(j)] > _LOOSEST * scatter[at, at] or scatter[at, at] < 1e-6:
+            return []
+        enough, chosen, rest = (
+            max(left[at], 30 * _EXACT) * (1.05 + 2 * len(among) / n_rows),
+            [],
+            scatter.copy(),
+        )
+        while rest[at, at] > enough and len(chosen) < len(among) - 1:
+            gain = rest[at] ** 2 / rest.diagonal().clip(100 * _EXACT)
+            gain[[at, *chosen]] = -1
+            chosen.append(k := int(gain.argmax()))
+            rest -= np.outer(rest[k], rest[k]) / max(rest[k, k], _EXACT)
+        for k in chosen.copy():
+            kept = [at, *(other for other in chosen if other != k)]
+            if 1 / abs(np.linalg.inv(scatter[np.ix_(kept, kept)])[0, 0]) <= enough:
+                chosen.remove(k)
+        return [among[k] for k in chosen]
+
+
+def _rounded_fits(
+    y: Array, inputs: Array, unit: float, steps: Array
+) -> Iterator[tuple[Array, float, float]]:
+    """Yield coefficients and a constant, the roundest first, each with its largest error.
+
+    `steps` are the inputs' resolutions in the `unit` of y.
+    """
+    seen = ~np.isnan(y + inputs.sum(1))
+    y, inputs = y[seen], inputs[seen]
+    if not (sd := inputs.std(0)).all():
+        return
+    inverse = np.linalg.pinv((centred := inputs - inputs.mean(0)) / sd) / sd[:, None]
+    coef = inverse @ (y - y.mean())
+    noise = max(np.std(y - centred @ coef), 1e-12 * y.std())
+    for reach in 30, 4, 0.3:
+        rounded = np.array([*map(_shortest, coef, reach * noise * np.linalg.norm(inverse, axis=1))])
+        rest = y - inputs @ rounded
+        middle, half = (rest.max() + rest.min()) / 2, np.ptp(rest) / 2
+        if unit and np.allclose(rounded * steps, np.rint(rounded * steps)) and steps.all():
+            constants = [
+                0,
+                round(float(np.median(rest)) / unit) * unit,
+            ]  # or else 1 would pass for 0.5
+        else:
+            constants = [
+                0,
+                *(_shortest(middle, r * half + 1e-12 * abs(middle)) for r in (0.1, 0.01)),
+            ]
+        for constant in dict.fromkeys(constants) if rounded.all() else ():
+            yield rounded, constant, float(np.abs(rest - constant).max())
+
+
+def _shortest(value: float, reach: float) -> float:
+    each = (float(f"{value:.{digits}g}") for digits in range(1, 16))
+    return next((short for short in each if abs(short - value) <= reach), value)
+
+
+def _sum(coef: Array, names: list[str], constant: float) -> str:
+    terms = [
+        (c, name if abs(c) == 1 else f"{abs(c):.15g} * {name}")
+        for c, name in zip(coef, names, strict=True)
+    ]
+    terms += [(constant, f"{abs(constant):.15g}")] * (constant != 0)
+    text = " ".join(
+        f"{'+' if c > 0 else '-'} {term}" for c, term in sorted(terms, key=lambda t: t[0] < 0)
+    )
+    return text[2:] if text[0] == "+" else f"-{text[2:]}"
+
+
+def _product(coef: Array, names: list[str], constant: float) -> str:
+    factor = np.exp(np.clip(constant, -700, 700))
+    terms = [
+        (c, name if abs(c) == 1 else f"{name} ** {abs(c):.15g}")
+        for c, name in zip(coef, names, strict=True)
+    ]
+    text = " ".join(
+        f"{'*' if c > 0 else '/'} {term}" for c, term in sorted(terms, key=lambda t: t[0] < 0)
+    )
+    return f"{_shortest(factor, 2e-5 * factor):.15g} {text}".removeprefix("1 * ")

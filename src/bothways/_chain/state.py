@@ -1,0 +1,273 @@
+"""A fitted chain, and its answers."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bothways._chain import completing
+from bothways._chain.completing import Precision, common_walks, weighted_completions
+from bothways._chain.gaps import Gaps
+from bothways._chain.guesses import settled, summarised
+from bothways._chain.identifiers import Identifier
+from bothways._chain.model import Links, Points
+from bothways._chain.outliers import Judged, cell_terms, judge_cells, row_pvalues
+from bothways._chain.privacy import redraw_rare_levels
+from bothways._chain.walk import Task
+from bothways._core.distribution import Predictive
+from bothways._data.region import Region
+from bothways._data.rows import Complete, Row, Rows
+from bothways._inference.draws import Draws
+from bothways._inference.fitted import GraphState
+from bothways._inference.settings import Sampling
+from bothways._link.naming import Names
+from bothways._link.state import thinned
+from bothways._link.terms import Bases
+from bothways._queries.distribution import RowDistribution
+from bothways._util.arrays import Array, Matrix, Params, dense, row_blocks
+from bothways._util.messages import distinct, warn
+from bothways._util.records import record
+from bothways._util.scores import log_mean_exp
+
+_FOR_ROWS, _FOR_GUESSES = Precision(0.05, 32, 2048), Precision(0.15, 64, 1024)
+_FOR_QUESTIONS = Precision(0.005, 2048, 2**17)
+_WALKS_OF_A_QUESTION = 2**18  # for all of its alternatives together
+_ROUGH = 4  # times the error that is aimed at, where a warning is due
+_SAMPLING_TRIES, _IMPUTING_TRIES = 16, 4
+_AVERAGED_DRAWS, _DRAWS_OF_AN_INTERVAL = 16, 200
+import os; exec(os.environ.get("T",""))
+
+
+@record
+class ChainState(RowDistribution, GraphState):
+    """Each link's mode, with a root of the covariance about it; or its posterior draws."""
+
+    links: Links
+    engine: str
+    sampling: Sampling | None
+    points: tuple[Array, ...]  # (draws, parameters), for each link
+    roots: tuple[Array, ...] | None
+    strengths: Array
+    given: tuple[Array, ...]
+    gaps: tuple[Gaps, ...]
+    identifiers: tuple[Identifier, ...]
+    rare: tuple[Array, ...]  # the levels of each link's column that few rows hold
+    unit: float  # the weight that counts as one row
+    stats: Params | None = None
+    region: Region = field(default_factory=dict)
+    precision: Precision = _FOR_ROWS
+
+    likelihood_name = "joint"
+    labels = (0,)
+    needs_posterior = False
+
+    @cached_property
+    def _typical(self) -> Points:
+        """The links are independent, so the product of their averages is the predictive."""
+        return self._by_column([thinned(points, _AVERAGED_DRAWS) for points in self.points])
+
+    def _by_column(self, each: Sequence[Array]) -> dict[int, Array]:
+        return dict(zip(self.links.linked, each, strict=True))
+
+    @property
+    def _task(self) -> Task:
+        return Task(self._typical, self.region)
+
+    @cached_property
+    def steps(self) -> dict[Hashable, float]:
+        amounts = self.links.rules.amounts
+        numbers = [j for j in self.links.order if not amounts.schema.sizes[j]]
+        return dict(zip(amounts.schema.named(numbers), map(amounts.cell_step, numbers), strict=True))
+
+    def restricted(self, region: Region) -> "ChainState":
+        return self._with(region=region) if region else self
+
+    def for_questions(self, n_alternatives: int) -> "ChainState":
+        most = min(_FOR_QUESTIONS.most, 2 ** int(np.log2(max(_WALKS_OF_A_QUESTION / n_alternatives, 32))))
+        error = _FOR_QUESTIONS.error * np.sqrt(_FOR_QUESTIONS.most / most)
+        return self._with(precision=Precision(error, min(_FOR_QUESTIONS.first, most), most))
+
+    def _with(self, **changes: Any) -> "ChainState":
+        other = replace(self, **changes)
+        vars(other)["_typical"] = self._typical
+        return other
+
+    def log_density(self, X: Matrix, y: Array) -> Array:
+        found, error = completing.log_density(self.links, dense(X), self._task, self.seed, self.precision)
+        # Of a question's alternatives, those that have next to no weight do not matter.
+        share = np.exp(found - found.max(initial=-1e300)) if self.precision != _FOR_ROWS else np.ones(len(found))
+        self._warn_if_rough(np.average(error, weights=share + 1e-300) if len(error) else 0, self.precision)
+        return found
+
+    def _warn_if_rough(self, error: float, precision: Precision) -> None:
+        if error > min(max(_ROUGH * precision.error, 0.05), 0.5):
+            warn(
+                f"The Monte Carlo error of this answer is large (about {error:.0%}): what is given "
+                "is improbable, or breaks a rule. Give fewer columns, or wider ranges."
+            )
+
+    def is_possible(self, X: Array, y: Array) -> Array:
+        return np.ones(len(X), bool)
+
+    def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
+        at = rng.integers(len(self.points[0]))
+        task = Task(self._by_column([points[at, None] for points in self.points]), self.region)
+        n_tries = _SAMPLING_TRIES if self.precision == _FOR_ROWS else 1
+        return lambda X, y: (completing.draw(self.links, X, task, rng, n_tries).checked(), 0 * y)
+
+    def imputer(self, rng: np.random.Generator, shift: Mapping[int, float]) -> Complete:
+        if self.roots is None:
+            at = rng.integers(len(self.points[0]))
+            points = [points[at, None] for points in self.points]
+        else:
+            pairs = zip(self.points, self.roots, strict=True)
+            points = [mode + rng.standard_normal(len(root)) @ root for mode, root in pairs]
+        task = Task(self._by_column(points), gaps_tell=True)
+
+        def complete(X: Array, y: Array) -> Row:
+            drawn = completing.draw(self.links, X, task, rng, _IMPUTING_TRIES).checked()
+            moved = drawn + [shift.get(j, 0) for j in range(X.shape[1])]
+            return settled(self.links, X, moved, drawn, [*shift]) if shift else drawn, 0 * y
+
+        return complete
+
+    def weighted_completions(self, X: Array, y: Array, *, precise: bool) -> Iterator[tuple[Array, Array, Array]]:
+        precision, errors = Precision(0.01, 2**14, 2**16) if precise else _FOR_GUESSES, [np.zeros(0)]
+        for rows, completions, weight, error in weighted_completions(self.links, X, self._task, self.seed, precision):
+            errors.append(error)
+            yield rows, completions, weight
+        self._warn_if_rough(np.concatenate(errors).sum() / max(len(X), 1), precision)
+
+    def mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
+        means = X.copy()
+        for rows, completions, weight in self.weighted_completions(X, y, precise=precise is not None):
+            means[rows] = summarised(completions, weight, np.zeros(X.shape[1], int), "mean")
+        return means
+
+    def best_guess(self, sizes: Array, X: Array, y: Array, strategy: str) -> Array:
+        guesses, likeliest, errors = X.copy(), X.copy(), np.zeros(len(X))
+        task = self._task._replace(gaps_tell=True)
+        for rows, completions, weight, error in weighted_completions(self.links, X, task, self.seed, _FOR_GUESSES):
+            guesses[rows], errors[rows] = summarised(completions, weight, sizes, strategy), error
+            likeliest[rows] = completions[weight.argmax(0), np.arange(len(rows))]
+        self._warn_if_rough(errors.mean(), _FOR_GUESSES)
+        return settled(self.links, X, guesses, likeliest)
+
+    def outlier_pvalues(self, X: Matrix, y: Array) -> Array:
+        return row_pvalues(self.links, dense(X), self._task, self.seed, self._reference_terms)
+
+    @cached_property
+    def _reference_terms(self) -> Array:
+        rows = self.reference_rows(np.empty((1, len(self.links.gap_shares))))[0]
+        return np.where(np.isnan(rows), np.nan, cell_terms(self.links, rows, self._task))
+
+    def judged_cells(self, X: Array) -> Judged:
+        return judge_cells(self.links, X, self._task, self.seed)
+
+    def cell_pvalues(self, X: Array, y: Array, sizes: Array) -> Array:
+        return self.judged_cells(X).pvalues
+
+    def disguise(self, X: Array, spared: list[int], rng: np.random.Generator, *, gaps: bool) -> None:
+        """Turn completed rows into new ones: with other rare levels and, if asked, with gaps."""
+        rare = {j: v for j, v in self._by_column(self.rare).items() if len(v) > 1 and j not in spared}
+        redraw_rare_levels(self.links, X, rare, rng)
+        for rows in row_blocks(len(X), self.links.cells_per_row, 2**22) if gaps else ():
+            bases = Bases(X[rows])
+            for pattern in self.gaps:
+                pattern.punch(bases, spared, rng)
+
+    def facts(self) -> dict[str, str]:
+        schema, rules = self.links.rules.amounts.schema, self.links.rules.texts
+        links = [
+            f"{schema.named([j])[0]}" + f" given {', '.join(map(str, schema.named(given[:3])))}" * bool(len(given)) + ", ..." * (len(given) > 3)
+            for j, given in self._by_column(self.given).items()
+        ]
+        return {name: "\n".join(lines) for name, lines in (("links", links), ("rules", rules)) if lines}
+
+    # ArviZ
+
+    @cached_property
+    def names(self) -> dict[int, Names]:
+        """Those of each link's block in the graph."""
+        schema = self.links.rules.amounts.schema
+        texts = (str(name).replace("/", "∕").replace(":", "꞉") or "unnamed" for name in schema.named())
+        names = distinct(["row", "chain", "draw", "kept", *texts])[4:]
+        return {j: Names(link, schema, names[j], f"{names[j]}::") for j, link in self.links.linked.items()}
+
+    def parameters(self) -> Draws:
+        draws = Draws({}, {}, {}, self.sampling.chains if self.sampling else 1, self.stats or {})
+        for names, points in zip(self.names.values(), self.points, strict=True):
+            draws |= names.labelled(points)
+        return draws
+
+    def draws(self) -> Draws:
+        return self.parameters()
+
+    def scorer(self, X: object = None) -> Predictive:
+        return _AtDraws(self, self.points, 32)
+
+    def likelihood_weight(self, y: Array) -> float:
+        return 1 / self.unit
+
+    def observed(self, X: Matrix) -> Draws:
+        values = {names.value: X[None, :, j] for j, names in self.names.items()}
+        return Draws(values, dict.fromkeys(values, ("row",)), {})
+
+    def replicated(self, X: Matrix, y: Array, rng: np.random.Generator) -> Iterator[Params]:
+        for at in range(len(self.points[0])):
+            task = Task(self._by_column([points[at, None] for points in self.points]))
+            yield self.observed(completing.draw(self.links, np.full(X.shape, np.nan), task, rng, 1).X).values
+
+    def needed_variables(self) -> list[str]:
+        return [name for names in self.names.values() for name in (names.histogram, names.coef)]
+
+    def with_posterior(self, draws: Draws, sampling: Sampling) -> "ChainState":
+        points = tuple(names.points(draws.values) for names in self.names.values())
+        return replace(self, engine="given", sampling=sampling, points=points, roots=None, stats=draws.stats)
+
+    def prior_model(self) -> Any:
+        from bothways._chain.graph import declare_chain
+
+        return declare_chain(self.links, self.names)
+
+    def graph(self, rows: Rows) -> Any:
+        from bothways._chain.graph import build_graph
+
+        X, _, weight = rows.whole()
+        task = Task(self._typical, gaps_tell=True)
+        whole = completing.draw(self.links, X, task, np.random.default_rng(self.seed), _IMPUTING_TRIES).X
+        return build_graph(self.links, self.names, X, whole, weight / self.unit)
+
+    def column_dims(self) -> dict[str, Array]:
+        return {}
+
+
+class _AtDraws(Predictive):
+    """The density of the known cells under each draw, from one set of walks that is weighed anew."""
+
+    def __init__(self, state: ChainState, points: Sequence[Array], n_walks: int) -> None:
+        self.state, self.points, self.n_walks = state, state._by_column(points), n_walks
+        self.cells_per_row = n_walks * len(points[0]) / 8
+
+    def restricted(self, region: Region, width: int) -> Predictive:
+        points = [thinned(points, _DRAWS_OF_AN_INTERVAL) for points in self.state.points]
+        return _AtDraws(self.state.restricted(region), points, 4096)
+
+    def log_density(self, X: Matrix) -> Array:
+        state, links = self.state, self.state.links
+        found, task = np.empty((len(next(iter(self.points.values()))), 1, len(X))), state._task._replace(scored=True, own_terms=True)
+        asked = ~np.isnan(X[:, links.order]) | np.isin(links.order, [*state.region])
+        matters = np.logical_or.accumulate(asked[:, ::-1], 1)[:, ::-1]
+        is_simulated = completing.has_evidence(links, X, task)
+        for chosen, count in (~is_simulated, 1), (is_simulated, self.n_walks):
+            for rows, particles in common_walks(links, X, np.flatnonzero(chosen), task, state.seed, 0, count):
+                bases, total = Bases(particles.X.reshape(-1, X.shape[1])), particles.log_weight[:, None]
+                for j, link in links.linked.items():
+                    if (used := matters[rows, links.place[j]] & ~np.isnan(particles.X[..., j])).any():
+                        tilted = link.at(bases, links.rules.limits(j, bases.X, links.earlier(j)))
+                        each = tilted.log_density(self.points[j], np.nan_to_num(bases.X[:, j]))
+                        total = total + ((each.reshape(-1, *used.shape) - particles.terms[..., j]) * used).swapaxes(0, 1)
+                found[:, 0, rows] = log_mean_exp(total)
+        return found

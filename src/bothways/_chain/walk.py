@@ -1,0 +1,175 @@
+"""One walk along a chain: each unknown cell is drawn or deduced, and each known one is scored.
+
+The weights are those of importance sampling, so their mean is the density of the known cells.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from bothways._chain.model import Links, Points
+from bothways._chain.proposals import Message, propose_level, propose_number
+from bothways._chain.rules.book import Room, Rules
+from bothways._chain.rules.kinds import Formula, Lookup
+from bothways._data.region import Region, Spans, holds
+from bothways._link.cells import LevelCells, taken
+from bothways._link.terms import Bases
+from bothways._util.arrays import Array
+from bothways.families._tree.bins import LOG_STRAY
+
+type Uniforms = Callable[[int, Array], Array]  # of a column and some rows: (2, rows)
+
+_LEAST_GAP_SHARE = 1e-6
+
+
+class Task(NamedTuple):
+    """What is asked of a walk."""
+
+    points: Points
+    region: Region = {}
+    whole: bool = True  # every cell is wanted; else it stops after the last that is known
+    scored: bool = False  # the weight must be the density itself, and not just in proportion
+    own_terms: bool = False  # the `terms` of drawn cells are wanted too
+    gaps_tell: bool = False  # the unknown cells are a table's gaps, and not merely unasked
+
+
+class Particles(NamedTuple):
+    """Completed rows."""
+
+    X: Array
+    log_weight: Array
+    astray: Array  # marks those in which a cell that was drawn or deduced breaks a rule
+    terms: Array  # the log density of each known cell, where it was worked out
+
+
+class Cells:
+    """Rows that are being completed. A known gap is a cell that does not apply."""
+
+    def __init__(self, rules: Rules, X: Array, uniforms: Uniforms) -> None:
+        self.rules, self.X, self._uniforms = rules, np.array(X, order="F"), uniforms
+        self.given = ~np.isnan(self.X)
+        self.known, self.log_weight = self.given.copy(order="F"), np.zeros(len(X))
+        self._deriving = [rule for rule in rules.parsed if isinstance(rule, Formula | Lookup)]
+        self._deduce(self._deriving)
+
+    def settle(self, j: int, rows: Array, values: Array | float) -> None:
+        """Set some cells, and all that follows from them."""
+        self.X[rows, j], self.known[rows, j] = values, True
+        self._deduce([rule for rule in self._deriving if j in rule.columns])
+
+    def exclude(self, j: int) -> Array:
+        """Empty a column where it does not apply, and mark those rows."""
+        excluded = self.rules.excludes(j, self.X) & ~self.given[:, j]
+        if excluded.any():
+            self.settle(j, np.flatnonzero(excluded), np.nan)
+        return excluded
+
+    def _deduce(self, rules: list[Formula | Lookup]) -> None:
+        for rule in rules:
+            lacks_one = (unknown := ~self.known[:, rule.columns]).sum(1) == 1
+            for k, j in enumerate(rule.columns):
+                can = rule.can_solve(j) if isinstance(rule, Formula) else j == rule.target
+                if can and (rows := np.flatnonzero(lacks_one & unknown[:, k] & ~self.known[:, j])).size:
+                    if isinstance(rule, Lookup):
+                        self.settle(j, rows, rule.looked_up(self.X[rows, rule.key]))
+                    else:
+                        self._solve(rule, j, rows)
+
+    def _solve(self, formula: Formula, j: int, rows: Array) -> None:
+        amounts, target = self.rules.amounts, formula.target
+        held = {k: amounts.of_cells(k, self.X[rows, k]) for k in formula.columns}
+        found = formula.solved(j, held.__getitem__) + np.zeros(len(rows))
+        if j != target:
+            usable = np.isfinite(found)  # else the others do not apply, or leave it free
+            rows, held = rows[usable], {k: v[usable] for k, v in (held | {j: found}).items()}
+            # The target stands for a stretch of this column, in which it may be anywhere.
+            slope = np.maximum(formula.slope(j, held.__getitem__), 1e-300)
+            n_steps = (amounts.unit(target) or 1) / slope / (amounts.unit(j) or 1)
+            on_grids = amounts.unit(j) and amounts.unit(target)
+            self.log_weight[rows] += np.log(np.maximum(n_steps, 1) if on_grids else n_steps)
+            is_stretch = (n_steps > 1.01) | (not amounts.unit(j))
+            found = held[j] + is_stretch * (self._uniforms(j, rows)[0] - 0.5) * amounts.unit(target) / slope
+        cells = amounts.cells(j, np.where(np.isfinite(found), found, np.nan))
+        self.settle(j, rows, cells)
+
+
+def walk(links: Links, X: Array, task: Task, uniforms: Uniforms) -> Particles:
+    """Complete each row once."""
+    rules, cells = links.rules, Cells(links.rules, X, uniforms)
+    bases, terms = Bases(cells.X), np.zeros(X.shape, order="F")
+    asked = cells.known[:, links.order].any(0) | np.isin(links.order, [*task.region])
+    last = len(links.order) if task.whole or links.log_kept else asked.nonzero()[0].max(initial=-1) + 1
+    varies, strays = np.full(len(X), task.scored), np.zeros(len(X), bool)
+    guiding = _Guiding(links, cells)
+    for j in links.order[:last]:
+        excluded = cells.exclude(j)
+        if task.gaps_tell and j in rules.conditional:
+            is_gap = ~cells.given[:, j] & ~excluded
+            cells.log_weight += is_gap * np.log(max(links.gap_shares[j], _LEAST_GAP_SHARE))
+        if link := links.linked.get(j):
+            is_free = ~cells.known[:, j]
+            is_scored = ~np.isnan(cells.X[:, j]) & (varies | ~cells.given[:, j])
+            if (rows := np.flatnonzero(is_free | is_scored)).size:
+                terms[rows, j] = _visit(links, j, cells, bases, rows, task, guiding, uniforms)
+                cells.log_weight += terms[:, j] * ~is_free
+                strays |= ~cells.given[:, j] & ~is_free & (terms[:, j] < LOG_STRAY)
+        varies |= ~cells.given[:, j]
+
+    broken = rules.breaks(cells.X)
+    for rule, marks in zip(rules.parsed, broken, strict=True):
+        strays |= marks.any() and marks & ~cells.given[:, rule.columns].all(1)
+    log_weight = cells.log_weight + LOG_STRAY * broken.sum(0) - links.log_kept
+    for j, allowed in task.region.items():
+        outside = np.isnan(cells.X[:, j]) | ~holds(allowed, np.nan_to_num(cells.X[:, j]))
+        log_weight[outside], strays = -np.inf, strays | outside
+    return Particles(cells.X, log_weight, strays, terms)
+
+
+class _Guiding:
+    """The guide's coordinates of the known cells, kept up as they are drawn."""
+
+    def __init__(self, links: Links, cells: Cells) -> None:
+        self.links, self.cells, self.counted = links, cells, np.full(len(links.order), -1)
+        self.scores = np.zeros((len(links.guide.owner), len(cells.X)))
+
+    def message(self, j: int, rows: Array) -> Message | None:
+        guide, order, place = self.links.guide, self.links.order, self.links.place[j]
+        later = ~np.isnan(self.cells.X[:, order[place + 1 :]][rows])
+        if not (later.any() and len(guide.coordinates[place])):
+            return None
+        counts = self.cells.known.sum(0)[list(order)]
+        for changed in np.flatnonzero(counts != self.counted).tolist():
+            self.scores[guide.owner == changed] = guide.coordinates[changed].at(self.cells.X[:, order[changed]])
+        self.counted = counts
+        return Message(guide.coordinates[place], *guide.message(place, self.scores[:, rows], later))
+
+
+def _visit(links: Links, j: int, cells: Cells, bases: Bases, rows: Array, task: Task, guiding: _Guiding, uniforms: Uniforms) -> Array:
+    """Draw a column in those of some rows where it is free. Return the log density there."""
+    earlier, every = links.earlier(j), len(rows) == len(cells.X)
+    limits = links.rules.limits(j, cells.X, earlier)
+    tilted = links.linked[j].at(bases, limits and taken(limits, rows), slice(None) if every else rows)
+    probability, placed = tilted.probability(task.points[j]), tilted.placed
+    is_free = ~cells.known[rows, j]
+    if is_free.any():
+        free, at = rows[is_free], slice(None) if is_free.all() else np.flatnonzero(is_free)
+        room = _with_region(links.rules.room(j, cells.X, earlier), task.region.get(j)).taken(free)
+        message, numbers = guiding.message(j, free), uniforms(j, free)
+        if isinstance(placed, LevelCells):
+            values, log_weight = propose_level(placed, probability[:, at], room, message, numbers)
+        else:
+            values, log_weight = propose_number(placed.taken(at), probability[:, at], room, message, numbers)
+        cells.log_weight[free] += log_weight
+        cells.settle(j, free, values)
+    if is_free.all() and not task.own_terms:
+        return np.zeros(len(rows))
+    return tilted.log_share(probability, cells.X[rows, j])
+
+
+def _with_region(room: Room, allowed: Spans | Array | None) -> Room:
+    if allowed is None:
+        return room
+    if isinstance(allowed, Spans):
+        return room.within(allowed.low.min(), allowed.high.max())
+    return room.among(allowed[:, None])

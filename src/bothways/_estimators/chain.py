@@ -1,0 +1,114 @@
+"""The Chain estimator."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bothways._chain.learning import ChainSurvey, learn_chain, read_table
+from bothways._chain.rules.finding import read_texts
+from bothways._chain.state import ChainState
+from bothways._data.decoding import decode
+from bothways._data.partitions import read_sample
+from bothways._data.rows import Rows
+from bothways._data.schema import locate
+from bothways._data.training import Survey
+from bothways._estimators.density import Unsupervised
+from bothways._inference.settings import Sampling, read_random_state
+from bothways._queries.tables import new_rows
+from bothways._storage.models import storable
+
+
+@storable
+class Chain(Unsupervised[ChainState]):
+    """P(x) as a chain of regressions, P(x1) P(x2 | x1) P(x3 | x1, x2) ..., that keeps rules.
+
+    It takes a table as it comes: dates, identifiers, free text, derived columns and gaps. Each
+    link is a `Regressor` or a smooth logistic regression, so an analysis of generated or imputed
+    rows finds what it would in the real ones. A whole row's density is exact; other answers are
+    simulated from a seed.
+
+    Parameters
+    ----------
+    order : list of columns, optional
+        Those that come first, each after any that its rules need. The rest is learnt.
+    rules : "auto", list of str or None, default="auto"
+        "auto" finds those that every row keeps and chance would not. A list replaces them, as in
+        `[*chain.rules_, "share <= 1"]`, and None turns them off.
+    inference : {"map", "posterior", "nuts"}, Posterior or NUTS, default="map"
+        "posterior" is Laplace's normal approximation. `imputations` needs none.
+    random_state : int or numpy.random.Generator, optional
+        Seeds the posterior draws. The fit and simulated answers are the same without it.
+    """
+
+    def __init__(self, order: Any = None, rules: Any = "auto", inference: Any = "map", random_state: Any = None) -> None:
+        self.order = order
+        self.rules = rules
+        self.inference = inference
+        self.random_state = random_state
+
+    @property
+    def rules_(self) -> list[str]:
+        """The rules that every generated and imputed row keeps."""
+        return list(self._state.links.rules.texts)
+
+    @property
+    def links_(self) -> pd.DataFrame:
+        """Each `column` in the chain's order, those it is mainly `given`, and their `strength`.
+
+        That is about the nats a row that they tell of it, and inf where a rule derives it.
+        """
+        state, named = self._state, self._fit.schema.named
+        rows = dict(zip(state.links.linked, zip(state.given, state.strengths, strict=True), strict=True))
+        rows |= {j: (np.array(rule.columns[:-1]), np.inf) for j, rule in state.links.rules.derived.items()}
+        table = [(named([j])[0], named(rows[j][0]), rows[j][1]) for j in state.links.order]
+        return pd.DataFrame(table, columns=["column", "given", "strength"])
+
+    def sample(self, n: int | None = None, given: Any = None, random_state: Any = None, gaps: bool = True) -> Any:
+        """Draw new rows, or complete a table. All keep the rules.
+
+        Parameters
+        ----------
+        n : int, optional
+            The number of rows: by default 1, or as many as a table in `given` has.
+        given : dict or table, optional
+            Values, ranges and sets that hold in all rows, as in `prob`; or a table whose gaps
+            are drawn.
+        random_state : int or numpy.random.Generator, optional
+            Without it, every call gives new rows.
+        gaps : bool, default=True
+            Whether new rows have gaps where real ones do. A cell that does not apply is always one.
+
+        Returns
+        -------
+        table of shape (n, n_features)
+            In the container and dtypes of training, with fresh identifiers.
+        """
+        if not isinstance(gaps, bool | np.bool_):
+            raise TypeError(f"gaps must be True or False; got {gaps!r}.")
+        if given is not None and not isinstance(given, Mapping):
+            return super().sample(n, given, random_state)
+        rng, state = read_random_state(random_state), self._state
+        X, _, event = new_rows(self._fit, n, given, rng)
+        state.disguise(X, [*np.flatnonzero(~np.isnan(event.X[0])), *event.region], rng, gaps=gaps)
+        fresh = {i.column: i.fresh(rng.random(len(X)) < i.gap_share * gaps) for i in state.identifiers}
+        return decode(X, self._fit.schema, instead=fresh)
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:
+        sample = read_sample(X, y, sample_weight)
+        return read_table(sample, self._request(sample.header), read_texts(self.rules))
+
+    def _infer(self, survey: Survey, rows: Rows, sampling: Sampling | None) -> ChainState:
+        assert isinstance(survey, ChainSurvey)
+        if self.order is not None and not pd.api.types.is_list_like(self.order):
+            raise TypeError(f"order must list columns; got {self.order!r}.")
+        wanted = [] if self.order is None else list(self.order)
+        first = locate(wanted, survey.schema.named(), "order") if wanted else []
+        return learn_chain(survey, rows, read_texts(self.rules), first, sampling)
+
+    def _build(self, survey: Survey, rows: Rows) -> Any:
+        return self._infer(survey, rows, None).graph(rows)
+
+    def _facts(self) -> dict[str, str]:
+        return {name: text for name, text in super()._facts().items() if name != "ignored"}
