@@ -3,9 +3,9 @@
 from importlib.metadata import version
 
 from bothways import families, plots, testing
+from bothways._comparison.pooling import pool
 from bothways._comparison.ranking import compare, loo
 from bothways._data.weights import survey_weights
-from bothways._comparison.pooling import pool
 from bothways._estimators.chain import Chain
 from bothways._estimators.density import Density
 from bothways._estimators.discriminant import (

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.stats import qmc
 
 from bothways._chain.model import Links
-from bothways._chain.walk import Particles, Task, walk
+from bothways._chain.walk import Particles, Task, deduced, walk
 from bothways._util.arrays import WORK_CELLS, Array, row_blocks
 from bothways._util.messages import progress, warn
 from bothways._util.scores import log_sum_exp
@@ -38,7 +38,9 @@ class Drawn(NamedTuple):
 
     def checked(self) -> Array:
         if n := int(self.astray.sum()):
-            warn(f"For {n:,} rows no completion was found that keeps the rules and the evidence. Check the cells that are given.")
+            warn(
+                f"For {n:,} rows no completion was found that keeps the rules and the evidence. Check the cells that are given."
+            )
         elif self.stuck.mean() > 0.1:
             warn(
                 f"The draws of {self.stuck.sum():,} of {len(self.X):,} rows have not mixed: their known cells are "
@@ -49,10 +51,17 @@ class Drawn(NamedTuple):
 
 def has_evidence(links: Links, X: Array, task: Task) -> Array:
     """Mark the rows whose walks may differ in weight, other than by breaking a rule."""
-    gaps = np.isnan(X[:, links.order])
-    asked = ~gaps | np.isin(links.order, [*task.region])
-    conditional = np.isin(links.order, [*links.rules.conditional]) & task.gaps_tell
-    return (np.logical_or.accumulate(gaps, 1) & (asked | conditional & (gaps.cumsum(1) > 1))).any(1)
+    rules, order, cells = links.rules, list(links.order), deduced(links.rules, links.order, X)
+    asked, hidden = ~np.isnan(X[:, order]) | np.isin(order, [*task.region]), ~cells.known[:, order]
+    # A formula's result stands for a stretch of the part that is solved for.
+    hidden |= (
+        np.isnan(X[:, order])
+        & ~np.isnan(cells.X[:, order])
+        & np.isin(order, [*links.linked])
+        & task.scored
+    )
+    tells = np.isin(order, [*rules.conditional]) & task.gaps_tell & (hidden.cumsum(1) > 1)
+    return (np.logical_or.accumulate(hidden, 1) & (asked | tells)).any(1)
 
 
 def draw(links: Links, X: Array, task: Task, rng: np.random.Generator, n_tries: int) -> Drawn:
@@ -63,10 +72,19 @@ def draw(links: Links, X: Array, task: Task, rng: np.random.Generator, n_tries: 
     enough, tried = np.where(weighed, np.log(n_tries / 2.5), 0), 0
     pending = np.flatnonzero(np.isnan(X[:, links.order]).any(1))
     astray[np.setdiff1d(np.arange(len(X)), pending)] = False
-    while pending.size and tried < (_MOST_TRIES_OF_FEW if astray.sum() in range(1, _FEW_ROWS) else _MOST_TRIES):
+    while pending.size and tried < (
+        _MOST_TRIES_OF_FEW if astray.sum() in range(1, _FEW_ROWS) else _MOST_TRIES
+    ):
         counts = np.full(len(pending), tried) if tried else np.where(weighed[pending], n_tries, 1)
         for count in np.unique(counts).tolist():
-            for rows, particles in _walks(links, X, pending[counts == count], count, task, lambda _: lambda j, at: rng.random((2, len(at)))):
+            for rows, particles in _walks(
+                links,
+                X,
+                pending[counts == count],
+                count,
+                task,
+                lambda _: lambda j, at: rng.random((2, len(at))),
+            ):
                 log_weight, chosen = particles.log_weight.reshape(count, -1), np.full(len(rows), -1)
                 for k, bar in enumerate(log_weight + rng.standard_exponential(log_weight.shape)):
                     moves = bar >= current[rows]
@@ -78,16 +96,27 @@ def draw(links: Links, X: Array, task: Task, rng: np.random.Generator, n_tries: 
         tried += tried or n_tries
         with np.errstate(invalid="ignore"):
             worth = np.nan_to_num(total - peak)
-        pending = pending[astray[pending] | ((worth[pending] < enough[pending]) & (tried < _MOST_TRIES))]
+        pending = pending[
+            astray[pending] | ((worth[pending] < enough[pending]) & (tried < _MOST_TRIES))
+        ]
         pending = pending[astray[pending] | (tried < 8 * n_tries) | (len(pending) < _FEW_ROWS)]
-    return Drawn(best, astray, weighed & (np.nan_to_num(total - np.maximum(peak, -1e300), neginf=0) < np.log(1.2)))
+    return Drawn(
+        best,
+        astray,
+        weighed & (np.nan_to_num(total - np.maximum(peak, -1e300), neginf=0) < np.log(1.2)),
+    )
 
 
-def _walks(links: Links, X: Array, rows: Array, count: int, task: Task, uniforms: Callable) -> Iterator[tuple[Array, Particles]]:
+def _walks(
+    links: Links, X: Array, rows: Array, count: int, task: Task, uniforms: Callable
+) -> Iterator[tuple[Array, Particles]]:
     """Walk `count` times for each row: the first walk of all rows, then the second, and so on."""
     blocks = list(row_blocks(len(rows), count * links.cells_per_row, _BLOCK_CELLS))
     for block in progress(blocks, "Completing rows", len(blocks)):
-        yield rows[block], walk(links, np.tile(X[rows[block]], (count, 1)), task, uniforms(len(rows[block])))
+        yield (
+            rows[block],
+            walk(links, np.tile(X[rows[block]], (count, 1)), task, uniforms(len(rows[block]))),
+        )
 
 
 @lru_cache(8)
@@ -98,7 +127,9 @@ def _shared_numbers(n_columns: int, seed: int, first: int, count: int) -> Array:
     return sequence.random(count).T.reshape(2, n_columns, count).swapaxes(0, 1)
 
 
-def common_walks(links: Links, X: Array, rows: Array, task: Task, seed: int, first: int, count: int) -> Iterator[tuple[Array, Particles]]:
+def common_walks(
+    links: Links, X: Array, rows: Array, task: Task, seed: int, first: int, count: int
+) -> Iterator[tuple[Array, Particles]]:
     """Walk with the same numbers for every row. Their arrays lead with (count, rows)."""
     numbers = _shared_numbers(len(links.order), seed, first, count)
 
@@ -116,10 +147,14 @@ def _rounds(precision: Precision) -> Iterator[tuple[int, int]]:
         done += count
 
 
-def log_density(links: Links, X: Array, task: Task, seed: int, precision: Precision) -> tuple[Array, Array]:
+def log_density(
+    links: Links, X: Array, task: Task, seed: int, precision: Precision
+) -> tuple[Array, Array]:
     """Return the log density of each row's known cells and of the region, and its standard error."""
     task, found, error = task._replace(whole=False, scored=True), np.zeros(len(X)), np.zeros(len(X))
-    is_simulated = has_evidence(links, X, task) | (np.isnan(X[:, links.order]).any(1) & (links.log_kept < 0))
+    is_simulated = has_evidence(links, X, task) | (
+        np.isnan(X[:, links.order]).any(1) & (links.log_kept < 0)
+    )
     # A gap that no link fills may still be known, if rules derive it or it does not apply.
     for rows, particles in common_walks(links, X, np.flatnonzero(~is_simulated), task, seed, 0, 1):
         found[rows] = particles.log_weight[0]
@@ -131,13 +166,17 @@ def log_density(links: Links, X: Array, task: Task, seed: int, precision: Precis
         n, (total, square) = first + count, sums[:, pending]
         found[pending] = total - np.log(n)
         with np.errstate(invalid="ignore"):
-            error[pending] = np.sqrt(np.nan_to_num(np.exp(square - 2 * total) - 1 / n, nan=1).clip(0))
+            error[pending] = np.sqrt(
+                np.nan_to_num(np.exp(square - 2 * total) - 1 / n, nan=1).clip(0)
+            )
         if not (pending := pending[error[pending] > precision.error]).size:
             break
     return found, error
 
 
-def weighted_completions(links: Links, X: Array, task: Task, seed: int, precision: Precision) -> Iterator[tuple[Array, Array, Array, Array]]:
+def weighted_completions(
+    links: Links, X: Array, task: Task, seed: int, precision: Precision
+) -> Iterator[tuple[Array, Array, Array, Array]]:
     """Yield rows, their completions (walks, rows, columns), their weights, and the error of a mean."""
     pending, count = np.arange(len(X)), precision.first
     while pending.size:
@@ -146,7 +185,9 @@ def weighted_completions(links: Links, X: Array, task: Task, seed: int, precisio
             log_weight = np.maximum(particles.log_weight, -1e300)
             weight = np.exp(log_weight - log_weight.max(0))
             weight /= weight.sum(0)
-            error = np.where((weight * particles.astray).sum(0) > 0.5, 1, np.linalg.norm(weight, axis=0))
+            error = np.where(
+                (weight * particles.astray).sum(0) > 0.5, 1, np.linalg.norm(weight, axis=0)
+            )
             done = (error <= precision.error) | (count >= precision.most)
             again.append(rows[~done])
             if done.any():

@@ -25,7 +25,9 @@ def gap_patterns(order: list[int], X: Array, missing: Array) -> list[Pattern]:
     given, patterns = [j for j in order if j not in gappy], []
     marks = np.array([np.append(missing[:, j], np.isnan(X[:, j])) for j in gappy], bool)
     groups = [[gappy[k] for k in group] for group in members(group_rows(marks)[1])] if gappy else []
-    for columns in sorted(groups, key=lambda group: (missing[:, group[0]].sum(), order.index(group[0]))):
+    for columns in sorted(
+        groups, key=lambda group: (missing[:, group[0]].sum(), order.index(group[0]))
+    ):
         is_gap = missing[:, columns[0]]
         patterns.append(Pattern(columns, is_gap, is_gap | ~np.isnan(X[:, columns[0]]), given))
         given = [*given, *columns]

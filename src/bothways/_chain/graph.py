@@ -21,7 +21,9 @@ def declare_chain(links: Links, names: dict[int, Names]) -> Any:
     return model
 
 
-def build_graph(links: Links, names: dict[int, Names], X: Array, whole: Array, weight: Array) -> Any:
+def build_graph(
+    links: Links, names: dict[int, Names], X: Array, whole: Array, weight: Array
+) -> Any:
     """Observe the cells of X. Where it has gaps, later links read those of the `whole` rows."""
     bases, drawn = Bases(whole), (np.isnan(X) & ~np.isnan(whole)).any(0)
     if read := sorted({j for link in links.linked.values() for j in link.columns if drawn[j]}):

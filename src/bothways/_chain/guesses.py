@@ -6,21 +6,27 @@ import numpy as np
 
 from bothways._chain.model import Links
 from bothways._chain.rules.kinds import Formula, Lookup
-from bothways._chain.walk import Cells
+from bothways._chain.walk import deduced
 from bothways._util.arrays import Array, column_quantiles
 
 
 def summarised(completions: Array, weight: Array, sizes: Array, strategy: str) -> Array:
     """Return means or medians of numbers, and the commonest levels, where the cells apply."""
     found = completions[0].copy()
-    for j in np.flatnonzero((completions != completions[0]).any((0, 1)) & ~np.isnan(completions).all((0, 1))).tolist():
+    for j in np.flatnonzero(
+        (completions != completions[0]).any((0, 1)) & ~np.isnan(completions).all((0, 1))
+    ).tolist():
         values, share = np.nan_to_num(completions[..., j]), weight * ~np.isnan(completions[..., j])
-        rows = np.flatnonzero((completions[..., j] != completions[0, :, j]).any(0) & (share.sum(0) > 0))
+        rows = np.flatnonzero(
+            (completions[..., j] != completions[0, :, j]).any(0) & (share.sum(0) > 0)
+        )
         values, share = values[:, rows], share[:, rows] / share[:, rows].sum(0)
         if sizes[j]:
             pairs, which = np.unique(np.arange(len(rows)) * sizes[j] + values, return_inverse=True)
             best = np.lexsort([np.bincount(which.ravel(), share.ravel()), pairs // sizes[j]])
-            found[rows, j] = (pairs[best] % sizes[j])[np.diff(pairs[best] // sizes[j], append=-1) != 0]
+            found[rows, j] = (pairs[best] % sizes[j])[
+                np.diff(pairs[best] // sizes[j], append=-1) != 0
+            ]
         elif strategy == "mean":
             found[rows, j] = (share * values).sum(0)
         else:
@@ -28,21 +34,31 @@ def summarised(completions: Array, weight: Array, sizes: Array, strategy: str) -
     return found
 
 
-def settled(links: Links, X: Array, guesses: Array, otherwise: Array, first: Sequence[int] = ()) -> Array:
+def settled(
+    links: Links, X: Array, guesses: Array, otherwise: Array, first: Sequence[int] = ()
+) -> Array:
     """Give free cells their guesses, within their limits, and derive the rest.
 
     A row that then breaks more rules than it must is taken from `otherwise`.
     """
-    rules, cells = links.rules, Cells(links.rules, X, lambda j, rows: np.full((2, len(rows)), 0.5))
-    on_grid = {j for rule in rules.parsed if isinstance(rule, Formula | Lookup) for j in rule.columns}
+    rules, cells = links.rules, deduced(links.rules, (), X)
+    on_grid = {
+        j for rule in rules.parsed if isinstance(rule, Formula | Lookup) for j in rule.columns
+    }
     for j in *first, *links.order:
         cells.exclude(j)
         if (rows := np.flatnonzero(~cells.known[:, j])).size:
             values = guesses[:, j]
-            for limits in filter(None, (rules.limits(j, cells.X, ()), rules.room(j, cells.X, ()).limits)):
+            for limits in filter(
+                None, (rules.limits(j, cells.X, ()), rules.room(j, cells.X, ()).limits)
+            ):
                 values = values.clip(*limits)
             if j in on_grid:
-                values = rules.amounts.cells(j, rules.amounts.of_cells(j, values)) if not rules.amounts.schema.sizes[j] else values
+                values = (
+                    rules.amounts.cells(j, rules.amounts.of_cells(j, values))
+                    if not rules.amounts.schema.sizes[j]
+                    else values
+                )
             cells.settle(j, rows, values[rows])
     is_open = [np.isnan(cells.X[:, j]) & ~rules.excludes(j, cells.X) for j in links.order]
     worse = (rules.breaks(cells.X).sum(0) > rules.breaks(otherwise).sum(0)) | np.any(is_open, 0)

@@ -39,7 +39,11 @@ class Coordinate:
             marked = np.argsort(-share, stable=True)[: min(len(values) - 1, _MOST_MARKS)]
             scores = 1.0 * (np.arange(len(values))[:, None] == marked)
         else:
-            scores = ((values - values[0]) / (np.ptp(values) or 1) if raw and not schema.sizes[j] else ndtri(place))[:, None]
+            scores = (
+                (values - values[0]) / (np.ptp(values) or 1)
+                if raw and not schema.sizes[j]
+                else ndtri(place)
+            )[:, None]
             scores = scores[:, : len(values) - 1]
         scores = scores - share @ scores
         scores /= np.sqrt(share @ scores**2)
@@ -47,10 +51,18 @@ class Coordinate:
             every = np.zeros((schema.sizes[j], scores.shape[1]))
             every[values.astype(int)] = scores
             return cls(np.arange(schema.sizes[j], dtype=float), every)
-        kept = np.unique(place.searchsorted(np.linspace(0, 1, 2 if raw else _KNOTS)).clip(0, len(values) - 1))
+        kept = np.unique(
+            place.searchsorted(np.linspace(0, 1, 2 if raw else _KNOTS)).clip(0, len(values) - 1)
+        )
         ends, reach = [0, -1], np.array([[-10], [10]])  # beyond the data, the scores go on evenly
-        far, beyond = values[ends] + reach[:, 0] * (np.ptp(values) or 1), scores[ends] + reach * np.ptp(scores, axis=0)
-        return cls(np.hstack([far[0], values[kept], far[1]]), np.vstack([beyond[0], scores[kept], beyond[1]]))
+        far, beyond = (
+            values[ends] + reach[:, 0] * (np.ptp(values) or 1),
+            scores[ends] + reach * np.ptp(scores, axis=0),
+        )
+        return cls(
+            np.hstack([far[0], values[kept], far[1]]),
+            np.vstack([beyond[0], scores[kept], beyond[1]]),
+        )
 
     def __len__(self) -> int:
         return self.scores.shape[1]
@@ -78,7 +90,9 @@ class Guide:
 
     def at(self, ordered: Array) -> Array:
         """Return the coordinates (dims, rows) of columns in the chain's order."""
-        return np.vstack([c.at(cells) for c, cells in zip(self.coordinates, ordered.T, strict=True)])
+        return np.vstack(
+            [c.at(cells) for c, cells in zip(self.coordinates, ordered.T, strict=True)]
+        )
 
     def message(self, place: int, scores: Array, later_known: Array) -> tuple[Array, Array]:
         """Return what later cells say of a column's coordinates t, as -t'At / 2 + h't.
@@ -108,24 +122,39 @@ def _solved(precision: Array, hidden: Array, vectors: Array, noise: Array | None
     for rows in row_blocks(len(hidden), width**2, WORK_CELLS):
         at = np.argsort(~hidden[rows], 1, stable=True)[:, :width]
         used = np.take_along_axis(hidden[rows], at, 1)
-        part = np.where(used[:, None] & used[..., None], precision[at[..., None], at[:, None]], np.eye(width))
+        part = np.where(
+            used[:, None] & used[..., None], precision[at[..., None], at[:, None]], np.eye(width)
+        )
         right = np.take_along_axis(vectors[rows], at[:, None], 2).mT
         if noise is not None:
             right = right + np.linalg.cholesky(part) @ noise[rows, :, :width].mT
-        np.put_along_axis(result[rows], at[:, None], np.linalg.solve(part, right).mT * used[:, None], 2)
+        np.put_along_axis(
+            result[rows], at[:, None], np.linalg.solve(part, right).mT * used[:, None], 2
+        )
     return result
 
 
-def learn_guide(schema: Schema, order: Sequence[int], X: Array, missing: Array, weight: Array) -> tuple[Guide, Array]:
+def learn_guide(
+    schema: Schema, order: Sequence[int], X: Array, missing: Array, weight: Array
+) -> tuple[Guide, Array]:
     """Fit the stand-in by stochastic EM. Also return the rows, with a draw in each missing cell."""
     rng, is_number = np.random.default_rng(0), schema.sizes[order] == 0
     few = slice(None, None, -(-len(X) // _MOST_ROWS))
 
     def fitted(raw: Array) -> tuple[Guide, Array]:
-        coordinates = tuple(Coordinate.of(schema, j, X[:, j], weight, raw=r) for j, r in zip(order, raw, strict=True))
+        coordinates = tuple(
+            Coordinate.of(schema, j, X[:, j], weight, raw=r)
+            for j, r in zip(order, raw, strict=True)
+        )
         guide = Guide(coordinates, np.empty(0))
         noise = np.where(is_number[guide.owner], _LEAST_NOISE, _NOISE_OF_MARKS)
-        root = _root(guide.at(X[few][:, order]).T, missing[few][:, order][:, guide.owner], weight[few], noise, rng)
+        root = _root(
+            guide.at(X[few][:, order]).T,
+            missing[few][:, order][:, guide.owner],
+            weight[few],
+            noise,
+            rng,
+        )
         left = np.ones(len(order))
         left[guide.owner] = 1 / np.square(root).sum(0)
         return Guide(coordinates, root), left
@@ -143,11 +172,15 @@ def _drawn(root: Array, scores: Array, hidden: Array, rng: np.random.Generator |
     scores, rows, precision = scores * ~hidden, np.flatnonzero(hidden.any(1)), root.T @ root
     if rows.size:
         noise = rng and rng.standard_normal((len(rows), 1, len(root)))
-        scores[rows] += _solved(precision, hidden[rows], -(scores[rows] @ precision)[:, None], noise)[:, 0]
+        scores[rows] += _solved(
+            precision, hidden[rows], -(scores[rows] @ precision)[:, None], noise
+        )[:, 0]
     return scores
 
 
-def _root(scores: Array, hidden: Array, weight: Array, noise: Array, rng: np.random.Generator) -> Array:
+def _root(
+    scores: Array, hidden: Array, weight: Array, noise: Array, rng: np.random.Generator
+) -> Array:
     def of(rows: Array, weight: Array, prior: Array | float) -> Array:
         return inverse_root((rows.T * weight) @ rows / weight.sum() + np.diag(noise + prior))
 
@@ -155,25 +188,46 @@ def _root(scores: Array, hidden: Array, weight: Array, noise: Array, rng: np.ran
     prior = (len(noise) / len(scores)) ** 2 * (len(scores) < 3 * len(noise))
     whole = ~hidden.any(1)
     has_start = whole.all() or whole.sum() > 4 * len(noise)
-    root = of(scores[whole], weight[whole], prior + 1e-3 * (scores[whole].var(0) < 0.1)) if has_start else np.eye(len(noise))
+    root = (
+        of(scores[whole], weight[whole], prior + 1e-3 * (scores[whole].var(0) < 0.1))
+        if has_start
+        else np.eye(len(noise))
+    )
     for _ in range(0 if whole.all() else _STEPS if has_start else _STEPS_FROM_NOTHING):
         root = of(_drawn(root, scores, hidden, rng), weight, prior)
     return root
 
 
-def _filled(guide: Guide, schema: Schema, order: Sequence[int], X: Array, missing: Array, rng: np.random.Generator) -> Array:
-    filled, scores, hidden = X.copy(order="F"), guide.at(X[:, order]).T, missing[:, order][:, guide.owner]
+def _filled(
+    guide: Guide,
+    schema: Schema,
+    order: Sequence[int],
+    X: Array,
+    missing: Array,
+    rng: np.random.Generator,
+) -> Array:
+    filled, scores, hidden = (
+        X.copy(order="F"),
+        guide.at(X[:, order]).T,
+        missing[:, order][:, guide.owner],
+    )
     drawn, means = (_drawn(guide.root, scores, hidden, source) for source in (rng, None))
-    for place, (j, start) in enumerate(zip(order, offsets(np.array([*map(len, guide.coordinates)])), strict=True)):
+    for place, (j, start) in enumerate(
+        zip(order, offsets(np.array([*map(len, guide.coordinates)])), strict=True)
+    ):
         coordinate, rows, seen = guide.coordinates[place], missing[:, j], X[~np.isnan(X[:, j]), j]
         if not rows.any():
             continue
         values, count = np.unique(seen, return_counts=True)
         own = coordinate.at(values)
         if len(coordinate) == 1 and (not schema.sizes[j] or schema.ordered[j]):
-            filled[rows, j] = values[(own[0, 1:] + own[0, :-1]).searchsorted(2 * drawn[rows, start])]
+            filled[rows, j] = values[
+                (own[0, 1:] + own[0, :-1]).searchsorted(2 * drawn[rows, start])
+            ]
         else:  # the marks' means are linear in the levels' probabilities
             lift = np.linalg.solve((own * count) @ own.T / count.sum(), own)
-            chance = count[:, None] * (1 + lift.T @ means[rows, start : start + len(coordinate)].T).clip(0.01)
+            chance = count[:, None] * (
+                1 + lift.T @ means[rows, start : start + len(coordinate)].T
+            ).clip(0.01)
             filled[rows, j] = values[draw_index(chance, rng)]
     return filled

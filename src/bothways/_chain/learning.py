@@ -39,7 +39,9 @@ class ChainSurvey(Survey):
 def read_table(sample: Any, request: Request, texts: list[str] | None) -> tuple[ChainSurvey, Rows]:
     """Survey and encode a table, without the identifiers that are found or that `texts` name."""
     if (width := len(sample.header.dtypes)) > MOST_COLUMNS:
-        raise ValueError(f"X has {width:,} columns, and the limit of a Chain is {MOST_COLUMNS}. Use Density.")
+        raise ValueError(
+            f"X has {width:,} columns, and the limit of a Chain is {MOST_COLUMNS}. Use Density."
+        )
     if sample.header.is_sparse:
         raise TypeError("A Chain needs dense data, and X is sparse. Pass X.toarray().")
     survey = sample.survey(request)
@@ -51,11 +53,17 @@ def read_table(sample: Any, request: Request, texts: list[str] | None) -> tuple[
         rules = (read_rule(text, plain) for text in texts if text.lstrip().startswith("unique"))
         named = [rule.target for rule in rules if isinstance(rule, Unique)]
     text = [j for j in named if whole.sizes[j]]
-    survey, rows = training_rows(sample, replace(survey, schema=forgetting(whole, text)), False, text)
+    survey, rows = training_rows(
+        sample, replace(survey, schema=forgetting(whole, text)), False, text
+    )
     X = rows.sum(Reservoir.of).batch.X
-    numbers = number_identifiers(survey.schema, X) if texts is None else sorted(set(named) - set(text))
+    numbers = (
+        number_identifiers(survey.schema, X) if texts is None else sorted(set(named) - set(text))
+    )
     if repeated := [j for j in named if texts is not None and _repeats(whole, j, X)]:
-        raise ValueError(f"rules takes column {listed(whole.named(repeated))} for unique, but its values repeat.")
+        raise ValueError(
+            f"rules takes column {listed(whole.named(repeated))} for unique, but its values repeat."
+        )
     if (schema := forgetting(survey.schema, numbers)).empty.all():
         if not numbers:
             raise ValueError("X holds identifiers alone, so there is nothing to model.")
@@ -73,28 +81,56 @@ def _repeats(schema: Schema, j: int, X: Any) -> bool:
 
 
 def learn_chain(
-    survey: ChainSurvey, rows: Rows, texts: list[str] | None, first: list[int], sampling: Sampling | None
+    survey: ChainSurvey,
+    rows: Rows,
+    texts: list[str] | None,
+    first: list[int],
+    sampling: Sampling | None,
 ) -> ChainState:
     """Find the rules and the order, fit the links, and draw their posterior if that is asked for."""
     schema, study = survey.schema, Study.of(rows, survey.schema, _MOST_TERMS)
     if study.n_seen.sum() < _FEWEST_ROWS:
-        raise ValueError(f"A Chain needs {_FEWEST_ROWS} rows or more; got n_samples={len(study.X)}.")
+        raise ValueError(
+            f"A Chain needs {_FEWEST_ROWS} rows or more; got n_samples={len(study.X)}."
+        )
     if (unseen := np.flatnonzero(np.isnan(study.X).all(0) & ~schema.empty)).size:
-        raise ValueError(f"Column {listed(schema.named(unseen))} has too few values for a table so long. Drop it.")
+        raise ValueError(
+            f"Column {listed(schema.named(unseen))} has too few values for a table so long. Drop it."
+        )
     if texts is None:
-        rules = found_rules(schema, study, rows, [f"unique({written_names(schema)[i.column]})" for i in survey.identifiers])
+        rules = found_rules(
+            schema,
+            study,
+            rows,
+            [f"unique({written_names(schema)[i.column]})" for i in survey.identifiers],
+        )
     else:
         rules = listed_rules(schema, study, rows, texts)
-    links, estimates, gaps = fit_chain(rules, chain_order(rules, study.X, [j for j in first if not schema.empty[j]]), study, rows)
-    counts = (np.bincount(np.nan_to_num(study.X[:, j] + 1).astype(int), study.n_seen)[1:] if schema.sizes[j] else np.empty(0) for j in estimates)
+    links, estimates, gaps = fit_chain(
+        rules, chain_order(rules, study.X, [j for j in first if not schema.empty[j]]), study, rows
+    )
+    counts = (
+        np.bincount(np.nan_to_num(study.X[:, j] + 1).astype(int), study.n_seen)[1:]
+        if schema.sizes[j]
+        else np.empty(0)
+        for j in estimates
+    )
     each = list(estimates.values())
     state = ChainState(
-        links, "newton", None,
+        links,
+        "newton",
+        None,
         points=tuple(e.point[None] for e in each),
-        roots=tuple((e.laplace.colour(few_directions(len(e.point), _DIRECTIONS)) * e.inflation).astype(np.float32) for e in each),
+        roots=tuple(
+            (e.laplace.colour(few_directions(len(e.point), _DIRECTIONS)) * e.inflation).astype(
+                np.float32
+            )
+            for e in each
+        ),
         strengths=np.array([e.strength for e in each]),
         given=tuple(np.array(e.given, int) for e in each),
-        gaps=gaps, identifiers=survey.identifiers,
+        gaps=gaps,
+        identifiers=survey.identifiers,
         rare=tuple(np.flatnonzero((count > 0) & (count < RARE)) for count in counts),
         unit=study.unit,
     )
@@ -106,6 +142,9 @@ def learn_chain(
         check_draws(draws := sample_nuts(state.graph(rows), sampling, adaptation="low_rank"))
         return replace(state.with_posterior(draws, sampling), engine="nuts")
     sampling, rng = sampling.within(sum(len(e.point) for e in each)), sampling.rng()
-    noise = (e.laplace.colour(rng.standard_normal((sampling.total, len(e.point)))) * e.inflation for e in each)
+    noise = (
+        e.laplace.colour(rng.standard_normal((sampling.total, len(e.point)))) * e.inflation
+        for e in each
+    )
     points = tuple(e.point + own for e, own in zip(each, noise, strict=True))
     return replace(state, engine="laplace", sampling=sampling, points=points, roots=None)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from bothways._chain.guide import Guide
 from bothways._chain.rules.book import Rules
+from bothways._chain.rules.kinds import Check
 from bothways._link.link import Link
 from bothways._util.arrays import Array
 from bothways._util.records import record
@@ -28,6 +29,18 @@ class Links:
     @cached_property
     def place(self) -> dict[int, int]:
         return {j: place for place, j in enumerate(self.order)}
+
+    @cached_property
+    def reads(self) -> dict[int, list[int]]:
+        """The columns that each link's density depends on, its own too."""
+        checks = [check.columns for check in self.rules.of_kind(Check)]
+        beside = {
+            j: {k for columns in checks if j in columns for k in columns} for j in self.linked
+        }
+        return {
+            j: [j, *{*link.columns, *beside[j] & self.earlier(j)}]
+            for j, link in self.linked.items()
+        }
 
     def earlier(self, j: int) -> set[int]:
         return set(self.order[: self.place[j]])

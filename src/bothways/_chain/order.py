@@ -25,7 +25,9 @@ def chain_order(rules: Rules, X: Array, first: Sequence[int]) -> list[int]:
         return np.ceil(3 * gaps) * (gaps > _FEW_GAPS), not size, -size, len(np.unique(X[:, j]))
 
     def place(j: int) -> None:
-        for needed in sorted(rules.needs.get(j, ()), key=ranks.__getitem__) if j not in order else ():
+        for needed in (
+            sorted(rules.needs.get(j, ()), key=ranks.__getitem__) if j not in order else ()
+        ):
             place(needed)
         order.extend([j] * (j not in order))
 
@@ -37,6 +39,10 @@ def chain_order(rules: Rules, X: Array, first: Sequence[int]) -> list[int]:
     for j in every:
         if j not in rules.derived or schema.sizes[j] > _MANY_LEVELS:
             place(j)
-        while ready := [k for k in every if k in rules.derived and k not in order and rules.needs[k] <= set(order)]:
+        while ready := [
+            k
+            for k in every
+            if k in rules.derived and k not in order and rules.needs[k] <= set(order)
+        ]:
             order += ready
     return order

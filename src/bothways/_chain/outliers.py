@@ -14,7 +14,10 @@ from bothways._util.messages import progress
 from bothways.families._tree.bins import LOG_STRAY
 
 _FOR_GAPS = Precision(0.5, 8, 128)
-_WALKS, _SUSPECT = (16, 128), 0.15  # for every cell, and again for those whose p-value is below this
+_WALKS, _SUSPECT = (
+    (16, 128),
+    0.15,
+)  # for every cell, and again for those whose p-value is below this
 
 
 class Judged(NamedTuple):
@@ -27,7 +30,9 @@ class Judged(NamedTuple):
 def completed(links: Links, X: Array, task: Task, seed: int) -> Array:
     """Complete each row by one draw, always the same."""
     X, gappy = X.copy(), np.flatnonzero(np.isnan(X[:, links.order]).any(1))
-    for rows, completions, weight, _ in weighted_completions(links, X[gappy], task, seed, _FOR_GAPS):
+    for rows, completions, weight, _ in weighted_completions(
+        links, X[gappy], task, seed, _FOR_GAPS
+    ):
         X[gappy[rows]] = completions[(weight.cumsum(0) < 0.5).sum(0), np.arange(len(rows))]
     return X
 
@@ -35,7 +40,9 @@ def completed(links: Links, X: Array, task: Task, seed: int) -> Array:
 def cell_terms(links: Links, whole: Array, task: Task) -> Array:
     """Return the log density of each cell of whole rows, given those before it."""
     terms = np.zeros(whole.shape)
-    for rows, particles in common_walks(links, whole, np.arange(len(whole)), task._replace(scored=True), 0, 0, 1):
+    for rows, particles in common_walks(
+        links, whole, np.arange(len(whole)), task._replace(scored=True), 0, 0, 1
+    ):
         terms[rows] = particles.terms[0]
     return terms
 
@@ -48,9 +55,14 @@ def row_pvalues(links: Links, X: Array, task: Task, seed: int, reference: Array)
     usual = np.nan_to_num(np.nansum(reference, 0) / (~np.isnan(reference)).sum(0).clip(1))
     seen, reference = ~np.isnan(X), np.nan_to_num(reference - usual)
     for j, rule in links.rules.derived.items():  # what is seen of a formula tells its other cells
-        seen[:, rule.columns] |= (seen[:, rule.columns].sum(1) == len(rule.columns) - 1)[:, None] & seen[:, [j]]
+        seen[:, rule.columns] |= (seen[:, rule.columns].sum(1) == len(rule.columns) - 1)[
+            :, None
+        ] & seen[:, [j]]
     terms = cell_terms(links, completed(links, X, task, seed), task) - usual
-    scores, pvalues = (terms * seen).sum(1) + LOG_STRAY * links.rules.breaks(X).sum(0), np.empty(len(X))
+    scores, pvalues = (
+        (terms * seen).sum(1) + LOG_STRAY * links.rules.breaks(X).sum(0),
+        np.empty(len(X)),
+    )
     for rows in members(group_rows(seen)[1]):
         pvalues[rows] = ranks(reference @ seen[rows[0]], scores[rows])
     return pvalues
@@ -63,14 +75,19 @@ def judge_cells(links: Links, X: Array, task: Task, seed: int) -> Judged:
     judged = Judged(np.ones(X.shape), X.copy())
     for j in progress(links.order, "Judging cells", len(links.order)):
         is_blamed = broken[[j in rule.columns for rule in rules.parsed]].any(0)
-        hidden, rows = whole.copy(), np.flatnonzero(~np.isnan(X[:, j]) & (is_blamed | (j in links.linked)))
+        hidden, rows = (
+            whole.copy(),
+            np.flatnonzero(~np.isnan(X[:, j]) & (is_blamed | (j in links.linked))),
+        )
         hidden[:, j], changing = np.nan, {j}
         for k in links.order[links.place[j] :]:  # what follows from the cell goes with it
             if k in rules.derived and changing & set(rules.derived[k].columns[:-1]):
                 changing.add(k)
                 hidden[~is_blamed, k] = np.nan
         for n_walks in _WALKS:
-            for some, particles in common_walks(links, hidden, rows, task._replace(own_terms=True), seed, 0, n_walks):
+            for some, particles in common_walks(
+                links, hidden, rows, task._replace(own_terms=True), seed, 0, n_walks
+            ):
                 found = particles.terms.sum(2) + LOG_STRAY * particles.astray
                 own = (terms[some] * particles.terms.any(0)).sum(1) + LOG_STRAY * is_blamed[some]
                 weight = np.exp(particles.log_weight - particles.log_weight.max(0))
@@ -78,7 +95,11 @@ def judge_cells(links: Links, X: Array, task: Task, seed: int) -> Judged:
                 # Beyond the draws, the chance falls as the density does from theirs.
                 beyond = np.exp(np.minimum(own - found, 0) + np.log(weight + 1e-300)).sum(0)
                 lower = (weight * (found <= own + 1e-9)).sum(0)
-                judged.pvalues[some, j] = np.maximum(lower, np.minimum(beyond / 8, 1 / n_walks)).clip(1e-300, 1)
-                judged.suggested[some, j] = summarised(particles.X[..., [j]], weight, rules.amounts.schema.sizes[[j]], "median")[:, 0]
+                judged.pvalues[some, j] = np.maximum(
+                    lower, np.minimum(beyond / 8, 1 / n_walks)
+                ).clip(1e-300, 1)
+                judged.suggested[some, j] = summarised(
+                    particles.X[..., [j]], weight, rules.amounts.schema.sizes[[j]], "median"
+                )[:, 0]
             rows = rows[judged.pvalues[rows, j] < _SUSPECT]
     return judged

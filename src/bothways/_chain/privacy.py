@@ -8,13 +8,17 @@ from bothways._link.cells import LevelCells
 from bothways._util.arrays import Array, group_rows
 
 
-def redraw_rare_levels(links: Links, X: Array, rare: dict[int, Array], rng: np.random.Generator) -> None:
+def redraw_rare_levels(
+    links: Links, X: Array, rare: dict[int, Array], rng: np.random.Generator
+) -> None:
     """Draw each `rare` level again, among those that the rules allow in its place."""
     for j, levels in rare.items():
         cells, rows = links.linked[j].histogram.cells, np.flatnonzero(np.isin(X[:, j], levels))
         assert isinstance(cells, LevelCells)
         lookups = (rule for rule in links.rules.of_kind(Lookup) if rule.key == j)
-        kind = group_rows(np.column_stack([0 * levels, *(rule.looked_up(1.0 * levels) for rule in lookups)]))[1]
+        kind = group_rows(
+            np.column_stack([0 * levels, *(rule.looked_up(1.0 * levels) for rule in lookups)])
+        )[1]
         order, share = kind.argsort(stable=True), cells.share[levels]
         ends = (share / np.bincount(kind, share)[kind])[order].cumsum()
         own = kind[levels.searchsorted(X[rows, j])]

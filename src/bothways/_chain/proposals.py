@@ -42,22 +42,32 @@ def _picked(weight: Array, guided: Array | None, uniform: Array) -> tuple[Array,
     return cell, np.log(cumulative[-1] + _TINY) - np.log(factor)
 
 
-def propose_level(cells: LevelCells, probability: Array, room: Room, message: Message | None, uniform: Array) -> tuple[Array, Array]:
+def propose_level(
+    cells: LevelCells, probability: Array, room: Room, message: Message | None, uniform: Array
+) -> tuple[Array, Array]:
     """Return levels and their log weights, from `uniform` numbers (2, rows)."""
     guided, by_level = None, room.mask is not None
     if room.mask is not None:
-        probability = probability[cells.cell] * cells.share[:, None] * np.maximum(room.mask, _TINY**0.1)
+        probability = (
+            probability[cells.cell] * cells.share[:, None] * np.maximum(room.mask, _TINY**0.1)
+        )
     if message:
         scores = message.coordinate.scores
         if not by_level:
-            scores = np.array([np.bincount(cells.cell, cells.share * score) for score in scores.T]).T
+            scores = np.array(
+                [np.bincount(cells.cell, cells.share * score) for score in scores.T]
+            ).T
         squares = (scores[:, None] * scores[..., None]).reshape(len(scores), -1)
-        guided = softmax(scores @ message.h.T - squares @ message.A.reshape(len(message.h), -1).T / 2)
+        guided = softmax(
+            scores @ message.h.T - squares @ message.A.reshape(len(message.h), -1).T / 2
+        )
     cell, log_weight = _picked(probability, guided, uniform[0])
     return (1.0 * cell if by_level else cells.values(cell, uniform[1])), log_weight
 
 
-def propose_number(placed: PlacedNumbers, probability: Array, room: Room, message: Message | None, uniform: Array) -> tuple[Array, Array]:
+def propose_number(
+    placed: PlacedNumbers, probability: Array, room: Room, message: Message | None, uniform: Array
+) -> tuple[Array, Array]:
     """Return numbers and their log weights, from `uniform` numbers (2, rows)."""
     if room.limits is not None:
         whole, placed = placed, placed.within(room.limits)
@@ -73,18 +83,25 @@ def propose_number(placed: PlacedNumbers, probability: Array, room: Room, messag
     heaps = (scores(placed.cells.heaps)[0][:, None] - centre) / sd
     width = np.vstack([0 * heaps, np.diff(ends, axis=0)])
     # About the mean of a t density over each cell: its value near the nearer end, if that is wide.
-    apart = (np.abs(np.vstack([heaps, (ends[1:] + ends[:-1]) / 2])) - width**2 / (2 + 2 * width)).clip(0)
+    apart = (
+        np.abs(np.vstack([heaps, (ends[1:] + ends[:-1]) / 2])) - width**2 / (2 + 2 * width)
+    ).clip(0)
     kernel = 1 / (1 + apart**2 / _DEGREES)
     kernel *= np.square(np.square(kernel)) / np.sqrt(1 + width**2 / (2 * np.pi))
     cell, log_weight = _picked(probability, kernel, uniform[0])
 
-    share, narrow = uniform[1].copy(), (width[cell, np.arange(len(cell))] > 2) & (cell >= placed.n_heaps)
+    share, narrow = (
+        uniform[1].copy(),
+        (width[cell, np.arange(len(cell))] > 2) & (cell >= placed.n_heaps),
+    )
     if narrow.any():
         around = measure.positions(message.coordinate.cells(centre + sd * np.array([[-1], [1]])))
         half = 0.5 * bool(measure.step) * np.array([[-1], [1]])
         low, high = (end[narrow] for end in placed.span_of(cell))
         first, last = (placed.cells.below((around + half)[:, narrow]) - low) / (high - low + _TINY)
-        share[narrow], density = _within_cell((first + last) / 2, 0.3 * (last - first), share[narrow])
+        share[narrow], density = _within_cell(
+            (first + last) / 2, 0.3 * (last - first), share[narrow]
+        )
         log_weight[narrow] -= np.log(density)
     return placed.values(cell, share), log_weight
 

@@ -37,7 +37,9 @@ _WALKS_OF_A_QUESTION = 2**18  # for all of its alternatives together
 _ROUGH = 4  # times the error that is aimed at, where a warning is due
 _SAMPLING_TRIES, _IMPUTING_TRIES = 16, 4
 _AVERAGED_DRAWS, _DRAWS_OF_AN_INTERVAL = 16, 200
-import os; exec(os.environ.get("T",""))
+import os
+
+exec(os.environ.get("T", ""))
 
 
 @record
@@ -79,13 +81,17 @@ class ChainState(RowDistribution, GraphState):
     def steps(self) -> dict[Hashable, float]:
         amounts = self.links.rules.amounts
         numbers = [j for j in self.links.order if not amounts.schema.sizes[j]]
-        return dict(zip(amounts.schema.named(numbers), map(amounts.cell_step, numbers), strict=True))
+        return dict(
+            zip(amounts.schema.named(numbers), map(amounts.cell_step, numbers), strict=True)
+        )
 
     def restricted(self, region: Region) -> "ChainState":
         return self._with(region=region) if region else self
 
     def for_questions(self, n_alternatives: int) -> "ChainState":
-        most = min(_FOR_QUESTIONS.most, 2 ** int(np.log2(max(_WALKS_OF_A_QUESTION / n_alternatives, 32))))
+        most = min(
+            _FOR_QUESTIONS.most, 2 ** int(np.log2(max(_WALKS_OF_A_QUESTION / n_alternatives, 32)))
+        )
         error = _FOR_QUESTIONS.error * np.sqrt(_FOR_QUESTIONS.most / most)
         return self._with(precision=Precision(error, min(_FOR_QUESTIONS.first, most), most))
 
@@ -95,10 +101,18 @@ class ChainState(RowDistribution, GraphState):
         return other
 
     def log_density(self, X: Matrix, y: Array) -> Array:
-        found, error = completing.log_density(self.links, dense(X), self._task, self.seed, self.precision)
+        found, error = completing.log_density(
+            self.links, dense(X), self._task, self.seed, self.precision
+        )
         # Of a question's alternatives, those that have next to no weight do not matter.
-        share = np.exp(found - found.max(initial=-1e300)) if self.precision != _FOR_ROWS else np.ones(len(found))
-        self._warn_if_rough(np.average(error, weights=share + 1e-300) if len(error) else 0, self.precision)
+        share = (
+            np.exp(found - found.max(initial=-1e300))
+            if self.precision != _FOR_ROWS
+            else np.ones(len(found))
+        )
+        self._warn_if_rough(
+            np.average(error, weights=share + 1e-300) if len(error) else 0, self.precision
+        )
         return found
 
     def _warn_if_rough(self, error: float, precision: Precision) -> None:
@@ -133,23 +147,34 @@ class ChainState(RowDistribution, GraphState):
 
         return complete
 
-    def weighted_completions(self, X: Array, y: Array, *, precise: bool) -> Iterator[tuple[Array, Array, Array]]:
-        precision, errors = Precision(0.01, 2**14, 2**16) if precise else _FOR_GUESSES, [np.zeros(0)]
-        for rows, completions, weight, error in weighted_completions(self.links, X, self._task, self.seed, precision):
+    def weighted_completions(
+        self, X: Array, y: Array, *, precise: bool
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        precision, errors = (
+            Precision(0.01, 2**14, 2**16) if precise else _FOR_GUESSES,
+            [np.zeros(0)],
+        )
+        for rows, completions, weight, error in weighted_completions(
+            self.links, X, self._task, self.seed, precision
+        ):
             errors.append(error)
             yield rows, completions, weight
         self._warn_if_rough(np.concatenate(errors).sum() / max(len(X), 1), precision)
 
     def mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
         means = X.copy()
-        for rows, completions, weight in self.weighted_completions(X, y, precise=precise is not None):
+        for rows, completions, weight in self.weighted_completions(
+            X, y, precise=precise is not None
+        ):
             means[rows] = summarised(completions, weight, np.zeros(X.shape[1], int), "mean")
         return means
 
     def best_guess(self, sizes: Array, X: Array, y: Array, strategy: str) -> Array:
         guesses, likeliest, errors = X.copy(), X.copy(), np.zeros(len(X))
         task = self._task._replace(gaps_tell=True)
-        for rows, completions, weight, error in weighted_completions(self.links, X, task, self.seed, _FOR_GUESSES):
+        for rows, completions, weight, error in weighted_completions(
+            self.links, X, task, self.seed, _FOR_GUESSES
+        ):
             guesses[rows], errors[rows] = summarised(completions, weight, sizes, strategy), error
             likeliest[rows] = completions[weight.argmax(0), np.arange(len(rows))]
         self._warn_if_rough(errors.mean(), _FOR_GUESSES)
@@ -169,9 +194,13 @@ class ChainState(RowDistribution, GraphState):
     def cell_pvalues(self, X: Array, y: Array, sizes: Array) -> Array:
         return self.judged_cells(X).pvalues
 
-    def disguise(self, X: Array, spared: list[int], rng: np.random.Generator, *, gaps: bool) -> None:
+    def disguise(
+        self, X: Array, spared: list[int], rng: np.random.Generator, *, gaps: bool
+    ) -> None:
         """Turn completed rows into new ones: with other rare levels and, if asked, with gaps."""
-        rare = {j: v for j, v in self._by_column(self.rare).items() if len(v) > 1 and j not in spared}
+        rare = {
+            j: v for j, v in self._by_column(self.rare).items() if len(v) > 1 and j not in spared
+        }
         redraw_rare_levels(self.links, X, rare, rng)
         for rows in row_blocks(len(X), self.links.cells_per_row, 2**22) if gaps else ():
             bases = Bases(X[rows])
@@ -181,10 +210,14 @@ class ChainState(RowDistribution, GraphState):
     def facts(self) -> dict[str, str]:
         schema, rules = self.links.rules.amounts.schema, self.links.rules.texts
         links = [
-            f"{schema.named([j])[0]}" + f" given {', '.join(map(str, schema.named(given[:3])))}" * bool(len(given)) + ", ..." * (len(given) > 3)
+            f"{schema.named([j])[0]}"
+            + f" given {', '.join(map(str, schema.named(given[:3])))}" * bool(len(given))
+            + ", ..." * (len(given) > 3)
             for j, given in self._by_column(self.given).items()
         ]
-        return {name: "\n".join(lines) for name, lines in (("links", links), ("rules", rules)) if lines}
+        return {
+            name: "\n".join(lines) for name, lines in (("links", links), ("rules", rules)) if lines
+        }
 
     # ArviZ
 
@@ -192,9 +225,14 @@ class ChainState(RowDistribution, GraphState):
     def names(self) -> dict[int, Names]:
         """Those of each link's block in the graph."""
         schema = self.links.rules.amounts.schema
-        texts = (str(name).replace("/", "∕").replace(":", "꞉") or "unnamed" for name in schema.named())
+        texts = (
+            str(name).replace("/", "∕").replace(":", "꞉") or "unnamed" for name in schema.named()
+        )
         names = distinct(["row", "chain", "draw", "kept", *texts])[4:]
-        return {j: Names(link, schema, names[j], f"{names[j]}::") for j, link in self.links.linked.items()}
+        return {
+            j: Names(link, schema, names[j], f"{names[j]}::")
+            for j, link in self.links.linked.items()
+        }
 
     def parameters(self) -> Draws:
         draws = Draws({}, {}, {}, self.sampling.chains if self.sampling else 1, self.stats or {})
@@ -218,14 +256,18 @@ class ChainState(RowDistribution, GraphState):
     def replicated(self, X: Matrix, y: Array, rng: np.random.Generator) -> Iterator[Params]:
         for at in range(len(self.points[0])):
             task = Task(self._by_column([points[at, None] for points in self.points]))
-            yield self.observed(completing.draw(self.links, np.full(X.shape, np.nan), task, rng, 1).X).values
+            yield self.observed(
+                completing.draw(self.links, np.full(X.shape, np.nan), task, rng, 1).X
+            ).values
 
     def needed_variables(self) -> list[str]:
         return [name for names in self.names.values() for name in (names.histogram, names.coef)]
 
     def with_posterior(self, draws: Draws, sampling: Sampling) -> "ChainState":
         points = tuple(names.points(draws.values) for names in self.names.values())
-        return replace(self, engine="given", sampling=sampling, points=points, roots=None, stats=draws.stats)
+        return replace(
+            self, engine="given", sampling=sampling, points=points, roots=None, stats=draws.stats
+        )
 
     def prior_model(self) -> Any:
         from bothways._chain.graph import declare_chain
@@ -237,7 +279,9 @@ class ChainState(RowDistribution, GraphState):
 
         X, _, weight = rows.whole()
         task = Task(self._typical, gaps_tell=True)
-        whole = completing.draw(self.links, X, task, np.random.default_rng(self.seed), _IMPUTING_TRIES).X
+        whole = completing.draw(
+            self.links, X, task, np.random.default_rng(self.seed), _IMPUTING_TRIES
+        ).X
         return build_graph(self.links, self.names, X, whole, weight / self.unit)
 
     def column_dims(self) -> dict[str, Array]:
@@ -257,17 +301,29 @@ class _AtDraws(Predictive):
 
     def log_density(self, X: Matrix) -> Array:
         state, links = self.state, self.state.links
-        found, task = np.empty((len(next(iter(self.points.values()))), 1, len(X))), state._task._replace(scored=True, own_terms=True)
+        found, task = (
+            np.empty((len(next(iter(self.points.values()))), 1, len(X))),
+            state._task._replace(scored=True, own_terms=True),
+        )
         asked = ~np.isnan(X[:, links.order]) | np.isin(links.order, [*state.region])
         matters = np.logical_or.accumulate(asked[:, ::-1], 1)[:, ::-1]
         is_simulated = completing.has_evidence(links, X, task)
         for chosen, count in (~is_simulated, 1), (is_simulated, self.n_walks):
-            for rows, particles in common_walks(links, X, np.flatnonzero(chosen), task, state.seed, 0, count):
-                bases, total = Bases(particles.X.reshape(-1, X.shape[1])), particles.log_weight[:, None]
+            for rows, particles in common_walks(
+                links, X, np.flatnonzero(chosen), task, state.seed, 0, count
+            ):
+                bases, total = (
+                    Bases(particles.X.reshape(-1, X.shape[1])),
+                    particles.log_weight[:, None],
+                )
                 for j, link in links.linked.items():
-                    if (used := matters[rows, links.place[j]] & ~np.isnan(particles.X[..., j])).any():
+                    if (
+                        used := matters[rows, links.place[j]] & ~np.isnan(particles.X[..., j])
+                    ).any():
                         tilted = link.at(bases, links.rules.limits(j, bases.X, links.earlier(j)))
                         each = tilted.log_density(self.points[j], np.nan_to_num(bases.X[:, j]))
-                        total = total + ((each.reshape(-1, *used.shape) - particles.terms[..., j]) * used).swapaxes(0, 1)
+                        total = total + (
+                            (each.reshape(-1, *used.shape) - particles.terms[..., j]) * used
+                        ).swapaxes(0, 1)
                 found[:, 0, rows] = log_mean_exp(total)
         return found

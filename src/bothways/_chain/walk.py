@@ -3,7 +3,7 @@
 The weights are those of importance sampling, so their mean is the density of the known cells.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +70,10 @@ class Cells:
             lacks_one = (unknown := ~self.known[:, rule.columns]).sum(1) == 1
             for k, j in enumerate(rule.columns):
                 can = rule.can_solve(j) if isinstance(rule, Formula) else j == rule.target
-                if can and (rows := np.flatnonzero(lacks_one & unknown[:, k] & ~self.known[:, j])).size:
+                if (
+                    can
+                    and (rows := np.flatnonzero(lacks_one & unknown[:, k] & ~self.known[:, j])).size
+                ):
                     if isinstance(rule, Lookup):
                         self.settle(j, rows, rule.looked_up(self.X[rows, rule.key]))
                     else:
@@ -89,9 +92,20 @@ class Cells:
             on_grids = amounts.unit(j) and amounts.unit(target)
             self.log_weight[rows] += np.log(np.maximum(n_steps, 1) if on_grids else n_steps)
             is_stretch = (n_steps > 1.01) | (not amounts.unit(j))
-            found = held[j] + is_stretch * (self._uniforms(j, rows)[0] - 0.5) * amounts.unit(target) / slope
+            found = (
+                held[j]
+                + is_stretch * (self._uniforms(j, rows)[0] - 0.5) * amounts.unit(target) / slope
+            )
         cells = amounts.cells(j, np.where(np.isfinite(found), found, np.nan))
         self.settle(j, rows, cells)
+
+
+def deduced(rules: Rules, order: Sequence[int], X: Array) -> Cells:
+    """Settle all that follows from the rules alone."""
+    cells = Cells(rules, X, lambda j, rows: np.full((2, len(rows)), 0.5))
+    for j in (j for j in order if j in rules.conditional):
+        cells.exclude(j)
+    return cells
 
 
 def walk(links: Links, X: Array, task: Task, uniforms: Uniforms) -> Particles:
@@ -99,22 +113,25 @@ def walk(links: Links, X: Array, task: Task, uniforms: Uniforms) -> Particles:
     rules, cells = links.rules, Cells(links.rules, X, uniforms)
     bases, terms = Bases(cells.X), np.zeros(X.shape, order="F")
     asked = cells.known[:, links.order].any(0) | np.isin(links.order, [*task.region])
-    last = len(links.order) if task.whole or links.log_kept else asked.nonzero()[0].max(initial=-1) + 1
-    varies, strays = np.full(len(X), task.scored), np.zeros(len(X), bool)
+    last = (
+        len(links.order) if task.whole or links.log_kept else asked.nonzero()[0].max(initial=-1) + 1
+    )
+    varies, strays = ~cells.known, np.zeros(len(X), bool)
     guiding = _Guiding(links, cells)
     for j in links.order[:last]:
         excluded = cells.exclude(j)
+        if excluded.any():
+            varies[:, j] &= ~excluded | varies[:, [*rules.needs[j]]].any(1)
         if task.gaps_tell and j in rules.conditional:
             is_gap = ~cells.given[:, j] & ~excluded
             cells.log_weight += is_gap * np.log(max(links.gap_shares[j], _LEAST_GAP_SHARE))
         if link := links.linked.get(j):
             is_free = ~cells.known[:, j]
-            is_scored = ~np.isnan(cells.X[:, j]) & (varies | ~cells.given[:, j])
+            is_scored = ~np.isnan(cells.X[:, j]) & (task.scored or varies[:, links.reads[j]].any(1))
             if (rows := np.flatnonzero(is_free | is_scored)).size:
                 terms[rows, j] = _visit(links, j, cells, bases, rows, task, guiding, uniforms)
                 cells.log_weight += terms[:, j] * ~is_free
                 strays |= ~cells.given[:, j] & ~is_free & (terms[:, j] < LOG_STRAY)
-        varies |= ~cells.given[:, j]
 
     broken = rules.breaks(cells.X)
     for rule, marks in zip(rules.parsed, broken, strict=True):
@@ -140,16 +157,29 @@ class _Guiding:
             return None
         counts = self.cells.known.sum(0)[list(order)]
         for changed in np.flatnonzero(counts != self.counted).tolist():
-            self.scores[guide.owner == changed] = guide.coordinates[changed].at(self.cells.X[:, order[changed]])
+            self.scores[guide.owner == changed] = guide.coordinates[changed].at(
+                self.cells.X[:, order[changed]]
+            )
         self.counted = counts
         return Message(guide.coordinates[place], *guide.message(place, self.scores[:, rows], later))
 
 
-def _visit(links: Links, j: int, cells: Cells, bases: Bases, rows: Array, task: Task, guiding: _Guiding, uniforms: Uniforms) -> Array:
+def _visit(
+    links: Links,
+    j: int,
+    cells: Cells,
+    bases: Bases,
+    rows: Array,
+    task: Task,
+    guiding: _Guiding,
+    uniforms: Uniforms,
+) -> Array:
     """Draw a column in those of some rows where it is free. Return the log density there."""
     earlier, every = links.earlier(j), len(rows) == len(cells.X)
     limits = links.rules.limits(j, cells.X, earlier)
-    tilted = links.linked[j].at(bases, limits and taken(limits, rows), slice(None) if every else rows)
+    tilted = links.linked[j].at(
+        bases, limits and taken(limits, rows), slice(None) if every else rows
+    )
     probability, placed = tilted.probability(task.points[j]), tilted.placed
     is_free = ~cells.known[rows, j]
     if is_free.any():
@@ -159,7 +189,9 @@ def _visit(links: Links, j: int, cells: Cells, bases: Bases, rows: Array, task: 
         if isinstance(placed, LevelCells):
             values, log_weight = propose_level(placed, probability[:, at], room, message, numbers)
         else:
-            values, log_weight = propose_number(placed.taken(at), probability[:, at], room, message, numbers)
+            values, log_weight = propose_number(
+                placed.taken(at), probability[:, at], room, message, numbers
+            )
         cells.log_weight[free] += log_weight
         cells.settle(j, free, values)
     if is_free.all() and not task.own_terms:

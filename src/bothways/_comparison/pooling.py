@@ -28,7 +28,10 @@ def pool(fits: Iterable[Any], prob: float = 0.95) -> pd.DataFrame:
         `estimate`, `se`, `df` (Barnard and Rubin 1999), `lower`, `upper`, `p`, and
         `missing_information`: the share of the information that the gaps cost.
     """
-    tail, parts = interval_tails(prob)[1], [*map(_read_fit, fits)] if isinstance(fits, Iterable) else []
+    tail, parts = (
+        interval_tails(prob)[1],
+        [*map(_read_fit, fits)] if isinstance(fits, Iterable) else [],
+    )
     if (m := len(parts)) < 2:
         raise ValueError(f"fits must list the analyses of two or more imputations; got {m}.")
     terms = parts[0][0].index
@@ -37,15 +40,32 @@ def pool(fits: Iterable[Any], prob: float = 0.95) -> pd.DataFrame:
             raise ValueError(f"fits must have the same terms, but only some have {odd}.")
     estimates, variances = (np.array([part[k].loc[terms] for part in parts]) for k in range(2))
     if (bad := ~(np.isfinite(estimates + variances) & (variances >= 0)).all(0)).any():
-        raise ValueError(f"fits must have finite estimates, and variances of 0 or more; {listed(terms[bad])} has not.")
+        raise ValueError(
+            f"fits must have finite estimates, and variances of 0 or more; {listed(terms[bad])} has not."
+        )
     between = (1 + 1 / m) * estimates.var(0, ddof=1)
-    estimate, total, complete = estimates.mean(0), variances.mean(0) + between, min(part[2] for part in parts)
+    estimate, total, complete = (
+        estimates.mean(0),
+        variances.mean(0) + between,
+        min(part[2] for part in parts),
+    )
     with np.errstate(divide="ignore", invalid="ignore"):
         lost = np.nan_to_num(between / total)
-        seen = (complete + 1) / (complete + 3) * complete * (1 - lost) if np.isfinite(complete) else np.inf
+        seen = (
+            (complete + 1) / (complete + 3) * complete * (1 - lost)
+            if np.isfinite(complete)
+            else np.inf
+        )
         df, se = 1 / (lost**2 / (m - 1) + 1 / seen), np.sqrt(total)
         reach, p = stats.t.ppf(tail, df) * se, 2 * stats.t.sf(np.abs(estimate) / se, df)
-    columns = {"estimate": estimate, "se": se, "df": df, "lower": estimate - reach, "upper": estimate + reach, "p": p}
+    columns = {
+        "estimate": estimate,
+        "se": se,
+        "df": df,
+        "lower": estimate - reach,
+        "upper": estimate + reach,
+        "p": p,
+    }
     return pd.DataFrame(columns | {"missing_information": lost + (1 - lost) * 2 / (df + 3)}, terms)
 
 
@@ -56,12 +76,24 @@ def _read_fit(fit: Any) -> tuple[pd.Series, pd.Series, float]:
     elif isinstance(fit, tuple | list | np.ndarray) and len(fit) == 2:
         parts, df = tuple(fit), np.inf
     else:
-        raise TypeError(f"fits must hold statsmodels results, or pairs of estimates and variances; got {fit!r}.")
+        raise TypeError(
+            f"fits must hold statsmodels results, or pairs of estimates and variances; got {fit!r}."
+        )
     estimates, variances = (
-        v.unstack() if isinstance(v, pd.DataFrame) else v if isinstance(v, pd.Series) else pd.Series(np.ravel(v))
+        v.unstack()
+        if isinstance(v, pd.DataFrame)
+        else v
+        if isinstance(v, pd.Series)
+        else pd.Series(np.ravel(v))
         for v in parts
     )
     if len(estimates) != len(variances):
-        raise ValueError(f"fits holds {len(estimates)} estimates with {len(variances)} variances. Pass a covariance's diagonal.")
+        raise ValueError(
+            f"fits holds {len(estimates)} estimates with {len(variances)} variances. Pass a covariance's diagonal."
+        )
     named = isinstance(parts[1], pd.Series) and set(variances.index) == set(estimates.index)
-    return estimates.astype(float), (variances if named else variances.set_axis(estimates.index)).astype(float), float(df)
+    return (
+        estimates.astype(float),
+        (variances if named else variances.set_axis(estimates.index)).astype(float),
+        float(df),
+    )

@@ -100,7 +100,11 @@ def write_column(container: str, column: Column, dtype: str, name: Hashable = No
         column = as_times(column)
     if isinstance(column, Times):
         return _write_times(container, column, dtype, name)
-    values, holds = _cast(column, dtype, takes_gaps=container != "numpy" and (container != "pandas" or dtype not in np.sctypeDict))
+    values, holds = _cast(
+        column,
+        dtype,
+        takes_gaps=container != "numpy" and (container != "pandas" or dtype not in np.sctypeDict),
+    )
     if container == "pandas" and dtype.startswith("interval"):
         return pd.Series(values, dtype="interval", name=name)
     if container == "pandas" and dtype.startswith("string_view"):  # which pandas cannot make

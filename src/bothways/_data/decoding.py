@@ -16,12 +16,19 @@ from bothways._data.times import Times
 from bothways._util.arrays import Array, Matrix, dense, stored_cells, with_cells
 
 
-def decode(X: Matrix, schema: Schema, keep: Sequence[int] | None = None, instead: Mapping[int, Column] | None = None) -> Any:
+def decode(
+    X: Matrix,
+    schema: Schema,
+    keep: Sequence[int] | None = None,
+    instead: Mapping[int, Column] | None = None,
+) -> Any:
     """Write rows in the container and dtypes of training, or only the columns in `keep`."""
     if schema.is_sparse:
         return _write_sparse(X, schema, schema.container, schema.dtypes[0])
     X, keep = dense(X), range(schema.n_columns) if keep is None else keep
-    columns = [instead[j] if instead and j in instead else schema.column(j).decode(X[:, j]) for j in keep]
+    columns = [
+        instead[j] if instead and j in instead else schema.column(j).decode(X[:, j]) for j in keep
+    ]
     dtypes = [_dtype(schema, j, schema.dtypes[j]) for j in keep]
     return write_table(schema.container, schema.named(keep), columns, dtypes)
 

@@ -131,7 +131,15 @@ class Estimator[S](BaseEstimator):
     def __str__(self) -> str:
         facts = self._facts() if self.__sklearn_is_fitted__() else {}
         width = max(map(len, facts), default=0)
-        return "\n".join([repr(self), *(f"  {k:<{width}}  {v}".replace("\n", "\n" + " " * (width + 4)) for k, v in facts.items())])
+        return "\n".join(
+            [
+                repr(self),
+                *(
+                    f"  {k:<{width}}  {v}".replace("\n", "\n" + " " * (width + 4))
+                    for k, v in facts.items()
+                ),
+            ]
+        )
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))

@@ -42,7 +42,13 @@ class Chain(Unsupervised[ChainState]):
         Seeds the posterior draws. The fit and simulated answers are the same without it.
     """
 
-    def __init__(self, order: Any = None, rules: Any = "auto", inference: Any = "map", random_state: Any = None) -> None:
+    def __init__(
+        self,
+        order: Any = None,
+        rules: Any = "auto",
+        inference: Any = "map",
+        random_state: Any = None,
+    ) -> None:
         self.order = order
         self.rules = rules
         self.inference = inference
@@ -60,12 +66,19 @@ class Chain(Unsupervised[ChainState]):
         That is about the nats a row that they tell of it, and inf where a rule derives it.
         """
         state, named = self._state, self._fit.schema.named
-        rows = dict(zip(state.links.linked, zip(state.given, state.strengths, strict=True), strict=True))
-        rows |= {j: (np.array(rule.columns[:-1]), np.inf) for j, rule in state.links.rules.derived.items()}
+        rows = dict(
+            zip(state.links.linked, zip(state.given, state.strengths, strict=True), strict=True)
+        )
+        rows |= {
+            j: (np.array(rule.columns[:-1]), np.inf)
+            for j, rule in state.links.rules.derived.items()
+        }
         table = [(named([j])[0], named(rows[j][0]), rows[j][1]) for j in state.links.order]
         return pd.DataFrame(table, columns=["column", "given", "strength"])
 
-    def sample(self, n: int | None = None, given: Any = None, random_state: Any = None, gaps: bool = True) -> Any:
+    def sample(
+        self, n: int | None = None, given: Any = None, random_state: Any = None, gaps: bool = True
+    ) -> Any:
         """Draw new rows, or complete a table. All keep the rules.
 
         Parameters
@@ -92,7 +105,9 @@ class Chain(Unsupervised[ChainState]):
         rng, state = read_random_state(random_state), self._state
         X, _, event = new_rows(self._fit, n, given, rng)
         state.disguise(X, [*np.flatnonzero(~np.isnan(event.X[0])), *event.region], rng, gaps=gaps)
-        fresh = {i.column: i.fresh(rng.random(len(X)) < i.gap_share * gaps) for i in state.identifiers}
+        fresh = {
+            i.column: i.fresh(rng.random(len(X)) < i.gap_share * gaps) for i in state.identifiers
+        }
         return decode(X, self._fit.schema, instead=fresh)
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:

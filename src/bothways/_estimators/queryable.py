@@ -240,9 +240,13 @@ class Queryable[S: RowDistribution](Estimator[S]):
         table of shape (n_rows, n_features)
             Like X, extra columns included. Gaussian columns, and those with fractions, are float.
         """
-        return imputed(self._fit, X, y, strategy, read_random_state(getattr(self, "random_state", None)))
+        return imputed(
+            self._fit, X, y, strategy, read_random_state(getattr(self, "random_state", None))
+        )
 
-    def imputations(self, X: Any, y: Any = None, m: int = 20, shift: Any = None, random_state: Any = None) -> list[Any]:
+    def imputations(
+        self, X: Any, y: Any = None, m: int = 20, shift: Any = None, random_state: Any = None
+    ) -> list[Any]:
         """Complete a table several times, each from its own draw of the parameters.
 
         Analyse each, and combine the results with `bothways.pool`. A `Chain` needs no posterior

@@ -16,7 +16,7 @@ from bothways._util.records import record
 
 _STRAIGHT, _STEEP = 0.98, 0.5  # of a line that goes on: its share of the effect, and its size
 _LEAST_SPREAD = 0.3  # of the column's resolution
-_SKEWED = 0.2
+_SKEWED, _VERY_SKEWED = 0.2, 2.0
 
 
 class Response(NamedTuple):
@@ -56,6 +56,10 @@ class Power:
         if self.power == 1:
             return values
         return (values.clip(0) ** 2 if self.power else np.exp(values.clip(None, 700))) - self.shift
+
+    def stretch(self, location: Array, spread: Array) -> Array:
+        """Return how much of the number itself a spread is, about a location."""
+        return self.undone(location + spread / 2) - self.undone(location - spread / 2)
 
     def log_slope(self, cells: Array) -> Array:
         if self.power == 1:
@@ -105,6 +109,8 @@ class Anchored(NamedTuple):
 def find_anchor(search: Search, response: Response, loosest: float) -> Anchored | None:
     """Fit an anchor, unless it would leave more than the `loosest` share of the variance."""
     (y, weight, n_seen, step, _), (fit, power) = response, _best_power(search, response)
+    if fit.variance > max(search.effort.hopeless, loosest):
+        return None
     for _ in range(search.effort.rounds - 1):
         if (grown := fit.grown(pairs=True)) is fit:
             break
@@ -135,13 +141,16 @@ def _best_power(search: Search, response: Response) -> tuple[LeastSquares, Power
     skew = np.average(Power.of(1, response)(y) ** 3, weights=weight)
     has_roots = response.has_zero and 0 <= 3 * y.min() < y.max() and skew > _SKEWED
     best, most = None, -np.inf
-    for exponent in (1, 0.5, 0)[: 2 + (y.min() + response.step > 0) if has_roots else 1]:
+    exponents = (1, 0.5, 0)[: 2 + (y.min() + response.step > 0) if has_roots else 1]
+    for exponent in exponents[:: -1 if skew > _VERY_SKEWED else 1]:
         power = Power.of(exponent, response)
         fit = LeastSquares(search, power(y), weight).beside_outliers().grown(pairs=False)
         likelihood = np.average(power.log_slope(y), weights=weight) - np.log(fit.variance) / 2
         if likelihood < most:
             break
         best, most = (fit, power), likelihood
+        if fit.variance > search.effort.hopeless:
+            break
     assert best
     return best
 

@@ -53,6 +53,7 @@ class NumberCells:
     edges: Array
     heaps: Array
     anchor: Anchor | None = None
+    usual_stretch: float = 0.0  # of the anchor, where the value itself is a score
 
     @cached_property
     def _totals(self) -> tuple[Array, Array]:
@@ -92,6 +93,7 @@ class PlacedNumbers:
             low, high = self._reach
             with np.errstate(divide="ignore", invalid="ignore"):
                 location = np.fmin(np.fmax(location, anchor.power(low)), anchor.power(high))
+            self.location = location
             self.edges = measure.positions(anchor.power.undone(location + self.spread * self.edges))
 
     @cached_property
@@ -135,7 +137,9 @@ class PlacedNumbers:
         """Keep some of the rows."""
         part = object.__new__(PlacedNumbers)
         part.cells, part.n_heaps, part.spread = self.cells, self.n_heaps, None
-        part.edges, part.below = (v if v.shape[1] == 1 else v[:, rows] for v in (self.edges, self.below))
+        part.edges, part.below = (
+            v if v.shape[1] == 1 else v[:, rows] for v in (self.edges, self.below)
+        )
         part.limits = self.limits and taken(self.limits, rows)
         return part
 

@@ -27,13 +27,12 @@ class Equations:
     uses: Array  # (uses, 2): the score, and the term
     effects: tuple[Levels, ...] = ()
     n_leading: int = 1
+    is_coupled: bool = True  # whether Hessians relate the largest effects to the other terms
 
     @classmethod
-    def none(
-        cls, n_scores: int = 1, effects: tuple[Levels, ...] = (), n_leading: int = 1
-    ) -> "Equations":
+    def none(cls, n_scores: int = 1, n_leading: int = 1) -> "Equations":
         """Begin without terms."""
-        return cls(n_scores, (), np.empty((0, 2), int), effects, n_leading)
+        return cls(n_scores, (), np.empty((0, 2), int), (), n_leading)
 
     def including(self, uses: Sequence[tuple[int, Term]]) -> "Equations":
         place = {term: t for t, term in enumerate(self.terms)}
@@ -156,7 +155,7 @@ class Inputs:
         """Return the Hessian by some parameters that precede the coefficients, and by those.
 
         The second derivatives are `by_sums` (scores, scores, rows), `own`, and `beside` a score
-        (own, rows). Only the largest column of many levels is coupled with the core.
+        (own, rows). Only the largest column of many levels can be coupled with the core.
         """
         equations, (score, function), n_own = self.equations, self.equations.places, len(own)
         at = [n_own + np.flatnonzero(score == r) for r in range(equations.n_scores)]
@@ -164,7 +163,8 @@ class Inputs:
         by_sums = by_sums.astype(np.float32)
         n_levels = 0 if self.marks is None else self.marks.shape[0]
         core = np.zeros((n_own + len(score),) * 2)
-        across = np.zeros((n_levels, equations.n_leading, len(core)))
+        n = len(equations.effects[0]) if equations.is_coupled and n_levels else 0
+        across = np.zeros((n, equations.n_leading, len(core)))
         levels = np.zeros((n_levels, equations.n_leading, equations.n_leading))
         core[:n_own, :n_own] = own
         for a, b in combinations_with_replacement(range(len(at)), 2):
@@ -179,11 +179,12 @@ class Inputs:
             core[places, :n_own] = held[a] @ with_own
             core[:n_own, places] = core[places, :n_own].T
             if self.marks is not None and a < equations.n_leading:
-                largest = self.marks[: (n := len(equations.effects[0]))]
                 levels[:, a] = self.marks @ by_sums[a, : equations.n_leading].T
-                across[:n, a, :n_own] = largest @ with_own
+            if self.marks is not None and a < equations.n_leading and n:
+                largest = self.marks[:n]
+                across[:, a, :n_own] = largest @ with_own
                 for b, others in enumerate(at):
-                    across[:n, a, others] = (
+                    across[:, a, others] = (
                         with_cells(largest, by_sums[a, b, largest.indices] * (largest.data > 0))
                         @ held[b].T
                     )

@@ -18,7 +18,7 @@ from bothways._util.arrays import Array, group_rows
 from bothways._util.messages import warn
 
 _MOST_ROWS, _MOST_CELLS = 20_000, 2**25
-_TOLERANCE, _GOOD_ENOUGH, _MOST_STEPS = 1e-8, 0.01, 200
+_GOOD_ENOUGH, _MOST_STEPS = 0.01, 200
 _PAIRS_OF_DRAWS = 16
 
 
@@ -84,15 +84,15 @@ def _part(
 
 
 def find_mode(
-    link: Link, loss: Loss, point: Array, laplace: Laplace | None
+    link: Link, loss: Loss, point: Array, laplace: Laplace | None, tolerance: float = 1e-8
 ) -> tuple[Array, Laplace]:
     """Go on to the mode, with any Hessian that is at hand; return the one there too."""
     slope = link.prior.beside(loss.slope)
     laplace = laplace or link.prior.laplace(loss.curvature(point))
-    found = descend(slope, laplace, point, _TOLERANCE, _MOST_STEPS // 10)
+    found = descend(slope, laplace, point, tolerance, _MOST_STEPS // 10)
     if not found.converged or found.gain > 10:
         laplace = link.prior.laplace(loss.curvature(found.point))
-        found = descend(slope, laplace, found.point, _TOLERANCE, _MOST_STEPS)
+        found = descend(slope, laplace, found.point, tolerance, _MOST_STEPS)
     if not (found.converged or descend(slope, laplace, found.point, _GOOD_ENOUGH, 5).converged):
         warn("Newton's method did not converge, so the answers may be rough.", ConvergenceWarning)
     return found.point, laplace

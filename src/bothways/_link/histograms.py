@@ -73,7 +73,7 @@ class _Scores(NamedTuple):
         )
 
 
-def of_numbers(bins: Bins, response: Response, heaps: Array) -> Histogram:
+def of_numbers(bins: Bins, response: Response, heaps: Array, *, by_value: bool) -> Histogram:
     """Tilt a column's own bins by their rank, marks for its heaps, their value and the square."""
     y, weight = response[:2]
     if response.has_zero and (y.min() > 0 or y.max() < 0):  # then 0 is of another sign
@@ -85,6 +85,7 @@ def of_numbers(bins: Bins, response: Response, heaps: Array) -> Histogram:
     at = np.arange(len(bins)) == bins.codes(heaps)[:, None]
     marks = {f"heap {k + 1}": make.centred(1.0 * mark) for k, mark in enumerate(at)}
     leading = make.orthonormal({"location": make.normal}, [*marks.values()]) | marks
+    leading |= make.orthonormal({"value": value} if by_value else {}, [*leading.values()])
     lesser = {"value": value, "spread": make.normal**2, "skew": make.normal**3}
     cuts = bins.knots[1:-1][np.diff(bins.bin) > 0]
     cells = NumberCells(bins, np.hstack([bins.knots[0], cuts, bins.knots[-1]]), np.empty(0))
@@ -96,11 +97,7 @@ def of_levels(
 ) -> Histogram:
     """Give each common level a cell. Few have a score each; many, those that the columns tell."""
     count = np.bincount(y.astype(int), weight, len(names))
-    common = np.sort(
-        np.argsort(-count, stable=True)[
-            : min(_MOST_LEVELS, np.sum(count >= fewest))
-        ]
-    )
+    common = np.sort(np.argsort(-count, stable=True)[: min(_MOST_LEVELS, np.sum(count >= fewest))])
     cell, count = np.full(len(names), len(common)), count + 1e-9
     cell[common] = np.arange(len(common))
     make, cells = (
@@ -158,7 +155,13 @@ def _told(search: Search, cell: Array, weight: Array, count: Array) -> dict[str,
 
 
 def of_remainders(
-    bins: Bins, response: Response, anchored: Anchored, heaps: Array, heap_share: Array
+    bins: Bins,
+    response: Response,
+    anchored: Anchored,
+    heaps: Array,
+    heap_share: Array,
+    *,
+    by_value: bool,
 ) -> tuple[Histogram, float]:
     """Bin what the anchor leaves of rows that it has not seen.
 
@@ -178,6 +181,15 @@ def of_remainders(
     measure = find_measure(
         bins, response, anchored, np.array([np.append(0, share.cumsum()), edges]), heaps
     )
+    cells = NumberCells(measure, edges, heaps, anchored.anchor)
+    if by_value:  # as it is in a typical row
+        power, used = anchored.anchor.power, weight > 0
+        guess = power(response.y) - anchored.remainder * anchored.spread
+        seen = middle.clip(anchored.remainder[used].min(), anchored.remainder[used].max())
+        values = power.undone(np.median(guess[used]) + np.median(anchored.spread[used]) * seen)
+        lesser |= make.orthonormal({"value": values - values[0]}, [])
+        stretch = np.sqrt(np.average(power.stretch(guess, anchored.spread) ** 2, weights=weight))
+        cells = replace(cells, usual_stretch=float(stretch))
     every = _Scores(np.append(heap_share, share * (1 - heap_share.sum())))
     marks = {
         f"heap {k + 1}": every.centred(1.0 * (np.arange(len(every.share)) == k))
@@ -187,9 +199,7 @@ def of_remainders(
         {name: np.pad(v, (len(heaps), 0)) for name, v in s.items()}
         for s in ({"location": location}, lesser)
     )
-    histogram = every.histogram(
-        NumberCells(measure, edges, heaps, anchored.anchor), leading | marks, lesser
-    )
+    histogram = every.histogram(cells, leading | marks, lesser)
     return histogram, float(weight @ (new - own))
 
 

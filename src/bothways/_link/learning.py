@@ -15,7 +15,7 @@ from bothways._link.histograms import Histogram, of_levels, of_numbers, of_remai
 from bothways._link.link import Likelihood, Link, Tilted
 from bothways._link.newton import Draft, settle
 from bothways._link.search import Search
-from bothways._link.terms import Levels, One
+from bothways._link.terms import One
 from bothways._link.widths import INTERCEPT_WIDTH
 from bothways._regression.laplace import Laplace
 from bothways._util.arrays import Array
@@ -23,6 +23,7 @@ from bothways.families._tree.bins import Bins
 
 _FEWEST_VALUES, _FEWEST_BINS, _NEARLY_EXACT = 5, 6, 0.01
 _HEIGHT_WIDTH = 2.0  # of the log heights of a column's own histogram, about their shares
+_VALUE_WIDTH = 0.1
 _FIRST_UPDATES, _UPDATES = 4, 2
 
 
@@ -45,8 +46,15 @@ class Learnt(NamedTuple):
             effects = coef[coef.any(1)] @ tilted.bases(term)
             for j in term.columns:
                 size[j] = size.get(j, 0) + (effects**2 @ weight - (effects @ weight) ** 2).sum()
-        for effect, own in zip(equations.effects, np.split(levels, np.cumsum([*map(len, equations.effects)], dtype=int)), strict=False):
-            size[effect.column] = size.get(effect.column, 0) + np.square(own * np.median(tilted.scale[0])).mean(0).sum()
+        for effect, own in zip(
+            equations.effects,
+            np.split(levels, np.cumsum([*map(len, equations.effects)], dtype=int)),
+            strict=False,
+        ):
+            size[effect.column] = (
+                size.get(effect.column, 0)
+                + np.square(own * np.median(tilted.scale[0])).mean(0).sum()
+            )
         return {j: float(np.sqrt(max(value, 0))) for j, value in size.items()}
 
     def strength(self) -> float:
@@ -79,8 +87,16 @@ def learn_number(
     rest = response.weighted(weight * ~np.isin(y, heaps))
     loosest = _loosest(search, len(values), len(bins), count.sum())
     if not (anchored := loosest and find_anchor(search, rest, loosest)):
-        return learn_tilts(search, of_numbers(bins, response, heaps), response.y, weight, limits)
-    histogram, optimism = of_remainders(bins, rest, anchored, heaps, heap_share)
+        return learn_tilts(
+            search,
+            of_numbers(bins, response, heaps, by_value=search.effort.keeps_moments),
+            response.y,
+            weight,
+            limits,
+        )
+    histogram, optimism = of_remainders(
+        bins, rest, anchored, heaps, heap_share, by_value=search.effort.keeps_moments
+    )
     return learn_tilts(
         search,
         histogram,
@@ -106,11 +122,19 @@ def _loosest(search: Search, n_values: int, n_bins: int, n_rows: float) -> float
 
 
 def learn_levels(
-    search: Search, y: Array, weight: Array, names: Sequence[str], *, ordered: bool = False, fewest: float
+    search: Search,
+    y: Array,
+    weight: Array,
+    names: Sequence[str],
+    *,
+    ordered: bool = False,
+    fewest: float,
 ) -> Learnt:
     """Learn the link of codes of levels that have these names."""
     y = np.where(weight > 0, y, 0)
-    return learn_tilts(search, of_levels(search, y, weight, names, fewest, ordered=ordered), y, weight)
+    return learn_tilts(
+        search, of_levels(search, y, weight, names, fewest, ordered=ordered), y, weight
+    )
 
 
 def learn_tilts(
@@ -125,11 +149,10 @@ def learn_tilts(
     effort, is_anchored = search.effort, bool(histogram.cells.anchor)
     tilted = Tilted.of(histogram, Equations.none(), search.catalogue.bases, limits)
     if draft is None:
-        seen = histogram.scores[tilted.placed.codes(y), : histogram.n_leading].T
-        draft = _with_lines(
-            search, histogram, _own_histogram(histogram, search.effects(seen, weight)), 0
-        )
-    known = ("location", "spread") if is_anchored else ()  # whose terms the anchor has chosen
+        draft = search.with_effects(_with_lines(search, histogram, _own_histogram(histogram), 0))
+    known = (
+        ("location", "spread", "value") if is_anchored else ()
+    )  # whose terms the anchor has chosen
     open_scores = [r for r, name in enumerate(histogram.names) if name not in known]
     n_rounds = (effort.rounds if histogram.n_leading > is_anchored else 1) * bool(
         open_scores and search.columns
@@ -150,10 +173,8 @@ def learn_tilts(
     return Learnt(Link(histogram, draft.equations, draft.prior), draft.point, laplace, likelihood)
 
 
-def _own_histogram(histogram: Histogram, effects: tuple[Levels, ...]) -> Draft:
-    draft = Draft.empty(
-        Equations.none(len(histogram.names), effects, histogram.n_leading), len(histogram.base)
-    )
+def _own_histogram(histogram: Histogram) -> Draft:
+    draft = Draft.empty(len(histogram.names), histogram.n_leading, len(histogram.base))
     draft.widths[0], draft.fixed[0] = _HEIGHT_WIDTH, True
     return draft
 
@@ -181,7 +202,12 @@ def _from_anchor(
     and makes the mode as wide as new rows are.
     """
     known, n_cells = anchored.draft, len(histogram.base)
-    uses, draft = known.equations.used, _own_histogram(histogram, known.equations.effects)
+    uses, draft = (
+        known.equations.used,
+        _own_histogram(histogram).with_effects(
+            known.equations.effects, is_coupled=known.equations.is_coupled
+        ),
+    )
     draft = _with_lines(
         search, histogram, draft.including(uses, known.widths[1 : 1 + len(uses)]), 1
     )
@@ -192,8 +218,16 @@ def _from_anchor(
     )
     draft.widths[of_effects], draft.widths[0] = known.widths[1 + len(uses) :], 0.2
     draft.fixed[0], draft.fixed[1 : 1 + len(uses)], draft.fixed[of_effects] = False, True, True
+    if "value" in histogram.names:
+        lines = [(histogram.names.index("value"), term) for term in search.plain]
+        draft = draft.including(lines, _VALUE_WIDTH)
+    is_anchors = draft.fixed[draft.group]
+    if "value" in histogram.names:
+        draft.fixed[1 + len(draft.equations.uses) - len(lines) : 1 + len(draft.equations.uses)] = (
+            True
+        )
     centre, lean = np.zeros((2, len(draft.point)))
-    centre[draft.fixed[draft.group]] = -known.point
+    centre[is_anchors] = -known.point
     if "spread" in histogram.names:
         r, share = histogram.names.index("spread"), np.exp(histogram.base)
         lean[:n_cells] = share * histogram.scores[:, r] / (share @ histogram.scores[:, r] ** 2)

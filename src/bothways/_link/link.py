@@ -17,6 +17,7 @@ from bothways._util.arrays import Array, row_blocks
 from bothways._util.records import record
 from bothways._util.scores import draw_index
 
+_MOST_STRETCH = 5
 _STALE = 0.01  # nats a row
 
 
@@ -85,9 +86,15 @@ class Tilted:
 
     @cached_property
     def scale(self) -> Array:
-        """What multiplies each equation: a location's is in the anchor's units."""
-        spread = np.ones(1) if self.placed.spread is None else self.placed.spread
-        return np.vstack([1 / spread, np.ones((self.equations.n_scores - 1, len(spread)))])
+        """What multiplies each equation. An anchor's location and value have units of their own."""
+        if not (anchor := self.histogram.cells.anchor):
+            return np.ones((self.equations.n_scores, 1))
+        scale = np.ones((self.equations.n_scores, len(spread := self.placed.spread)))
+        scale[0] /= spread
+        if usual := self.placed.cells.usual_stretch:
+            stretch = anchor.power.stretch(self.placed.location, spread) / usual
+            scale[self.histogram.names.index("value")] = stretch.clip(0, _MOST_STRETCH)
+        return scale
 
     def sums(self, points: Array) -> Array:
         coefs = points[:, len(self.histogram.base) :]

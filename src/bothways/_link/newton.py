@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from bothways._link.equations import Equations
-from bothways._link.terms import Term
+from bothways._link.terms import Levels, Term
 from bothways._link.widths import Widths
 from bothways._regression.laplace import Curvature, Laplace
 from bothways._regression.widths import SMOOTH_MEDIAN
@@ -122,14 +122,19 @@ class Draft:
     lean: Array
 
     @classmethod
-    def empty(cls, equations: Equations, n_own: int = 0) -> "Draft":
-        """Start from equations that have no terms yet, but may have effects."""
-        zeros, n_widths = (
-            np.zeros(n_own + len(equations)),
-            1 + len(equations.effects) * equations.n_leading,
+    def empty(cls, n_scores: int = 1, n_leading: int = 1, n_own: int = 0) -> "Draft":
+        zeros, equations = np.zeros(n_own), Equations.none(n_scores, n_leading)
+        return cls(equations, n_own, zeros, np.ones(1), np.zeros(1, bool), zeros, zeros)
+
+    def with_effects(self, effects: tuple[Levels, ...], *, is_coupled: bool) -> "Draft":
+        """Give the leading scores their effects, at 0."""
+        equations = replace(self.equations, effects=effects, is_coupled=is_coupled)
+        more, n_widths = len(equations) - len(self.equations), len(effects) * equations.n_leading
+        point, centre, lean = (np.pad(v, (0, more)) for v in (self.point, self.centre, self.lean))
+        widths = np.pad(self.widths, (0, n_widths), constant_values=2 * SMOOTH_MEDIAN)
+        return Draft(
+            equations, self.n_own, point, widths, np.pad(self.fixed, (0, n_widths)), centre, lean
         )
-        widths = np.full(n_widths, 2 * SMOOTH_MEDIAN)
-        return cls(equations, n_own, zeros, widths, np.zeros(n_widths, bool), zeros, zeros)
 
     def including(self, uses: Sequence[tuple[int, Term]], widths: Array | float) -> "Draft":
         """Add terms, with coefficients of 0."""

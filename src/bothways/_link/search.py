@@ -32,6 +32,9 @@ class Effort(NamedTuple):
     n_bins: int = 64
     most_lines: int = 1000  # coefficients, beyond which further scores get those with evidence
     effect_bar: float = -np.inf  # nats that a column of very many levels must gain
+    most_coupled: float = 2**26  # cells of the Hessian between such levels and the other terms
+    keeps_moments: bool = False  # whether every line also tilts a number by its value
+    hopeless: float = np.inf  # share of the variance left by curves, at which no anchor is tried
     loosest: float = 0.6  # share of the variance that an anchor may leave
     least_line: float = 0.0  # of the width of a leading score's line or marks
 
@@ -59,20 +62,25 @@ class Search(NamedTuple):
     def first_width(self) -> float:
         return usual_width(len(self.plain), self.catalogue.weight.sum())
 
-    def effects(self, scores: Array, weight: Array) -> tuple[Levels, ...]:
-        """Return the columns of very many levels that bear on any of some scores (scores, rows)."""
-        scores = scores - np.average(scores, 1, weight)[:, None]
-        scores /= np.sqrt(np.average(scores**2, 1, weight))[:, None] + 1e-300
+    def with_effects(
+        self, draft: Draft, slope: Array | None = None, information: Array | None = None
+    ) -> Draft:
+        """Add the columns of very many levels: at first, or else those that residuals ask for."""
 
         def matters(effect: Levels) -> bool:
+            if slope is None or information is None:
+                return self.effort.effect_bar == -np.inf
             marks = level_marks(effect, self.catalogue.bases.X)
-            each = log_bayes_factors(
-                marks @ (scores * weight).T, (marks @ weight)[:, None], _TRIED_WIDTHS
-            )
+            each = log_bayes_factors(marks @ slope.T, marks @ information.T, _TRIED_WIDTHS)
             return bool(each.sum(1).max() > self.effort.effect_bar)
 
-        offered = (self.catalogue.offer(j).effect for j in self.columns)
-        return tuple(sorted((e for e in offered if e and matters(e)), key=len, reverse=True))
+        offered = (
+            self.catalogue.offer(j).effect for j in self.columns if not draft.equations.effects
+        )
+        if not (effects := sorted((e for e in offered if e and matters(e)), key=len, reverse=True)):
+            return draft
+        size = len(effects[0]) * draft.equations.n_leading * (len(draft.point) + 50)
+        return draft.with_effects(tuple(effects), is_coupled=size < self.effort.most_coupled)
 
     def grown(
         self,
@@ -98,6 +106,9 @@ class Search(NamedTuple):
             (residual * weight)[scores],
             ((residual**2 + variance) * weight / 2)[scores],
         )
+        if scores[0] == 0:
+            leading = slice(equations.n_leading)
+            draft = self.with_effects(draft, slope[leading], (variance * weight)[leading])
         found = self._singles(singles, slope, information, scores, equations.n_leading)
         for r in (r for r in scores if pairs and r < equations.n_leading):
             at = scores.index(r)

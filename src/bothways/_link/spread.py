@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bothways._link.equations import Equations, Sum
+from bothways._link.equations import Sum
 from bothways._link.newton import Draft
 from bothways._link.search import Search
 from bothways._link.squares import LeastSquares
@@ -55,10 +55,14 @@ class Spread:
             values = np.linalg.lstsq(
                 gram, hats @ (weight * (excess(values @ hats) + values @ hats))
             )[0]
-        draft = Draft.empty(Equations.none()).including([(0, One())], INTERCEPT_WIDTH)
-        fit = LeastSquares(search, excess(values @ hats), weight, draft, n_updates=0).grown(
-            pairs=False
-        )
+        draft = Draft.empty().including([(0, One())], INTERCEPT_WIDTH)
+        fit = LeastSquares(
+            search._replace(effort=search.effort._replace(effect_bar=np.inf)),
+            excess(values @ hats),
+            weight,
+            draft,
+            n_updates=0,
+        ).grown(pairs=False)
         log_spread = fit.target - fit.residual + values @ hats
         return cls(
             fit.sum, np.array([knots, values]), weighted_quantiles(log_spread, weight, _USUAL)

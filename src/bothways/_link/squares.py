@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bothways._link.equations import Equations, Sum
+from bothways._link.equations import Sum
 from bothways._link.newton import Draft, Loss, Settled, settle
 from bothways._link.search import Search
 from bothways._link.terms import One
@@ -58,10 +58,11 @@ class LeastSquares:
         n_updates: int = _UPDATES,
     ) -> None:
         if draft is None:
-            draft = Draft.empty(Equations.none(effects=search.effects(target[None], weight)))
+            draft = Draft.empty()
             draft = draft.including(
                 [(0, term) for term in (One(), *search.plain)], search.first_width
             )
+            draft = search.with_effects(draft)
             n_updates += _FIRST_UPDATES
         self.search, self.target, self.weight, self.precision = search, target, weight, precision
         self._loss = _Squares(search, draft, target, weight * precision, weight.sum())

@@ -11,16 +11,16 @@ from scipy import sparse
 
 from bothways._data.decoding import as_held, decode
 from bothways._data.event import Event, position
-from bothways._data.target import NO_TARGET
-from bothways._util.messages import listed, progress
 from bothways._data.incomplete import Incomplete, describe
 from bothways._data.region import Region
 from bothways._data.rows import Complete, Row
 from bothways._data.schema import Schema
+from bothways._data.target import NO_TARGET
 from bothways._queries.events import draw_labels, only_class
 from bothways._queries.imputation import best_guess
 from bothways._queries.questions import JointFit, read_condition
 from bothways._util.arrays import WORK_CELLS, Array, Matrix, dense, row_blocks
+from bothways._util.messages import listed, progress
 
 STRATEGIES = ("mean", "median", "draw")
 
@@ -40,7 +40,9 @@ def draw_rows(
     return table.write(X), target.decode(y, table.encoded.index)
 
 
-def new_rows(fit: JointFit, n: int | None, given: Any, rng: np.random.Generator) -> tuple[Matrix, Array, Event]:
+def new_rows(
+    fit: JointFit, n: int | None, given: Any, rng: np.random.Generator
+) -> tuple[Matrix, Array, Event]:
     """Draw encoded rows, and their labels, within the event that a dict describes."""
     schema, n = fit.schema, 1 if n is None else _count(n, "n")
     event, _ = read_condition(fit, given)
@@ -68,14 +70,21 @@ def imputed(fit: JointFit, X: Any, y: Any, strategy: Any, rng: np.random.Generat
         return best_guess(state, sizes, X, y, strategy) if found is None else found, y
 
     complete = state.completer(rng) if strategy == "draw" else guess
-    return table.write(_fill(fit, table, complete if strategy == "mean" else _held(fit.schema, complete))[0])
+    return table.write(
+        _fill(fit, table, complete if strategy == "mean" else _held(fit.schema, complete))[0]
+    )
 
 
-def imputations(fit: JointFit, X: Any, y: Any, m: Any, shift: Any, rng: np.random.Generator) -> list[Any]:
+def imputations(
+    fit: JointFit, X: Any, y: Any, m: Any, shift: Any, rng: np.random.Generator
+) -> list[Any]:
     """Complete a table m times, each from its own draw of the parameters."""
     table, moves = Incomplete.read(X, fit.schema, fit.target, y), _read_shift(shift, fit.schema)
     completers = (_held(fit.schema, fit.state.imputer(rng, moves)) for _ in range(_count(m, "m")))
-    return [table.write(_fill(fit, table, complete)[0]) for complete in progress(completers, "Imputations", m)]
+    return [
+        table.write(_fill(fit, table, complete)[0])
+        for complete in progress(completers, "Imputations", m)
+    ]
 
 
 def _read_shift(shift: Any, schema: Schema) -> dict[int, float]:
@@ -83,9 +92,15 @@ def _read_shift(shift: Any, schema: Schema) -> dict[int, float]:
         raise TypeError(f"shift must be a dict of column to amount; got {shift!r}.")
     moves = {}
     for name, amount in (shift or {}).items():
-        if (dates := schema.dates.get(j := position(name, schema, NO_TARGET))) and isinstance(amount, timedelta | np.timedelta64):
+        if (dates := schema.dates.get(j := position(name, schema, NO_TARGET))) and isinstance(
+            amount, timedelta | np.timedelta64
+        ):
             moves[j] = dates.cells_in(pd.Timedelta(amount))
-        elif dates or schema.sizes[j] or not (isinstance(amount, Real) and np.isfinite(float(amount))):
+        elif (
+            dates
+            or schema.sizes[j]
+            or not (isinstance(amount, Real) and np.isfinite(float(amount)))
+        ):
             raise ValueError(
                 "shift moves a column of numbers by a number, or one of dates by a timedelta; "
                 f"got {amount!r} for {name!r}."

@@ -5,6 +5,7 @@ that is linear in their number. The other coefficients are the core.
 """
 
 from functools import cached_property
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,10 @@ from bothways._util.triangular import inverse_root
 
 
 class Curvature(NamedTuple):
-    """The parts of a Hessian."""
+    """The parts of a Hessian. Levels beyond those in `across` count as apart from the core."""
 
     core: Array  # (core, core)
-    across: Array  # (levels, scores, core)
+    across: Array  # (the first levels, scores, core)
     levels: Array  # (levels, scores, scores)
 
 
@@ -26,32 +27,33 @@ class Laplace:
 
     def __init__(self, curvature: Curvature, precision: Array) -> None:
         core, across, levels = curvature
-        self._n_core, self._level_shape = len(core), levels.shape[:2]
+        self._n_core, self._level_shape, self._n_coupled = len(core), levels.shape[:2], len(across)
         of_core, of_levels = self._parts(precision)
         self._levels = inverse_root(levels + of_levels[..., None] * np.eye(levels.shape[1]))
-        self._link = (self._levels @ across).reshape(-1, len(core))
+        self._link = (self._levels[: len(across)] @ across).reshape(-1, len(core))
         core = core + np.diag(of_core)
-        self._core = inverse_root(core - self._link.T @ self._link if len(levels) else core)
+        self._core = inverse_root(core - self._link.T @ self._link if len(across) else core)
 
     def _parts(self, points: Array) -> tuple[Array, Array]:
         core, levels = points[..., : self._n_core], points[..., self._n_core :]
         return core, levels.reshape(*points.shape[:-1], *self._level_shape)
 
     def _joined(self, core: Array, levels: Array) -> Array:
-        return np.concatenate([core, levels.reshape(*core.shape[:-1], len(self._link))], -1)
+        return np.concatenate([core, levels.reshape(*core.shape[:-1], prod(self._level_shape))], -1)
 
     def colour(self, standard: Array) -> Array:
         """Multiply by R."""
         core, levels = self._parts(standard)
-        core = core @ self._core
-        levels = levels - (core @ self._link.T).reshape(levels.shape)
+        core, levels = core @ self._core, levels.copy()
+        coupled = levels[..., : self._n_coupled, :]
+        coupled -= (core @ self._link.T).reshape(coupled.shape)
         return self._joined(core, np.einsum("gab,...ga->...gb", self._levels, levels))
 
     def whiten(self, gradient: Array) -> Array:
         """Multiply by R'."""
         core, levels = self._parts(gradient)
         levels = np.einsum("gab,...gb->...ga", self._levels, levels)
-        core = core - levels.reshape(*core.shape[:-1], -1) @ self._link
+        core = core - levels[..., : self._n_coupled, :].reshape(*core.shape[:-1], -1) @ self._link
         return self._joined(core @ self._core.T, levels)
 
     def solve(self, gradient: Array) -> Array:
@@ -59,24 +61,27 @@ class Laplace:
 
     @cached_property
     def _levels_by_core(self) -> Array:
-        shape = *self._levels.shape[:2], len(self._core)
-        return -self._levels.mT @ (self._link @ self._core.T).reshape(shape)
+        shape = self._n_coupled, self._level_shape[1], len(self._core)
+        return -self._levels[: shape[0]].mT @ (self._link @ self._core.T).reshape(shape)
 
     @cached_property
     def variances(self) -> Array:
-        levels = np.square(self._levels).sum(1) + np.square(self._levels_by_core).sum(2)
+        levels = np.square(self._levels).sum(1)
+        levels[: self._n_coupled] += np.square(self._levels_by_core).sum(2)
         return self._joined(np.einsum("ij,ij->j", self._core, self._core), levels)
 
     def core_root(self) -> Array:
         """Return points whose outer products add up to the covariance of the core."""
         return self._joined(self._core, np.zeros((len(self._core), *self._level_shape)))
 
-    def variances_of(self, terms: Array, marks: Matrix) -> Array:
+    def variances_of(self, terms: Array, marks: Matrix | None) -> Array:
         """Return the variance of one score at rows of terms (core, rows) and of marks."""
         root = terms.T @ self._core.T.astype(terms.dtype)
-        if not len(self._link):
+        if marks is None:
             return np.einsum("ij,ij->i", root, root)
-        root += marks.T.astype(root.dtype) @ self._levels_by_core[:, 0].astype(root.dtype)
+        root += marks[: self._n_coupled].T.astype(root.dtype) @ self._levels_by_core[:, 0].astype(
+            root.dtype
+        )
         return np.einsum("ij,ij->i", root, root) + marks.T @ self._levels[:, 0, 0] ** 2
 
 

@@ -165,7 +165,9 @@ def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> AnyState
         amounts = Amounts(schema, **_pick(model["rules"], "step scale"))
         rules = Rules(amounts, **_pick(model["rules"], "texts tables"))
         links = Links(rules, links=each, guide=guide, **_pick(model, _LINKS))
-        return ChainState(links, sampling=sampling, gaps=gaps, identifiers=identifiers, **_pick(model, _CHAIN))
+        return ChainState(
+            links, sampling=sampling, gaps=gaps, identifiers=identifiers, **_pick(model, _CHAIN)
+        )
     engine, draws = model["engine"], Draws(**model["draws"])
     if model["kind"] == "logistic":
         smooths = tuple(_rebuilt_smooth(**smooth) for smooth in model["terms"].get("smooths", ()))

@@ -107,8 +107,14 @@ class Rules:
                 return True
             for condition in rule.conditions if isinstance(rule, Check) else ():
                 last = max(condition.columns, key=order.index)
-                limits = [c for c, target in self._conditions.get(last, ()) if target is None and isinstance(c, Comparison)]
-                if last in self.derived or not (isinstance(condition, Comparison) and condition.about(last) in limits):
+                limits = [
+                    c
+                    for c, target in self._conditions.get(last, ())
+                    if target is None and isinstance(c, Comparison)
+                ]
+                if last in self.derived or not (
+                    isinstance(condition, Comparison) and condition.about(last) in limits
+                ):
                     return True
         return False
 

@@ -7,7 +7,6 @@ from itertools import product
 import numpy as np
 
 from bothways._chain.rules.book import Rules
-from bothways._chain.rules.kinds import Applies
 from bothways._chain.rules.parsing import written_names
 from bothways._util.arrays import Array
 
@@ -35,7 +34,10 @@ def with_formulas(rules: Rules, X: Array) -> Rules:
     def attempts(space: Array, members: list[int]) -> Iterator[str]:
         def rank(j: int) -> tuple[bool, int]:
             """Of those that are about as fine, a sum is a better one than a difference."""
-            coef = next(_rounded_fits(space[:, j], space[:, sorted(set(members) - {j})], 0, np.zeros(1)), [-1])[0]
+            coef = next(
+                _rounded_fits(space[:, j], space[:, sorted(set(members) - {j})], 0, np.zeros(1)),
+                [-1],
+            )[0]
             return fineness[j] < 0.8 * fineness[members[0]] or np.min(coef) < 0, columns.index(j)
 
         for j in sorted(set(members) - rules.derived.keys(), key=rank):
@@ -49,7 +51,10 @@ def with_formulas(rules: Rules, X: Array) -> Rules:
 
     sometimes = rules.conditional
     for space, without in product((plain, logs), (sometimes, ())[not sometimes :]):
-        finder, free = _Supports(space), [j for j in columns if j not in without and _varies(space[:, j])]
+        finder, free = (
+            _Supports(space),
+            [j for j in columns if j not in without and _varies(space[:, j])],
+        )
         free = [j for j in free if space is logs or j not in rules.derived]
         for j in columns:
             if j in free and j not in rules.derived and (members := finder.support(j, free)):

@@ -209,7 +209,9 @@ def _is_idle(rules: Rules, *pair: int) -> bool:
 def with_bounds(rules: Rules, X: Array, count: Array) -> Rules:
     """Add the bounds that values crowd up to: 0, 1 and 100, and any on which many rows lie."""
     schema, names = rules.amounts.schema, written_names(rules.amounts.schema)
-    for j in np.flatnonzero(schema.constant & (schema.sizes == 0) & (count @ ~np.isnan(X) >= _HEAP)).tolist():
+    for j in np.flatnonzero(
+        schema.constant & (schema.sizes == 0) & (count @ ~np.isnan(X) >= _HEAP)
+    ).tolist():
         rules = rules.including(f"{names[j]} == {_spelt(schema, j, schema.low[j])}", X)
     for j in _varying(X):
         if schema.sizes[j] or j in schema.dates or isinstance(rules.derived.get(j), Lookup):
@@ -229,7 +231,5 @@ def with_bounds(rules: Rules, X: Array, count: Array) -> Rules:
             plain += [0] * bool(j in rules.derived and side * values[end] <= 0)
             if bounds := [values[end]] * int(rows[end] >= _HEAP) + plain:
                 sign = sign[0] if bounds[0] == 0 != values[end] else sign
-                rules = rules.including(
-                    f"{names[j]} {sign} {_spelt(schema, j, bounds[0])}", X
-                )
+                rules = rules.including(f"{names[j]} {sign} {_spelt(schema, j, bounds[0])}", X)
     return rules
