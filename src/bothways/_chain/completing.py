@@ -12,7 +12,7 @@ import numpy as np
 from scipy.stats import qmc
 
 from bothways._chain.model import Links
-from bothways._chain.walk import Particles, Task, deduced, walk
+from bothways._chain.walk import Particles, Task, at_random, deduced, walk
 from bothways._util.arrays import WORK_CELLS, Array, row_blocks
 from bothways._util.messages import progress, warn
 from bothways._util.scores import log_sum_exp
@@ -52,7 +52,7 @@ class Drawn(NamedTuple):
 def has_evidence(links: Links, X: Array, task: Task) -> Array:
     """Mark the rows whose walks may differ in weight, other than by breaking a rule."""
     rules, order, cells = links.rules, list(links.order), deduced(links.rules, links.order, X)
-    asked, hidden = ~np.isnan(X[:, order]) | np.isin(order, [*task.region]), ~cells.known[:, order]
+    asked, hidden = ~np.isnan(X[:, order]) | np.isin(order, [*task.limited]), ~cells.known[:, order]
     # A formula's result stands for a stretch of the part that is solved for.
     hidden |= (
         np.isnan(X[:, order])
@@ -78,12 +78,7 @@ def draw(links: Links, X: Array, task: Task, rng: np.random.Generator, n_tries: 
         counts = np.full(len(pending), tried) if tried else np.where(weighed[pending], n_tries, 1)
         for count in np.unique(counts).tolist():
             for rows, particles in _walks(
-                links,
-                X,
-                pending[counts == count],
-                count,
-                task,
-                lambda _: lambda j, at: rng.random((2, len(at))),
+                links, X, pending[counts == count], count, task, lambda _: at_random(rng)
             ):
                 log_weight, chosen = particles.log_weight.reshape(count, -1), np.full(len(rows), -1)
                 for k, bar in enumerate(log_weight + rng.standard_exponential(log_weight.shape)):

@@ -12,7 +12,7 @@ from bothways._chain.gaps import Gaps, Pattern, gap_patterns
 from bothways._chain.guide import learn_guide
 from bothways._chain.model import Links
 from bothways._chain.rules.book import Rules
-from bothways._chain.walk import Task, deduced, walk
+from bothways._chain.walk import Task, at_random, deduced, walk
 from bothways._data.rows import Batch, Rows, Sums, row_digest
 from bothways._data.times import spelt
 from bothways._link.catalogue import Catalogue
@@ -44,11 +44,9 @@ EFFORT = Effort(
 _OF_GAPS = EFFORT._replace(rounds=2, most_added=100, least_line=0.0)
 _COMPLETIONS, _TRIES = (1, 1, 2), 4  # of each row in each step of EM; and proposals for each
 _LONGEST_STEP = 1.5  # of a height of a histogram, in a step that no line search guards
+_LENIENCE = 3.0
 _FEW = 0.02  # share of the rows, in which draws of the guide serve as well as any
 _TRIAL_ROWS, _ROWS_FOR_THREADS, _NOTABLE, _TOLERANCE = 2048, 2000, 0.1, 1e-5
-import os
-
-exec(os.environ.get("C", ""))
 
 
 class Estimate(NamedTuple):
@@ -146,8 +144,10 @@ class _Fitting:
 
     def _learnt(self, catalogue: Catalogue, j: int) -> tuple[Link, Estimate]:
         links, study, schema, X = self.links, self.study, catalogue.schema, catalogue.bases.X
+        # Where cells are drawn, a pair that is left out biases them, and one too many does little.
+        effort = EFFORT._replace(lenience=_LENIENCE * (self._share(self.missing[:, j]) > _FEW))
         search, weight = (
-            Search(catalogue, links.order[: links.place[j]], EFFORT),
+            Search(catalogue, links.order[: links.place[j]], effort),
             study.weight * self.seen[:, j],
         )
         if schema.sizes[j]:
@@ -190,7 +190,7 @@ class _Fitting:
         if not self.links.rules.may_break(list(self.links.order)):
             return 0.0
         nothing, task = np.full((_TRIAL_ROWS, self.seen.shape[1]), np.nan), Task(self.task.points)
-        trial = walk(self.links, nothing, task, lambda j, rows: self.rng.random((2, len(rows))))
+        trial = walk(self.links, nothing, task, at_random(self.rng))
         return float(np.log(max(1 - trial.astray.mean(), 1 / _TRIAL_ROWS)))
 
     def gaps(self) -> tuple[Gaps, ...]:

@@ -37,9 +37,6 @@ _WALKS_OF_A_QUESTION = 2**18  # for all of its alternatives together
 _ROUGH = 4  # times the error that is aimed at, where a warning is due
 _SAMPLING_TRIES, _IMPUTING_TRIES = 16, 4
 _AVERAGED_DRAWS, _DRAWS_OF_AN_INTERVAL = 16, 200
-import os
-
-exec(os.environ.get("T", ""))
 
 
 @record

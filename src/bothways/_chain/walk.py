@@ -27,11 +27,15 @@ class Task(NamedTuple):
     """What is asked of a walk."""
 
     points: Points
-    region: Region = {}
+    region: Region | None = None
     whole: bool = True  # every cell is wanted; else it stops after the last that is known
     scored: bool = False  # the weight must be the density itself, and not just in proportion
     own_terms: bool = False  # the `terms` of drawn cells are wanted too
     gaps_tell: bool = False  # the unknown cells are a table's gaps, and not merely unasked
+
+    @property
+    def limited(self) -> Region:
+        return self.region or {}
 
 
 class Particles(NamedTuple):
@@ -100,6 +104,11 @@ class Cells:
         self.settle(j, rows, cells)
 
 
+def at_random(rng: np.random.Generator) -> Uniforms:
+    """Give every row numbers of its own."""
+    return lambda j, rows: rng.random((2, len(rows)))
+
+
 def deduced(rules: Rules, order: Sequence[int], X: Array) -> Cells:
     """Settle all that follows from the rules alone."""
     cells = Cells(rules, X, lambda j, rows: np.full((2, len(rows)), 0.5))
@@ -112,7 +121,7 @@ def walk(links: Links, X: Array, task: Task, uniforms: Uniforms) -> Particles:
     """Complete each row once."""
     rules, cells = links.rules, Cells(links.rules, X, uniforms)
     bases, terms = Bases(cells.X), np.zeros(X.shape, order="F")
-    asked = cells.known[:, links.order].any(0) | np.isin(links.order, [*task.region])
+    asked = cells.known[:, links.order].any(0) | np.isin(links.order, [*task.limited])
     last = (
         len(links.order) if task.whole or links.log_kept else asked.nonzero()[0].max(initial=-1) + 1
     )
@@ -125,7 +134,7 @@ def walk(links: Links, X: Array, task: Task, uniforms: Uniforms) -> Particles:
         if task.gaps_tell and j in rules.conditional:
             is_gap = ~cells.given[:, j] & ~excluded
             cells.log_weight += is_gap * np.log(max(links.gap_shares[j], _LEAST_GAP_SHARE))
-        if link := links.linked.get(j):
+        if j in links.linked:
             is_free = ~cells.known[:, j]
             is_scored = ~np.isnan(cells.X[:, j]) & (task.scored or varies[:, links.reads[j]].any(1))
             if (rows := np.flatnonzero(is_free | is_scored)).size:
@@ -137,7 +146,7 @@ def walk(links: Links, X: Array, task: Task, uniforms: Uniforms) -> Particles:
     for rule, marks in zip(rules.parsed, broken, strict=True):
         strays |= marks.any() and marks & ~cells.given[:, rule.columns].all(1)
     log_weight = cells.log_weight + LOG_STRAY * broken.sum(0) - links.log_kept
-    for j, allowed in task.region.items():
+    for j, allowed in task.limited.items():
         outside = np.isnan(cells.X[:, j]) | ~holds(allowed, np.nan_to_num(cells.X[:, j]))
         log_weight[outside], strays = -np.inf, strays | outside
     return Particles(cells.X, log_weight, strays, terms)
@@ -184,7 +193,7 @@ def _visit(
     is_free = ~cells.known[rows, j]
     if is_free.any():
         free, at = rows[is_free], slice(None) if is_free.all() else np.flatnonzero(is_free)
-        room = _with_region(links.rules.room(j, cells.X, earlier), task.region.get(j)).taken(free)
+        room = _with_region(links.rules.room(j, cells.X, earlier), task.limited.get(j)).taken(free)
         message, numbers = guiding.message(j, free), uniforms(j, free)
         if isinstance(placed, LevelCells):
             values, log_weight = propose_level(placed, probability[:, at], room, message, numbers)

@@ -23,7 +23,7 @@ from bothways.families._tree.bins import Bins
 
 _FEWEST_VALUES, _FEWEST_BINS, _NEARLY_EXACT = 5, 6, 0.01
 _HEIGHT_WIDTH = 2.0  # of the log heights of a column's own histogram, about their shares
-_VALUE_WIDTH = 0.1
+_VALUE_WIDTH, _FEW_MARKS = 0.1, 16
 _FIRST_UPDATES, _UPDATES = 4, 2
 
 
@@ -150,9 +150,8 @@ def learn_tilts(
     tilted = Tilted.of(histogram, Equations.none(), search.catalogue.bases, limits)
     if draft is None:
         draft = search.with_effects(_with_lines(search, histogram, _own_histogram(histogram), 0))
-    known = (
-        ("location", "spread", "value") if is_anchored else ()
-    )  # whose terms the anchor has chosen
+    # An anchor has chosen the terms of these, and a tilt by the value itself serves for the skew.
+    known = ("location", "spread", "value", "skew")[: 3 + effort.keeps_moments] * is_anchored
     open_scores = [r for r, name in enumerate(histogram.names) if name not in known]
     n_rounds = (effort.rounds if histogram.n_leading > is_anchored else 1) * bool(
         open_scores and search.columns
@@ -187,9 +186,10 @@ def _with_lines(search: Search, histogram: Histogram, draft: Draft, first: int) 
     n_lined = min(
         histogram.n_leading, search.effort.most_lines // max(sum(map(len, search.plain)), 1) + 1
     )
-    return draft.including(
-        [(r, t) for r in range(first, n_lined) for t in search.plain], search.first_width
-    )
+    lines = [
+        (r, t) for r in range(first, n_lined) for t in search.plain if not r or len(t) <= _FEW_MARKS
+    ]
+    return draft.including(lines, search.first_width)
 
 
 def _from_anchor(
@@ -219,7 +219,7 @@ def _from_anchor(
     draft.widths[of_effects], draft.widths[0] = known.widths[1 + len(uses) :], 0.2
     draft.fixed[0], draft.fixed[1 : 1 + len(uses)], draft.fixed[of_effects] = False, True, True
     if "value" in histogram.names:
-        lines = [(histogram.names.index("value"), term) for term in search.plain]
+        lines = [(histogram.names.index("value"), t) for t in search.plain if len(t) <= _FEW_MARKS]
         draft = draft.including(lines, _VALUE_WIDTH)
     is_anchors = draft.fixed[draft.group]
     if "value" in histogram.names:

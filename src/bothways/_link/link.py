@@ -18,7 +18,7 @@ from bothways._util.records import record
 from bothways._util.scores import draw_index
 
 _MOST_STRETCH = 5
-_STALE = 0.01  # nats a row
+_STALE = 0.04  # nats a row
 
 
 @record
@@ -156,6 +156,7 @@ class Likelihood(Loss):
 
     def __init__(self, tilted: Tilted, y: Array, weight: Array) -> None:
         self.tilted, self.weight, self.n_rows = tilted, weight, weight.sum()
+        self._last: tuple[Array, tuple[float, Array]] | None = None
         self.stale = _STALE * self.n_rows
         self.seen = tilted.placed.codes(y), np.arange(len(y))
 
@@ -167,6 +168,11 @@ class Likelihood(Loss):
         return self.tilted.normalised(self._logits(point))[0]
 
     def slope(self, point: Array) -> tuple[float, Array]:
+        if self._last is None or self._last[0] is not point:  # each descent starts where one ended
+            self._last = point, self._slope(point)
+        return self._last[1]
+
+    def _slope(self, point: Array) -> tuple[float, Array]:
         own = (logits := self._logits(point))[self.seen]
         error, log_total = self.tilted.normalised(logits)
         error[self.seen] -= 1

@@ -15,10 +15,8 @@ from bothways._regression.widths import log_bayes_factors
 from bothways._util.arrays import Array, offsets
 
 _TRIED_WIDTHS = np.array([0.05, 0.15, 0.5, 1.5])
-_MOST_TRIED, _SLACK = (
-    64,
-    3.0,
-)  # terms that are weighed exactly, and nats that a rough weight may lack
+_TRIED_A_PAIR = 8  # terms that are weighed exactly, for each pair that a round may add
+_SLACK = 3.0  # nats that a rough weight may lack
 _FINE_BAR, _LESSER_BAR = 2.0, 3.0  # nats that bumps must gain, and any term of a lesser score
 
 
@@ -33,6 +31,7 @@ class Effort(NamedTuple):
     most_lines: int = 1000  # coefficients, beyond which further scores get those with evidence
     effect_bar: float = -np.inf  # nats that a column of very many levels must gain
     most_coupled: float = 2**26  # cells of the Hessian between such levels and the other terms
+    lenience: float = 0.0  # nats by which a pair may fall short
     keeps_moments: bool = False  # whether every line also tilts a number by its value
     hopeless: float = np.inf  # share of the variance left by curves, at which no anchor is tried
     loosest: float = 0.6  # share of the variance that an anchor may leave
@@ -117,7 +116,7 @@ class Search(NamedTuple):
         room, n_pairs, chosen = min(room, self.effort.most_added * 2 // 5), 0, []
         found = [new for new in found if (new.score, new.term) not in taken]
         found.sort(key=lambda new: -round(new.gain / len(new.term) ** 0.3, 6))
-        for new in found[:_MOST_TRIED]:
+        for new in found[: _TRIED_A_PAIR * self.effort.pairs_a_round]:
             is_pair, at = len(new.term.columns) > 1, scores.index(new.score)
             if len(new.term) > room or (is_pair and n_pairs == self.effort.pairs_a_round):
                 continue
@@ -147,10 +146,10 @@ class Search(NamedTuple):
     ) -> list[_Proposal]:
         if not terms:
             return []
-        bases = [*map(self.catalogue.bases, terms)]
+        bases, rough = map(self.catalogue.bases, terms), information.T.astype(np.float32)
         each = log_bayes_factors(
             np.vstack([basis @ slope.T for basis in bases]),
-            np.vstack([basis**2 @ information.T for basis in bases]),
+            np.vstack([self.catalogue.bases.squares(term) @ rough for term in terms]),
             _TRIED_WIDTHS,
         )
         gains = np.add.reduceat(each, offsets(np.array([*map(len, terms)])), 1)
@@ -179,7 +178,7 @@ class Search(NamedTuple):
         gains = np.add.reduceat(np.add.reduceat(each, starts, 1), starts, 2)
         gain = np.where(
             np.triu(gains[0] != 0, 1),
-            gains.max(0) - (bar := np.log(len(columns) ** 2 / 2)),
+            gains.max(0) - (bar := np.log(len(columns) ** 2 / 2) - self.effort.lenience),
             -np.inf,
         )
         return [

@@ -231,6 +231,7 @@ class Bases:
 
     def __init__(self, X: Array) -> None:
         self.X, self._held = X, dict[Term | tuple[Single, ...], Array]()
+        self._squares: dict[Term, Array] = {}
 
     def __call__(self, term: Term) -> Array:
         if isinstance(term, Product):
@@ -239,6 +240,11 @@ class Bases:
         if term not in self._held:
             self._held[term] = np.ascontiguousarray(term.basis(self.X).T)
         return self._held[term]
+
+    def squares(self, term: Term) -> Array:
+        if term not in self._squares:
+            self._squares[term] = np.square(self(term), dtype=np.float32)
+        return self._squares[term]
 
     def side(self, terms: tuple[Single, ...]) -> Array:
         if terms not in self._held:

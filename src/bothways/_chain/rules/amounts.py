@@ -37,6 +37,8 @@ class Amounts:
         if levels := self.schema.levels(j):
             return np.array([*levels, np.nan], float)[np.nan_to_num(cells, nan=-1).astype(int)]
         if (dates := self.schema.dates.get(j)) and dates.unit:
+            if not (dates.unit.months or dates.unit.weekdays):
+                return (cells * dates.unit.length + dates.unit.offset) / DAY
             micros, rest = dates.unit.moments(cells)
             return (micros + rest) / DAY
         return cells

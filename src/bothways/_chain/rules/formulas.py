@@ -31,6 +31,10 @@ def with_formulas(rules: Rules, X: Array) -> Rules:
     logs = np.log(np.where(plain > 0, plain, np.nan))
     logs[:, list(amounts.schema.dates)] = np.nan
 
+    blur = np.array([amounts.unit(j) for j in range(X.shape[1])]) + 1e-5 * np.fmax.reduce(
+        np.abs(plain)
+    )
+
     def attempts(space: Array, members: list[int]) -> Iterator[str]:
         def rank(j: int) -> tuple[bool, int]:
             """Of those that are about as fine, a sum is a better one than a difference."""
@@ -45,6 +49,8 @@ def with_formulas(rules: Rules, X: Array) -> Rules:
             unit = amounts.unit(j) * (space is plain)
             whole = np.array([amounts.unit(k) for k in others]) / (unit or np.inf)
             for coef, constant, error in _rounded_fits(space[:, j], space[:, others], unit, whole):
+                if space is plain and error > np.abs(np.append(coef, 1)) @ blur[[*others, j]]:
+                    continue
                 if n_values[j] >= _FEWEST_VALUES or error < 1e-9:
                     spell = _sum if space is plain else _product
                     yield f"{names[j]} == {spell(coef, [names[k] for k in others], constant)}"
@@ -72,7 +78,11 @@ def with_formulas(rules: Rules, X: Array) -> Rules:
 def _with_first(rules: Rules, texts: Iterator[str], X: Array) -> tuple[Rules, int | None]:
     for text in texts:
         more = rules.including(text, X)
-        if more.can_derive(X) and not more.parsed[-1].breaks(X, rules.amounts).any():
+        breaks = (
+            more.parsed[-1].breaks(rows, rules.amounts).any()
+            for rows in (X[:: len(X) // 50 + 1], X)
+        )
+        if not any(breaks) and more.can_derive(X):
             return more, more.parsed[-1].columns[-1]
     return rules, None
 

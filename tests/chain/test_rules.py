@@ -1,0 +1,168 @@
+"""Rules are found beyond chance, read as text, and kept."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bothways as bw
+from tests.chain.support import broken, ward
+from tests.support import hide
+
+WARD = ward()
+
+
+@pytest.fixture(scope="module")
+def chain():
+    return bw.Chain().fit(WARD)
+
+
+def test_each_kind_is_found(chain):
+    assert set(chain.rules_) >= {
+        "unique(`patient id`)",
+        "unique(note)",
+        "start < end",
+        "town -> region",
+        "first_birth if children > 0",
+        "bmi == weight / height ** 2",
+        "total == room + drugs",
+        "share <= 1",
+        "site == 7",
+    }
+    assert all(rule in str(chain) for rule in chain.rules_)
+
+
+def test_generated_rows_keep_them_and_have_fresh_identifiers(chain):
+    rows = chain.sample(20_000, random_state=0)
+    assert broken(rows) == {}
+    assert rows.dtypes.equals(WARD.dtypes)
+    assert rows["first_birth"].isna().equals(rows["children"] == 0)
+    assert rows["patient id"].is_unique
+    assert rows["patient id"].str.fullmatch(r"P\d{5}").all()
+    assert not rows[["patient id", "note"]].isin(WARD.to_dict("list")).any(axis=None)
+
+
+@pytest.mark.parametrize("how", ["mean", "median", "draw", "imputations", "shifted"])
+def test_imputed_rows_keep_them(chain, how):
+    gappy = hide(WARD[:400], 0.2)
+    if how in ("imputations", "shifted"):
+        shift = {"drugs": -100, "end": pd.Timedelta(days=-5)} if how == "shifted" else None
+        (filled,) = chain.imputations(gappy, m=1, shift=shift, random_state=0)
+    else:
+        filled = chain.impute(gappy, strategy=how)
+    assert broken(filled) == {}
+    assert (
+        filled.where(gappy.notna())
+        .astype(object)
+        .equals(gappy.astype(object).where(gappy.notna(), filled.where(gappy.notna())))
+    )
+    assert filled.drop(columns=["patient id", "note", "first_birth"]).notna().all(axis=None)
+    assert filled["first_birth"].isna().equals(filled["children"] == 0)
+
+
+def test_they_are_found_among_gaps():
+    chain = bw.Chain().fit(hide(WARD, 0.15))
+    wanted = {
+        "start < end",
+        "town -> region",
+        "first_birth if children > 0",
+        "total == room + drugs",
+    }
+    assert set(chain.rules_) >= wanted
+    assert broken(chain.sample(5000, random_state=0, gaps=False)) == {}
+
+
+@pytest.mark.parametrize(
+    ("derived", "rule"),
+    [
+        (lambda t: (2.2046 * t["a"]).round(1), "c == 2.2046 * a"),
+        (lambda t: np.log(t["a"]), "c == log(a)"),
+        (lambda t: t["a"] * t["b"], "c == a * b"),
+        (lambda t: 100 * t["a"] + t["b"], "c == 100 * a + b"),
+        (lambda t: t["a"] * 1.8 + 32, "c == 1.8 * a + 32"),
+        (lambda t: np.where(t["a"] < 100, "small", "large"), "a -> c"),
+    ],
+)
+def test_formulas_are_written_as_a_person_would(derived, rule):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": rng.integers(40, 200, 800), "b": rng.integers(1, 60, 800)})
+    assert rule in bw.Chain().fit(table.assign(c=derived(table))).rules_
+
+
+def test_noise_of_one_step_is_no_formula():
+    rng = np.random.default_rng(0)
+    a = rng.integers(5000, size=800).repeat(2)
+    chain = bw.Chain().fit(pd.DataFrame({"a": a, "b": a + rng.integers(2, size=len(a))}))
+    assert not any("==" in rule for rule in chain.rules_)
+    assert chain.sample(4000, random_state=0).eval("b - a").mean() == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.parametrize("n_rows", [25, 300])
+def test_independent_columns_get_no_rule_between_them(n_rows):
+    n_found = 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        columns = [rng.normal(3 * k, 1, n_rows).round(k) for k in range(3)]
+        columns += [rng.poisson(rate, n_rows) for rate in (0.1, 1, 8)]
+        columns += [rng.choice(list("abcdefghij")[:k], n_rows) for k in (2, 4, 10)]
+        table = pd.DataFrame({f"x{k}": column for k, column in enumerate(columns)})
+        rules = bw.Chain().fit(table.mask(rng.random(table.shape) < [0, 0.5, 0] * 3)).rules_
+        n_found += any(rule.count("x") > 1 for rule in rules)
+    assert n_found <= 1
+
+
+def test_gaps_that_only_grow_likelier_are_no_condition():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=3000)
+    table = pd.DataFrame(
+        {"x": x, "y": np.where(rng.logistic(size=3000) < 4 * x, np.nan, x + rng.normal(size=3000))}
+    )
+    assert bw.Chain().fit(table).imputations(table, m=1)[0].notna().all(axis=None)
+
+
+def test_listed_rules_replace_those_found(chain):
+    same = bw.Chain(rules=chain.rules_).fit(WARD)
+    assert same.sample(50, random_state=0).equals(chain.sample(50, random_state=0))
+    table = WARD[["room", "drugs", "total", "town", "start"]].rename(
+        columns={"room": "a `b` if -> c"}
+    )
+    rules = [
+        "`a ``b`` if -> c` + drugs <= 4000 & start >= '2019-01-01'",
+        "total > 60 or town in ['t1', 't2']",
+    ]
+    rows = bw.Chain(rules=rules).fit(table).sample(30_000, random_state=0)
+    assert (rows.iloc[:, 0] + rows["drugs"]).max() <= 4000
+    assert rows["start"].min() >= pd.Timestamp("2019-01-01")
+    assert set(rows["town"][rows["total"] <= 60]) <= {"t1", "t2"}
+    assert bw.Chain(rules=None).fit(table).rules_ == []
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ("room <= drugs", r"broken by 1,\d+ of the rows, such as one with room=.*drugs="),
+        ("region -> town", "broken by"),
+        ("rooms > 0", "no column 'rooms'"),
+        ("town > 3", "no level 3"),
+        ("town + 1 > room", "'town' holds no numbers"),
+        ("unique(children)", "'children' for unique"),
+        ("__import__('os').remove('x')", "cannot be read"),
+        ("room.sum() > 0", "cannot be read"),
+        ("room >", "cannot be read"),
+        ("1 < 2", "names no column"),
+        ("(" * 5000 + "room" + ")" * 5000, "cannot be read"),
+        ("room == total - drugs", "from each other"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_bad_rule_is_named(rule, message):
+    with pytest.raises(ValueError, match=message):
+        bw.Chain(rules=["total == room + drugs", rule]).fit(
+            WARD[["room", "drugs", "total", "town", "region", "children"]]
+        )
+
+
+def test_a_row_that_breaks_a_rule_is_scored_as_very_improbable(chain):
+    wrong = WARD[:5].assign(total=WARD["total"][:5] + 1)
+    assert chain.score_samples(wrong) == pytest.approx(chain.score_samples(WARD[:5]) - 40)
+    assert (chain.outlier_pvalue(wrong) < 1e-3).all()
+    assert (chain.explain_outlier(wrong)["total"] < 1e-6).all()
