@@ -104,7 +104,7 @@ def test_a_shift_moves_only_the_imputed_cells():
     gappy = at_random(300, 0)[1]
     for model in (
         bw.Chain().fit(gappy),
-        bw.Density(bw.families.Gaussian("full"), bw.Posterior(200, 1), 0).fit(gappy),
+        bw.Density(bw.families.Gaussian("full"), bw.Posterior(800, 1), 0).fit(gappy),
     ):
         plain, moved = (
             model.imputations(gappy, m=2, shift=s, random_state=0) for s in (None, {"y": 5})

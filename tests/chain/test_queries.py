@@ -119,8 +119,10 @@ def normal(n, seed=0):
 
 
 def test_on_normal_data_it_answers_as_the_normal_does():
-    chain = bw.Chain().fit(normal(6000))
-    assert chain.expect("a", {"b": 1}) == pytest.approx(0.7, abs=0.04)
+    chain = bw.Chain().fit(table := normal(6000))
+    assert chain.expect("a", {"b": 1}) == pytest.approx(
+        np.polyfit(table["b"], table["a"], 1).sum(), abs=0.04
+    )
     assert chain.prob({"a": slice(0, None)}, {"c": 1}) == pytest.approx(
         stats.norm.cdf(0.49 / 0.872), abs=0.02
     )

@@ -110,13 +110,16 @@ def test_independent_columns_get_no_rule_between_them(n_rows):
     assert n_found <= 1
 
 
-def test_gaps_that_only_grow_likelier_are_no_condition():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=3000)
-    table = pd.DataFrame(
-        {"x": x, "y": np.where(rng.logistic(size=3000) < 4 * x, np.nan, x + rng.normal(size=3000))}
-    )
-    assert bw.Chain().fit(table).imputations(table, m=1)[0].notna().all(axis=None)
+@pytest.mark.parametrize(("n", "slope"), [(400, 1.5), (400, 4), (3000, 4)])
+def test_gaps_that_only_grow_likelier_are_no_condition(n, slope):
+    for seed in range(10):
+        x, y = (rng := np.random.default_rng(seed)).normal(size=(2, n))
+        table = pd.DataFrame({"x": x, "y": np.where(rng.logistic(size=n) < slope * x, np.nan, y)})
+        assert bw.Chain().fit(table).rules_ == []
+    table = pd.DataFrame({"x": x, "y": np.where((x > 1) | (rng.random(n) < 0.2), np.nan, y)})
+    assert bw.Chain().fit(table).rules_ == [
+        f"y if x < {x[(x > x[table['y'].notna()].max())].min()}"
+    ]
 
 
 def test_listed_rules_replace_those_found(chain):

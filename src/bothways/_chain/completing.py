@@ -5,7 +5,7 @@ neighbours. Walks are added until the stated error is reached.
 """
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from bothways._util.messages import progress, warn
 from bothways._util.scores import log_sum_exp
 
 _MOST_TRIES, _FEW_ROWS, _MOST_TRIES_OF_FEW = 256, 64, 2**14
+_STUCK = 1.2  # proposals' worth
 _BLOCK_CELLS = 2 * WORK_CELLS
 
 
@@ -65,41 +66,52 @@ def has_evidence(links: Links, X: Array, task: Task) -> Array:
 
 
 def draw(links: Links, X: Array, task: Task, rng: np.random.Generator, n_tries: int) -> Drawn:
-    """Complete rows by independence Metropolis, until each has had a few proposals' worth."""
-    best, current = X.copy(), np.full(len(X), -np.inf)
-    total, peak = np.full((2, len(X)), -np.inf)
-    astray, weighed = np.ones(len(X), bool), has_evidence(links, X, task)
-    enough, tried = np.where(weighed, np.log(n_tries / 2.5), 0), 0
-    pending = np.flatnonzero(np.isnan(X[:, links.order]).any(1))
-    astray[np.setdiff1d(np.arange(len(X)), pending)] = False
-    while pending.size and tried < (
-        _MOST_TRIES_OF_FEW if astray.sum() in range(1, _FEW_ROWS) else _MOST_TRIES
-    ):
-        counts = np.full(len(pending), tried) if tried else np.where(weighed[pending], n_tries, 1)
-        for count in np.unique(counts).tolist():
-            for rows, particles in _walks(
-                links, X, pending[counts == count], count, task, lambda _: at_random(rng)
-            ):
-                log_weight, chosen = particles.log_weight.reshape(count, -1), np.full(len(rows), -1)
-                for k, bar in enumerate(log_weight + rng.standard_exponential(log_weight.shape)):
-                    moves = bar >= current[rows]
-                    chosen[moves], current[rows[moves]] = k, log_weight[k, moves]
-                at = (chosen * len(rows) + np.arange(len(rows)))[moved := chosen >= 0]
-                best[rows[moved]], astray[rows[moved]] = particles.X[at], particles.astray[at]
-                total[rows] = np.logaddexp(total[rows], log_sum_exp(log_weight, 0))
-                peak[rows] = np.maximum(peak[rows], log_weight.max(0))
-        tried += tried or n_tries
-        with np.errstate(invalid="ignore"):
-            worth = np.nan_to_num(total - peak)
-        pending = pending[
-            astray[pending] | ((worth[pending] < enough[pending]) & (tried < _MOST_TRIES))
-        ]
-        pending = pending[astray[pending] | (tried < 8 * n_tries) | (len(pending) < _FEW_ROWS)]
-    return Drawn(
-        best,
-        astray,
-        weighed & (np.nan_to_num(total - np.maximum(peak, -1e300), neginf=0) < np.log(1.2)),
-    )
+    """Complete rows by independence Metropolis.
+
+    Rows with as many gaps go on together until they have had a few proposals' worth: a row that
+    stopped by its own weights would be biased.
+    """
+    chains, weighed = _Chains(links, X, task, rng), has_evidence(links, X, task)
+    n_gaps, tried = np.isnan(X[:, links.order]).sum(1), n_tries
+    chains.advance(np.flatnonzero(weighed), n_tries)
+    chains.advance(np.flatnonzero(~weighed & (n_gaps > 0)), 1)
+    while tried < (_MOST_TRIES_OF_FEW if 0 < chains.astray.sum() < _FEW_ROWS else _MOST_TRIES):
+        size = np.bincount(n_gaps, weighed)
+        usual = np.bincount(n_gaps, chains.worth * weighed) / size.clip(1)
+        is_slow = (usual < n_tries / 2.5) & (tried < np.where(size < _FEW_ROWS, 64, 8) * n_tries)
+        if not (pending := np.flatnonzero(chains.astray | (weighed & is_slow[n_gaps]))).size:
+            break
+        chains.advance(pending, tried)
+        tried *= 2
+    return Drawn(chains.X, chains.astray, weighed & (chains.worth < _STUCK))
+
+
+class _Chains:
+    """One for each row. Its `worth` is the sum of its proposals' weights over the largest."""
+
+    def __init__(self, links: Links, X: Array, task: Task, rng: np.random.Generator) -> None:
+        self.X, self.astray, self._rng = X.copy(), np.zeros(len(X), bool), rng
+        self._current, self._total, self._peak = np.full((3, len(X)), -1e300)
+        self._walks = partial(_walks, links, X, task=task, uniforms=lambda _: at_random(rng))
+
+    @property
+    def worth(self) -> Array:
+        return np.exp(self._total - self._peak)
+
+    def advance(self, rows: Array, count: int) -> None:
+        for some, particles in self._walks(rows, count):
+            log_weight = np.maximum(particles.log_weight.reshape(count, -1), -1e300)
+            chosen, current = np.full(len(some), -1), self._current[some]
+            for k, bar in enumerate(log_weight + self._rng.standard_exponential(log_weight.shape)):
+                moves = bar >= current
+                chosen[moves], current[moves] = k, log_weight[k, moves]
+            at = (chosen * len(some) + np.arange(len(some)))[moved := chosen >= 0]
+            self.X[some[moved]], self.astray[some[moved]] = particles.X[at], particles.astray[at]
+            self._current[some], self._peak[some] = (
+                current,
+                np.maximum(self._peak[some], log_weight.max(0)),
+            )
+            self._total[some] = np.logaddexp(self._total[some], log_sum_exp(log_weight, 0))
 
 
 def _walks(

@@ -37,9 +37,9 @@ EFFORT = Effort(
     effect_bar=2.0,
     most_coupled=2**17,
     keeps_moments=True,
-    hopeless=0.7,
-    loosest=0.35,
-    least_line=0.3,
+    hopeless=0.75,
+    loosest=0.5,
+    least_line=0.7,
 )
 _OF_GAPS = EFFORT._replace(rounds=2, most_added=100, least_line=0.0)
 _COMPLETIONS, _TRIES = (1, 1, 2), 4  # of each row in each step of EM; and proposals for each

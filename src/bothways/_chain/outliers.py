@@ -33,7 +33,7 @@ def completed(links: Links, X: Array, task: Task, seed: int) -> Array:
     for rows, completions, weight, _ in weighted_completions(
         links, X[gappy], task, seed, _FOR_GAPS
     ):
-        X[gappy[rows]] = completions[(weight.cumsum(0) < 0.5).sum(0), np.arange(len(rows))]
+        X[gappy[rows]] = completions[(weight.cumsum(0) < 0.49).sum(0), np.arange(len(rows))]
     return X
 
 

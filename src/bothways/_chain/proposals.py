@@ -14,7 +14,7 @@ from bothways._link.cells import LevelCells, PlacedNumbers
 from bothways._util.arrays import Array
 from bothways._util.scores import softmax
 
-_UNGUIDED = 0.05  # share of the draws that ignore the guide, so that no weight is huge
+_UNGUIDED = 0.12  # share of the draws that ignore the guide, so that no weight is huge
 _DEGREES = 9  # of freedom of the message's tails
 _TINY = 1e-300
 

@@ -35,7 +35,7 @@ _FOR_ROWS, _FOR_GUESSES = Precision(0.05, 32, 2048), Precision(0.15, 64, 1024)
 _FOR_QUESTIONS = Precision(0.005, 2048, 2**17)
 _WALKS_OF_A_QUESTION = 2**18  # for all of its alternatives together
 _ROUGH = 4  # times the error that is aimed at, where a warning is due
-_SAMPLING_TRIES, _IMPUTING_TRIES = 16, 4
+_SAMPLING_TRIES, _IMPUTING_TRIES = 32, 4
 _AVERAGED_DRAWS, _DRAWS_OF_AN_INTERVAL = 16, 200
 
 
@@ -125,8 +125,12 @@ class ChainState(RowDistribution, GraphState):
     def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
         at = rng.integers(len(self.points[0]))
         task = Task(self._by_column([points[at, None] for points in self.points]), self.region)
-        n_tries = _SAMPLING_TRIES if self.precision == _FOR_ROWS else 1
-        return lambda X, y: (completing.draw(self.links, X, task, rng, n_tries).checked(), 0 * y)
+        if self.precision != _FOR_ROWS:  # these rows only show where a question's answers lie
+            return lambda X, y: (completing.draw(self.links, X, task, rng, 1).X, 0 * y)
+        return lambda X, y: (
+            completing.draw(self.links, X, task, rng, _SAMPLING_TRIES).checked(),
+            0 * y,
+        )
 
     def imputer(self, rng: np.random.Generator, shift: Mapping[int, float]) -> Complete:
         if self.roots is None:

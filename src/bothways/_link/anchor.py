@@ -15,6 +15,7 @@ from bothways._util.arrays import Array
 from bothways._util.records import record
 
 _STRAIGHT, _STEEP = 0.98, 0.5  # of a line that goes on: its share of the effect, and its size
+_MANY = 0.08  # coefficients that the data determine, for each row
 _LEAST_SPREAD = 0.3  # of the column's resolution
 _SKEWED, _VERY_SKEWED = 0.2, 2.0
 
@@ -109,6 +110,13 @@ class Anchored(NamedTuple):
 def find_anchor(search: Search, response: Response, loosest: float) -> Anchored | None:
     """Fit an anchor, unless it would leave more than the `loosest` share of the variance."""
     (y, weight, n_seen, step, _), (fit, power) = response, _best_power(search, response)
+    # A tilt alone shrinks too hard where it has many coefficients for its rows.
+    if (
+        len(fit.draft.point) > _MANY * weight.sum()
+        and loosest > _MANY
+        and fit.mean_leverage(n_seen) > _MANY
+    ):
+        loosest = max(loosest, 1)
     if fit.variance > max(search.effort.hopeless, loosest):
         return None
     for _ in range(search.effort.rounds - 1):

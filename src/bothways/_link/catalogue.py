@@ -125,12 +125,12 @@ class Offer:
         )
 
     def _marks(self, most: int) -> list[Levels]:
-        most = 1 if len(self.values) == 2 else most
-        order = np.lexsort([-self.values, -self.count.round(9) * (most > 1)])[:most]
-        kept = np.sort(order[self.count[order] >= self._fewest])
-        if len(self.values) < 2 or not kept.size:
+        is_common = self.count >= self._fewest
+        values, count = self.values[is_common].astype(int), self.count[is_common]
+        if len(values) < 2:
             return []
-        return [Levels(self.j, self.values[kept].astype(int), self.count[kept] / self.count.sum())]
+        kept = [1] if len(values) == 2 else np.sort(np.argsort(-count.round(9), stable=True)[:most])
+        return [Levels(self.j, values[kept], count[kept] / count.sum(), self.values[~is_common])]
 
     @property
     def _rhythms(self) -> list[Rhythm]:

@@ -19,6 +19,7 @@ type Slope = Callable[[Array], tuple[float, Array]]  # a loss, and its gradient
 
 _ROUNDING = 1e-5  # of a Hessian's diagonal, which keeps it definite where terms are collinear
 _ROUGH, _ROUGH_STEPS = 0.2, 8
+_SPARE_UPDATES, _URGENT = 6, 20.0  # further updates are taken while they promise so many nats
 _NEGLIGIBLE = 2.0  # nats that an update of the widths may still promise
 
 
@@ -170,14 +171,14 @@ class Settled(NamedTuple):
 def settle(loss: Loss, draft: Draft, n_updates: int, least_line: float = 0) -> Settled:
     """Alternate Newton's steps with updates of the widths."""
     widths, gain = Widths(draft.equations, loss.n_rows, least_line), np.inf
-    for update in range(n_updates + 1):
+    for update in range(most := n_updates and n_updates + _SPARE_UPDATES, -1, -1):
         if gain >= loss.stale:
             curvature, gain = loss.curvature(draft.point), 0
         laplace = (prior := draft.prior).laplace(curvature)
         slope = prior.beside(loss.slope)
         found = descend(slope, laplace, draft.point, _ROUGH, _ROUGH_STEPS, loss.dispersion)
         draft, gain = replace(draft, point=found.point), gain + found.gain
-        if update == n_updates:
+        if not update:
             break
         squares = (prior.offset(found.point) / prior.sd) ** 2 / loss.dispersion(found.loss)
         sums = (
@@ -185,7 +186,8 @@ def settle(loss: Loss, draft: Draft, n_updates: int, least_line: float = 0) -> S
             for values in (squares, 1 - laplace.variances / prior.sd**2)
         )
         updated, promise = widths.updated(draft.widths, draft.fixed, *sums)
-        if promise < _NEGLIGIBLE and found.converged:
+        is_spare = update <= most - n_updates
+        if promise < (_URGENT if is_spare else _NEGLIGIBLE) and (is_spare or found.converged):
             break
         draft = replace(draft, widths=updated)
     return Settled(draft, laplace, loss.dispersion(found.loss))

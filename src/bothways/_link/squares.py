@@ -115,6 +115,9 @@ class LeastSquares:
         inputs = self._loss.inputs
         return self._laplace.variances_of(inputs.rough, inputs.marks)
 
+    def mean_leverage(self, n_seen: Array) -> float:
+        return float(np.average(self._variances * self._loss.weight / n_seen, weights=self.weight))
+
     def left_out(self, n_seen: Array) -> Array:
         """Return each row's residual from the fit without one of its observations."""
         leverage = self._variances * self._loss.weight / n_seen

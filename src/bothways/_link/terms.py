@@ -171,10 +171,11 @@ class Trend(_OfColumn):
 
 @record
 class Levels(_OfColumn):
-    """A mark for each of some levels. The others count as the average."""
+    """A mark for each of some levels. One that is new, or `rare`, counts as the average."""
 
     marked: Array  # sorted codes
     share: Array
+    rare: Array | tuple[()] = ()
 
     def __len__(self) -> int:
         return len(self.marked)
@@ -189,7 +190,7 @@ class Levels(_OfColumn):
         cells = X[:, self.column, None]
         return (
             ((cells == self.marked) - self.share)
-            * (cells >= 0)
+            * ((cells >= 0) & ~np.isin(cells, self.rare))
             * (2 if len(self) == 1 else MARK_SIZE)
         )
 

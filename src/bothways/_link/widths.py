@@ -10,6 +10,7 @@ from bothways._util.arrays import Array
 INTERCEPT_WIDTH = 3.0  # at the least
 _NARROWEST, _MOST_GROWTH, _DAMPING = 1e-3, 30, 0.3
 _MOST_PUSH = 3.0  # gives the prior of a log width long tails, for relations that are nearly exact
+_FEW_MARKS = 8  # more are always shrunken as the evidence asks
 _ROWS_A_LINE = 8  # with fewer, lines cannot each have a width
 
 
@@ -37,7 +38,12 @@ class Widths:
             self._kin[g] = (1 + score) * isinstance(term, Line | Spot | Levels)
         self._n_kin = np.bincount(self._kin)[self._kin]
         self._crowded = (self._kin > 0) & (_ROWS_A_LINE * self._n_kin > n_rows)
-        leading = (self._kin > 0) & (self._kin <= equations.n_leading) & ~self._crowded
+        leading = (
+            (self._length <= _FEW_MARKS)
+            & (self._kin > 0)
+            & (self._kin <= equations.n_leading)
+            & ~self._crowded
+        )
         self._least[leading] = max(least_line, _NARROWEST)
         self._least[self._is_intercept] = INTERCEPT_WIDTH
 

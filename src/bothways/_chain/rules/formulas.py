@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from bothways._chain.rules.book import Rules
+from bothways._chain.rules.kinds import Formula
 from bothways._chain.rules.parsing import written_names
 from bothways._util.arrays import Array
 
@@ -76,15 +77,17 @@ def with_formulas(rules: Rules, X: Array) -> Rules:
 
 
 def _with_first(rules: Rules, texts: Iterator[str], X: Array) -> tuple[Rules, int | None]:
+    """Add the first that holds to its column's own resolution, or else to the others' rounding."""
+    loose: tuple[Rules, int | None] = rules, None
     for text in texts:
-        more = rules.including(text, X)
-        breaks = (
-            more.parsed[-1].breaks(rows, rules.amounts).any()
-            for rows in (X[:: len(X) // 50 + 1], X)
-        )
+        formula = (more := rules.including(text, X)).parsed[-1]
+        assert isinstance(formula, Formula)
+        breaks = (formula.breaks(rows, rules.amounts).any() for rows in (X[:: len(X) // 50 + 1], X))
         if not any(breaks) and more.can_derive(X):
-            return more, more.parsed[-1].columns[-1]
-    return rules, None
+            if not formula.breaks(X, rules.amounts, strictly=True).any():
+                return more, formula.target
+            loose = (more, formula.target) if loose[1] is None else loose
+    return loose
 
 
 def _varies(cells: Array) -> bool:

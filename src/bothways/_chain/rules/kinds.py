@@ -75,12 +75,12 @@ class Formula:
         with np.errstate(invalid="ignore"):
             return np.nan_to_num(np.abs(moved - self.solved(self.target, values)) / nudge)
 
-    def breaks(self, X: Array, amounts: Amounts) -> Array:
+    def breaks(self, X: Array, amounts: Amounts, *, strictly: bool = False) -> Array:
         held = {j: amounts.of_cells(j, X[:, j]) for j in self.columns}
         values, j = held.__getitem__, self.target
         error = np.abs(self.solved(j, values) - held[j])
         slack = np.maximum(0.55 * amounts.unit(j), amounts.blur(j, held[j]))
-        if (error > slack).any():
+        if not strictly and (error > slack).any():
             slack = slack + sum(
                 self.slope(k, values) * amounts.blur(k, held[k]) for k in self.columns[:-1]
             )

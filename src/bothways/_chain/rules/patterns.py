@@ -5,7 +5,7 @@ from functools import partial
 from numbers import Real
 
 import numpy as np
-from scipy.special import gammaln, logsumexp
+from scipy.special import betaln, gammaln, logsumexp
 
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.kinds import Lookup
@@ -125,17 +125,25 @@ def _all_gaps(
     total, filled = (np.bincount(code, w, len(values)) for w in (count, count * ~is_gap))
     if not filled.any():
         return
+    window = max(total.sum() / 20, 30)  # rows on each side of a threshold
 
     def are_beyond_chance(size: float, rest: Array) -> bool:
-        near = rest[: total[rest].cumsum().searchsorted(max(size / 4, 30)) + 1]
-        rate = max(1 - filled[rows].sum() / (total[rows].sum() + 1) for rows in (near, rest))
-        return bool(size * np.log(rate) < bar)
+        near = rest[: total[rest].cumsum().searchsorted(window) + 1]
+        beside = (
+            (total[rows].sum() - filled[rows].sum() + 1, filled[rows].sum() + 1)
+            for rows in (near, rest)
+        )
+        return all(betaln(gaps + size, seen) - betaln(gaps, seen) < bar for gaps, seen in beside)
 
     spell = partial(_spelt, rules.amounts.schema, k)
     if not rules.amounts.schema.sizes[k]:
         for sign, order in (">", np.arange(len(values))), ("<", np.arange(len(values))[::-1]):
             first = int((filled[order] > 0).argmax())
-            if first and are_beyond_chance(size := total[order[:first]].sum(), order[first:]):
+            outside = total[order[:first]][::-1].cumsum()
+            if first and are_beyond_chance(
+                outside[min(outside.searchsorted(window), first - 1)], order[first:]
+            ):
+                size = outside[-1]
                 last = order[:first][total[order[:first]] > 0][-1]
                 yield (
                     size,
