@@ -14,6 +14,7 @@ import pytest
 BENCHMARKS = (
     "joints",
     "outliers",
+    "copies",
     "imputations",
     "regression",
     "speed",

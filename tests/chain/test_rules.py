@@ -116,10 +116,44 @@ def test_gaps_that_only_grow_likelier_are_no_condition(n, slope):
         x, y = (rng := np.random.default_rng(seed)).normal(size=(2, n))
         table = pd.DataFrame({"x": x, "y": np.where(rng.logistic(size=n) < slope * x, np.nan, y)})
         assert bw.Chain().fit(table).rules_ == []
-    table = pd.DataFrame({"x": x, "y": np.where((x > 1) | (rng.random(n) < 0.2), np.nan, y)})
-    assert bw.Chain().fit(table).rules_ == [
-        f"y if x < {x[(x > x[table['y'].notna()].max())].min()}"
-    ]
+    cut = pd.DataFrame({"x": x, "y": np.where((x > 1) | (rng.random(n) < 0.2), np.nan, y)})
+    assert bw.Chain().fit(cut).rules_ == []
+    assert "y if x < 11" in bw.Chain().fit(cut.assign(x=np.ceil(10 * x))).rules_
+
+
+def test_calendar_columns_follow_their_date():
+    days = pd.Series(pd.date_range("2020-01-01", periods=3000)).sample(400, random_state=0)
+
+    def calendar(day):
+        return pd.DataFrame(
+            {"day": day, "name": day.dt.day_name(), "nth": day.dt.day, "month": day.dt.month}
+        )
+
+    rows = bw.Chain().fit(calendar(days)).sample(2000, random_state=0)
+    assert rows.equals(calendar(rows["day"]))
+
+
+def test_a_square_is_undone_at_zero_and_on_both_sides():
+    table = pd.DataFrame({"a": np.random.default_rng(0).integers(-20, 41, 2000)}).eval(
+        "square = a ** 2"
+    )
+    chain = bw.Chain(rules=["square == a ** 2"]).fit(table)
+    assert (chain.sample(50, {"square": 0})["a"] == 0).all()
+    assert chain.prob({"a": -9}, {"square": 81}) == pytest.approx(0.5, abs=0.15)
+
+
+def test_a_year_is_no_identifier_and_text_keys_are_forgotten_without_rules():
+    year = np.arange(1900, 2020)
+    table = pd.DataFrame(
+        {
+            "year": year,
+            "x": year + 7,
+            "case": year * 2,
+            "y": year / 2 + np.random.default_rng(0).normal(size=120),
+        }
+    )
+    assert [rule for rule in bw.Chain().fit(table).rules_ if "unique" in rule] == ["unique(case)"]
+    assert bw.Chain(rules=None).fit(WARD[["note", "room"]]).sample(99)["note"].is_unique
 
 
 def test_listed_rules_replace_those_found(chain):

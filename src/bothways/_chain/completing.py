@@ -18,7 +18,7 @@ from bothways._util.messages import progress, warn
 from bothways._util.scores import log_sum_exp
 
 _MOST_TRIES, _FEW_ROWS, _MOST_TRIES_OF_FEW = 256, 64, 2**14
-_STUCK = 1.2  # proposals' worth
+_STUCK = 1.4  # proposals' worth
 _BLOCK_CELLS = 2 * WORK_CELLS
 
 
@@ -45,7 +45,8 @@ class Drawn(NamedTuple):
         elif self.stuck.mean() > 0.1:
             warn(
                 f"The draws of {self.stuck.sum():,} of {len(self.X):,} rows have not mixed: their known cells are "
-                "improbable, or tell more than the proposals follow. They may miss some relations."
+                "improbable, or tell more than the proposals follow. They may miss some relations; "
+                "listing such columns first in order helps."
             )
         return self.X
 
@@ -75,6 +76,7 @@ def draw(links: Links, X: Array, task: Task, rng: np.random.Generator, n_tries: 
     n_gaps, tried = np.isnan(X[:, links.order]).sum(1), n_tries
     chains.advance(np.flatnonzero(weighed), n_tries)
     chains.advance(np.flatnonzero(~weighed & (n_gaps > 0)), 1)
+    usual = np.full(n_gaps.max(initial=0) + 1, np.inf)
     while tried < (_MOST_TRIES_OF_FEW if 0 < chains.astray.sum() < _FEW_ROWS else _MOST_TRIES):
         size = np.bincount(n_gaps, weighed)
         usual = np.bincount(n_gaps, chains.worth * weighed) / size.clip(1)
@@ -83,7 +85,7 @@ def draw(links: Links, X: Array, task: Task, rng: np.random.Generator, n_tries: 
             break
         chains.advance(pending, tried)
         tried *= 2
-    return Drawn(chains.X, chains.astray, weighed & (chains.worth < _STUCK))
+    return Drawn(chains.X, chains.astray, weighed & (usual[n_gaps] < _STUCK))
 
 
 class _Chains:

@@ -1,27 +1,26 @@
 """Fitting a chain: its links side by side and, where rows have gaps, by stochastic EM."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from bothways._chain.completing import draw
+from bothways._chain.em import TRIES, Completed, Estimate, maximised, stepped
 from bothways._chain.gaps import Gaps, Pattern, gap_patterns
 from bothways._chain.guide import learn_guide
 from bothways._chain.model import Links
 from bothways._chain.rules.book import Rules
 from bothways._chain.walk import Task, at_random, deduced, walk
-from bothways._data.rows import Batch, Rows, Sums, row_digest
+from bothways._data.rows import Batch, Rows
 from bothways._data.times import spelt
 from bothways._link.catalogue import Catalogue
 from bothways._link.fitting import Study, find_mode
 from bothways._link.learning import learn_levels, learn_number
-from bothways._link.link import Likelihood, Link
+from bothways._link.link import Link
 from bothways._link.search import Effort, Search
-from bothways._link.terms import Bases
-from bothways._regression.laplace import Curvature, Laplace
 from bothways._util.arrays import Array
 from bothways._util.messages import distinct, progress
 from bothways._util.threads import borrowed_threads, side_by_side
@@ -41,22 +40,13 @@ EFFORT = Effort(
     loosest=0.5,
     least_line=0.7,
 )
+# Where cells are drawn, a pair that is left out biases them, and one too many does little. And only
+# an anchor can follow a column beyond the values that were seen.
+_TO_IMPUTE = EFFORT._replace(lenience=3.0, loosest=0.85, hopeless=0.9)
 _OF_GAPS = EFFORT._replace(rounds=2, most_added=100, least_line=0.0)
-_COMPLETIONS, _TRIES = (1, 1, 2), 4  # of each row in each step of EM; and proposals for each
-_LONGEST_STEP = 1.5  # of a height of a histogram, in a step that no line search guards
-_LENIENCE = 3.0
+_COMPLETIONS = (1, 1, 2)  # of each row, in each step of EM
 _FEW = 0.02  # share of the rows, in which draws of the guide serve as well as any
 _TRIAL_ROWS, _ROWS_FOR_THREADS, _NOTABLE, _TOLERANCE = 2048, 2000, 0.1, 1e-5
-
-
-class Estimate(NamedTuple):
-    """A link's mode and its covariance, which gaps widen by `inflation`."""
-
-    point: Array
-    laplace: Laplace
-    inflation: Array
-    strength: float
-    given: list[int]  # the columns that bear on it most
 
 
 class Fit(NamedTuple):
@@ -80,9 +70,7 @@ def fit_chain(rules: Rules, order: list[int], study: Study, rows: Rows) -> Fit:
             if fitting.links.linked[j].histogram.cells.anchor and fitting.reads_drawn(j) > _FEW
         ]:
             # An anchor that was fitted to the guide's draws is no sharper than they are.
-            fitting.learn(
-                blurred, draw(fitting.links, study.X, fitting.task, fitting.rng, _TRIES).X
-            )
+            fitting.learn(blurred, draw(fitting.links, study.X, fitting.task, fitting.rng, TRIES).X)
         fitting.refit(rows)
         links = replace(fitting.links, log_kept=fitting.log_kept())
         return Fit(links, fitting.estimates, fitting.gaps())
@@ -144,8 +132,7 @@ class _Fitting:
 
     def _learnt(self, catalogue: Catalogue, j: int) -> tuple[Link, Estimate]:
         links, study, schema, X = self.links, self.study, catalogue.schema, catalogue.bases.X
-        # Where cells are drawn, a pair that is left out biases them, and one too many does little.
-        effort = EFFORT._replace(lenience=_LENIENCE * (self._share(self.missing[:, j]) > _FEW))
+        effort = _TO_IMPUTE if self._share(self.missing[:, j]) > _FEW else EFFORT
         search, weight = (
             Search(catalogue, links.order[: links.place[j]], effort),
             study.weight * self.seen[:, j],
@@ -168,23 +155,18 @@ class _Fitting:
 
     def refit(self, rows: Rows) -> None:
         """Take steps of EM, in the links that gaps bear on or that further rows are there for."""
-        study = self.study
-        columns = self.doubted() if study.is_whole else self.free
+        study, columns = self.study, self.doubted() if self.study.is_whole else self.free
+        whole = Batch(study.X, np.zeros(len(study.X), int), study.weight)
         for step, n_completions in enumerate(
             progress(_COMPLETIONS if columns else (), "EM", len(_COMPLETIONS))
         ):
-            slopes = _Slopes(
-                self.links, self.task, columns, step, n_completions if study.is_whole else 1
-            )
             if study.is_whole:
-                sums = replace(slopes, n_threads=self.n_threads)(
-                    Batch(study.X, np.zeros(len(study.X), int), study.weight)
-                )
+                completed = Completed(self.links, self.task, whole, n_completions, step)
+                work = partial(maximised, completed, self.estimates)
+                found = side_by_side(work, columns, "Refitting links", self.n_threads)
             else:
-                sums = rows.sum(replace(slopes, unit=study.unit), self.links.cells_per_row / 32)
-            self.estimates |= {
-                j: _stepped(self.links.linked[j], j, self.estimates[j], sums[j]) for j in columns
-            }
+                found = stepped(self.links, self.task, self.estimates, rows, study.unit, step)
+            self.estimates |= dict(zip(columns, found, strict=True))
 
     def log_kept(self) -> float:
         if not self.links.rules.may_break(list(self.links.order)):
@@ -216,68 +198,3 @@ def _learn_gaps(catalogue: Catalogue, pattern: Pattern) -> Gaps:
         search, 1.0 * pattern.is_gap, catalogue.weight * pattern.applies, ["seen", "gap"], fewest=0
     )
     return Gaps(np.array(pattern.columns), learnt.link, learnt.point)
-
-
-@dataclass(frozen=True)
-class _Slopes:
-    """Completes a block of rows, and adds up some links' derivatives there."""
-
-    links: Links
-    task: Task
-    columns: list[int]
-    step: int
-    n_completions: int
-    unit: float = 1.0
-    n_threads: int = 1
-
-    def __call__(self, batch: Batch) -> Sums:
-        gaps = np.isnan(batch.X) & ~self.links.rules.amounts.schema.empty
-        counts = np.where(gaps.any(1), self.n_completions, 1)
-        X, _, weight = batch.take(rows := np.arange(len(counts)).repeat(counts))
-        rng = np.random.default_rng([self.step, int(abs(row_digest(batch)) * 1e6) % 2**32])
-        drawn = draw(self.links, X, self.task, rng, _TRIES)
-        weight = weight / (counts[rows] * self.unit) * ~drawn.astray
-        of_link = partial(self._of_link, Bases(np.asfortranarray(drawn.X)), gaps[rows], weight)
-        return Sums(
-            zip(
-                self.columns,
-                side_by_side(of_link, self.columns, "Refitting links", self.n_threads),
-                strict=True,
-            )
-        )
-
-    def _of_link(self, bases: Bases, gaps: Array, weight: Array, j: int) -> Sums:
-        links, y = self.links, bases.X[:, j]
-        # A cell that is missing with all after it says nothing of its link.
-        weight = weight * ~(gaps[:, links.order[links.place[j] :]].all(1) | np.isnan(y))
-        tilted = links.linked[j].at(bases, links.rules.limits(j, bases.X, links.earlier(j)))
-        likelihood, point = Likelihood(tilted, np.nan_to_num(y), weight), self.task.points[j][0]
-        sums = Sums(slope=likelihood.slope(point)[1])
-        if self.step:  # the first step's Hessian serves for all
-            return sums
-        seen = weight @ ~(gaps & ~np.isnan(bases.X))
-        return sums + Sums(likelihood.curvature(point)._asdict(), seen=seen, total=weight.sum())
-
-
-def _stepped(link: Link, j: int, estimate: Estimate, sums: Sums) -> Estimate:
-    """Take one of Newton's steps."""
-    if "seen" in sums:
-        laplace = link.prior.laplace(Curvature(*(sums[part] for part in Curvature._fields)))
-        seen = (sums["seen"] / max(sums["total"], 1e-300)).clip(0.05)
-        estimate = estimate._replace(laplace=laplace, inflation=_inflation(link, j, seen))
-    step = estimate.laplace.solve(
-        link.prior.beside(lambda _: (0.0, sums["slope"]))(estimate.point)[1]
-    )
-    return estimate._replace(
-        point=estimate.point - step / max(1, np.abs(step[: link.n_cells]).max() / _LONGEST_STEP)
-    )
-
-
-def _inflation(link: Link, j: int, seen: Array) -> Array:
-    """Widen each standard error as if only the rows that show its columns had told of it."""
-    equations = link.equations
-    terms = [term for _, term in equations.used] + [
-        e for e in equations.effects for _ in range(equations.n_leading)
-    ]
-    of_term = np.array([seen[list(term.columns)].prod() for term in terms])[equations.group]
-    return (seen[j] * np.append(np.ones(link.n_cells), of_term)) ** -0.5

@@ -172,7 +172,7 @@ def _drawn(root: Array, scores: Array, hidden: Array, rng: np.random.Generator |
     """Return rows of coordinates with their hidden ones drawn or, without `rng`, at their mean."""
     scores, rows, precision = scores * ~hidden, np.flatnonzero(hidden.any(1)), root.T @ root
     if rows.size:
-        noise = rng and rng.standard_normal((len(rows), 1, len(root)))
+        noise = rng.standard_normal((len(rows), 1, len(root))) if rng else None
         scores[rows] += _solved(
             precision, hidden[rows], -(scores[rows] @ precision)[:, None], noise
         )[:, 0]

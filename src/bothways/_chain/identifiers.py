@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
+import pandas as pd
 
 from bothways._data.disguised import text_dates
 from bothways._data.review import are_numbers_as_text
@@ -13,8 +15,11 @@ from bothways._util.arrays import Array
 from bothways._util.records import record
 
 _FEWEST_ROWS = 10
-_DISTINCT, _DISTINCT_TEXT, _WORDS = 0.9, 0.3, 3.5  # shares of the rows; and the words of free text
+_DISTINCT, _DISTINCT_TEXT, _WORDS = 0.75, 0.3, 3.5  # shares of the rows; and the words of free text
 _REPEATS = 7.0  # that chance would have given whole numbers which are all different
+_TREND = 0.8  # rank correlation with a measured column, at which a count of rows tells something
+_KEY = re.compile(r"(?i)(id|key|seqn?|number|code|(^|[\W_])(no|nr|num|row|index|case|subject))$")
+_MEASURE = re.compile(r"(?i)year|month|week|day|date|time|period|trend|rank|^t$|^age$")
 _NUMBERED = re.compile(r"(\D*)([0-9]{1,15})")
 
 
@@ -56,7 +61,7 @@ class Identifier:
     def fresh(self, is_gap: Array) -> Column:
         numbers = range(self.start, self.start + len(is_gap))
         if self.prefix is None and numbers.stop < 2**53:
-            return np.where(is_gap, np.nan, numbers)
+            return np.where(is_gap, np.nan, numbers) if is_gap.any() else np.array(numbers)
         values = (
             numbers if self.prefix is None else (f"{self.prefix}{n:0{self.width}}" for n in numbers)
         )
@@ -83,7 +88,7 @@ def text_identifiers(schema: Schema) -> list[int]:
             are_numbers_as_text(levels) and not all(map(str.isdigit, text))
         ):
             return False
-        return share >= _DISTINCT or np.mean([len(words.split()) for words in text]) >= _WORDS
+        return share >= _DISTINCT or fmean(len(words.split()) for words in text) >= _WORDS
 
     return [j for j, levels in schema.values.items() if is_one(j, levels)]
 
@@ -108,17 +113,25 @@ def number_identifiers(schema: Schema, X: Array) -> list[int]:
         )
         if (2 / (values[4:] - values[:-4])).sum() > _REPEATS or (is_long and is_even):
             found.append(j)
-    return found
+    return [j for j in found if not _is_a_measure(schema, j, X, found)]
+
+
+def _is_a_measure(schema: Schema, j: int, X: Array, others: list[int]) -> bool:
+    """Tell a year or a rank from a key: by its name, or else by what follows it."""
+    if _KEY.search(name := str(schema.named([j])[0])) or _MEASURE.search(name):
+        return not _KEY.search(name)
+    table = pd.DataFrame(X[:1000])
+    measured = table.loc[:, (schema.sizes == 0) & (table.nunique() > 0.5 * len(table))]
+    measured = measured.drop(columns=[*others, *schema.dates], errors="ignore")
+    return bool((measured.rank().corrwith(table[j].rank()).abs() > _TREND).any())
 
 
 def forgetting(schema: Schema, columns: list[int]) -> Schema:
     """Describe some columns as empty, so that they are neither read nor stored."""
     ends = np.array([schema.low, schema.high])
     ends[:, columns] = np.nan
-    values, filled = (
-        {j: v for j, v in known.items() if j not in columns}
-        for known in (schema.values, schema.filled)
-    )
+    values = {j: levels for j, levels in schema.values.items() if j not in columns}
+    filled = {j: schema.filled[j] for j in values}
     declared = tuple(j for j in schema.declared if j not in columns)
     return replace(
         schema, low=ends[0], high=ends[1], values=values, filled=filled, declared=declared

@@ -52,7 +52,15 @@ def read_table(sample: Any, request: Request, texts: list[str] | None) -> tuple[
         plain = Amounts(whole, *np.ones((2, width), int))
         rules = (read_rule(text, plain) for text in texts if text.lstrip().startswith("unique"))
         named = [rule.target for rule in rules if isinstance(rule, Unique)]
-    text = [j for j in named if whole.sizes[j]]
+    # Text that never repeats cannot be modelled, whatever the rules.
+    text = sorted(
+        {
+            *(j for j in named if whole.sizes[j]),
+            *(j for j in text_identifiers(whole) if j not in whole.declared),
+        }
+    )
+    if text and forgetting(whole, text).empty.all():
+        raise ValueError("X holds identifiers alone, so there is nothing to model.")
     survey, rows = training_rows(
         sample, replace(survey, schema=forgetting(whole, text)), False, text
     )
@@ -65,8 +73,6 @@ def read_table(sample: Any, request: Request, texts: list[str] | None) -> tuple[
             f"rules takes column {listed(whole.named(repeated))} for unique, but its values repeat."
         )
     if (schema := forgetting(survey.schema, numbers)).empty.all():
-        if not numbers:
-            raise ValueError("X holds identifiers alone, so there is nothing to model.")
         schema, numbers = survey.schema, []
     identifiers = tuple(Identifier.of(whole, j, X[:, j]) for j in sorted([*text, *numbers]))
     found = ChainSurvey(**field_values(replace(survey, schema=schema)), identifiers=identifiers)
@@ -109,12 +115,11 @@ def learn_chain(
     links, estimates, gaps = fit_chain(
         rules, chain_order(rules, study.X, [j for j in first if not schema.empty[j]]), study, rows
     )
-    counts = (
-        np.bincount(np.nan_to_num(study.X[:, j] + 1).astype(int), study.n_seen)[1:]
+    counts = {
+        j: np.bincount(np.nan_to_num(study.X[:, j] + 1).astype(int), study.n_seen)[1:]
+        for j in links.order
         if schema.sizes[j]
-        else np.empty(0)
-        for j in estimates
-    )
+    }
     each = list(estimates.values())
     state = ChainState(
         links,
@@ -131,7 +136,14 @@ def learn_chain(
         given=tuple(np.array(e.given, int) for e in each),
         gaps=gaps,
         identifiers=survey.identifiers,
-        rare=tuple(np.flatnonzero((count > 0) & (count < RARE)) for count in counts),
+        rare=tuple(
+            np.flatnonzero(((count := counts.get(j, np.empty(0))) > 0) & (count < RARE))
+            for j in estimates
+        ),
+        novelty={
+            j: float(max(np.sum((count > 0) & (count < 2)), 0.5) / (count.sum() + 1))
+            for j, count in counts.items()
+        },
         unit=study.unit,
     )
     if sampling is None:

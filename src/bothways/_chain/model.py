@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from functools import cached_property
 
+import numpy as np
+
 from bothways._chain.guide import Guide
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.kinds import Check
@@ -41,6 +43,15 @@ class Links:
             j: [j, *{*link.columns, *beside[j] & self.earlier(j)}]
             for j, link in self.linked.items()
         }
+
+    def reach(self, margin: float) -> tuple[Array, Array]:
+        """Return each column's least and greatest value, each a share of their span further."""
+        ends = np.array([[-np.inf], [np.inf]]).repeat(len(self.gap_shares), 1)
+        for j, coordinate in zip(self.order, self.guide.coordinates, strict=True):
+            if not self.rules.amounts.schema.sizes[j]:
+                seen = coordinate.values[[1, -2]]
+                ends[:, j] = seen + np.array([-margin, margin]) * np.ptp(seen)
+        return ends[0], ends[1]
 
     def earlier(self, j: int) -> set[int]:
         return set(self.order[: self.place[j]])

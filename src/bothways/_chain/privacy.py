@@ -17,7 +17,12 @@ def redraw_rare_levels(
         assert isinstance(cells, LevelCells)
         lookups = (rule for rule in links.rules.of_kind(Lookup) if rule.key == j)
         kind = group_rows(
-            np.column_stack([0 * levels, *(rule.looked_up(1.0 * levels) for rule in lookups)])
+            np.column_stack(
+                [
+                    0 * levels,
+                    *(rule.looked_up(1.0 * levels, links.rules.amounts) for rule in lookups),
+                ]
+            )
         )[1]
         order, share = kind.argsort(stable=True), cells.share[levels]
         ends = (share / np.bincount(kind, share)[kind])[order].cumsum()

@@ -36,6 +36,8 @@ _FOR_QUESTIONS = Precision(0.005, 2048, 2**17)
 _WALKS_OF_A_QUESTION = 2**18  # for all of its alternatives together
 _ROUGH = 4  # times the error that is aimed at, where a warning is due
 _SAMPLING_TRIES, _IMPUTING_TRIES = 32, 4
+_REFERENCE = 20, 500  # draws of the parameters, and rows from each
+_REACH, _REDRAWS = 0.25, 8  # beyond a column's span, as a share of it, that a new row may go
 _AVERAGED_DRAWS, _DRAWS_OF_AN_INTERVAL = 16, 200
 
 
@@ -53,6 +55,7 @@ class ChainState(RowDistribution, GraphState):
     gaps: tuple[Gaps, ...]
     identifiers: tuple[Identifier, ...]
     rare: tuple[Array, ...]  # the levels of each link's column that few rows hold
+    novelty: dict[int, float]  # the share of new rows whose level no training row has
     unit: float  # the weight that counts as one row
     stats: Params | None = None
     region: Region = field(default_factory=dict)
@@ -81,6 +84,10 @@ class ChainState(RowDistribution, GraphState):
         return dict(
             zip(amounts.schema.named(numbers), map(amounts.cell_step, numbers), strict=True)
         )
+
+    @property
+    def new_level_shares(self) -> Mapping[int, float]:
+        return self.novelty
 
     def restricted(self, region: Region) -> "ChainState":
         return self._with(region=region) if region else self
@@ -132,14 +139,17 @@ class ChainState(RowDistribution, GraphState):
             0 * y,
         )
 
-    def imputer(self, rng: np.random.Generator, shift: Mapping[int, float]) -> Complete:
+    def _drawn_points(self, rng: np.random.Generator) -> Points:
         if self.roots is None:
             at = rng.integers(len(self.points[0]))
-            points = [points[at, None] for points in self.points]
-        else:
-            pairs = zip(self.points, self.roots, strict=True)
-            points = [mode + rng.standard_normal(len(root)) @ root for mode, root in pairs]
-        task = Task(self._by_column(points), gaps_tell=True)
+            return self._by_column([points[at, None] for points in self.points])
+        pairs = zip(self.points, self.roots, strict=True)
+        return self._by_column(
+            [mode + rng.standard_normal(len(root)) @ root for mode, root in pairs]
+        )
+
+    def imputer(self, rng: np.random.Generator, shift: Mapping[int, float]) -> Complete:
+        task = Task(self._drawn_points(rng), gaps_tell=True)
 
         def complete(X: Array, y: Array) -> Row:
             drawn = completing.draw(self.links, X, task, rng, _IMPUTING_TRIES).checked()
@@ -186,7 +196,11 @@ class ChainState(RowDistribution, GraphState):
 
     @cached_property
     def _reference_terms(self) -> Array:
-        rows = self.reference_rows(np.empty((1, len(self.links.gap_shares))))[0]
+        """Real rows come from other parameters than those fitted, and so must these."""
+        rng, (n_sets, n_rows) = np.random.default_rng(self.seed), _REFERENCE
+        nothing = np.full((n_rows, len(self.links.gap_shares)), np.nan)
+        tasks = (Task(self._drawn_points(rng)) for _ in range(n_sets))
+        rows = np.vstack([completing.draw(self.links, nothing, task, rng, 1).X for task in tasks])
         return np.where(np.isnan(rows), np.nan, cell_terms(self.links, rows, self._task))
 
     def judged_cells(self, X: Array) -> Judged:
@@ -198,7 +212,15 @@ class ChainState(RowDistribution, GraphState):
     def disguise(
         self, X: Array, spared: list[int], rng: np.random.Generator, *, gaps: bool
     ) -> None:
-        """Turn completed rows into new ones: with other rare levels and, if asked, with gaps."""
+        """Turn completed rows into new ones: with other rare levels and, if asked, with gaps.
+
+        The far tails of a small table are guesses, so rows that reach them are drawn again.
+        """
+        low, high = self.links.reach(_REACH)
+        for _ in range(0 if spared else _REDRAWS):
+            if not (wild := ((low > X) | (high < X)).any(1)).any():
+                break
+            X[wild] = self.completer(rng)(np.full((wild.sum(), X.shape[1]), np.nan), np.zeros(0))[0]
         rare = {
             j: v for j, v in self._by_column(self.rare).items() if len(v) > 1 and j not in spared
         }

@@ -79,29 +79,47 @@ class Cells:
                     and (rows := np.flatnonzero(lacks_one & unknown[:, k] & ~self.known[:, j])).size
                 ):
                     if isinstance(rule, Lookup):
-                        self.settle(j, rows, rule.looked_up(self.X[rows, rule.key]))
+                        self.settle(
+                            j, rows, rule.looked_up(self.X[rows, rule.key], self.rules.amounts)
+                        )
                     else:
                         self._solve(rule, j, rows)
 
     def _solve(self, formula: Formula, j: int, rows: Array) -> None:
-        amounts, target = self.rules.amounts, formula.target
+        amounts = self.rules.amounts
         held = {k: amounts.of_cells(k, self.X[rows, k]) for k in formula.columns}
         found = formula.solved(j, held.__getitem__) + np.zeros(len(rows))
-        if j != target:
+        if j != formula.target:
             usable = np.isfinite(found)  # else the others do not apply, or leave it free
             rows, held = rows[usable], {k: v[usable] for k, v in (held | {j: found}).items()}
-            # The target stands for a stretch of this column, in which it may be anywhere.
-            slope = np.maximum(formula.slope(j, held.__getitem__), 1e-300)
-            n_steps = (amounts.unit(target) or 1) / slope / (amounts.unit(j) or 1)
-            on_grids = amounts.unit(j) and amounts.unit(target)
-            self.log_weight[rows] += np.log(np.maximum(n_steps, 1) if on_grids else n_steps)
-            is_stretch = (n_steps > 1.01) | (not amounts.unit(j))
-            found = (
-                held[j]
-                + is_stretch * (self._uniforms(j, rows)[0] - 0.5) * amounts.unit(target) / slope
-            )
-        cells = amounts.cells(j, np.where(np.isfinite(found), found, np.nan))
-        self.settle(j, rows, cells)
+            found = self._within_stretch(formula, j, rows, held)
+        self.settle(j, rows, amounts.cells(j, np.where(np.isfinite(found), found, np.nan)))
+
+    def _within_stretch(
+        self, formula: Formula, j: int, rows: Array, held: dict[int, Array]
+    ) -> Array:
+        """Draw among all the values of a part that give a formula's result, and weigh them."""
+        amounts, target, uniform = self.rules.amounts, formula.target, self._uniforms(j, rows)
+        unit, own = amounts.unit(target), amounts.unit(j)
+        reach = unit or 1e-6 * np.abs(held[target]) + 1e-12
+        ends = (
+            formula.solved(j, (held | {target: held[target] + side * reach}).__getitem__)
+            for side in (-0.5, 0.5)
+        )
+        first, last = (np.where(np.isfinite(end), end, held[j]) for end in ends)
+        n_steps = np.abs(last - first) / (own or 1) / (1 if unit else reach)
+        self.log_weight[rows] += np.log(np.maximum(n_steps, 1 if own and unit else 1e-300))
+        found = np.where(
+            bool(unit) & ((n_steps > 1.01) | (not own)),
+            first + (last - first) * uniform[0],
+            held[j],
+        )
+        if amounts.schema.low[j] < 0 and not amounts.schema.sizes[j]:  # a square has two roots
+            results = (formula.solved(target, (held | {j: x}).__getitem__) for x in (found, -found))
+            is_even = np.equal(*results) & (found != 0)
+            self.log_weight[rows] += np.log(2) * is_even
+            found = np.where(is_even & (uniform[1] < 0.5), -found, found)
+        return found
 
 
 def at_random(rng: np.random.Generator) -> Uniforms:

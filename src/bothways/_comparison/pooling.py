@@ -38,7 +38,7 @@ def pool(fits: Iterable[Any], prob: float = 0.95) -> pd.DataFrame:
     for own, *_ in parts:
         if odd := listed(set(own.index) ^ set(terms)):
             raise ValueError(f"fits must have the same terms, but only some have {odd}.")
-    estimates, variances = (np.array([part[k].loc[terms] for part in parts]) for k in range(2))
+    estimates, variances = np.swapaxes([(a.loc[terms], b.loc[terms]) for a, b, _ in parts], 0, 1)
     if (bad := ~(np.isfinite(estimates + variances) & (variances >= 0)).all(0)).any():
         raise ValueError(
             f"fits must have finite estimates, and variances of 0 or more; {listed(terms[bad])} has not."

@@ -71,7 +71,9 @@ def review(
             f"binarize={schema.threshold[flattened[0]]:g} and so reads as constant. "
             "Choose a threshold between its values."
         )
-    if empty := listed(schema.named(j for j in np.flatnonzero(schema.empty) if j not in ignored)):
+    if empty := listed(
+        schema.named(j for j in np.flatnonzero(schema.empty).tolist() if j not in ignored)
+    ):
         warn(f"Column {empty} is entirely missing, and is ignored.")
     _review_spelling(repr(target.name), target.classes.tolist())
 

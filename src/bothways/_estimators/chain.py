@@ -1,6 +1,7 @@
 """The Chain estimator."""
 
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from bothways._estimators.density import Unsupervised
 from bothways._inference.settings import Sampling, read_random_state
 from bothways._queries.tables import new_rows
 from bothways._storage.models import storable
+from bothways._util.messages import listed, warn
 
 
 @storable
@@ -104,6 +106,8 @@ class Chain(Unsupervised[ChainState]):
             return super().sample(n, given, random_state)
         rng, state = read_random_state(random_state), self._state
         X, _, event = new_rows(self._fit, n, given, rng)
+        if broken := listed(compress(self.rules_, state.links.rules.breaks(event.X)[:, 0])):
+            warn(f"given breaks the rule {broken}, and so do the rows.")
         state.disguise(X, [*np.flatnonzero(~np.isnan(event.X[0])), *event.region], rng, gaps=gaps)
         fresh = {
             i.column: i.fresh(rng.random(len(X)) < i.gap_share * gaps) for i in state.identifiers

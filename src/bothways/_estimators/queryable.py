@@ -173,7 +173,7 @@ class Queryable[S: RowDistribution](Estimator[S]):
         Returns
         -------
         ndarray of shape (n_rows,)
-            A level that training never saw gives -inf or, in a tree, the share of the levels seen
+            A level that training never saw gives -inf or, in a tree or a chain, the share of the levels seen
             once. A binned column with a resolution, such as 0.1, counts by the probability of its
             value, not by a density.
         """
@@ -233,7 +233,8 @@ class Queryable[S: RowDistribution](Estimator[S]):
             Labels to condition on; some may be missing.
         strategy : {"mean", "median", "draw"}, default="mean"
             A mean need not be a value that its column can hold, such as a whole number, though a
-            date keeps its step. A median is one, and so is a draw, which `random_state` seeds.
+            date keeps its step. A median is one, and is simulated to about a tenth of a standard
+            deviation. So is a draw, which `random_state` seeds.
 
         Returns
         -------
@@ -327,10 +328,10 @@ class Queryable[S: RowDistribution](Estimator[S]):
             with np.errstate(over="ignore", invalid="ignore"):
                 result = encoded.map(lambda rows: function(encoded[rows]), cells_per_row, tail)
             if encoded.unseen_cells:
-                result = (result.T + log_novelty(features, encoded)).T
+                result = (result.T + log_novelty(state, encoded)).T
             return np.fmax(result, -np.inf, out=result)  # NaN comes from overflow, far in a tail
 
-        cells_per_row, features = self._state.cells_per_row, self._state.features
+        cells_per_row, state = self._state.cells_per_row, self._state
         return self._by_rows(X, answer, tail)
 
 

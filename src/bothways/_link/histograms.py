@@ -109,10 +109,11 @@ def of_levels(
         names[common[c]]: own.centred(1.0 * (np.arange(len(common)) == c))
         for c in np.argsort(-own.share, stable=True)
     }
+    lesser: dict[str, Array] = {}
     if len(common) <= 2:
-        leading, lesser = dict([*marks.items()][: len(common) - 1]), {}
+        leading = dict([*marks.items()][: len(common) - 1])
     elif len(common) <= _FEW_LEVELS and not ordered:
-        leading, lesser = marks, {}
+        leading = marks
     else:
         first, lesser = dict([*marks.items()][:1]), dict([*marks.items()][1:_LESSER_LEVELS])
         told = (
@@ -168,7 +169,7 @@ def of_remainders(
     Also return how much more those rows spread than the anchor's own do, by the spread's score.
     """
     weight = response.weight
-    edges, share = _smoothed(anchored, weight, response.n_seen @ (weight > 0))
+    edges, share = _smoothed(anchored, weight, response.n_seen[weight > 0].sum())
     middle, make = (edges[1:] + edges[:-1]) / 2, _Scores(share)
     pull, far = middle.clip(-HUBER, HUBER), middle.clip(-_FARTHEST_SCORE, _FARTHEST_SCORE)
     location, loss = make.centred(pull), pull * (far - pull / 2)

@@ -53,12 +53,16 @@ class Prior:
         """Undo `offset`. Nothing that is leant on has a centre."""
         return offsets + self.centre * (1 - offsets @ self.lean)[..., None]
 
+    def slope(self, point: Array) -> tuple[float, Array]:
+        pull = (offset := self.offset(point)) / self.sd**2
+        return pull @ offset / 2, pull + self.lean * (self.centre @ pull)
+
     def beside(self, likelihood: Slope) -> Slope:
         """Return minus the log posterior."""
 
         def slope(point: Array) -> tuple[float, Array]:
-            (loss, gradient), pull = likelihood(point), (offset := self.offset(point)) / self.sd**2
-            return loss + pull @ offset / 2, gradient + pull + self.lean * (self.centre @ pull)
+            (loss, gradient), (penalty, pull) = likelihood(point), self.slope(point)
+            return loss + penalty, gradient + pull
 
         return slope
 

@@ -11,11 +11,12 @@ from bothways._data.region import Region, holds
 from bothways._data.rows import Complete, Row
 from bothways._queries.ranks import ScoreTail, ranks_among
 from bothways._queries.simulation import FIRST_ROUND, Simulation
-from bothways._util.arrays import Array, Matrix, dense, group_rows
+from bothways._util.arrays import WORK_CELLS, Array, Matrix, dense, group_rows, row_blocks
 from bothways._util.messages import progress
 from bothways._util.scores import draw_index, log, softmax
 
 _REFERENCE_ROWS = 10_000
+_DRAWS, _PRECISE_DRAWS, _PARAMETER_SETS = 256, 2**15, 8  # of completions, for quantiles
 
 
 class RowDistribution(Simulation):
@@ -42,6 +43,11 @@ class RowDistribution(Simulation):
     def steps(self) -> Mapping[Hashable, float]:
         """The resolution of each binned column, or 0 where it has none."""
         return self.features.steps
+
+    @property
+    def new_level_shares(self) -> Mapping[int, float]:
+        """The chance of a level that training never saw, in each column that expects any."""
+        return {j: novelty.share for j, novelty in self.features.novelties.items()}
 
     @abstractmethod
     def log_density(self, X: Matrix, y: Array) -> Array:
@@ -87,6 +93,23 @@ class RowDistribution(Simulation):
     def mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
         """Fill the gaps in columns of numbers with their means, most precisely in one column."""
         return np.where(np.isnan(X), self.kept_mean(X, y, precise), X)
+
+    def weighted_completions(
+        self, X: Array, y: Array, *, precise: bool
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """Yield some of the rows, their completions (draws, rows, columns), and the weights."""
+        rng, n = np.random.default_rng(self.seed), _PRECISE_DRAWS if precise else _DRAWS
+        completers = [self.completer(rng) for _ in range(_PARAMETER_SETS)]
+        blocks = list(row_blocks(len(X), n * X.shape[1], WORK_CELLS))
+        for rows in progress(blocks, "Drawing completions", len(blocks)):
+            known = (
+                np.tile(X[rows], (n // len(completers), 1)),
+                np.tile(y[rows], n // len(completers)),
+            )
+            drawn = np.vstack([complete(*known)[0] for complete in completers]).reshape(
+                n, -1, X.shape[1]
+            )
+            yield np.arange(rows.start, rows.stop), drawn, np.full(drawn.shape[:2], 1 / n)
 
     def level_probabilities(self, X: Array, y: Array, sizes: Array) -> Iterator[LevelGaps]:
         """Yield, for each column of levels, its gaps' probabilities given the rest of the row."""

@@ -3,16 +3,35 @@
 import numpy as np
 
 from bothways._queries.distribution import RowDistribution
-from bothways._util.arrays import WORK_CELLS, Array, group_rows, members, row_blocks
+from bothways._util.arrays import (
+    WORK_CELLS,
+    Array,
+    column_quantiles,
+    group_rows,
+    members,
+    row_blocks,
+)
 from bothways._util.scores import log
 
 _LEAST_LOG_LIFT = np.log(0.1)  # of levels together, over the product of their own probabilities
 
 
-def best_guess(state: RowDistribution, sizes: Array, X: Array, y: Array, strategy: str) -> Array:
-    """Fill every gap. A mean is given the observed cells alone, and not the guessed levels."""
+def best_guess(
+    state: RowDistribution, sizes: Array, X: Array, y: Array, strategy: str = "mean"
+) -> Array:
+    """Fill every gap. A number is given the observed cells alone, and not the guessed levels."""
     gaps = np.isnan(X)
-    filled = state.mean(X, y) if gaps[:, sizes == 0].any() else X.copy()
+    filled = X.copy()
+    if (rows := np.flatnonzero(gaps[:, sizes == 0].any(1))).size and strategy == "mean":
+        filled = state.mean(X, y)
+    elif rows.size:
+        for some, completions, weight in state.weighted_completions(
+            X[rows], y[rows], precise=False
+        ):
+            for j in np.flatnonzero((sizes == 0) & gaps[rows[some]].any(0)).tolist():
+                filled[rows[some], j] = column_quantiles(
+                    completions[..., j], weight, np.array([0.5])
+                )[0]
     if (rows := np.flatnonzero(gaps[:, sizes > 0].any(1))).size:
         levels = X[rows]
         for columns in state.features.joint_levels():

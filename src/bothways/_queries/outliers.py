@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from bothways._core.factors import Factors
 from bothways._data.encoding import Encoded
 from bothways._queries.distribution import RowDistribution
 from bothways._queries.questions import JointFit
@@ -23,7 +22,15 @@ def odd_rows(fit: JointFit, encoded: Encoded, labels: Array) -> Array:
             "get p-values that are too low. Use them only to rank rows."
         )
     pvalues = fit.state.outlier_pvalues(_to_judge(fit, encoded, slice(None)), labels)
-    return np.where(log_novelty(fit.state.features, encoded) > -np.inf, pvalues, 0)
+    for j, share in _unjudged(fit.state, encoded).items():
+        pvalues = np.where(encoded.unseen_cells[j], np.minimum(pvalues, share), pvalues)
+    return pvalues
+
+
+def _unjudged(state: RowDistribution, encoded: Encoded) -> dict[int, float]:
+    """Return the chance of a new level, in the columns where no rare one stands in for it."""
+    columns = encoded.unseen_cells.keys() - state.features.novelties.keys()
+    return {j: state.new_level_shares.get(j, 0) for j in columns}
 
 
 def odd_cells(fit: JointFit, encoded: Encoded, labels: Array) -> Array:
@@ -36,16 +43,16 @@ def odd_cells(fit: JointFit, encoded: Encoded, labels: Array) -> Array:
     for rows in progress(blocks, "Judging cells", len(blocks)):
         X = dense(_to_judge(fit, encoded, rows))
         pvalues[rows] = _odd_cells(state, schema.sizes, X, labels[rows])
-    for j in encoded.unseen_cells.keys() - state.features.novelties.keys():
-        pvalues[encoded.unseen_cells[j], j] = 0
+    for j, share in _unjudged(state, encoded).items():
+        pvalues[encoded.unseen_cells[j], j] = share
     return pvalues
 
 
-def log_novelty(features: Factors, encoded: Encoded) -> Array:
+def log_novelty(state: RowDistribution, encoded: Encoded) -> Array:
     """Return the log chance that a row has new levels where each of these has."""
-    total = np.zeros(encoded.n_rows)
+    total, shares = np.zeros(encoded.n_rows), state.new_level_shares
     for j, new in encoded.unseen_cells.items():
-        total[new] += np.log(features.novelties[j].share) if j in features.novelties else -np.inf
+        total[new] += np.log(shares[j]) if j in shares else -np.inf
     return total
 
 

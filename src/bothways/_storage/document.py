@@ -48,7 +48,7 @@ _TERMS = "column level mean variance total_weight smoothed"
 _LOGIT = "alpha fit_intercept coef_prior class_weight normal"
 _BESIDE_COEF = "standard_errors n_steps root root_terms"
 _LINKS = "order gap_shares log_kept"
-_CHAIN = "engine points roots strengths given rare unit stats"
+_CHAIN = "engine points roots strengths given rare novelty unit stats"
 _REGRESSION = "unit engine points root stats"
 _SMOOTHS: dict[str, Any] = {"curve": Curve, "marks": Marks, "pair": Pair}
 

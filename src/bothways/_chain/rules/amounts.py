@@ -3,6 +3,7 @@
 from numbers import Real
 
 import numpy as np
+import pandas as pd
 
 from bothways._data.schema import Schema
 from bothways._data.times import DAY
@@ -10,6 +11,7 @@ from bothways._util.arrays import Array
 from bothways._util.records import record
 from bothways.families._tree.line import resolution
 
+_PARTS = "year", "month", "day_of_week", "hour", "day", "minute", "day_of_year"
 _ROUNDING = 5e-7  # of a number without a resolution, which may have passed through float32
 
 
@@ -57,6 +59,18 @@ class Amounts:
         steps = cells * (self.scale[j] / self.step[j])
         whole = side * np.ceil(side * steps - 1e-6) if side else np.rint(steps)
         return whole * self.step[j] / self.scale[j] + 0.0
+
+    def calendar_parts(self, j: int) -> tuple[str, ...]:
+        return _PARTS if j in self.schema.dates and self.schema.dates[j].form.has_calendar else ()
+
+    def part_of(self, j: int, cells: Array, part: str | None) -> Array:
+        """Return one of the `calendar_parts` of dates, or else the cells as they are."""
+        if part is None:
+            return cells
+        micros = np.rint(np.nan_to_num(self.of_cells(j, cells)) * DAY / 1e3).astype(np.int64) * 1000
+        return np.where(
+            np.isnan(cells), np.nan, getattr(pd.DatetimeIndex(micros.view("M8[us]")), part)
+        )
 
     def cell_step(self, j: int) -> float:
         return float(self.step[j] / self.scale[j])

@@ -1,6 +1,6 @@
 """A table's rules together: what they derive, what they allow, and what breaks them."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from dataclasses import replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -37,35 +37,35 @@ class Room(NamedTuple):
 
 @record
 class Rules:
-    """Rules as they are written, with the table of each lookup."""
+    """Rules as they are written, with the table and the part of each lookup."""
 
     amounts: Amounts
     texts: tuple[str, ...] = ()
-    tables: tuple[Array | None, ...] = ()
+    tables: tuple[tuple[Array, str | None] | None, ...] = ()
 
     @cached_property
     def parsed(self) -> list[Rule]:
         rules = (read_rule(text, self.amounts) for text in self.texts)
         return [
-            replace(r, table=t) if isinstance(r, Lookup) else r
+            replace(r, table=t[0], part=t[1]) if isinstance(r, Lookup) and t is not None else r
             for r, t in zip(rules, self.tables, strict=True)
         ]
 
     def including(self, text: str, X: Array) -> "Rules":
         """Add a rule, and learn any table from these rows."""
         if isinstance(rule := read_rule(text, self.amounts), Lookup):
-            rule = Lookup.of(rule.key, rule.target, X)
+            rule = Lookup.of(rule.key, rule.target, X, self.amounts)
         more = Rules(
-            self.amounts, (*self.texts, text), (*self.tables, getattr(rule, "table", None))
+            self.amounts,
+            (*self.texts, text),
+            (*self.tables, (rule.table, rule.part) if isinstance(rule, Lookup) else None),
         )
         vars(more)["parsed"] = [*self.parsed, rule]
         return more
 
-    def only(self, kept: Iterable[int]) -> "Rules":
-        kept = list(kept)
-        return Rules(
-            self.amounts, *(tuple(part[k] for k in kept) for part in (self.texts, self.tables))
-        )
+    def only(self, kept: list[int]) -> "Rules":
+        texts = tuple(self.texts[k] for k in kept)
+        return Rules(self.amounts, texts, tuple(self.tables[k] for k in kept))
 
     @cached_property
     def derived(self) -> dict[int, Formula | Lookup]:
@@ -175,10 +175,16 @@ class Rules:
                 low, high = (np.where(idle, np.nan, end) for end in self._ends(j, condition, X))
                 room = room.within(low, high) if np.isfinite([low, high]).any() else room
         for lookup in self.of_kind(Lookup):
-            if lookup.key == j and not (idle := np.isnan(wanted := X[:, lookup.target])).all():
+            if (
+                lookup.key == j
+                and not lookup.part
+                and not (idle := np.isnan(wanted := X[:, lookup.target])).all()
+            ):
                 values, which = np.unique(np.nan_to_num(wanted), return_inverse=True)
                 if size := self.amounts.schema.sizes[j]:
-                    gives = lookup.looked_up(np.arange(float(size)))[:, None] == values
+                    gives = (
+                        lookup.looked_up(np.arange(float(size)), self.amounts)[:, None] == values
+                    )
                     room = room.among(gives[:, which] | idle | ~gives.any(0)[which])
                 else:
                     room = room.within(*np.where(idle, np.nan, _keys_of(lookup, values)[:, which]))
@@ -207,6 +213,6 @@ def _keys_of(lookup: Lookup, values: Array) -> Array:
     )
     at = values.searchsorted(given).clip(0, len(values) - 1)
     used = values[at] == given
-    np.fmin.at(ends[0], at[used], np.nextafter(edges[:-1], np.inf)[used])
+    np.fmin.at(ends[0], at[used], np.append(-np.inf, np.nextafter(edges[1:-1], np.inf))[used])
     np.fmax.at(ends[1], at[used], edges[1:][used])
     return ends

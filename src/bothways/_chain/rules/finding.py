@@ -40,7 +40,7 @@ def found_rules(schema: Schema, study: Study, rows: Rows, first: list[str]) -> R
         return rules
     rules = _with_whole_tables(rules, rows)
     broken = rows.sum(partial(_breaking, rules))
-    return rules.only(k for k in range(len(rules.texts)) if k not in broken)
+    return rules.only([k for k in range(len(rules.texts)) if k not in broken])
 
 
 def listed_rules(schema: Schema, study: Study, rows: Rows, texts: list[str]) -> Rules:
@@ -78,10 +78,12 @@ def _with_whole_tables(rules: Rules, rows: Rows) -> Rules:
     sizes = rules.amounts.schema.sizes
     lookups = {k: r for k, r in enumerate(rules.parsed) if isinstance(r, Lookup) and sizes[r.key]}
     tables = list(rules.tables)
-    for k, parts in rows.sum(partial(_tables, lookups)).items() if lookups else ():
-        tables[k] = Lookup.of(0, 1, np.hstack(parts).T).table
+    for k, parts in rows.sum(partial(_tables, lookups, rules.amounts)).items() if lookups else ():
+        tables[k] = (table := np.hstack(parts))[:, np.unique(table[0], return_index=True)[1]], None
     return Rules(rules.amounts, rules.texts, tuple(tables))
 
 
-def _tables(lookups: dict[int, Lookup], batch: Batch) -> Sums:
-    return Sums({k: [Lookup.of(r.key, r.target, batch.X).table] for k, r in lookups.items()})
+def _tables(lookups: dict[int, Lookup], amounts: Amounts, batch: Batch) -> Sums:
+    return Sums(
+        {k: [Lookup.of(r.key, r.target, batch.X, amounts).table] for k, r in lookups.items()}
+    )

@@ -20,7 +20,12 @@ _MOST_ROWS = 4000
 def with_formulas(rules: Rules, X: Array) -> Rules:
     """Add each formula for the finest of its columns: heaped values could not be derived."""
     amounts, names = rules.amounts, written_names(rules.amounts.schema)
-    columns = [j for j in range(X.shape[1]) if amounts.has_amounts(j) and _varies(X[:, j])]
+    in_months = [j for j, dates in amounts.schema.dates.items() if dates.unit and dates.unit.months]
+    columns = [
+        j
+        for j in range(X.shape[1])
+        if amounts.has_amounts(j) and _varies(X[:, j]) and j not in in_months
+    ]
     plain = np.full(X.shape, np.nan)
     for j in columns:
         plain[:, j] = amounts.of_cells(j, X[:, j])
@@ -43,7 +48,9 @@ def with_formulas(rules: Rules, X: Array) -> Rules:
                 _rounded_fits(space[:, j], space[:, sorted(set(members) - {j})], 0, np.zeros(1)),
                 [-1],
             )[0]
-            return fineness[j] < 0.8 * fineness[members[0]] or np.min(coef) < 0, columns.index(j)
+            return bool(
+                fineness[j] < 0.8 * fineness[members[0]] or np.min(coef) < 0
+            ), columns.index(j)
 
         for j in sorted(set(members) - rules.derived.keys(), key=rank):
             others = sorted(set(members) - {j})
@@ -135,11 +142,8 @@ class _Supports:
         scatter, left, n_rows = self._scatter(tuple(among := sorted(among)))
         if left[at := among.index(j)] > _LOOSEST * scatter[at, at] or scatter[at, at] < 1e-6:
             return []
-        enough, chosen, rest = (
-            max(left[at], 30 * _EXACT) * (1.05 + 2 * len(among) / n_rows),
-            [],
-            scatter.copy(),
-        )
+        enough = max(left[at], 30 * _EXACT) * (1.05 + 2 * len(among) / n_rows)
+        chosen, rest = list[int](), scatter.copy()
         while rest[at, at] > enough and len(chosen) < len(among) - 1:
             gain = rest[at] ** 2 / rest.diagonal().clip(100 * _EXACT)
             gain[[at, *chosen]] = -1

@@ -89,31 +89,42 @@ class Formula:
 
 @dataclass(frozen=True, eq=False)
 class Lookup:
-    """The `key` fixes the `target`. A number that is not in the table follows its neighbour."""
+    """The `key` fixes the `target`. A number that is not in the table follows its neighbour.
+
+    Of a date, one `part` may be enough, such as its weekday.
+    """
 
     key: int
     target: int
-    table: Array  # (2, keys): sorted cells of the key, and those of the target
+    table: Array  # (2, keys): sorted keys, and the target's cells
+    part: str | None = None
 
     @classmethod
-    def of(cls, key: int, target: int, X: Array) -> "Lookup":
-        pairs = X[~np.isnan(X[:, [key, target]]).any(1)][:, [key, target]]
-        return cls(key, target, pairs[np.unique(pairs[:, 0], return_index=True)[1]].T)
+    def of(cls, key: int, target: int, X: Array, amounts: Amounts) -> "Lookup":
+        X, found = X[~np.isnan(X[:, [key, target]]).any(1)], []
+        for part in *amounts.calendar_parts(key), None:
+            keys = amounts.part_of(key, X[:, key], part)
+            distinct, first, which = np.unique(keys, return_index=True, return_inverse=True)
+            if part is None or (
+                2 * len(first) < len(X) and (X[first, target][which] == X[:, target]).all()
+            ):
+                found.append(cls(key, target, np.array([distinct, X[first, target]]), part))
+        return min(found, key=lambda lookup: lookup.table.size)
 
     @property
     def columns(self) -> list[int]:
         return [self.key, self.target]
 
-    def looked_up(self, cells: Array) -> Array:
-        keys, values = self.table
+    def looked_up(self, cells: Array, amounts: Amounts) -> Array:
+        (keys, values), cells = self.table, amounts.part_of(self.key, cells, self.part)
         return np.where(
             np.isnan(cells), np.nan, values[(keys[1:] / 2 + keys[:-1] / 2).searchsorted(cells)]
         )
 
     def breaks(self, X: Array, amounts: Amounts) -> Array:
-        keys, values = X[:, self.key], X[:, self.target]
-        found, listed = self.looked_up(keys), np.isin(keys, self.table[0])
-        if not amounts.schema.sizes[self.key]:  # between two keys, either may be followed
+        keys, values = amounts.part_of(self.key, X[:, self.key], self.part), X[:, self.target]
+        found, listed = self.looked_up(X[:, self.key], amounts), np.isin(keys, self.table[0])
+        if not (amounts.schema.sizes[self.key] or self.part):  # either neighbour may be followed
             after = self.table[0].searchsorted(keys)
             beside = self.table[1].take([after - 1, after], mode="clip")
             found = np.where(~listed & (beside == values).any(0), values, found)

@@ -17,6 +17,8 @@ from bothways._util.arrays import Array
 _CHANCE = 0.002  # that a table of independent columns gets any rule of one kind
 _REPEATED = 0.25  # share of the rows whose key another row has too; else a lookup is a copy of them
 _NEW_KEYS = 0.02  # share of the rows whose number no other row has, where neighbours do not agree
+_NEW_RUNS = 0.003  # and share that differ from both neighbours, where they do
+_CROWD, _FEWEST_EXCLUDED = 8, 10  # rows near a bound, and rows that a column does not apply to
 _HEAP, _NEAR, _FEW_VALUES = 5, 0.05, 12  # rows on a bound; or its distance, as a share of the span
 _MOST_LISTED = 12  # levels in a condition
 
@@ -37,12 +39,13 @@ def _varying(X: Array) -> list[int]:
 
 def with_lookups(rules: Rules, X: Array, count: Array) -> Rules:
     """Add, for each column that others fix, the one of those that has the fewest values."""
-    columns, names, sizes = (
-        _varying(X),
-        written_names(rules.amounts.schema),
-        rules.amounts.schema.sizes,
-    )
+    columns, sizes = _varying(X), rules.amounts.schema.sizes
     n_values = {j: len(np.unique(X[:, j])) for j in columns}
+    for key in columns:
+        for part in rules.amounts.calendar_parts(key):
+            rules = _with_those_fixed(
+                rules, X, count, key, rules.amounts.part_of(key, X[:, key], part), True
+            )
     # Of two columns that fix each other, the key is the one that has levels, or fewer gaps.
     for key in sorted(
         columns,
@@ -52,19 +55,27 @@ def with_lookups(rules: Rules, X: Array, count: Array) -> Rules:
             not sizes[j],
         ),
     ):
-        rows = np.argsort(X[:, key], stable=True)[: np.count_nonzero(~np.isnan(X[:, key]))]
-        differs = np.abs(np.diff(X[rows], axis=0)) > 0
-        fixed = ~differs[~differs[:, key]].any(0) & (
-            differs.mean(0) < 1 - _REPEATED if count.max() == 1 else True
-        )
-        for j in (j for j in columns if fixed[j] and j != key and j not in rules.derived):
-            seen = rows[~np.isnan(X[rows, j])]
-            if _log_chance_of_lookup(
-                X[seen, key], X[seen, j], count[seen], bool(sizes[key])
-            ) < _bar(len(columns) ** 2):
-                more = rules.including(f"{names[key]} -> {names[j]}", X)
-                is_whole = np.isin(X[rows, key], X[seen, key]).mean() > 0.9 or not sizes[key]
-                rules = more if is_whole and more.can_derive(X) else rules
+        rules = _with_those_fixed(rules, X, count, key, X[:, key], bool(sizes[key]))
+    return rules
+
+
+def _with_those_fixed(
+    rules: Rules, X: Array, count: Array, key: int, keys: Array, has_levels: bool
+) -> Rules:
+    rows, columns = np.argsort(keys, stable=True)[: np.count_nonzero(~np.isnan(keys))], _varying(X)
+    differs = np.abs(np.diff(X[rows], axis=0)) > 0
+    fixed = ~differs[np.diff(keys[rows]) == 0].any(0) & (
+        (differs.mean(0) < 1 - _REPEATED) | (count.max() > 1)
+    )
+    for j in (j for j in columns if fixed[j] and j != key and j not in rules.derived):
+        seen = rows[~np.isnan(X[rows, j])]
+        if _log_chance_of_lookup(keys[seen], X[seen, j], count[seen], has_levels) < _bar(
+            len(columns) ** 2
+        ):
+            names = written_names(rules.amounts.schema)
+            more = rules.including(f"{names[key]} -> {names[j]}", X)
+            is_whole = np.isin(keys[rows], keys[seen]).mean() > 0.9 or not has_levels
+            rules = more if is_whole and more.can_derive(X) else rules
     return rules
 
 
@@ -84,7 +95,11 @@ def _log_chance_of_lookup(keys: Array, values: Array, count: Array, has_levels: 
     chances = [
         log_chance(of_key) if alone < (1 - 2 * _REPEATED if has_levels else _NEW_KEYS) else 0
     ]
-    if not has_levels and len(of_run) < _REPEATED * len(of_key):
+    if (
+        not has_levels
+        and len(of_run) < _REPEATED * len(of_key)
+        and np.sum(of_run < 2) < _NEW_RUNS * count.sum()
+    ):
         n, k = len(of_key), len(of_run)
         chances.append(log_chance(of_run) + gammaln(n) - gammaln(k) - gammaln(n - k + 1))
     return min(chances)
@@ -133,15 +148,19 @@ def _all_gaps(
             (total[rows].sum() - filled[rows].sum() + 1, filled[rows].sum() + 1)
             for rows in (near, rest)
         )
-        return all(betaln(gaps + size, seen) - betaln(gaps, seen) < bar for gaps, seen in beside)
+        return size >= _FEWEST_EXCLUDED and all(
+            betaln(gaps + size, seen) - betaln(gaps, seen) < bar for gaps, seen in beside
+        )
 
     spell = partial(_spelt, rules.amounts.schema, k)
     if not rules.amounts.schema.sizes[k]:
+        # A cut through a measured number is likelier to be why cells are missing.
+        is_counted = not (values % 1).any() or len(values) <= _FEW_VALUES
         for sign, order in (">", np.arange(len(values))), ("<", np.arange(len(values))[::-1]):
             first = int((filled[order] > 0).argmax())
             outside = total[order[:first]][::-1].cumsum()
-            if first and are_beyond_chance(
-                outside[min(outside.searchsorted(window), first - 1)], order[first:]
+            if (first if is_counted else first == 1) and are_beyond_chance(
+                outside.take(outside.searchsorted(window), mode="clip"), order[first:]
             ):
                 size = outside[-1]
                 last = order[:first][total[order[:first]] > 0][-1]
@@ -234,9 +253,12 @@ def with_bounds(rules: Rules, X: Array, count: Array) -> Rules:
             plain = [
                 b
                 for b in (0, 1, 100)[: 2 + side]
-                if 0 <= side * (b - values[end]) <= _NEAR * np.ptp(values)
+                if side * (b - values[end]) >= 0
+                and rows @ (np.abs(values - b) <= _NEAR * np.ptp(values)) >= _CROWD
             ]
-            plain += [0] * bool(j in rules.derived and side * values[end] <= 0)
+            plain += [0] * bool(
+                len(rules.needs.get(j, ())) > 1 and j in rules.derived and side * values[end] <= 0
+            )
             if bounds := [values[end]] * int(rows[end] >= _HEAP) + plain:
                 sign = sign[0] if bounds[0] == 0 != values[end] else sign
                 rules = rules.including(f"{names[j]} {sign} {_spelt(schema, j, bounds[0])}", X)

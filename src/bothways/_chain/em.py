@@ -1,0 +1,115 @@
+"""Steps of stochastic EM: rows are completed, and each link is fitted to them."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bothways._chain.completing import draw
+from bothways._chain.model import Links
+from bothways._chain.walk import Task
+from bothways._data.rows import Batch, Rows, Sums, row_digest
+from bothways._link.link import Likelihood, Link
+from bothways._link.newton import descend
+from bothways._link.terms import Bases
+from bothways._regression.laplace import Curvature, Laplace
+from bothways._util.arrays import Array
+
+TRIES = 4  # proposals for each completion
+_TOLERANCE, _MOST_STEPS = 0.3, 12
+_LONGEST_STEP = 1.5  # of a height of a histogram, in a step that no line search guards
+
+
+class Estimate(NamedTuple):
+    """A link's mode and its covariance, which gaps widen by `inflation`."""
+
+    point: Array
+    laplace: Laplace
+    inflation: Array
+    strength: float
+    given: list[int]  # the columns that bear on it most
+
+
+class Completed:
+    """Rows whose gaps are drawn, each several times, with its weight shared."""
+
+    def __init__(
+        self, links: Links, task: Task, batch: Batch, n_completions: int, step: int
+    ) -> None:
+        gaps = np.isnan(batch.X) & ~links.rules.amounts.schema.empty
+        counts = np.where(gaps.any(1), n_completions, 1)
+        X, _, weight = batch.take(rows := np.arange(len(counts)).repeat(counts))
+        rng = np.random.default_rng([step, int(abs(row_digest(batch)) * 1e3) % 2**32])
+        drawn = draw(links, X, task, rng, TRIES)
+        self.links, self.bases, self.gaps = links, Bases(np.asfortranarray(drawn.X)), gaps[rows]
+        self.weight = weight / counts[rows] * ~drawn.astray
+
+    def likelihood(self, j: int) -> Likelihood:
+        links, X = self.links, self.bases.X
+        # A cell that is missing with all after it says nothing of its link.
+        idle = self.gaps[:, links.order[links.place[j] :]].all(1) | np.isnan(X[:, j])
+        tilted = links.linked[j].at(self.bases, links.rules.limits(j, X, links.earlier(j)))
+        return Likelihood(tilted, np.nan_to_num(X[:, j]), self.weight * ~idle)
+
+    def seen(self, likelihood: Likelihood) -> Array:
+        """Return the weight of a link's rows in which each column was not drawn."""
+        return likelihood.weight @ ~(self.gaps & ~np.isnan(self.bases.X))
+
+
+def maximised(completed: Completed, estimates: dict[int, Estimate], j: int) -> Estimate:
+    """Go to a link's mode on completed rows."""
+    link, likelihood, estimate = completed.links.linked[j], completed.likelihood(j), estimates[j]
+    laplace = link.prior.laplace(likelihood.curvature(estimate.point))
+    found = descend(
+        link.prior.beside(likelihood.slope), laplace, estimate.point, _TOLERANCE, _MOST_STEPS
+    )
+    inflation = _inflation(link, j, completed.seen(likelihood) / max(likelihood.n_rows, 1e-300))
+    return estimate._replace(point=found.point, laplace=laplace, inflation=inflation)
+
+
+def stepped(
+    links: Links, task: Task, estimates: dict[int, Estimate], rows: Rows, unit: float, step: int
+) -> list[Estimate]:
+    """Take one of Newton's steps in every link, by one pass over rows wherever they lie."""
+    found, by_link = (
+        [],
+        rows.sum(partial(_derivatives, links, task, unit, step), links.cells_per_row / 32),
+    )
+    for (j, link), sums in zip(links.linked.items(), by_link.values(), strict=True):
+        laplace, point = (
+            link.prior.laplace(Curvature(*(sums[part] for part in Curvature._fields))),
+            estimates[j].point,
+        )
+        move = laplace.solve(sums["slope"] + link.prior.slope(point)[1])
+        move /= max(1, np.abs(move[: link.n_cells]).max() / _LONGEST_STEP)
+        inflation = _inflation(link, j, sums["seen"] / max(sums["total"], 1e-300))
+        found.append(
+            estimates[j]._replace(point=point - move, laplace=laplace, inflation=inflation)
+        )
+    return found
+
+
+def _derivatives(links: Links, task: Task, unit: float, step: int, batch: Batch) -> Sums:
+    completed, found = (
+        Completed(links, task, batch._replace(weight=batch.weight / unit), 1, step),
+        Sums(),
+    )
+    for j, (point,) in task.points.items():
+        likelihood = completed.likelihood(j)
+        found[j] = Sums(
+            likelihood.curvature(point)._asdict(),
+            slope=likelihood.slope(point)[1],
+            seen=completed.seen(likelihood),
+            total=likelihood.n_rows,
+        )
+    return found
+
+
+def _inflation(link: Link, j: int, seen: Array) -> Array:
+    """Widen each standard error as if only the rows that show its columns had told of it."""
+    equations, seen = link.equations, seen.clip(0.05)
+    terms = [term for _, term in equations.used] + [
+        e for e in equations.effects for _ in range(equations.n_leading)
+    ]
+    of_term = np.array([seen[list(term.columns)].prod() for term in terms])[equations.group]
+    return (seen[j] * np.append(np.ones(link.n_cells), of_term)) ** -0.5
