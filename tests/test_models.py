@@ -79,6 +79,21 @@ def test_learning_curves(run, tmp_path):
 
 def test_synthetic_copy(run, tmp_path):
     names, _ = run("synthetic_copy")
+    slopes, copy = names["slopes"], names["copy"]
+    assert ((slopes["copy"] - slopes["real"]).abs() < 1.96 * slopes["se"]).all()
+    assert ((copy["weeks"] < 37) == (copy["premie"] == "premie"))[copy["premie"].notna()].all()
+    assert (tmp_path / "births_links.png").exists()
+
+
+def test_multiple_imputation(run):
+    names, _ = run("multiple_imputation")
+    result, dropped = names["result"], names["whole_rows"]
+    assert (result["se"] < dropped.bse)[["weeks", "habit[T.smoker]"]].all()
+    assert result["missing_information"].idxmax() == "fage"
+
+
+def test_credit_trees(run, tmp_path):
+    names, _ = run("credit_trees")
     assert (names["errors"]["impute"] < names["errors"]["column mean"]).all()
     numbers = names["copy"].select_dtypes("number")
     assert (numbers.ge(0) & numbers.mod(1).eq(0)).all(axis=None)

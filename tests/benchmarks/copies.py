@@ -174,9 +174,9 @@ def quality():
         "regressions on three columns, that 20,000 generated rows put inside the real rows' 95% "
         "interval. *Detection* is the AUC of LightGBM telling them from test rows. *Broken* rows "
         "break a rule of the table, of which no model is told. *Copies* equal a training row, "
-        "beyond the share of test rows that do, and *nearer* ones lie nearer to a training row than "
-        "to any of as many test rows. For detection and nearer, 0.5 is perfect. *Time* is that of "
-        "fit and sample, on one thread, as a ratio to a fit of 100 boosted trees."
+        "beyond the share of test rows that do, and *nearer* ones lie nearer to a training row "
+        "than to any of as many test rows. For detection and nearer, 0.5 is perfect. *Time* is "
+        "that of fit and sample, on one thread, as a ratio to a fit of 100 boosted trees."
     )
     header = [
         "Tables",

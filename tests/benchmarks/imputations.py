@@ -191,8 +191,9 @@ def real():
             )
     method = (
         "Thirty samples of 1,000 rows from each of three real populations that `Chain` was "
-        "developed on, and from three others, with a quarter of the cells missing at random. A mean "
-        "and the slopes of a regression are pooled from 10 imputations. *Bias* is the distance of "
+        "developed on, and from three others, with a quarter of the cells missing at random. "
+        "A mean and the slopes of a regression are pooled from 10 imputations. *Bias* is the "
+        "distance of "
         "the average estimate from that of the whole rows, in their standard errors; noise alone "
         "gives about 0.1. *Coverage* is that of 95% intervals, and *width* their ratio to those "
         "of the whole rows. *Time* is a ratio to a fit of 100 boosted trees."

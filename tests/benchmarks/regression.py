@@ -118,8 +118,9 @@ def accuracy():
             )
     method = (
         "Means over seven real tables that the method was developed on, and over seven others, "
-        "each cut to 6,000 rows and split 70/30. *Error* (root mean square) and the *pinball* loss of "
-        "five quantiles are ratios to boosted trees, fitted for each. *Miss* is how far the share "
+        "each cut to 6,000 rows and split 70/30. *Error* (root mean square) and the *pinball* "
+        "loss of five quantiles are ratios to boosted trees, fitted for each. *Miss* is how far "
+        "the share "
         "between the 5% and 95% quantiles lies from 0.9. *Time* is that of fit and answers, on one "
         "thread, as a ratio to a fit of 100 boosted trees. NGBoost, which fits a normal, needs "
         "`uv run --with ngboost`."

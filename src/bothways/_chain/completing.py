@@ -40,13 +40,14 @@ class Drawn(NamedTuple):
     def checked(self) -> Array:
         if n := int(self.astray.sum()):
             warn(
-                f"For {n:,} rows no completion was found that keeps the rules and the evidence. Check the cells that are given."
+                f"For {n:,} rows no completion was found that keeps the rules and the "
+                "evidence. Check the cells that are given."
             )
         elif self.stuck.mean() > 0.1:
             warn(
-                f"The draws of {self.stuck.sum():,} of {len(self.X):,} rows have not mixed: their known cells are "
-                "improbable, or tell more than the proposals follow. They may miss some relations; "
-                "listing such columns first in order helps."
+                f"The draws of {self.stuck.sum():,} of {len(self.X):,} rows have not mixed: their "
+                "known cells are improbable, or tell more than the proposals follow. They may miss "
+                "some relations; listing such columns first in order helps."
             )
         return self.X
 
@@ -159,7 +160,7 @@ def _rounds(precision: Precision) -> Iterator[tuple[int, int]]:
 def log_density(
     links: Links, X: Array, task: Task, seed: int, precision: Precision
 ) -> tuple[Array, Array]:
-    """Return the log density of each row's known cells and of the region, and its standard error."""
+    """Return the log density of each row's known cells and of the region, with its error."""
     task, found, error = task._replace(whole=False, scored=True), np.zeros(len(X)), np.zeros(len(X))
     is_simulated = has_evidence(links, X, task) | (
         np.isnan(X[:, links.order]).any(1) & (links.log_kept < 0)
@@ -186,7 +187,7 @@ def log_density(
 def weighted_completions(
     links: Links, X: Array, task: Task, seed: int, precision: Precision
 ) -> Iterator[tuple[Array, Array, Array, Array]]:
-    """Yield rows, their completions (walks, rows, columns), their weights, and the error of a mean."""
+    """Yield rows, their completions (walks, rows, columns), the weights, and a mean's error."""
     pending, count = np.arange(len(X)), precision.first
     while pending.size:
         again = []

@@ -93,7 +93,7 @@ def learn_chain(
     first: list[int],
     sampling: Sampling | None,
 ) -> ChainState:
-    """Find the rules and the order, fit the links, and draw their posterior if that is asked for."""
+    """Find the rules and the order, fit the links, and draw any posterior."""
     schema, study = survey.schema, Study.of(rows, survey.schema, _MOST_TERMS)
     if study.n_seen.sum() < _FEWEST_ROWS:
         raise ValueError(
@@ -101,7 +101,7 @@ def learn_chain(
         )
     if (unseen := np.flatnonzero(np.isnan(study.X).all(0) & ~schema.empty)).size:
         raise ValueError(
-            f"Column {listed(schema.named(unseen))} has too few values for a table so long. Drop it."
+            f"Column {listed(schema.named(unseen))} has too few values for so many rows. Drop it."
         )
     if texts is None:
         rules = found_rules(
@@ -141,7 +141,7 @@ def learn_chain(
             for j in estimates
         ),
         novelty={
-            j: float(max(np.sum((count > 0) & (count < 2)), 0.5) / (count.sum() + 1))
+            j: float((np.count_nonzero((count > 0) & (count < 2)) or 0.5) / (count.sum() + 1))
             for j, count in counts.items()
         },
         unit=study.unit,

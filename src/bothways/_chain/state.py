@@ -312,7 +312,7 @@ class ChainState(RowDistribution, GraphState):
 
 
 class _AtDraws(Predictive):
-    """The density of the known cells under each draw, from one set of walks that is weighed anew."""
+    """The density of the known cells under each draw, from one set of walks, weighed anew."""
 
     def __init__(self, state: ChainState, points: Sequence[Array], n_walks: int) -> None:
         self.state, self.points, self.n_walks = state, state._by_column(points), n_walks

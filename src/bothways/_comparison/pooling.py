@@ -41,7 +41,8 @@ def pool(fits: Iterable[Any], prob: float = 0.95) -> pd.DataFrame:
     estimates, variances = np.swapaxes([(a.loc[terms], b.loc[terms]) for a, b, _ in parts], 0, 1)
     if (bad := ~(np.isfinite(estimates + variances) & (variances >= 0)).all(0)).any():
         raise ValueError(
-            f"fits must have finite estimates, and variances of 0 or more; {listed(terms[bad])} has not."
+            f"fits must have finite estimates, and variances of 0 or more; "
+            f"{listed(terms[bad])} has not."
         )
     between = (1 + 1 / m) * estimates.var(0, ddof=1)
     estimate, total, complete = (
@@ -89,7 +90,8 @@ def _read_fit(fit: Any) -> tuple[pd.Series, pd.Series, float]:
     )
     if len(estimates) != len(variances):
         raise ValueError(
-            f"fits holds {len(estimates)} estimates with {len(variances)} variances. Pass a covariance's diagonal."
+            f"fits holds {len(estimates)} estimates with {len(variances)} variances. "
+            "Pass a covariance's diagonal."
         )
     named = isinstance(parts[1], pd.Series) and set(variances.index) == set(estimates.index)
     return (

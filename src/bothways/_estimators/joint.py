@@ -72,6 +72,7 @@ class Joint(Queryable[JointState], Classifier[JointState]):
     to_arviz = Absent(_NO_GRAPH)
     predict_proba_draws = Absent(_NO_GRAPH)
     prob_interval = Absent(_NO_GRAPH)
+    imputations = Absent(_NO_GRAPH)
     with_posterior = Absent(_NO_GRAPH)
 
     def __init__(

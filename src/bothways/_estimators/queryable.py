@@ -173,9 +173,9 @@ class Queryable[S: RowDistribution](Estimator[S]):
         Returns
         -------
         ndarray of shape (n_rows,)
-            A level that training never saw gives -inf or, in a tree or a chain, the share of the levels seen
-            once. A binned column with a resolution, such as 0.1, counts by the probability of its
-            value, not by a density.
+            A level that training never saw gives -inf or, in a tree or a chain, the share of the
+            levels seen once. A binned column with a resolution, such as 0.1, counts by the
+            probability of its value, not by a density.
         """
         state = self._state
         return self._densities(X, lambda x: state.log_density(x, np.full(x.shape[0], -1)), ())

@@ -147,7 +147,7 @@ class Offer:
 
 
 class Catalogue:
-    """Rows to choose terms on. A level of under `fewest` rows has an effect only among many such."""
+    """Rows to choose terms on. A level of under `fewest` rows counts only among many such."""
 
     def __init__(self, schema: Schema, X: Array, weight: Array, fewest: float = 0) -> None:
         self.schema, self.weight, self.bases = schema, weight, Bases(X)

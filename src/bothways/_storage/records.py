@@ -1,4 +1,4 @@
-"""The records of links and chains, as their fields under a name. Both are part of the file format."""
+"""The records of links and chains, as their fields under a name. Both belong to the format."""
 
 from typing import Any
 

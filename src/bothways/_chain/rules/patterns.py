@@ -135,7 +135,7 @@ def _all_gaps(
 ) -> Iterator[tuple[float, str]]:
     """Yield the rows of some values of column k that are all gaps, and what leaves those out.
 
-    They are held against their gappiest neighbours, so that gaps that only grow likelier make no rule.
+    They are held against their gappiest neighbours: gaps that only grow likelier make no rule.
     """
     total, filled = (np.bincount(code, w, len(values)) for w in (count, count * ~is_gap))
     if not filled.any():
