@@ -65,15 +65,15 @@ def test_generated_rows_have_gaps_where_real_ones_do():
 
 
 def test_pooled_intervals_cover_and_are_centred():
-    errors = []
+    errors, shifts, formulas = [], [], ("y ~ x + z", "y ~ 1")
     for seed in range(40):
-        gappy = at_random(400, seed)[1]
+        whole, gappy = at_random(400, seed)
         tables = bw.Chain().fit(gappy).imputations(gappy, m=8, random_state=seed)
-        pooled = pd.concat(
-            [bw.pool(smf.ols(f, t).fit() for t in tables) for f in ("y ~ x + z", "y ~ 1")]
-        )
+        pooled = pd.concat([bw.pool(smf.ols(f, t).fit() for t in tables) for f in formulas])
+        best = np.hstack([smf.ols(f, whole).fit().params for f in formulas])
         errors.append((pooled["estimate"] - [1, 1, 0.5, 1.5]) / pooled["se"])
-    assert_allclose(np.mean(errors, 0), 0, atol=0.5)  # three standard errors of such a mean
+        shifts.append((pooled["estimate"] - best) / pooled["se"])
+    assert_allclose(np.mean(shifts, 0), 0, atol=0.5)  # a bias that would leave 92% covered
     assert 0.8 < np.std(errors) < 1.25
 
 

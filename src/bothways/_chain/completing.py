@@ -73,7 +73,8 @@ def draw(links: Links, X: Array, task: Task, rng: np.random.Generator, n_tries: 
     Rows with as many gaps go on together until they have had a few proposals' worth: a row that
     stopped by its own weights would be biased.
     """
-    chains, weighed = _Chains(links, X, task, rng), has_evidence(links, X, task)
+    weighed = has_evidence(links, X, task)
+    chains = _Chains(links, X, task._replace(rough=not weighed.any()), rng)
     n_gaps, tried = np.isnan(X[:, links.order]).sum(1), n_tries
     chains.advance(np.flatnonzero(weighed), n_tries)
     chains.advance(np.flatnonzero(~weighed & (n_gaps > 0)), 1)

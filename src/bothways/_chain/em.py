@@ -49,7 +49,7 @@ class Completed:
         # A cell that is missing with all after it says nothing of its link.
         idle = self.gaps[:, links.order[links.place[j] :]].all(1) | np.isnan(X[:, j])
         tilted = links.linked[j].at(self.bases, links.rules.limits(j, X, links.earlier(j)))
-        return Likelihood(tilted, np.nan_to_num(X[:, j]), self.weight * ~idle)
+        return Likelihood(tilted.rough, np.nan_to_num(X[:, j]), self.weight * ~idle)
 
     def seen(self, likelihood: Likelihood) -> Array:
         """Return the weight of a link's rows in which each column was not drawn."""
@@ -63,7 +63,8 @@ def maximised(completed: Completed, estimates: dict[int, Estimate], j: int) -> E
     found = descend(
         link.prior.beside(likelihood.slope), laplace, estimate.point, _TOLERANCE, _MOST_STEPS
     )
-    inflation = _inflation(link, j, completed.seen(likelihood) / max(likelihood.n_rows, 1e-300))
+    seen = completed.seen(likelihood) / max(likelihood.n_rows, 1e-300)
+    inflation = _inflation(link, laplace, j, seen)
     return estimate._replace(point=found.point, laplace=laplace, inflation=inflation)
 
 
@@ -82,7 +83,7 @@ def stepped(
         )
         move = laplace.solve(sums["slope"] + link.prior.slope(point)[1])
         move /= max(1, np.abs(move[: link.n_cells]).max() / _LONGEST_STEP)
-        inflation = _inflation(link, j, sums["seen"] / max(sums["total"], 1e-300))
+        inflation = _inflation(link, laplace, j, sums["seen"] / max(sums["total"], 1e-300))
         found.append(
             estimates[j]._replace(point=point - move, laplace=laplace, inflation=inflation)
         )
@@ -105,11 +106,12 @@ def _derivatives(links: Links, task: Task, unit: float, step: int, batch: Batch)
     return found
 
 
-def _inflation(link: Link, j: int, seen: Array) -> Array:
+def _inflation(link: Link, laplace: Laplace, j: int, seen: Array) -> Array:
     """Widen each standard error as if only the rows that show its columns had told of it."""
     equations, seen = link.equations, seen.clip(0.05)
     terms = [term for _, term in equations.used] + [
         e for e in equations.effects for _ in range(equations.n_leading)
     ]
     of_term = np.array([seen[list(term.columns)].prod() for term in terms])[equations.group]
-    return (seen[j] * np.append(np.ones(link.n_cells), of_term)) ** -0.5
+    from_rows = (1 - laplace.variances / link.prior.sd**2).clip(0)  # the prior's part stays
+    return (1 - from_rows * (1 - seen[j] * np.append(np.ones(link.n_cells), of_term))) ** -0.5

@@ -41,12 +41,13 @@ EFFORT = Effort(
     least_line=0.7,
 )
 # Where cells are drawn, a pair that is left out biases them, and one too many does little. And only
-# an anchor can follow a column beyond the values that were seen.
-_TO_IMPUTE = EFFORT._replace(lenience=3.0, loosest=0.85, hopeless=0.9)
+# an anchor can follow a column beyond the values that were seen. Draws of the parameters add the
+# width that caution would.
+_TO_IMPUTE = EFFORT._replace(lenience=3.0, caution=0.5, loosest=0.85, hopeless=0.9)
 _OF_GAPS = EFFORT._replace(rounds=2, most_added=100, least_line=0.0)
 _COMPLETIONS = (1, 1, 2)  # of each row, in each step of EM
 _FEW = 0.02  # share of the rows, in which draws of the guide serve as well as any
-_TRIAL_ROWS, _ROWS_FOR_THREADS, _NOTABLE, _TOLERANCE = 2048, 2000, 0.1, 1e-5
+_TRIAL_ROWS, _ROWS_FOR_THREADS, _NOTABLE, _TOLERANCE = 2048, 2000, 0.1, 1e-3
 
 
 class Fit(NamedTuple):
@@ -148,7 +149,7 @@ class _Fitting:
             )
         link, point, laplace, likelihood = learnt
         if study.is_whole and not self._needs_em(j, link.columns):
-            point, laplace = find_mode(link, likelihood, point, laplace, _TOLERANCE)
+            point, laplace = find_mode(link, likelihood.rough, point, laplace, _TOLERANCE)
         size = learnt.importance()
         given = sorted((k for k in size if size[k] > _NOTABLE), key=lambda k: -size[k])
         return link, Estimate(point, laplace, np.ones(1), learnt.strength(), given)

@@ -29,15 +29,15 @@ class Message(NamedTuple):
 
 def _picked(weight: Array, guided: Array | None, uniform: Array) -> tuple[Array, Array]:
     """Pick a cell (cells, rows) by its weight times the guide's factor."""
-    total = weight.sum(0) + _TINY
     if guided is not None:
+        total = weight.sum(0) + _TINY
         guided = _UNGUIDED + (1 - _UNGUIDED) * guided * (total / ((weight * guided).sum(0) + _TINY))
         weight = weight * guided
     cumulative = np.empty_like(weight)
     cumulative[0] = weight[0]
     for k in range(1, len(weight)):  # several times as fast as `cumsum` along this axis
         np.add(cumulative[k - 1], weight[k], out=cumulative[k])
-    cell = (cumulative < (uniform + _TINY) * cumulative[-1]).sum(0)
+    cell = (cumulative < ((uniform + _TINY) * cumulative[-1]).astype(weight.dtype)).sum(0, np.int32)
     factor = 1 if guided is None else guided[cell, np.arange(len(cell))]
     return cell, np.log(cumulative[-1] + _TINY) - np.log(factor)
 

@@ -32,6 +32,7 @@ class Task(NamedTuple):
     scored: bool = False  # the weight must be the density itself, and not just in proportion
     own_terms: bool = False  # the `terms` of drawn cells are wanted too
     gaps_tell: bool = False  # the unknown cells are a table's gaps, and not merely unasked
+    rough: bool = False  # single precision will do
 
     @property
     def limited(self) -> Region:
@@ -207,8 +208,8 @@ def _visit(
     tilted = links.linked[j].at(
         bases, limits and taken(limits, rows), slice(None) if every else rows
     )
-    probability, placed = tilted.probability(task.points[j]), tilted.placed
-    is_free = ~cells.known[rows, j]
+    probability = (tilted.rough if task.rough else tilted).probability(task.points[j])
+    placed, is_free = tilted.placed, ~cells.known[rows, j]
     if is_free.any():
         free, at = rows[is_free], slice(None) if is_free.all() else np.flatnonzero(is_free)
         room = _with_region(links.rules.room(j, cells.X, earlier), task.limited.get(j)).taken(free)

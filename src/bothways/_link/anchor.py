@@ -53,10 +53,18 @@ class Power:
         return ((cells**self.power if self.power else np.log(cells)) - self.mean) / self.sd
 
     def undone(self, values: Array) -> Array:
-        values = values * self.sd + self.mean
+        return self._raised(values * self.sd + self.mean)
+
+    def around(self, location: Array, spread: Array, z: Array) -> Array:
+        """Undo location + spread z: (z, rows)."""
+        each = np.column_stack([np.ones(len(z)), z])
+        return self._raised(each @ np.array([location * self.sd + self.mean, spread * self.sd]))
+
+    def _raised(self, values: Array) -> Array:
         if self.power == 1:
             return values
-        return (values.clip(0) ** 2 if self.power else np.exp(values.clip(None, 700))) - self.shift
+        values = values.clip(0) ** 2 if self.power else np.exp(values.clip(None, 700))
+        return values - self.shift if self.shift else values
 
     def stretch(self, location: Array, spread: Array) -> Array:
         """Return how much of the number itself a spread is, about a location."""

@@ -18,6 +18,7 @@ from bothways.families._tree.bins import LOG_STRAY, Bins
 type Limits = tuple[Array, Array] | None  # the least and the greatest value of each row
 
 _TINY = 1e-150
+_MANY_KNOTS, _MOST_STEPS = 32, 2**12
 
 
 @record
@@ -65,10 +66,27 @@ class NumberCells:
 
     def below(self, positions: Array) -> Array:
         """Return the measure of the values that lie below each position."""
-        if self.measure.step:
-            positions = np.ceil(positions - 1e-7) - 0.5
+        if not self.measure.step:
+            return self._interpolated(positions)
+        (first, table), steps = self._table, np.ceil(positions - 1e-7)
+        if not len(table):
+            return self._interpolated(steps - 0.5)
+        at = np.fmax(np.fmin(steps - first, len(table) - 1), 0)
+        below, beyond = table.take(at.astype(np.intp)), at != steps - first
+        below[beyond] = self._interpolated(steps[beyond] - 0.5)
+        return below
+
+    def _interpolated(self, positions: Array) -> Array:
         inside = positions.clip(*self.measure.knots[[0, -1]])
         return np.interp(self.measure.cycle.warped(inside), *self._totals)
+
+    @cached_property
+    def _table(self) -> tuple[float, Array]:
+        """A first step, and `below` from there on: quicker than a search among many knots."""
+        first, last = np.ceil(np.quantile(self.measure.knots, [0.2, 0.8], method="nearest"))
+        pays = len(self.measure.knots) > _MANY_KNOTS and last - first < _MOST_STEPS
+        first -= 2 * _MOST_STEPS
+        return first, self._interpolated(first + np.arange(5 * _MOST_STEPS * pays) - 0.5)
 
     def pieces(self, below: Array) -> tuple[Array, Array]:
         """Undo `below`: the piece of the measure, and the share of the way through it."""
@@ -94,7 +112,7 @@ class PlacedNumbers:
             with np.errstate(divide="ignore", invalid="ignore"):
                 location = np.fmin(np.fmax(location, anchor.power(low)), anchor.power(high))
             self.location = location
-            self.edges = measure.positions(anchor.power.undone(location + self.spread * self.edges))
+            self.edges = measure.positions(anchor.power.around(location, self.spread, cells.edges))
 
     @cached_property
     def _reach(self) -> tuple[Array, Array]:
@@ -130,8 +148,10 @@ class PlacedNumbers:
         """What multiplies each cell's probability."""
         if self.limits is None and not self.cells.anchor:
             return None
-        room = np.diff(self.below, axis=0) / self._size
-        return np.maximum(np.vstack([self._heaps_allowed(room.shape[1]), room]), _TINY)
+        room = np.diff(self.below, axis=0)
+        room /= self._size
+        room = np.vstack([self._heaps_allowed(room.shape[1]), room]) if self.n_heaps else room
+        return np.maximum(room, _TINY, out=room)
 
     def taken(self, rows: Array | slice) -> "PlacedNumbers":
         """Keep some of the rows."""

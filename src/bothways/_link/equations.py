@@ -80,9 +80,9 @@ class Equations:
         table[self.places] = coef[: self.n_core]
         return table, coef[self.n_core :].reshape(-1, self.n_leading)
 
-    def at(self, bases: Bases) -> "Inputs":
+    def at(self, bases: Bases, dtype: type = float) -> "Inputs":
         """Stack the terms, for work that visits the same rows many times."""
-        functions = np.vstack([np.empty((0, len(bases.X))), *map(bases, self.terms)])
+        functions = np.vstack([np.empty((0, len(bases.X))), *map(bases, self.terms)], dtype=dtype)
         marks = [level_marks(effect, bases.X) for effect in self.effects]
         return Inputs(self, functions, sparse.vstack(marks, "csr") if marks else None)
 
@@ -142,14 +142,14 @@ class Inputs:
     def times(self, coef: Array) -> Array:
         """Return the sums (scores, rows)."""
         table, levels = self.equations.laid_out(coef)
-        sums = table @ self.functions
+        sums = table.astype(self.functions.dtype) @ self.functions
         if self.marks is not None:
             sums[: levels.shape[1]] += (self.marks.T @ levels).T
         return sums
 
     def pulled(self, by_sum: Array) -> Array:
         """Turn derivatives by the sums into derivatives by the coefficients."""
-        core = (by_sum @ self.functions.T)[self.equations.places]
+        core = (by_sum @ self.functions.T)[self.equations.places].astype(float)
         if self.marks is None:
             return core
         return np.append(core, self.marks @ by_sum[: self.equations.n_leading].T)
@@ -196,7 +196,7 @@ class Inputs:
     @cached_property
     def rough(self) -> Array:
         """The functions in single precision, which does for a Hessian at half the cost."""
-        return self.functions.astype(np.float32)
+        return self.functions.astype(np.float32, copy=False)
 
     def _taken(self, functions: Array) -> Array:
         in_a_run = len(functions) and (np.diff(functions) == 1).all()

@@ -157,7 +157,7 @@ def learn_tilts(
         open_scores and search.columns
     )
     for round in range(n_rounds + 1):
-        likelihood = Likelihood(replace(tilted, equations=draft.equations), y, weight)
+        likelihood = Likelihood(replace(tilted, equations=draft.equations).rough, y, weight)
         draft, laplace, _ = settle(
             likelihood, draft, _UPDATES if round else _FIRST_UPDATES, effort.least_line
         )
@@ -169,6 +169,7 @@ def learn_tilts(
         ):
             break
         draft = grown
+    likelihood = Likelihood(replace(tilted, equations=draft.equations), y, weight)
     return Learnt(Link(histogram, draft.equations, draft.prior), draft.point, laplace, likelihood)
 
 
@@ -232,5 +233,6 @@ def _from_anchor(
         r, share = histogram.names.index("spread"), np.exp(histogram.base)
         lean[:n_cells] = share * histogram.scores[:, r] / (share @ histogram.scores[:, r] ** 2)
         lean[n_cells + np.flatnonzero(draft.equations.places[0] == r)] = 1
+        optimism *= search.effort.caution
         lean *= optimism / max(np.square(known.point / known.prior.sd).sum(), 1)
     return replace(draft, centre=centre, lean=lean)

@@ -1,7 +1,7 @@
 """A link: log P(cell | x) = height(cell) + sum over r of score_r(cell) tilt_r(x) - log Z(x)."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -18,6 +18,7 @@ from bothways._util.records import record
 from bothways._util.scores import draw_index
 
 _MOST_STRETCH = 5
+_LEAST_LOGIT = {float: -200, np.float32: -50}  # so that no product is subnormal, and slow
 _STALE = 0.04  # nats a row
 
 
@@ -66,6 +67,7 @@ class Tilted:
     bases: Bases
     placed: Any  # LevelCells or PlacedNumbers
     rows: Array | slice
+    dtype: type = float
 
     @classmethod
     def of(
@@ -80,16 +82,29 @@ class Tilted:
         sums = cells.anchor.sums(bases)[:, rows] if cells.anchor else np.empty(0)
         return cls(histogram, equations, bases, cells.place(sums, limits), rows)
 
+    @property
+    def rough(self) -> "Tilted":
+        """The same in single precision, which does for a search or a draw at half the cost."""
+        return replace(self, dtype=np.float32)
+
     @cached_property
     def inputs(self) -> Inputs:
-        return self.equations.at(self.bases)
+        return self.equations.at(self.bases, self.dtype)
+
+    @cached_property
+    def scores(self) -> Array:
+        return self.histogram.scores.astype(self.dtype)
+
+    @cached_property
+    def _log_room(self) -> Array:
+        return np.log(np.maximum(self.placed.room, 1e-37, dtype=self.dtype))
 
     @cached_property
     def scale(self) -> Array:
         """What multiplies each equation. An anchor's location and value have units of their own."""
         if not (anchor := self.histogram.cells.anchor):
-            return np.ones((self.equations.n_scores, 1))
-        scale = np.ones((self.equations.n_scores, len(spread := self.placed.spread)))
+            return np.ones((self.equations.n_scores, 1), self.dtype)
+        scale = np.ones((self.equations.n_scores, len(spread := self.placed.spread)), self.dtype)
         scale[0] /= spread
         if usual := self.placed.cells.usual_stretch:
             stretch = anchor.power.stretch(self.placed.location, spread) / usual
@@ -101,16 +116,18 @@ class Tilted:
         return self.equations.sums(coefs, self.bases)[..., self.rows]
 
     def logits(self, point: Array, sums: Array) -> Array:
-        logits = self.histogram.scores @ (sums * self.scale)
-        logits += (self.histogram.base + point[: len(logits)])[:, None]
+        logits = self.scores @ np.multiply(sums, self.scale, dtype=self.dtype)
+        logits += (self.histogram.base + point[: len(logits)]).astype(self.dtype)[:, None]
         return logits
 
     def normalised(self, logits: Array) -> tuple[Array, Array]:
         """Turn logits into the cells' probabilities, in place; also return log Z."""
+        if (room := self.placed.room) is not None and self.dtype is not float:
+            logits, room = np.add(logits, self._log_room, out=logits), None
         logits -= (peak := logits.max(0))
-        probability = np.exp(np.maximum(logits, -200, out=logits), out=logits)
-        if self.placed.room is not None:
-            probability *= self.placed.room
+        probability = np.exp(np.maximum(logits, _LEAST_LOGIT[self.dtype], out=logits), out=logits)
+        if room is not None:
+            probability *= room
         probability *= 1 / (total := probability.sum(0))
         return probability, peak + np.log(total)
 
@@ -147,7 +164,7 @@ class Tilted:
 
     def pulled(self, by_logit: Array) -> Array:
         """Turn derivatives by the logits into derivatives by the point."""
-        by_sum = self.histogram.scores.T @ by_logit * self.scale
+        by_sum = self.scores.T @ by_logit * self.scale
         return np.append(by_logit.sum(1), self.inputs.pulled(by_sum))
 
 
@@ -155,10 +172,14 @@ class Likelihood(Loss):
     """Minus the log likelihood of the cells that some rows are in."""
 
     def __init__(self, tilted: Tilted, y: Array, weight: Array) -> None:
-        self.tilted, self.weight, self.n_rows = tilted, weight, weight.sum()
+        self.tilted, self.y, self.weight, self.n_rows = tilted, y, weight, weight.sum()
         self._last: tuple[Array, tuple[float, Array]] | None = None
         self.stale = _STALE * self.n_rows
         self.seen = tilted.placed.codes(y), np.arange(len(y))
+
+    @property
+    def rough(self) -> "Likelihood":
+        return Likelihood(self.tilted.rough, self.y, self.weight)
 
     def _logits(self, point: Array) -> Array:
         tilted = self.tilted
@@ -176,19 +197,19 @@ class Likelihood(Loss):
         own = (logits := self._logits(point))[self.seen]
         error, log_total = self.tilted.normalised(logits)
         error[self.seen] -= 1
-        error *= self.weight
+        error *= self.weight.astype(error.dtype)
         return self.weight @ (log_total - own), self.tilted.pulled(error)
 
     def residuals(self, point: Array) -> tuple[Array, Array]:
         """Return how far each row's scores lie from their mean, and their variance."""
-        scores, probability = self.tilted.histogram.scores, self._probability(point)
+        scores, probability = self.tilted.scores, self._probability(point)
         mean = scores.T @ probability
         return scores[self.seen[0]].T - mean, (scores.T**2 @ probability - mean**2).clip(0)
 
     def curvature(self, point: Array) -> Curvature:
-        tilted, scores = self.tilted, self.tilted.histogram.scores
+        tilted, scores = self.tilted, self.tilted.scores
         probability, scale = self._probability(point), tilted.scale
-        mean, weighted = scores.T @ probability, probability * self.weight
+        mean, weighted = scores.T @ probability, probability * self.weight.astype(tilted.dtype)
         products = np.tensordot(scores.T[:, None] * scores.T, probability, 1)
         by_sums = (products - mean[:, None] * mean) * (scale[:, None] * (scale * self.weight))
         own = np.diag(weighted.sum(1)) - weighted @ probability.T

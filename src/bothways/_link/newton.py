@@ -18,7 +18,7 @@ from bothways._util.records import record
 type Slope = Callable[[Array], tuple[float, Array]]  # a loss, and its gradient
 
 _ROUNDING = 1e-5  # of a Hessian's diagonal, which keeps it definite where terms are collinear
-_ROUGH, _ROUGH_STEPS = 0.2, 8
+_ROUGH, _ROUGH_STEPS = 0.5, 8
 _SPARE_UPDATES, _URGENT = 6, 20.0  # further updates are taken while they promise so many nats
 _NEGLIGIBLE = 2.0  # nats that an update of the widths may still promise
 

@@ -32,6 +32,7 @@ class Effort(NamedTuple):
     effect_bar: float = -np.inf  # nats that a column of very many levels must gain
     most_coupled: float = 2**26  # cells of the Hessian between such levels and the other terms
     lenience: float = 0.0  # nats by which a pair may fall short
+    caution: float = 1.0  # 1 makes the mode as wide as new rows are; 0.5, as wide as the truth is
     keeps_moments: bool = False  # whether every line also tilts a number by its value
     hopeless: float = np.inf  # share of the variance left by curves, at which no anchor is tried
     loosest: float = 0.6  # share of the variance that an anchor may leave
@@ -114,7 +115,7 @@ class Search(NamedTuple):
             found += self._pairs(self._strongest(draft, r), slope[at], information[at], r)
         room = self.effort.most_added - equations.n_core + sum(map(len, self.plain))
         room, n_pairs, chosen = min(room, self.effort.most_added * 2 // 5), 0, []
-        found = [new for new in found if (new.score, new.term) not in taken]
+        n_failed, found = 0, [new for new in found if (new.score, new.term) not in taken]
         found.sort(key=lambda new: -round(new.gain / len(new.term) ** 0.3, 6))
         for new in found[: _TRIED_A_PAIR * self.effort.pairs_a_round]:
             is_pair, at = len(new.term.columns) > 1, scores.index(new.score)
@@ -122,7 +123,9 @@ class Search(NamedTuple):
                 continue
             if confirmed := self._confirmed(new, slope[at], information[at]):
                 chosen.append(confirmed)
-                room, n_pairs = room - len(new.term), n_pairs + is_pair
+                room, n_pairs, n_failed = room - len(new.term), n_pairs + is_pair, 0
+            elif (n_failed := n_failed + 1) > 2 * self.effort.pairs_a_round:
+                break
         if not chosen:
             return draft
         return draft.including(

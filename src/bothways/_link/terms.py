@@ -6,6 +6,7 @@ training never saw has the code -1.
 
 from collections.abc import Hashable
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -145,9 +146,9 @@ class Rhythm(_OfColumn):
     def basis(self, X: Array) -> Array:
         cells, order = X[:, self.column], np.arange(1, self.n_waves + 1)
         turns = (self.unit.moments(cells)[0] / PERIODS[self.period]) % 1
-        angles = 2 * np.pi * turns[:, None] * order
-        waves = np.hstack([np.sin(angles), np.cos(angles)]) * np.sqrt(2 / np.tile(order, 2))
-        return waves * ~np.isnan(cells)[:, None]
+        first = np.exp(2j * np.pi * turns) * ~np.isnan(cells)
+        waves = np.array([*accumulate([first] * self.n_waves, np.multiply)])
+        return np.vstack([waves.imag, waves.real]).T * np.sqrt(2 / np.tile(order, 2))
 
     def labels(self, schema: Schema) -> list[str]:
         return self._numbered(self.period, schema)
