@@ -155,3 +155,10 @@ def test_a_small_table_gets_no_wild_rows_and_expects_new_levels():
     assert np.exp(
         bw.Chain().fit(jobs).score_samples(pd.DataFrame({"job": ["new"]}))
     ) == pytest.approx(0.2)
+
+
+def test_times_of_day_as_text_are_not_taken_for_an_identifier():
+    seconds = np.random.default_rng(0).choice(86_400, 200, replace=False)
+    table = pd.DataFrame({"at": pd.to_datetime(seconds, unit="s").strftime("%X"), "n": seconds % 7})
+    with pytest.raises(ValueError, match=r"'at' holds times of day as text.*dt\.time"):
+        bw.Chain().fit(table)

@@ -47,7 +47,7 @@ _TO_IMPUTE = EFFORT._replace(lenience=3.0, caution=0.5, loosest=0.85, hopeless=0
 _OF_GAPS = EFFORT._replace(rounds=2, most_added=100, least_line=0.0)
 _COMPLETIONS = (1, 1, 2)  # of each row, in each step of EM
 _FEW = 0.02  # share of the rows, in which draws of the guide serve as well as any
-_TRIAL_ROWS, _ROWS_FOR_THREADS, _NOTABLE, _TOLERANCE = 2048, 2000, 0.1, 1e-3
+_TRIAL_ROWS, _ROWS_FOR_THREADS, _NOTABLE, _TOLERANCE = 2048, 2000, 0.1, 1e-5
 
 
 class Fit(NamedTuple):
@@ -149,7 +149,7 @@ class _Fitting:
             )
         link, point, laplace, likelihood = learnt
         if study.is_whole and not self._needs_em(j, link.columns):
-            point, laplace = find_mode(link, likelihood.rough, point, laplace, _TOLERANCE)
+            point, laplace = find_mode(link, likelihood, point, laplace, _TOLERANCE)
         size = learnt.importance()
         given = sorted((k for k in size if size[k] > _NOTABLE), key=lambda k: -size[k])
         return link, Estimate(point, laplace, np.ones(1), learnt.strength(), given)

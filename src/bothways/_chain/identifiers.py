@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 import pandas as pd
 
-from bothways._data.disguised import text_dates
+from bothways._data.disguised import are_clock_times, text_dates
 from bothways._data.review import are_numbers_as_text
 from bothways._data.schema import Schema
 from bothways._data.table import Coded, Column
@@ -84,9 +84,9 @@ def text_identifiers(schema: Schema) -> list[int]:
         ):
             return False
         text = [str(level) for level in levels]
-        if text_dates(levels, loosely=True) or (
-            are_numbers_as_text(levels) and not all(map(str.isdigit, text))
-        ):
+        if text_dates(levels, loosely=True) or are_clock_times(levels):
+            return False
+        if are_numbers_as_text(levels) and not all(map(str.isdigit, text)):
             return False
         return share >= _DISTINCT or fmean(len(words.split()) for words in text) >= _WORDS
 

@@ -18,6 +18,7 @@ _LOOSE_DATE = re.compile(
     r"|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d",
     re.I,
 )
+_CLOCK = re.compile(r"\d\d?:[0-5]\d(:[0-5]\d(\.\d+)?)?( ?[ap]m)?", re.I)
 _OFFSET = re.compile(r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d:?\d\d)$")
 _TRIED = 2000  # values, spread over the column
 FIRST_PACKED, LAST_PACKED = 1800_01_01, 2199_12_31
@@ -28,6 +29,11 @@ def text_dates(levels: Sequence[Any], *, loosely: bool = False) -> list[str]:
     patterns = (_DATE, _LOOSE_DATE) if loosely else (_DATE,)
     dates = [v for v in levels if isinstance(v, str) and any(p.fullmatch(v) for p in patterns)]
     return dates if len(dates) > len(levels) / 2 else []
+
+
+def are_clock_times(levels: Sequence[Any]) -> bool:
+    """Say whether most levels are written as times of day."""
+    return sum(bool(_CLOCK.fullmatch(str(level))) for level in levels) > len(levels) / 2
 
 
 def conversion(values: Sequence[Any], kind: str = "datetime") -> str:

@@ -15,6 +15,7 @@ from bothways._data.descriptions import about
 from bothways._data.disguised import (
     FIRST_PACKED,
     LAST_PACKED,
+    are_clock_times,
     are_packed_dates,
     conversion,
     text_dates,
@@ -100,6 +101,11 @@ def _review_levels(schema: Schema, j: int) -> None:
             _refuse_identifier(levels, schema.filled[j])
     except ValueError:
         _refuse_dates(text_dates(levels, loosely=True), levels)  # the likelier cause
+        if guessed and are_clock_times(levels):
+            raise ValueError(
+                f"holds times of day as text ({listed(levels, 3)}). "
+                f"Convert it with {conversion(levels, 'time')}."
+            ) from None
         raise
     if guessed:
         _refuse_dates(text_dates(levels), levels)

@@ -172,14 +172,10 @@ class Likelihood(Loss):
     """Minus the log likelihood of the cells that some rows are in."""
 
     def __init__(self, tilted: Tilted, y: Array, weight: Array) -> None:
-        self.tilted, self.y, self.weight, self.n_rows = tilted, y, weight, weight.sum()
+        self.tilted, self.weight, self.n_rows = tilted, weight, weight.sum()
         self._last: tuple[Array, tuple[float, Array]] | None = None
         self.stale = _STALE * self.n_rows
         self.seen = tilted.placed.codes(y), np.arange(len(y))
-
-    @property
-    def rough(self) -> "Likelihood":
-        return Likelihood(self.tilted.rough, self.y, self.weight)
 
     def _logits(self, point: Array) -> Array:
         tilted = self.tilted
