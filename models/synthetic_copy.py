@@ -17,6 +17,7 @@ print(chain)
 
 copy = chain.sample(20_000, random_state=0)
 print("\nIt keeps dtypes, rules and gaps:", copy.head(), sep="\n")
+print("", bw.check_copy(copy, births), sep="\n")
 
 real, copied = (
     smf.ols("weight ~ weeks + habit + gender + gained", t).fit() for t in (births, copy)

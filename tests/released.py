@@ -35,6 +35,7 @@ from bothways.families import (
     Table,
     Tree,
 )
+from tests.chain.support import ward
 from tests.support import StudentT, credit_table, hide, mixed_table
 
 STORED = Path(__file__).parent / "stored"
@@ -46,6 +47,7 @@ WORDS = X.assign(**dict(zip("uvw", np.random.default_rng(0).poisson(2, (3, 60)),
 CREDIT = credit_table(120)
 GAPPY = hide(CREDIT[0], 0.1)
 CROSSED = CREDIT[0], (CREDIT[0]["age"] > 35) ^ (CREDIT[0]["job"] == "fixed")
+WARD = ward(300).iloc[:, 2:]
 FEW = {"inference": bw.Posterior(draws=300, chains=1), "random_state": 0}
 SHORT = {"inference": bw.NUTS(300, 1, progressbar=False, quiet=True), "random_state": 0}
 BLOCKS = Independent([(["length", "mass"], Gaussian("full")), (["island", "ringed"], Table())])
@@ -247,23 +249,31 @@ CASES = {
     ),
     "groups_mode": Case(bw.LogisticRegression(groups="island"), X, y == "auk"),
     "joint_gaps": Case(bw.Joint(bw.LogisticRegression(), random_state=0), hide(X, 0.1), y),
+    "regressor": Case(bw.Regressor(), WARD.drop(columns="end"), WARD["end"]),
+    "regressor_draws": Case(bw.Regressor(**FEW), GAPPY.drop(columns="debt"), CREDIT[0]["debt"]),
+    "chain": Case(bw.Chain(), ward(300).assign(share=hide(WARD["share"], 0.2)), None),
+    "chain_draws": Case(bw.Chain(**FEW), GAPPY[["age", "income", "job"]], None),
 }
 
 
 def answers(model, X, y):
     """Ask a fitted model all that it can answer. Names that end in ~ depend on its random draws."""
-    rows, labels = X[:6], y[:6]
     found = {
         "engine": model.engine_,
         **{f"parameter {name}": value for name, value in model.params_.items()},
         **{f"dimensions {name}": value.dims for name, value in model.params_.items()},
         **{f"coordinate {name}": value for name, value in model.params_.coords.items()},
     }
+    if isinstance(model, bw.Regressor):
+        found |= {"densities": model.log_prob(X, y), "means": model.predict(X[:6])}
+        found |= {"quantiles": model.predict_quantiles(X, [0.1, 0.9])}
+        return {name: plain(value) for name, value in found.items()}
     if not hasattr(model, "classes_"):
         found |= {"densities": model.score_samples(X)} | by_column(
             "drawn~", model.sample(5, None, 1)
         )
         return {name: plain(value) for name, value in found.items()}
+    rows, labels = X[:6], y[:6]
     found |= {"classes": model.classes_, "probabilities": model.predict_proba(X)}
     for name in filter(partial(hasattr, model), ("edges_", "components_", "class_count_")):
         found[name] = getattr(model, name)
@@ -296,7 +306,7 @@ def answers(model, X, y):
 
 def questions(model, X, y):
     """Ask a joint model of a DataFrame about single columns, and about odd cells."""
-    if not (hasattr(model, "sample") and isinstance(X, pd.DataFrame)) or "u" in X:
+    if not (hasattr(model, "prob") and isinstance(X, pd.DataFrame)) or "u" in X or y is None:
         return {}
     first, last, rows, labels = X.columns[0], X.columns[-1], hide(X[:4], 0.2), y[:4]
     numeric = pd.api.types.is_float_dtype(X[first]) or pd.api.types.is_integer_dtype(X[first])

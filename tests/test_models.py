@@ -101,11 +101,10 @@ def test_credit_trees(run, tmp_path):
 
 
 def test_audit(run):
-    names, _ = run("audit")
-    cells = {10: "bill_length_mm", 160: "body_mass_g", 200: "island"}
-    assert names["audit"]["odd cell"][list(cells)].to_dict() == cells
-    assert {10, 160} <= set(names["odd"].index)
-    assert set(names["doubted"].index[:3]) == {40, 170, 300}
+    found = run("audit")[0]["report"].set_index("row")["column"]
+    cells = {10: "bill_length_mm", 160: "body_mass_g", 200: "island", 40: "species", 300: "species"}
+    assert found[list(cells)].to_dict() == cells
+    assert set(found.index[:4]) == {10, 160, 40, 300}
 
 
 def test_expert_knowledge(run):

@@ -3,6 +3,8 @@
 from importlib.metadata import version
 
 from bothways import families, plots, testing
+from bothways._checks.audit import audit
+from bothways._checks.copies import check_copy
 from bothways._comparison.pooling import pool
 from bothways._comparison.ranking import compare, loo
 from bothways._data.weights import survey_weights
@@ -13,6 +15,7 @@ from bothways._estimators.discriminant import (
     QuadraticDiscriminantAnalysis,
 )
 from bothways._estimators.generative import GenerativeClassifier
+from bothways._estimators.imputer import Imputer
 from bothways._estimators.joint import Joint
 from bothways._estimators.logistic import LogisticRegression
 from bothways._estimators.naive_bayes import (
@@ -36,6 +39,7 @@ __all__ = [
     "Density",
     "GaussianNB",
     "GenerativeClassifier",
+    "Imputer",
     "Joint",
     "LinearDiscriminantAnalysis",
     "LogisticRegression",
@@ -45,6 +49,8 @@ __all__ = [
     "Posterior",
     "QuadraticDiscriminantAnalysis",
     "Regressor",
+    "audit",
+    "check_copy",
     "compare",
     "families",
     "load",

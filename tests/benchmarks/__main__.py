@@ -17,6 +17,7 @@ BENCHMARKS = (
     "copies",
     "imputations",
     "regression",
+    "jobs",
     "speed",
     "costs",
     "sampling",

@@ -52,7 +52,9 @@ def wine(n_classes=3):
 # The checks feed continuous numbers to every model, which these two rightly remark on.
 @pytest.mark.filterwarnings("ignore:.*one side of binarize", "ignore:.*training never saw")
 @pytest.mark.parametrize(
-    "model", [*ESTIMATORS, bw.Density(), bw.Regressor(), bw.Chain()], ids=lambda m: type(m).__name__
+    "model",
+    [*ESTIMATORS, bw.Density(), bw.Regressor(), bw.Chain(), bw.Imputer()],
+    ids=lambda m: type(m).__name__,
 )
 def test_scikit_learns_checks_pass(model):
     results = check_estimator(model, on_skip=None, on_fail=None)

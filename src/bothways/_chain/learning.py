@@ -35,6 +35,11 @@ class ChainSurvey(Survey):
 
     identifiers: tuple[Identifier, ...]
 
+    @property
+    def uniqueness(self) -> list[str]:
+        """The rules of the identifiers."""
+        return [f"unique({written_names(self.schema)[i.column]})" for i in self.identifiers]
+
 
 def read_table(sample: Any, request: Request, texts: list[str] | None) -> tuple[ChainSurvey, Rows]:
     """Survey and encode a table, without the identifiers that are found or that `texts` name."""
@@ -104,12 +109,7 @@ def learn_chain(
             f"Column {listed(schema.named(unseen))} has too few values for so many rows. Drop it."
         )
     if texts is None:
-        rules = found_rules(
-            schema,
-            study,
-            rows,
-            [f"unique({written_names(schema)[i.column]})" for i in survey.identifiers],
-        )
+        rules = found_rules(schema, study, rows, survey.uniqueness)
     else:
         rules = listed_rules(schema, study, rows, texts)
     links, estimates, gaps = fit_chain(

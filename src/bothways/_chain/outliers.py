@@ -1,30 +1,19 @@
 """How odd a row is to a chain, and each of its cells."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from bothways._chain.completing import Precision, common_walks, weighted_completions
-from bothways._chain.guesses import summarised
 from bothways._chain.model import Links
 from bothways._chain.walk import Task
 from bothways._queries.ranks import ranks
 from bothways._util.arrays import Array, group_rows, members
 from bothways._util.messages import progress
+from bothways._util.scores import softmax
 from bothways.families._tree.bins import LOG_STRAY
 
 _FOR_GAPS = Precision(0.5, 8, 128)
-_WALKS, _SUSPECT = (
-    (16, 128),
-    0.15,
-)  # for every cell, and again for those whose p-value is below this
-
-
-class Judged(NamedTuple):
-    """Each cell's p-value, and the value that the rest of its row suggests."""
-
-    pvalues: Array
-    suggested: Array
+_WALKS = 16, 128  # for every cell, and again for those whose p-value is below the next
+_SUSPECT = 0.15
 
 
 def completed(links: Links, X: Array, task: Task, seed: int) -> Array:
@@ -68,38 +57,36 @@ def row_pvalues(links: Links, X: Array, task: Task, seed: int, reference: Array)
     return pvalues
 
 
-def judge_cells(links: Links, X: Array, task: Task, seed: int) -> Judged:
+def without(links: Links, X: Array, j: int) -> tuple[Array, Array]:
+    """Hide a column and what follows from it. Also mark the rows where it breaks a rule.
+
+    In those the other cells stay, as they tell what it should be.
+    """
+    rules, hidden, changing = links.rules, X.copy(), {j}
+    is_blamed = rules.breaks(X)[[j in rule.columns for rule in rules.parsed]].any(0)
+    hidden[:, j] = np.nan
+    for k in links.order[links.place[j] :]:
+        if k in rules.derived and changing & set(rules.derived[k].columns[:-1]):
+            changing.add(k)
+            hidden[~is_blamed, k] = np.nan
+    return hidden, is_blamed
+
+
+def cell_pvalues(links: Links, X: Array, task: Task, seed: int) -> Array:
     """Draw each cell again, given the rest of its row, and rank its density among the draws'."""
-    rules, whole = links.rules, completed(links, X, task, seed)
-    terms, broken = cell_terms(links, whole, task), rules.breaks(X)
-    judged = Judged(np.ones(X.shape), X.copy())
+    whole, pvalues = completed(links, X, task, seed), np.ones(X.shape)
+    terms, task = cell_terms(links, whole, task), task._replace(own_terms=True)
     for j in progress(links.order, "Judging cells", len(links.order)):
-        is_blamed = broken[[j in rule.columns for rule in rules.parsed]].any(0)
-        hidden, rows = (
-            whole.copy(),
-            np.flatnonzero(~np.isnan(X[:, j]) & (is_blamed | (j in links.linked))),
-        )
-        hidden[:, j], changing = np.nan, {j}
-        for k in links.order[links.place[j] :]:  # what follows from the cell goes with it
-            if k in rules.derived and changing & set(rules.derived[k].columns[:-1]):
-                changing.add(k)
-                hidden[~is_blamed, k] = np.nan
+        hidden, is_blamed = without(links, whole, j)
+        rows = np.flatnonzero(~np.isnan(X[:, j]) & (is_blamed | (j in links.linked)))
         for n_walks in _WALKS:
-            for some, particles in common_walks(
-                links, hidden, rows, task._replace(own_terms=True), seed, 0, n_walks
-            ):
+            for some, particles in common_walks(links, hidden, rows, task, seed, 0, n_walks):
                 found = particles.terms.sum(2) + LOG_STRAY * particles.astray
                 own = (terms[some] * particles.terms.any(0)).sum(1) + LOG_STRAY * is_blamed[some]
-                weight = np.exp(particles.log_weight - particles.log_weight.max(0))
-                weight /= weight.sum(0)
+                weight = softmax(particles.log_weight, 0)
                 # Beyond the draws, the chance falls as the density does from theirs.
-                beyond = np.exp(np.minimum(own - found, 0) + np.log(weight + 1e-300)).sum(0)
+                beyond = (weight * np.exp(np.minimum(own - found, 0))).sum(0)
                 lower = (weight * (found <= own + 1e-9)).sum(0)
-                judged.pvalues[some, j] = np.maximum(
-                    lower, np.minimum(beyond / 8, 1 / n_walks)
-                ).clip(1e-300, 1)
-                judged.suggested[some, j] = summarised(
-                    particles.X[..., [j]], weight, rules.amounts.schema.sizes[[j]], "median"
-                )[:, 0]
-            rows = rows[judged.pvalues[rows, j] < _SUSPECT]
-    return judged
+                pvalues[some, j] = np.maximum(lower, np.minimum(beyond / 8, 1 / n_walks))
+            rows = rows[pvalues[rows, j] < _SUSPECT]
+    return pvalues.clip(1e-300, 1)

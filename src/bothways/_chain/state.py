@@ -13,7 +13,7 @@ from bothways._chain.gaps import Gaps
 from bothways._chain.guesses import settled, summarised
 from bothways._chain.identifiers import Identifier
 from bothways._chain.model import Links, Points
-from bothways._chain.outliers import Judged, cell_terms, judge_cells, row_pvalues
+from bothways._chain.outliers import cell_pvalues, cell_terms, row_pvalues, without
 from bothways._chain.privacy import redraw_rare_levels
 from bothways._chain.walk import Task
 from bothways._core.distribution import Predictive
@@ -25,13 +25,13 @@ from bothways._inference.settings import Sampling
 from bothways._link.naming import Names
 from bothways._link.state import thinned
 from bothways._link.terms import Bases
-from bothways._queries.distribution import RowDistribution
+from bothways._queries.distribution import FOR_A_GUESS, FOR_A_QUESTION, RowDistribution
 from bothways._util.arrays import Array, Matrix, Params, dense, row_blocks
 from bothways._util.messages import distinct, warn
 from bothways._util.records import record
 from bothways._util.scores import log_mean_exp
 
-_FOR_ROWS, _FOR_GUESSES = Precision(0.05, 32, 2048), Precision(0.15, 64, 1024)
+_FOR_ROWS, _FOR_GUESSES = Precision(0.05, 32, 2048), Precision(0.15, 64, 256)
 _FOR_QUESTIONS = Precision(0.005, 2048, 2**17)
 _WALKS_OF_A_QUESTION = 2**18  # for all of its alternatives together
 _ROUGH = 4  # times the error that is aimed at, where a warning is due
@@ -39,6 +39,11 @@ _SAMPLING_TRIES, _IMPUTING_TRIES = 32, 4
 _REFERENCE = 20, 500  # draws of the parameters, and rows from each
 _REACH, _REDRAWS = 0.25, 8  # beyond a column's span, as a share of it, that a new row may go
 _AVERAGED_DRAWS, _DRAWS_OF_AN_INTERVAL = 16, 200
+
+
+def _worth(n_completions: int) -> Precision:
+    """Evenly spread walks do as well as several times as many independent ones."""
+    return Precision(2 / n_completions**0.5, n_completions // 4, min(4 * n_completions, 2**16))
 
 
 @record
@@ -159,12 +164,9 @@ class ChainState(RowDistribution, GraphState):
         return complete
 
     def weighted_completions(
-        self, X: Array, y: Array, *, precise: bool
+        self, X: Array, y: Array, n: int
     ) -> Iterator[tuple[Array, Array, Array]]:
-        precision, errors = (
-            Precision(0.01, 2**14, 2**16) if precise else _FOR_GUESSES,
-            [np.zeros(0)],
-        )
+        precision, errors = _worth(n), [np.zeros(0)]
         for rows, completions, weight, error in weighted_completions(
             self.links, X, self._task, self.seed, precision
         ):
@@ -174,9 +176,8 @@ class ChainState(RowDistribution, GraphState):
 
     def mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
         means = X.copy()
-        for rows, completions, weight in self.weighted_completions(
-            X, y, precise=precise is not None
-        ):
+        n = FOR_A_GUESS if precise is None else FOR_A_QUESTION
+        for rows, completions, weight in self.weighted_completions(X, y, n):
             means[rows] = summarised(completions, weight, np.zeros(X.shape[1], int), "mean")
         return means
 
@@ -203,11 +204,16 @@ class ChainState(RowDistribution, GraphState):
         rows = np.vstack([completing.draw(self.links, nothing, task, rng, 1).X for task in tasks])
         return np.where(np.isnan(rows), np.nan, cell_terms(self.links, rows, self._task))
 
-    def judged_cells(self, X: Array) -> Judged:
-        return judge_cells(self.links, X, self._task, self.seed)
+    def without(self, X: Array, j: int) -> Array:
+        return without(self.links, X, j)[0]
 
     def cell_pvalues(self, X: Array, y: Array, sizes: Array) -> Array:
-        return self.judged_cells(X).pvalues
+        X, new = X.copy(), np.zeros(X.shape)
+        for j, share in self.novelty.items():  # a declared level that no row had is a new one
+            if j in self.links.linked:
+                is_new = np.isin(X[:, j], self.links.linked[j].histogram.unseen)
+                X[is_new, j], new[is_new, j] = np.nan, share
+        return np.where(new > 0, new, cell_pvalues(self.links, X, self._task, self.seed))
 
     def disguise(
         self, X: Array, spared: list[int], rng: np.random.Generator, *, gaps: bool

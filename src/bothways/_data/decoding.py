@@ -49,13 +49,26 @@ def as_held(X: Array, filled: Array, schema: Schema, region: Region | None = Non
     return X
 
 
-def decode_into(table: UserTable, X: Matrix, schema: Schema, order: Sequence[int]) -> Any:
+def decode_into(
+    table: UserTable, X: Matrix, schema: Schema, order: Sequence[int], keeps_dtypes: bool = False
+) -> Any:
     """Write an aligned table back as it came, with its gaps filled from X.
 
-    `order` lists the training columns in the order that they are to be written.
+    `order` lists the training columns in the order that they are to be written. With
+    `keeps_dtypes`, whole numbers stay so even where the model takes them for continuous.
     """
     if table.is_sparse:
         return _write_sparse(X, schema, table.container, str(table.dtypes[0]), table.matrix)
+    columns, dtypes = filled_columns(table, X, schema, order, keeps_dtypes)
+    return write_table(
+        table.container, column_names(table.names, order), columns, dtypes, table.index
+    )
+
+
+def filled_columns(
+    table: UserTable, X: Array, schema: Schema, order: Sequence[int], keeps_dtypes: bool
+) -> tuple[list[Column], list[str]]:
+    """Return some of a dense table's columns with their gaps filled from X, and their dtypes."""
     columns, dtypes = list[Column](), []
     for j in order:
         original, described = table.column(j), schema.column(j)
@@ -78,10 +91,10 @@ def decode_into(table: UserTable, X: Matrix, schema: Schema, order: Sequence[int
         else:
             column = X[:, j]
         columns.append(column)
-        dtypes.append(dtype if isinstance(column, Coded) else _dtype(schema, j, dtype))
-    return write_table(
-        table.container, column_names(table.names, order), columns, dtypes, table.index
-    )
+        dtypes.append(
+            dtype if keeps_dtypes or isinstance(column, Coded) else _dtype(schema, j, dtype)
+        )
+    return columns, dtypes
 
 
 def _with_moments(original: Column, gaps: Array, cells: Array, described: DateColumn) -> Column:

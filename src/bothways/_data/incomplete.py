@@ -39,7 +39,14 @@ class Incomplete:
 
     @classmethod
     def read(
-        cls, X: Any, schema: Schema, target: Target, y: Any = None, *, partial: bool = False
+        cls,
+        X: Any,
+        schema: Schema,
+        target: Target,
+        y: Any = None,
+        *,
+        partial: bool = False,
+        owner: str = "the model",
     ) -> "Incomplete":
         """Read a table. A `partial` one may lack columns, and may hold the target."""
         has_target = (
@@ -66,15 +73,16 @@ class Incomplete:
         table = align(
             table,
             schema if schema.names or not by_name else replace(schema, names=tuple(schema.named())),
+            owner,
         )
         encoded = Encoded(table, schema)
         encoded.warn_of_unseen("is kept, and tells nothing")
         codes = np.full(table.n_rows, -1) if labels is None else target.encode(labels)
         return cls(table, encoded, codes.astype(np.intp), order, partial, frame)
 
-    def write(self, X: Matrix) -> Any:
+    def write(self, X: Matrix, *, keeps_dtypes: bool = False) -> Any:
         """Return the user's table with its gaps filled from X."""
-        filled = decode_into(self.table, X, self.encoded.schema, self.order)
+        filled = decode_into(self.table, X, self.encoded.schema, self.order, keeps_dtypes)
         return filled if self.frame is None else with_columns(self.frame, filled)
 
 

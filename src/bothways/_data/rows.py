@@ -169,6 +169,11 @@ class HeldRows(Rows):
 
     batch: Batch
 
+    @classmethod
+    def of(cls, X: Array) -> "HeldRows":
+        """Hold rows that have no labels, and count once each."""
+        return cls(Batch(X, np.zeros(len(X), np.intp), np.ones(len(X))))
+
     def sum[T](self, function: Callable[[Batch], T], cells_per_row: float = 0) -> T:
         X, y, weight = self.batch
         blocks = row_blocks(len(y), max(row_width(X), cells_per_row), WORK_CELLS // 4)

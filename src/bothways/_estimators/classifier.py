@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from bothways._data.table import is_level, recode
 from bothways._data.training import TrainingSet
 from bothways._estimators.base import Estimator
 from bothways._inference.draws import coordinate
-from bothways._inference.fitted import Fitted, GraphClassifier, State
+from bothways._inference.fitted import Fitted, State
 from bothways._queries.predictions import (
     explanation,
     interval_tails,
@@ -140,8 +140,10 @@ class Classifier[S: State](ClassifierMixin, Estimator[S]):
         -------
         xarray.DataArray of dims (row, class, term)
         """
-        encoded, fit = self._encode(X), cast(Fitted[GraphClassifier], self._fit)
-        values, labels = explanation(fit, encoded)
+        return self._explanation(X, self._fit)
+
+    def _explanation(self, X: Any, fit: Fitted[Any]) -> Any:
+        values, labels = explanation(fit, encoded := self._encode(X))
         coords = self._coords(X, encoded.n_rows) | {"term": labels}
         return xr.DataArray(values, coords, ("row", "class", "term"))
 

@@ -14,7 +14,7 @@ from bothways._data.table import UserTable
 from bothways._data.target import NO_LABELS, NO_TARGET
 from bothways._data.training import Survey, TrainingSet
 from bothways._estimators.graphical import Graphical
-from bothways._estimators.queryable import Queryable
+from bothways._estimators.queryable import Queryable, component_proba
 from bothways._generative.engines import fresh_graph, infer
 from bothways._generative.identifiers import warn_of_identifiers
 from bothways._generative.network import Network, request_for, takes_sparse
@@ -105,6 +105,8 @@ class Density(Unsupervised[GenerativeState]):
     def params_(self) -> Any:
         """The mode, or the posterior mean: a labelled xarray.Dataset in the user's units."""
         return super().params_.isel({"class": 0}, drop=True, missing_dims="ignore")
+
+    component_proba = component_proba
 
     def _family(self) -> Family:
         return Mixture(Tree()) if self.family is None else self.family

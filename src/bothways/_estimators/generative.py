@@ -19,7 +19,7 @@ from bothways._data.training import Survey
 from bothways._estimators.classifier import Classifier
 from bothways._estimators.graphical import Graphical
 from bothways._estimators.logistic import LogisticRegression
-from bothways._estimators.queryable import Queryable
+from bothways._estimators.queryable import Queryable, component_proba
 from bothways._generative.classes import class_factor, read_class_prior
 from bothways._generative.engines import fresh_graph, infer
 from bothways._generative.identifiers import warn_of_identifiers
@@ -28,6 +28,7 @@ from bothways._generative.influence import warn_of_narrow_columns, warn_of_wild_
 from bothways._generative.linear import linear_scores
 from bothways._generative.network import Network, request_for, takes_sparse
 from bothways._generative.pooling import Placed, not_poolable, pool, require_statistics
+from bothways._generative.reasons import ByColumn
 from bothways._generative.state import GenerativeState
 from bothways._inference.fitted import Fitted
 from bothways._inference.mixing import mixture_weights
@@ -123,6 +124,30 @@ class GenerativeClassifier(
         full = np.broadcast_to(fill, value.shape[: -fill.ndim] + fill.shape).copy()
         full[cells] = value
         return full
+
+    def explain(self, X: Any, by_column: bool = False) -> Any:
+        """Split each row's log-odds into a baseline and terms.
+
+        Every term is centred over the classes, so the difference between two classes is its share
+        of their log-odds. After a MAP fit, the softmax of the terms' sum is `predict_proba`.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        by_column : bool, default=False
+            Columns that interact share one term, as those of a tree do. True gives each its own:
+            what it adds to those before it, in the tree's order or else the table's.
+
+        Returns
+        -------
+        xarray.DataArray of dims (row, class, term)
+        """
+        if not isinstance(by_column, bool | np.bool_):
+            raise TypeError(f"by_column must be True or False; got {by_column!r}.")
+        state: Any = ByColumn(self._state) if by_column else self._state
+        return self._explanation(X, replace(self._fit, state=state))
+
+    component_proba = component_proba
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows. A conjugate model becomes exactly the fit on all rows so far.

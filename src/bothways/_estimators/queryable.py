@@ -12,7 +12,9 @@ from bothways._data.encoding import Encoded
 from bothways._data.schema import column_names
 from bothways._data.target import read_labels, warn_if_shuffled
 from bothways._estimators.base import Estimator
+from bothways._generative.reasons import component_shares
 from bothways._inference.settings import read_random_state
+from bothways._queries.by_row import EachRow, is_table
 from bothways._queries.distribution import RowDistribution
 from bothways._queries.outliers import log_novelty, odd_cells, odd_rows
 from bothways._queries.predictions import interval_tails
@@ -20,10 +22,11 @@ from bothways._queries.questions import (
     Values,
     column_distribution,
     column_mean,
+    column_quantile,
     log_probability,
     probability_draws,
 )
-from bothways._queries.tables import draw_rows, imputations, imputed
+from bothways._queries.tables import draw_rows, imputations, imputed, require_possible
 from bothways._util.arrays import Array, Matrix
 from bothways.families._mixture.form import Components
 from bothways.families._tree.constants import TreeConstants
@@ -129,39 +132,68 @@ class Queryable[S: RowDistribution](Estimator[S]):
         lower, upper = np.quantile(probability_draws(self._fit, values, given), tails)
         return float(lower), float(upper)
 
-    def distribution(
-        self, column: Hashable, given: Values | None = None, at: Any = None
-    ) -> pd.Series:
+    def distribution(self, column: Hashable, given: Any = None, at: Any = None) -> Any:
         """Return the whole distribution of a column, or of the class.
 
         Parameters
         ----------
         column : column name
-        given : dict of column to value, range or set, optional
+        given : dict of column to value, range or set, or table of shape (n_rows, any), optional
+            A table gets an answer for each row. It may lack columns, and may hold the target.
+            The column itself is ignored there.
         at : array-like of shape (n_points,), optional
             By default every level, or a grid over the bulk of the numbers.
 
         Returns
         -------
-        pandas.Series of shape (n_points,)
-            Named "probability" for levels, classes and whole numbers, and else "density".
+        pandas.Series of shape (n_points,), or pandas.DataFrame of shape (n_rows, n_points)
+            Probabilities of levels, classes and whole numbers, and else densities. A Series is
+            named "probability" or "density".
         """
+        if is_table(given):
+            return EachRow(self._fit, column, given).distribution(at)
         return column_distribution(self._fit, column, given, at)
 
-    def expect(self, column: Hashable, given: Values | None = None) -> Any:
+    def expect(self, column: Hashable, given: Any = None) -> Any:
         """Return the mean of a column of numbers or dates.
 
         Parameters
         ----------
         column : column name
             Levels or classes will do, if they are numbers or booleans.
-        given : dict of column to value, range or set, optional
+        given : dict or table, optional
+            As in `distribution`.
 
         Returns
         -------
         float, or a date or duration of the column's own type and zone
+            For a table, a pandas.Series of shape (n_rows,).
         """
+        if is_table(given):
+            return EachRow(self._fit, column, given).mean()
         return column_mean(self._fit, column, given)
+
+    def quantile(self, column: Hashable, q: Any, given: Any = None) -> Any:
+        """Return the least value of a column that has a share q at or below it.
+
+        Parameters
+        ----------
+        column : column name
+            Of numbers, dates or ordered levels.
+        q : float or array-like of shape (n_quantiles,)
+            Each between 0 and 1.
+        given : dict or table, optional
+            As in `distribution`.
+
+        Returns
+        -------
+        a value, or pandas.Series of shape (n_quantiles,)
+            For a table, a Series of shape (n_rows,) or a DataFrame of shape (n_rows, n_quantiles).
+            They are simulated in a `Chain` or a `Joint`.
+        """
+        if is_table(given):
+            return EachRow(self._fit, column, given).quantile(q)
+        return column_quantile(self._fit, column, q, given)
 
     def score_samples(self, X: Any) -> Array:
         """Return the normalised log p(x) of each row's observed cells.
@@ -233,13 +265,13 @@ class Queryable[S: RowDistribution](Estimator[S]):
             Labels to condition on; some may be missing.
         strategy : {"mean", "median", "draw"}, default="mean"
             A mean need not be a value that its column can hold, such as a whole number, though a
-            date keeps its step. A median is one, and is simulated to about a tenth of a standard
-            deviation. So is a draw, which `random_state` seeds.
+            date keeps its step. A median is one, and keeps the column's dtype. A draw is seeded by
+            the model's `random_state`.
 
         Returns
         -------
         table of shape (n_rows, n_features)
-            Like X, extra columns included. Gaussian columns, and those with fractions, are float.
+            Like X, extra columns included. Means and draws of Gaussian columns are float.
         """
         return imputed(
             self._fit, X, y, strategy, read_random_state(getattr(self, "random_state", None))
@@ -333,6 +365,34 @@ class Queryable[S: RowDistribution](Estimator[S]):
 
         cells_per_row, state = self._state.cells_per_row, self._state
         return self._by_rows(X, answer, tail)
+
+
+def component_proba(self: Queryable[Any], X: Any, y: Any = None) -> Array:
+    """Return each row's probability of each component of the mixture: its latent class.
+
+    Parameters
+    ----------
+    X : table of shape (n_rows, n_features)
+    y : array-like of shape (n_rows,), optional
+        Labels to condition on; some may be missing.
+
+    Returns
+    -------
+    ndarray of shape (n_rows, n_classes * components_)
+        Under `params_`. Each class has components of its own, and they come class by class; a
+        `Density` has one class. Of several mixtures, the first is meant.
+    """
+    state, (encoded, labels) = self._state, self._labelled(X, y)
+    if not state.features.holding(Components):
+        raise ValueError("component_proba needs a model that holds a Mixture, and this has none.")
+
+    def shares(rows: slice) -> Array:
+        require_possible(self._fit, x := encoded[rows], labels[rows], np.arange(len(labels))[rows])
+        return component_shares(state, x, labels[rows])
+
+    found = encoded.map(shares, state.cells_per_row, (len(state.labels) * self.components_,))
+    encoded.warn_of_unseen()
+    return found
 
 
 def _learnt(factors: Factors, name: str, holder: str) -> list[tuple[Columns, Any]]:

@@ -113,7 +113,7 @@ class JointState(RowDistribution):
         """Fill gaps by the marginal alone."""
         filled, gappy = X.copy(), np.isnan(X[:, self.inputs]).any(1)
         if gappy.any():
-            guess = partial(best_guess, self.marginal, self.schema.sizes)
+            guess = partial(best_guess, self.marginal, self.schema)
             cells = self.marginal.cells_per_row * X.shape[1] / 4
             filled[gappy] = by_row_blocks(
                 lambda x: guess(x, self._no_labels(x)), X[gappy], cells, 0

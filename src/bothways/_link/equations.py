@@ -82,7 +82,9 @@ class Equations:
 
     def at(self, bases: Bases, dtype: type = float) -> "Inputs":
         """Stack the terms, for work that visits the same rows many times."""
-        functions = np.vstack([np.empty((0, len(bases.X))), *map(bases, self.terms)], dtype=dtype)
+        functions: Array = np.vstack(
+            [np.empty((0, len(bases.X))), *map(bases, self.terms)], dtype=dtype
+        )
         marks = [level_marks(effect, bases.X) for effect in self.effects]
         return Inputs(self, functions, sparse.vstack(marks, "csr") if marks else None)
 

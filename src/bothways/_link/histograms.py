@@ -35,6 +35,13 @@ class Histogram:
     names: tuple[str, ...]  # of the scores
     n_leading: int  # that have a line for every column
 
+    @property
+    def unseen(self) -> Array:
+        """The levels that no training row had."""
+        cells = self.cells
+        assert isinstance(cells, LevelCells)
+        return np.flatnonzero(cells.share * np.exp(self.base[cells.cell]) < 2e-7)
+
 
 class _Scores(NamedTuple):
     share: Array

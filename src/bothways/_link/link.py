@@ -67,7 +67,7 @@ class Tilted:
     bases: Bases
     placed: Any  # LevelCells or PlacedNumbers
     rows: Array | slice
-    dtype: type = float
+    dtype: Any = float
 
     @classmethod
     def of(
@@ -104,7 +104,9 @@ class Tilted:
         """What multiplies each equation. An anchor's location and value have units of their own."""
         if not (anchor := self.histogram.cells.anchor):
             return np.ones((self.equations.n_scores, 1), self.dtype)
-        scale = np.ones((self.equations.n_scores, len(spread := self.placed.spread)), self.dtype)
+        scale: Array = np.ones(
+            (self.equations.n_scores, len(spread := self.placed.spread)), self.dtype
+        )
         scale[0] /= spread
         if usual := self.placed.cells.usual_stretch:
             stretch = anchor.power.stretch(self.placed.location, spread) / usual
@@ -203,12 +205,12 @@ class Likelihood(Loss):
         return scores[self.seen[0]].T - mean, (scores.T**2 @ probability - mean**2).clip(0)
 
     def curvature(self, point: Array) -> Curvature:
-        tilted, scores = self.tilted, self.tilted.scores
-        probability, scale = self._probability(point), tilted.scale
-        mean, weighted = scores.T @ probability, probability * self.weight.astype(tilted.dtype)
+        tilted, scores = self.tilted, self.tilted.histogram.scores
+        probability, scale = self._probability(point).astype(float, copy=False), tilted.scale
+        mean, weighted = scores.T @ probability, probability * self.weight
         products = np.tensordot(scores.T[:, None] * scores.T, probability, 1)
         by_sums = (products - mean[:, None] * mean) * (scale[:, None] * (scale * self.weight))
-        own = np.diag(weighted.sum(1)) - weighted @ probability.T
+        own = np.diag((together := weighted @ probability.T).sum(1)) - together
         return tilted.inputs.curvature(
             by_sums, own, lambda r: weighted * (scores[:, r, None] - mean[r]) * scale[r]
         )

@@ -16,7 +16,8 @@ from bothways._util.messages import progress
 from bothways._util.scores import draw_index, log, softmax
 
 _REFERENCE_ROWS = 10_000
-_DRAWS, _PRECISE_DRAWS, _PARAMETER_SETS = 256, 2**15, 8  # of completions, for quantiles
+_PARAMETER_SETS = 8
+FOR_A_GUESS, FOR_A_ROW, FOR_A_QUESTION = 2**8, 2**10, 2**15  # completions
 
 
 class RowDistribution(Simulation):
@@ -95,10 +96,10 @@ class RowDistribution(Simulation):
         return np.where(np.isnan(X), self.kept_mean(X, y, precise), X)
 
     def weighted_completions(
-        self, X: Array, y: Array, *, precise: bool
+        self, X: Array, y: Array, n: int
     ) -> Iterator[tuple[Array, Array, Array]]:
-        """Yield some of the rows, their completions (draws, rows, columns), and the weights."""
-        rng, n = np.random.default_rng(self.seed), _PRECISE_DRAWS if precise else _DRAWS
+        """Yield some of the rows, about n completions (draws, rows, columns), and weights."""
+        rng = np.random.default_rng(self.seed)
         completers = [self.completer(rng) for _ in range(_PARAMETER_SETS)]
         blocks = list(row_blocks(len(X), n * X.shape[1], WORK_CELLS))
         for rows in progress(blocks, "Drawing completions", len(blocks)):
@@ -110,6 +111,10 @@ class RowDistribution(Simulation):
                 n, -1, X.shape[1]
             )
             yield np.arange(rows.start, rows.stop), drawn, np.full(drawn.shape[:2], 1 / n)
+
+    def without(self, X: Array, j: int) -> Array:
+        """Hide a column, with any cells that merely restate it."""
+        return np.where(np.arange(X.shape[1]) == j, np.nan, X)
 
     def level_probabilities(self, X: Array, y: Array, sizes: Array) -> Iterator[LevelGaps]:
         """Yield, for each column of levels, its gaps' probabilities given the rest of the row."""

@@ -31,13 +31,13 @@ def log_mass_draws(scorer: Predictive, event: Event) -> Array:
 def conditional_mean(state: RowDistribution, event: Event, j: int) -> float:
     """Return the mean of a column of numbers."""
     state = state.restricted(event.region)
-    (X, y), share = _classes(state, event)
+    (X, y), share = classes_within(state, event)
     return float(share @ state.mean(X, y, precise=j)[:, j])
 
 
 def draw_labels(state: RowDistribution, event: Event, n: int, rng: np.random.Generator) -> Array:
     """Settle the class of n rows, as far as the event does; -1 leaves it open."""
-    (_, y), share = _classes(state, event)
+    (_, y), share = classes_within(state, event)
     return y.repeat(n) if len(y) == 1 else y[draw_index(share[:, None].repeat(n, 1), rng)]
 
 
@@ -55,7 +55,8 @@ def _by_class(event: Event) -> tuple[Array, Array, Array]:
     return event.X[alternative], label - 1, alternative
 
 
-def _classes(state: RowDistribution, event: Event) -> tuple[Row, Array]:
+def classes_within(state: RowDistribution, event: Event) -> tuple[Row, Array]:
+    """Return a row for each class that an event leaves open, and their shares."""
     X, y, _ = _by_class(event)
     share = softmax(state.log_density(X, y), 0) if len(y) > 1 else np.ones(1)
     return (X[share > 0], y[share > 0]), share[share > 0]

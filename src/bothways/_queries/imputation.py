@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from bothways._queries.distribution import RowDistribution
+from bothways._data.schema import Schema
+from bothways._queries.distribution import FOR_A_GUESS, RowDistribution
+from bothways._queries.quantiles import row_quantiles
 from bothways._util.arrays import (
     WORK_CELLS,
     Array,
-    column_quantiles,
     group_rows,
     members,
     row_blocks,
@@ -17,21 +18,20 @@ _LEAST_LOG_LIFT = np.log(0.1)  # of levels together, over the product of their o
 
 
 def best_guess(
-    state: RowDistribution, sizes: Array, X: Array, y: Array, strategy: str = "mean"
+    state: RowDistribution, schema: Schema, X: Array, y: Array, strategy: str = "mean"
 ) -> Array:
     """Fill every gap. A number is given the observed cells alone, and not the guessed levels."""
-    gaps = np.isnan(X)
+    if (found := state.best_guess(sizes := schema.sizes, X, y, strategy)) is not None:
+        return found
+    gaps, numbers = np.isnan(X), (sizes == 0) & ~schema.empty
     filled = X.copy()
-    if (rows := np.flatnonzero(gaps[:, sizes == 0].any(1))).size and strategy == "mean":
+    if (rows := np.flatnonzero(gaps[:, numbers].any(1))).size and strategy == "mean":
         filled = state.mean(X, y)
     elif rows.size:
-        for some, completions, weight in state.weighted_completions(
-            X[rows], y[rows], precise=False
-        ):
-            for j in np.flatnonzero((sizes == 0) & gaps[rows[some]].any(0)).tolist():
-                filled[rows[some], j] = column_quantiles(
-                    completions[..., j], weight, np.array([0.5])
-                )[0]
+        columns, half = np.flatnonzero(numbers & gaps.any(0)), np.array([0.5])
+        medians = row_quantiles(state, schema, X[rows], y[rows], columns, half, FOR_A_GUESS)[0]
+        cells = np.ix_(rows, columns)
+        filled[cells] = np.where(gaps[cells], medians, X[cells])
     if (rows := np.flatnonzero(gaps[:, sizes > 0].any(1))).size:
         levels = X[rows]
         for columns in state.features.joint_levels():

@@ -1,14 +1,16 @@
 """Questions about one new row, put as dicts of column to value, range or set."""
 
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bothways._data.containers import ORDERED
 from bothways._data.descriptions import DateColumn
 from bothways._data.event import CLASS, Event, position, read_cell
 from bothways._data.region import Spans
+from bothways._data.table import recode
 from bothways._inference.fitted import Fitted
 from bothways._queries.distribution import RowDistribution
 from bothways._queries.events import (
@@ -19,7 +21,9 @@ from bothways._queries.events import (
     only_class,
 )
 from bothways._queries.grid import bulk, point_masses
-from bothways._util.arrays import Array
+from bothways._queries.predictions import read_levels
+from bothways._queries.quantiles import event_quantiles, step_of
+from bothways._util.arrays import Array, column_quantiles
 from bothways._util.messages import listed, warn
 from bothways._util.scores import log_sum_exp
 
@@ -45,51 +49,105 @@ def probability_draws(fit: Fitted[Any], values: Values, given: Values | None) ->
     return np.exp(log_mass_draws(scorer, both) - log_mass_draws(scorer, condition))
 
 
+class Points(NamedTuple):
+    """The values at which a distribution is shown."""
+
+    index: pd.Index
+    cells: Array
+    name: str
+    unit: float  # that a probability is spread over
+    are_all: bool
+
+    @classmethod
+    def of(cls, fit: JointFit, column: Hashable, condition: Event, at: Any) -> "Points":
+        schema, j = fit.schema, position(column, fit.schema, fit.target)
+        name, unit, step = "probability", 1.0, 0.0
+        if levels := levels_of(fit, j):
+            points = list(levels if at is None else np.ravel(np.array(at, object)))
+            cells: Array = np.arange(len(levels))
+            if at is not None:
+                cells = np.array([_code(fit, column, j, point) for point in points])
+        else:
+            points, step = column_grid(fit, j, condition, at)
+            cells = np.array(points)
+            if not step or step % 1:  # a probability on a finer resolution, spread over its step
+                name, unit = "density", step or 1.0
+                cells = (np.rint(cells / step) * step).round(6) if step else cells
+        are_all = at is None and bool(levels or (step and np.allclose(np.diff(cells), step)))
+        if j in schema.dates:
+            points = schema.dates[j].decode(np.array(points, float)).as_pandas()
+        return cls(pd.Index(points, name=column, tupleize_cols=False), cells, name, unit, are_all)
+
+
+def levels_of(fit: JointFit, j: int) -> Sequence[Any]:
+    """List a column's levels, or the classes."""
+    return fit.target.classes.tolist() if j == CLASS else fit.schema.levels(j)
+
+
+def numeric_levels(fit: JointFit, column: Hashable, j: int) -> Array:
+    """Return levels as numbers, to be averaged."""
+    if not pd.api.types.is_numeric_dtype(pd.Series(levels := levels_of(fit, j))):
+        raise ValueError(
+            f"Column {column!r} holds levels ({listed(levels, 3)}), which have no mean. "
+            "Ask for its distribution."
+        )
+    return np.array(levels, float)
+
+
+def level_quantiles(fit: JointFit, column: Hashable, j: int, probability: Array, q: Array) -> Array:
+    """Return (q, rows) from the probabilities (rows, levels) of levels that have an order."""
+    levels = pd.Series(levels_of(fit, j))
+    if fit.target.dtype in ORDERED if j == CLASS else fit.schema.ordered[j]:
+        order = recode(levels.tolist(), fit.target.categories)[:-1] if j == CLASS else levels.index
+    elif not pd.api.types.is_numeric_dtype(order := levels):
+        raise ValueError(
+            f"Column {column!r} holds levels ({listed(levels, 3)}) that have no order, and so no "
+            "quantiles. Ask for its distribution."
+        )
+    order = np.argsort(np.asarray(order))
+    places = np.broadcast_to(np.arange(len(order))[:, None], probability.T.shape)
+    found = levels.to_numpy()[order[column_quantiles(places, probability.T[order], q)]]
+    is_void = np.isnan(probability[:, 0])
+    return np.where(is_void, np.array(None), found) if is_void.any() else found
+
+
 def column_distribution(
     fit: JointFit, column: Hashable, given: Values | None, at: Any = None
 ) -> pd.Series:
     """Return the probability or the density of each of a column's values."""
-    schema, target, (condition, evidence) = fit.schema, fit.target, read_condition(fit, given)
-    if (j := position(column, schema, target)) != CLASS and not np.isnan(condition.X[0, j]):
+    condition, evidence = read_condition(fit, given)
+    if (j := position(column, fit.schema, fit.target)) != CLASS and not np.isnan(condition.X[0, j]):
         raise ValueError(f"Column {column!r} is asked for, but given fixes it.")
-    name, unit, step = "probability", 1.0, 0.0
-    if levels := target.classes.tolist() if j == CLASS else schema.levels(j):
-        points = list(levels if at is None else np.ravel(np.array(at, object)))
-        cells: Array = np.arange(len(levels))
-        if at is not None:
-            cells = np.array([_code(fit, column, j, point) for point in points])
-    else:
-        points, step = column_grid(fit, j, condition, at)
-        cells = np.array(points)
-        if not step or step % 1:  # a probability on a finer resolution, spread over its step
-            name, unit = "density", step or 1.0
-            cells = (np.rint(cells / step) * step).round(6) if step else cells
-    mass = log_mass(fit.state, Event.each(j, cells, condition) & condition) if points else cells
+    cells = (points := Points.of(fit, column, condition, at)).cells
+    mass = log_mass(fit.state, Event.each(j, cells, condition) & condition) if len(cells) else cells
     # Simulated parts each have their own error. Where they are all there, they are their own total.
-    if (
-        at is None
-        and not fit.state.is_exact
-        and (levels or (step and np.allclose(np.diff(cells), step)))
-    ):
+    if points.are_all and not fit.state.is_exact:
         evidence = float(log_sum_exp(mass, 0))
-    shown = (
-        schema.dates[j].decode(np.array(points, float)).as_pandas() if j in schema.dates else points
-    )
-    index = pd.Index(shown, name=column, tupleize_cols=False)
-    return pd.Series(np.exp(mass - evidence) / unit, index, name=name)
+    return pd.Series(np.exp(mass - evidence) / points.unit, points.index, name=points.name)
+
+
+def column_quantile(fit: JointFit, column: Hashable, q: Any, given: Values | None) -> Any:
+    """Return one quantile, or a Series of them."""
+    shares, (condition, _) = read_levels(q), read_condition(fit, given)
+    if not (levels := levels_of(fit, j := position(column, fit.schema, fit.target))):
+        cells = event_quantiles(fit.state, fit.schema, condition, j, shares)
+        found = fit.schema.column(j).values(cells)
+    else:
+        if j != CLASS and not np.isnan(cell := condition.X[0, j]):
+            probability = 1.0 * (np.arange(len(levels)) == cell)
+        else:
+            probability = column_distribution(fit, column, given).to_numpy()
+        found = level_quantiles(fit, column, j, probability[None], shares)[:, 0].tolist()
+    return pd.Series(found, pd.Index(shares, name="q"), name=column) if np.ndim(q) else found[0]
 
 
 def column_mean(fit: JointFit, column: Hashable, given: Values | None) -> Any:
     """Return the mean of numbers, of moments, or of levels that are numbers."""
     schema, target, (condition, _) = fit.schema, fit.target, read_condition(fit, given)
     j = position(column, schema, target)
-    if not (levels := target.classes.tolist() if j == CLASS else schema.levels(j)):
+    if not levels_of(fit, j):
         return schema.value(j, conditional_mean(fit.state, condition, j))
-    if not pd.api.types.is_numeric_dtype(pd.Series(levels)):
-        raise ValueError(
-            f"Column {column!r} holds levels ({listed(levels, 3)}), which have no mean. "
-            "Ask for its distribution."
-        )
+    levels = numeric_levels(fit, column, j)
     if j != CLASS and not np.isnan(cell := condition.X[0, j]):
         return float(levels[int(cell)])
     return float(np.average(levels, weights=column_distribution(fit, column, given)))
@@ -134,8 +192,7 @@ def column_grid(fit: JointFit, j: int, condition: Event, at: Any) -> tuple[list[
     sample = complete(condition.X.repeat(n, 0), draw_labels(state, condition, n, rng))[0][:, j]
     if not (sample := sample[~np.isnan(sample)]).size:
         raise ValueError(f"Column {name!r} does not apply to such rows.")
-    continuous, described = fit.schema.continuous[j], fit.schema.column(j)
-    step = state.steps.get(name, float(not continuous and (sample % 1 == 0).all()))
+    step, described = step_of(state, fit.schema, j, sample), fit.schema.column(j)
     if not (step or fit.schema.constant[j]) and (heaps := point_masses(sample)).size:
         warn(
             f"Column {name!r} has a point mass at {listed(described.values(heaps))}, which a "

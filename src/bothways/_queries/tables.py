@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bothways._data.containers import whole_limits
 from bothways._data.decoding import as_held, decode
 from bothways._data.event import Event, position
 from bothways._data.incomplete import Incomplete, describe
@@ -59,20 +60,36 @@ def _count(value: Any, name: str) -> int:
     return int(value)
 
 
-def imputed(fit: JointFit, X: Any, y: Any, strategy: Any, rng: np.random.Generator) -> Any:
-    """Fill each gap with its best guess, or with a draw."""
+def read_strategy(strategy: Any) -> str:
+    """Check the name of a way to fill gaps."""
     if not (isinstance(strategy, str) and strategy in STRATEGIES):
         raise ValueError(f"strategy must be one of {listed(STRATEGIES)}; got {strategy!r}.")
-    table, state, sizes = Incomplete.read(X, fit.schema, fit.target, y), fit.state, fit.schema.sizes
+    return strategy
+
+
+def imputed(fit: JointFit, X: Any, y: Any, strategy: Any, rng: np.random.Generator) -> Any:
+    """Fill each gap with its best guess, or with a draw."""
+    strategy, table = read_strategy(strategy), Incomplete.read(X, fit.schema, fit.target, y)
+    return table.write(filled_cells(fit, table, strategy, rng), keeps_dtypes=strategy == "median")
+
+
+def filled_cells(
+    fit: JointFit, table: Incomplete, strategy: str, rng: np.random.Generator
+) -> Matrix:
+    """Return a table's encoded cells. A median is whole where its column's dtype is."""
+    schema, state = fit.schema, fit.state
+    is_whole = [
+        j not in schema.dates and any(map(whole_limits, (str(own), known)))
+        for j, (own, known) in enumerate(zip(table.table.dtypes, schema.dtypes, strict=True))
+        if strategy == "median"
+    ]
 
     def guess(X: Array, y: Array) -> Row:
-        found = state.best_guess(sizes, X, y, strategy)
-        return best_guess(state, sizes, X, y, strategy) if found is None else found, y
+        found = best_guess(state, schema, X, y, strategy)
+        return np.where(np.isnan(X) & (is_whole or False), np.rint(found), found), y
 
     complete = state.completer(rng) if strategy == "draw" else guess
-    return table.write(
-        _fill(fit, table, complete if strategy == "mean" else _held(fit.schema, complete))[0]
-    )
+    return _fill(fit, table, complete if strategy == "mean" else _held(schema, complete))[0]
 
 
 def imputations(
@@ -128,19 +145,20 @@ def _fill(fit: JointFit, table: Incomplete, complete: Complete) -> tuple[Matrix,
             np.isnan(X[:, ~schema.empty]).any(1) | ((y < 0) & table.open_labels)
         )
         if open_rows.size:
-            possible = state.is_possible(X[open_rows], y[open_rows])
-            if not possible.all():
-                row = open_rows[possible.argmin()]
-                found = describe(X[row], y[row], schema, fit.target)
-                raise ValueError(
-                    f"Row {rows.start + row} ({found}) is impossible: it has probability zero."
-                )
+            require_possible(fit, X[open_rows], y[open_rows], rows.start + open_rows)
             X[open_rows], y[open_rows] = complete(X[open_rows], y[open_rows])
         return X, y
 
     cells = max(state.cells_per_row, schema.n_columns * len(fit.target.classes))
     blocks = list(row_blocks(len(table.y), cells, WORK_CELLS)) or [slice(0, 0)]
     return _join(map(block, blocks), table.table.is_sparse)
+
+
+def require_possible(fit: JointFit, X: Array, y: Array, positions: Array) -> None:
+    """Refuse rows that nothing can be conditioned on."""
+    if not (possible := fit.state.is_possible(X, y)).all():
+        found = describe(X[row := possible.argmin()], y[row], fit.schema, fit.target)
+        raise ValueError(f"Row {positions[row]} ({found}) is impossible: it has probability zero.")
 
 
 def _join(blocks: Any, as_sparse: bool) -> tuple[Matrix, Array]:

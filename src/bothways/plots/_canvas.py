@@ -41,11 +41,12 @@ def legend(ax: Any, handles: Sequence[Any], title: Hashable = None) -> None:
     drawn.get_title().set_parse_math(False)
 
 
-def level_ticks(ax: Any, levels: Sequence[Any], shown: Array) -> None:
-    """Write some of a column's levels along the x axis."""
+def level_ticks(ax: Any, levels: Sequence[Any], shown: Array, axis: Any = None) -> None:
+    """Write some of a column's levels along the x axis, or another."""
     labels = np.array(distinct(map(spelt, levels)), object)[shown].tolist()
     slant = {"rotation": 45, "ha": "right"} if len(labels) > 6 or len("".join(labels)) > 24 else {}
-    ax.set_xticks(range(len(labels)), labels, parse_math=False, **slant)
+    slant = {} if axis is ax.yaxis else slant
+    (axis or ax.xaxis).set_ticks(range(len(labels)), labels, parse_math=False, **slant)
 
 
 def commonest(cells: Array, size: int) -> Array:

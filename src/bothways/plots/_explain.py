@@ -7,6 +7,7 @@ import numpy as np
 from bothways._data.times import spelt
 from bothways._estimators.base import Estimator
 from bothways._estimators.classifier import Classifier
+from bothways._estimators.generative import GenerativeClassifier
 from bothways._estimators.regressor import Regressor
 from bothways._util.arrays import dense
 from bothways._util.messages import distinct
@@ -17,7 +18,12 @@ from bothways.plots._canvas import (
 
 
 def explain(
-    model: Classifier[Any] | Regressor, X: Any, row: int = 0, most: int = 12, ax: Any = None
+    model: Classifier[Any] | Regressor,
+    X: Any,
+    row: int = 0,
+    most: int = 12,
+    ax: Any = None,
+    by_column: bool = False,
 ) -> Any:
     """Draw one row's log-odds, of its most probable class against the next, term by term.
 
@@ -32,13 +38,17 @@ def explain(
     most : int, default=12
         The number of terms to show; smaller ones are added up in one bar.
     ax : matplotlib.axes.Axes, optional
+    by_column : bool, default=False
+        Splits the term of a tree, as in a generative model's `explain`.
 
     Returns
     -------
     matplotlib.axes.Axes
     """
     case = getattr(X, "iloc", X)[[row]]
-    terms, cells = model.explain(case)[0], _cells_as_text(model, case)
+    splits = by_column and isinstance(model, GenerativeClassifier)
+    explained = model.explain(case, **{"by_column": True} if splits else {})
+    terms, cells = explained[0], _cells_as_text(model, case)
     names = terms["term"].values
     if isinstance(model, Regressor):
         first, second, parts, names = 0, 1, terms.values[1:], names[1:]

@@ -11,10 +11,11 @@ from bothways._chain.rules.formulas import with_formulas
 from bothways._chain.rules.kinds import Lookup
 from bothways._chain.rules.patterns import with_bounds, with_conditions, with_lookups, with_orders
 from bothways._data.incomplete import describe
-from bothways._data.rows import Batch, Rows, Sums
+from bothways._data.rows import Batch, HeldRows, Rows, Sums
 from bothways._data.schema import Schema
 from bothways._data.target import NO_TARGET
 from bothways._link.fitting import Study
+from bothways._util.arrays import Array
 from bothways._util.messages import listed
 
 
@@ -41,6 +42,12 @@ def found_rules(schema: Schema, study: Study, rows: Rows, first: list[str]) -> R
     rules = _with_whole_tables(rules, rows)
     broken = rows.sum(partial(_breaking, rules))
     return rules.only([k for k in range(len(rules.texts)) if k not in broken])
+
+
+def rules_among(schema: Schema, X: Array, first: list[str]) -> Rules:
+    """Find the rules of rows that are at hand."""
+    rows = HeldRows.of(X)
+    return found_rules(schema, Study.of(rows, schema), rows, first)
 
 
 def listed_rules(schema: Schema, study: Study, rows: Rows, texts: list[str]) -> Rules:

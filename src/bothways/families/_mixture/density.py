@@ -45,6 +45,10 @@ class MixtureRows(Distribution):
     def discriminants(self, X: Matrix) -> Array:
         return self._summed(self.components.discriminants, X)
 
+    def component_scores(self, X: Matrix) -> Array:
+        """Return the discriminants as (draws, classes, components, rows)."""
+        return self._by_component(self.components.discriminants(X))
+
     def _summed(self, scores: Callable[[Matrix], Array], X: Matrix) -> Array:
         return by_row_blocks(
             lambda x: log_sum_exp(self._by_component(scores(x)), 2), X, self.cells_per_row
@@ -52,7 +56,7 @@ class MixtureRows(Distribution):
 
     def mean(self, X: Array) -> Array:
         def average(x: Array) -> Array:
-            share = _shares(self._by_component(self.components.discriminants(x)))
+            share = _shares(self.component_scores(x))
             return np.einsum("dkcr,dkcrj->dkrj", share, self._by_component(self.components.mean(x)))
 
         return np.where(
@@ -61,10 +65,7 @@ class MixtureRows(Distribution):
 
     def levels(self, X: Array, share: Array, sizes: Array) -> Iterator[LevelGaps]:
         def of_block(rows: slice) -> Iterator[LevelGaps]:
-            weight = (
-                _shares(self._by_component(self.components.discriminants(X[rows])))
-                * share[:, :, None, rows]
-            )
+            weight = _shares(self.component_scores(X[rows])) * share[:, :, None, rows]
             return self.components.levels(
                 X[rows], weight.reshape(len(weight), -1, weight.shape[-1]), sizes
             )

@@ -1,0 +1,104 @@
+"""Rules that a few wrong rows would hide from the exact search."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from bothways._chain.rules.amounts import Amounts
+from bothways._chain.rules.book import Rules
+from bothways._chain.rules.expressions import Comparison, evaluate
+from bothways._chain.rules.finding import rules_among
+from bothways._chain.rules.kinds import Check, Formula, Lookup, Rule, values_in
+from bothways._chain.rules.parsing import read_rule
+from bothways._data.schema import Schema
+from bothways._util.arrays import Array
+
+_MOST_WRONG = 0.05  # share of the rows
+_SUBSETS = {60: 12, 200: 6, 600: 2}  # so many of each size; some are likely to hold no wrong row
+_FAR_FEWER = 15  # rows break a rule than would by chance, or than lie as near on its other side
+_NEAR = 2  # times the largest error that rounding explains
+_SET_APART, _FEWEST_APART = 0.45, 5  # mean rank in another column, from the middle; and of rows
+
+
+def nearly_kept(schema: Schema, X: Array, first: list[str], rng: np.random.Generator) -> Rules:
+    """Set aside the rows that break what small subsets keep, and search the rest."""
+    suspects, judged = np.zeros(len(X), bool), set[str]()
+    for size in (size for size, count in _SUBSETS.items() for _ in range(count)):
+        subset = rng.choice(len(X), min(size, 2 * len(X) // 3), replace=False)
+        rules = rules_among(schema, X[subset], [])
+        for text, rule in zip(rules.texts, rules.parsed, strict=True):
+            if text not in judged and not isinstance(rule, Lookup):
+                judged.add(text)
+                suspects |= _wrong_rows(rule, rules.amounts, X)
+    for key, target in _near_lookups(X):
+        marks = dissenters(X, key, target)
+        suspects |= marks & _are_haphazard(marks, X, [key, target])
+    rules = rules_among(schema, X[~suspects], first)
+    pairs = enumerate(zip(rules.parsed, rules.breaks(X), strict=True))
+    return rules.only(
+        [k for k, (r, marks) in pairs if not marks.any() or _wrong_rows(r, rules.amounts, X).any()]
+    )
+
+
+def as_most_keep(schema: Schema, X: Array, texts: list[str]) -> Rules:
+    """Read rules that some rows may break. A lookup goes by each key's majority."""
+    rules = Rules(Amounts.of(schema, X))
+    for text in texts:
+        rule = read_rule(text, rules.amounts)
+        usual = X[~dissenters(X, rule.key, rule.target)] if isinstance(rule, Lookup) else X
+        rules = rules.including(text, usual)
+    return rules
+
+
+def dissenters(X: Array, key: int, target: int) -> Array:
+    """Mark the rows whose target is not the commonest beside their key."""
+    pairs = pd.DataFrame(X[:, [key, target]])
+    usual = pairs.value_counts().reset_index().drop_duplicates(0).set_index(0)[1]
+    return np.abs(pairs[0].map(usual).to_numpy(float) - X[:, target]) > 0
+
+
+def _near_lookups(X: Array) -> Iterator[tuple[int, int]]:
+    by_chance = (np.abs(np.diff(np.random.default_rng(0).permutation(X), axis=0)) > 0).mean(0)
+    for key in range(X.shape[1]):
+        steps = np.abs(np.diff(X[X[:, key].argsort(stable=True)], axis=0))
+        if (same := steps[:, key] == 0).mean() > 0.25:
+            differs = (steps[same] > 0).mean(0)  # twice for each wrong row
+            found = (differs > 0) & (_FAR_FEWER * differs / 2 < by_chance)
+            yield from ((key, target) for target in np.flatnonzero(found).tolist())
+
+
+def _wrong_rows(rule: Rule, amounts: Amounts, X: Array) -> Array:
+    """Mark the rows that break a rule, unless they show that it is none."""
+    marks = rule.breaks(X, amounts)
+    if not _are_haphazard(marks, X, rule.columns):
+        return marks & False
+    match rule:
+        case Check([Comparison(left, sign, right)]) if sign != "==":
+            values = values_in(X, amounts)
+            apart = np.abs(evaluate(left, values) - evaluate(right, values))
+            usual = np.sum(~marks & (apart < np.median(apart[marks]) + 1e-12 * (len(sign) == 1)))
+        case Check():
+            usual = 0
+        case Formula() if _are_near_misses(rule, amounts, X, marks):
+            usual = 0
+        case _:
+            shuffled = np.random.default_rng(0).permuted(X, axis=0)
+            usual = rule.breaks(shuffled, amounts).sum()
+    return marks & (usual >= _FAR_FEWER * marks.sum())
+
+
+def _are_near_misses(formula: Formula, amounts: Amounts, X: Array, marks: Array) -> bool:
+    """Say whether a formula's errors go on past its slack, as those of an approximation do."""
+    values = values_in(X, amounts)
+    error = np.abs(formula.solved(formula.target, values) - values(formula.target))
+    near = error[marks] < _NEAR * np.fmax.reduce(error[~marks], initial=0)
+    return bool(near.mean() > 0.2)
+
+
+def _are_haphazard(marks: Array, X: Array, columns: list[int]) -> bool:
+    """Say whether marked rows are few, and no kind that another column sets apart."""
+    if not 0 < marks.sum() <= _MOST_WRONG * len(X):
+        return False
+    ranks = pd.DataFrame(np.delete(X, columns, 1)).rank(pct=True)[marks]
+    return not (((ranks.mean() - 0.5).abs() > _SET_APART) & (ranks.count() >= _FEWEST_APART)).any()

@@ -1,0 +1,159 @@
+"""The cells of a table that are most likely to be wrong."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from bothways._chain.learning import ChainSurvey
+from bothways._chain.rules.book import Rules
+from bothways._chain.rules.finding import read_texts
+from bothways._chain.rules.nearly import as_most_keep, nearly_kept
+from bothways._data.decoding import as_held
+from bothways._data.encoding import Encoded
+from bothways._data.reading import read_table
+from bothways._data.rows import HeldRows
+from bothways._data.schema import Schema
+from bothways._data.target import NO_LABELS
+from bothways._estimators.chain import Chain
+from bothways._estimators.density import Unsupervised
+from bothways._inference.fitted import Fitted
+from bothways._inference.settings import read_random_state
+from bothways._queries.imputation import best_guess
+from bothways._queries.outliers import odd_cells
+from bothways._queries.questions import JointFit
+from bothways._util.arrays import Array, dense
+from bothways._util.messages import progress
+
+_FEWEST_ROWS, _STRAY_SHARE = 20, 0.03
+_GROSS, _LEFT_OUT = 0.001, 1.0  # sound rows that would be as odd, in the whole table
+_ASKED_AGAIN = 0.1
+_OF_A_BROKEN_RULE = 1e-12  # times the p-value of each of its cells
+
+
+def audit(X: Any, model: Any = None, folds: int = 5, random_state: Any = None) -> pd.DataFrame:
+    """Find each row's oddest cell, by a fit that has not seen the row.
+
+    Parameters
+    ----------
+    X : table of shape (n_rows, n_features)
+        With 20 rows or more. Labels to be checked are just another column.
+    model : Chain or Density, optional
+        By default `Chain()`. It is cloned, and fitted at its mode. A chain also looks for rules
+        that up to 5% of the rows break; those that it lists may be broken by any number.
+    folds : int, default=5
+    random_state : int or numpy.random.Generator, optional
+        Deals the folds. Without it they are always the same.
+
+    Returns
+    -------
+    pandas.DataFrame of shape (n_rows, 6)
+        Worst first: the `row`'s label or position, the `column`, its `value`, the median that is
+        `suggested` by the other cells, `p`, and any `rule` that the row breaks. `p` is the chance
+        of so odd a cell anywhere in a sound row: of n sound rows, about n p come as far.
+    """
+    if not isinstance(model := Chain() if model is None else model, Unsupervised):
+        raise TypeError(f"model must be a Chain or a Density; got {model!r}.")
+    table, model = read_table(X), clone(model)
+    if table.n_rows < _FEWEST_ROWS:
+        raise ValueError(f"X has {table.n_rows} rows, and an audit needs {_FEWEST_ROWS} or more.")
+    if not (isinstance(folds, Integral) and 2 <= folds <= table.n_rows):
+        raise ValueError(f"folds must be a whole number from 2 to {table.n_rows}; got {folds!r}.")
+    rng = read_random_state(0 if random_state is None else random_state)
+    survey, rows = model._read(table, NO_LABELS, None)
+    schema, cells = survey.schema, dense(rows.whole().X)
+    texts, blame, broken = list[str](), np.ones(cells.shape), np.zeros((0, len(cells)), bool)
+    if isinstance(model, Chain) and isinstance(survey, ChainSurvey):
+        rules = _rules(survey, cells, read_texts(model.rules), rng)
+        broken, model.rules = rules.breaks(cells), (texts := list(rules.texts))
+        for rule, marks in zip(rules.parsed, broken, strict=True):
+            blame[np.ix_(marks, rule.columns)] = _OF_A_BROKEN_RULE
+
+    fold, pvalues = rng.permutation(len(cells)) % folds, np.ones(cells.shape)
+    sound, asked, fits = ~broken.any(0), np.ones(len(cells), bool), dict[int, JointFit]()
+    for _ in range(2):
+        for k in progress(range(folds), "Folds", folds):
+            state = model._infer(survey, HeldRows.of(cells[sound & (fold != k)]), None)
+            fits[k], held = Fitted(schema, survey.target, state), asked & (fold == k)
+            found = odd_cells(fits[k], Encoded(table.take(held), schema), 0 * fold[held])
+            pvalues[held] = found * blame[held]
+        # Gross errors widen the tails in which lesser ones hide, so they are left out next.
+        if not (sound & ((p := _for_all_cells(pvalues)) < _GROSS / len(p))).any():
+            break
+        sound, asked = sound & (p > _LEFT_OUT / len(p)), p < _ASKED_AGAIN
+
+    every, oddest = np.arange(len(cells)), np.nan_to_num(pvalues, nan=2).argmin(1)
+    suggested = np.empty(len(cells))
+    for k, fit in fits.items():
+        suggested[fold == k] = _suggestions(fit, cells[fold == k], oddest[fold == k])
+    for j in set(oddest.tolist()) - schema.dates.keys():
+        suggested[oddest == j] = _as_most_are(suggested[oddest == j], cells[:, j])
+    report = {
+        "row": every if table.index is None else table.index.to_flat_index(),
+        "column": pd.Series(schema.named(oddest), dtype=object),
+        "value": _values(schema, oddest, cells[every, oddest]),
+        "suggested": _values(schema, oddest, suggested),
+        "p": _for_all_cells(pvalues),
+        "rule": pd.Series([_joined(texts, marks) for marks in broken.T], dtype=object),
+    }
+    return pd.DataFrame(report).sort_values("p", kind="stable", ignore_index=True)
+
+
+def _rules(
+    survey: ChainSurvey, X: Array, texts: list[str] | None, rng: np.random.Generator
+) -> Rules:
+    if texts is None:
+        return nearly_kept(survey.schema, X, survey.uniqueness, rng)
+    rules = as_most_keep(survey.schema, X, texts)
+    if (shares := rules.breaks(X).mean(1)).max(initial=0) > 0.5:
+        raise ValueError(
+            f"Most rows break the rule {texts[shares.argmax()]!r}. Mend it, or drop it."
+        )
+    return rules
+
+
+def _suggestions(fit: JointFit, X: Array, columns: Array) -> Array:
+    rest, y = X.copy(), np.zeros(len(X), int)
+    for j in np.unique(columns).tolist():
+        if not fit.schema.empty[j]:
+            rest[columns == j] = fit.state.without(X[columns == j], j)
+    rest[~fit.state.is_possible(rest, y)] = np.nan
+    guesses = as_held(
+        best_guess(fit.state, fit.schema, rest, y, "median"), np.isnan(rest), fit.schema
+    )
+    return guesses[np.arange(len(X)), columns]
+
+
+def _as_most_are(suggested: Array, cells: Array) -> Array:
+    """Round as nearly all cells are. A few wrong ones may have taught the model more digits."""
+    usual = (
+        d
+        for d in range(7)
+        if np.mean(np.abs(cells.round(d) - cells) > 0) <= _STRAY_SHARE * np.mean(cells > -np.inf)
+    )
+    return suggested if (digits := next(usual, None)) is None else suggested.round(digits)
+
+
+def _for_all_cells(pvalues: Array) -> Array:
+    """Correct each row's least p-value as Sidak does, for as many cells as the median row shows.
+
+    The cells of a row are far from independent, and a level's p-value is coarse.
+    """
+    n_cells, least = np.isfinite(pvalues).sum(1), np.nan_to_num(np.fmin.reduce(pvalues, 1), nan=1)
+    hazard = -np.log1p(-least.clip(0, 1 - 1e-12)) * n_cells.clip(1)
+    share = np.clip(np.log(2) / max(np.median(hazard), 1e-12), 1 / n_cells.max(), 2)
+    return -np.expm1(-hazard * share)
+
+
+def _values(schema: Schema, columns: Array, cells: Array) -> pd.Series:
+    values = np.full(len(cells), None)
+    for j in np.unique(columns).tolist():
+        rows = (columns == j) & ~np.isnan(cells)
+        values[rows] = pd.array(schema.column(j).values(cells[rows]), object)
+    return pd.Series(values, dtype=object)
+
+
+def _joined(texts: list[str], marks: Array) -> str | None:
+    return "; ".join(texts[k] for k in np.flatnonzero(marks)) or None
