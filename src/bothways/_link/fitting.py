@@ -62,7 +62,7 @@ class OverRows(Loss):
     """A link's likelihood, summed over blocks of rows wherever they lie."""
 
     def __init__(self, rows: Rows, link: Link, likelihood: Callable[[Batch], Likelihood]) -> None:
-        self._sum = partial(rows.sum, cells_per_row=link.cells_per_row / 4)
+        self._sum = partial(rows.sum, cells_per_row=link.cells_per_row / 16)
         self._likelihood = likelihood
 
     def slope(self, point: Array) -> tuple[float, Array]:

@@ -20,6 +20,7 @@ from bothways._link.fitting import OverRows, Study, find_mode, posterior_mean
 from bothways._link.learning import learn_number
 from bothways._link.link import Likelihood, Link
 from bothways._link.naming import Names
+from bothways._link.newton import Loss
 from bothways._link.search import Effort, Search
 from bothways._link.terms import Bases, Bend, Rhythm
 from bothways._queries.contrasts import Average
@@ -28,6 +29,7 @@ from bothways._util.arrays import Array, Matrix, Params
 from bothways._util.messages import listed
 from bothways._util.records import record
 
+_WORTH_A_PASS = 0.01  # a step of a tenth of a standard error, in all coefficients together
 _FEWEST_ROWS = 5
 _PREDICTING_DRAWS, _AVERAGING_DRAWS = 64, 400
 
@@ -43,10 +45,12 @@ def fit_regression(
         )
     search = Search(Catalogue(schema, study.X, study.weight), range(last), Effort())
     link, point, laplace, studied = learn_number(search, last, study.weight, study.n_seen)
-    loss = (
-        studied if study.is_whole else OverRows(rows, link, partial(_likelihood, link, study.unit))
-    )
-    mode, laplace = find_mode(link, loss, point, laplace if study.is_whole else None)
+    loss: Loss = studied
+    if study.is_whole:
+        mode, laplace = find_mode(link, loss, point, laplace)
+    else:
+        loss = OverRows(rows, link, partial(_likelihood, link, study.unit))
+        mode, laplace = find_mode(link, loss, point, None, _WORTH_A_PASS)
     state = RegressionState(schema, outcome, link, study.unit, "newton", None, mode[None])
     if sampling is None:
         return replace(state, root=laplace.colour(few_directions(len(mode))).astype(np.float32))
