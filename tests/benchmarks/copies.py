@@ -91,11 +91,9 @@ def slopes_kept(real, generated, levels):
         for t in (real, generated)
     ]
     ends = tables[0].quantile(0.01), tables[0].quantile(0.99)
-    (real, generated), rng, kept = (
-        (t.clip(*ends, axis=1) for t in tables),
-        np.random.default_rng(1),
-        [],
-    )
+    real, generated = (t.clip(*ends, axis=1) for t in tables)
+    rng = np.random.default_rng(1)
+    kept = []
     for _ in range(400):
         names = rng.choice(real.columns[real.std() > 0], 4, replace=False)
         rows, copy = (t[names].dropna().assign(one=1.0).to_numpy() for t in (real, generated))
@@ -155,10 +153,8 @@ def measures(generate, source, wrong):
 
 
 def quality():
-    models, rows = (
-        {"`Chain()`": chain, "`Density()`": in_days(trees), "synthpop-py": in_days(synthpop)},
-        [],
-    )
+    models = {"`Chain()`": chain, "`Density()`": in_days(trees), "synthpop-py": in_days(synthpop)}
+    rows = []
     for kind, tables in TABLES.items():
         for name, generate in models.items():
             found = np.array([measures(generate, *table) for table in tables.items()])

@@ -23,10 +23,8 @@ def test_a_table_as_it_comes_keeps_its_dtypes_names_and_index():
     table = table.assign(flag=pd.array(table["share"] > 0.8, "boolean")).set_axis(
         np.arange(400)[::-1] * 2
     )
-    imputer, gappy = (
-        bw.Imputer().fit(table),
-        table.mask(np.random.default_rng(0).random(table.shape) < 0.08),
-    )
+    imputer = bw.Imputer().fit(table)
+    gappy = table.mask(np.random.default_rng(0).random(table.shape) < 0.08)
     filled = imputer.transform(gappy.iloc[:, ::-1].assign(extra=1))
     assert filled.notna().all(axis=None)
     assert_frame_equal(filled.mask(gappy.isna()), gappy)

@@ -260,10 +260,8 @@ def test_weights_and_repeats_do_no_harm(how):
     )
     weight = {"weight 5": np.full(600, 5), "log-normal": 1000 * rng.lognormal(0, 0.7, 600)}.get(how)
     distinct = np.unique(rows)
-    plain, model = (
-        bw.Regressor().fit(X.iloc[distinct], y.iloc[distinct]),
-        bw.Regressor().fit(X.iloc[rows], y.iloc[rows], weight),
-    )
+    plain = bw.Regressor().fit(X.iloc[distinct], y.iloc[distinct])
+    model = bw.Regressor().fit(X.iloc[rows], y.iloc[rows], weight)
     loss = (
         np.maximum(plain.log_prob(*new), -12).mean() - np.maximum(model.log_prob(*new), -12).mean()
     )

@@ -22,10 +22,8 @@ def test_normal_quantiles_are_those_of_the_regression(noise):
     table = pd.DataFrame(
         {"a": (a := rng.normal(size=300)), "b": 2 * a + noise * rng.normal(size=300)}
     )
-    model, (slope, intercept) = (
-        bw.Density(Gaussian("full", alpha=0)).fit(table),
-        np.polyfit(a, table["b"], 1),
-    )
+    model = bw.Density(Gaussian("full", alpha=0)).fit(table)
+    slope, intercept = np.polyfit(a, table["b"], 1)
     sd, new = np.std(table["b"] - slope * a), pd.DataFrame({"a": [-1, 0.3, 40]}, list("xyz"))
     expected = stats.norm.ppf(Q, intercept + slope * new.to_numpy(), sd)
     found = model.quantile("b", Q, new.assign(b=7.0))

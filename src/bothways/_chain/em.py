@@ -72,15 +72,11 @@ def stepped(
     links: Links, task: Task, estimates: dict[int, Estimate], rows: Rows, unit: float, step: int
 ) -> list[Estimate]:
     """Take one of Newton's steps in every link, by one pass over rows wherever they lie."""
-    found, by_link = (
-        [],
-        rows.sum(partial(_derivatives, links, task, unit, step), links.cells_per_row / 32),
-    )
+    found = []
+    by_link = rows.sum(partial(_derivatives, links, task, unit, step), links.cells_per_row / 32)
     for (j, link), sums in zip(links.linked.items(), by_link.values(), strict=True):
-        laplace, point = (
-            link.prior.laplace(Curvature(*(sums[part] for part in Curvature._fields))),
-            estimates[j].point,
-        )
+        laplace = link.prior.laplace(Curvature(*(sums[part] for part in Curvature._fields)))
+        point = estimates[j].point
         move = laplace.solve(sums["slope"] + link.prior.slope(point)[1])
         move /= max(1, np.abs(move[: link.n_cells]).max() / _LONGEST_STEP)
         inflation = _inflation(link, laplace, j, sums["seen"] / max(sums["total"], 1e-300))
@@ -91,10 +87,8 @@ def stepped(
 
 
 def _derivatives(links: Links, task: Task, unit: float, step: int, batch: Batch) -> Sums:
-    completed, found = (
-        Completed(links, task, batch._replace(weight=batch.weight / unit), 1, step),
-        Sums(),
-    )
+    completed = Completed(links, task, batch._replace(weight=batch.weight / unit), 1, step)
+    found = Sums()
     for j, (point,) in task.points.items():
         likelihood = completed.likelihood(j)
         found[j] = Sums(

@@ -83,11 +83,9 @@ class _Fitting:
     def __init__(self, rules: Rules, order: list[int], study: Study, n_threads: int) -> None:
         self.n_threads = n_threads
         schema, cells = rules.amounts.schema, deduced(rules, order, study.X)
-        self.study, self.rng, self.estimates = (
-            study,
-            np.random.default_rng(0),
-            dict[int, Estimate](),
-        )
+        self.study = study
+        self.rng = np.random.default_rng(0)
+        self.estimates = dict[int, Estimate]()
         self.missing, self.seen = ~cells.known & ~schema.empty, ~np.isnan(cells.X)
         self.is_gap = np.isnan(study.X) & (self.missing | self.seen)
         guide, self.filled = learn_guide(schema, order, cells.X, self.missing, study.weight)
@@ -134,10 +132,8 @@ class _Fitting:
     def _learnt(self, catalogue: Catalogue, j: int) -> tuple[Link, Estimate]:
         links, study, schema, X = self.links, self.study, catalogue.schema, catalogue.bases.X
         effort = _TO_IMPUTE if self._share(self.missing[:, j]) > _FEW else EFFORT
-        search, weight = (
-            Search(catalogue, links.order[: links.place[j]], effort),
-            study.weight * self.seen[:, j],
-        )
+        search = Search(catalogue, links.order[: links.place[j]], effort)
+        weight = study.weight * self.seen[:, j]
         if schema.sizes[j]:
             names = distinct(map(spelt, schema.levels(j)))
             learnt = learn_levels(

@@ -56,10 +56,8 @@ class Coordinate:
             place.searchsorted(np.linspace(0, 1, 2 if raw else _KNOTS)).clip(0, len(values) - 1)
         )
         ends, reach = [0, -1], np.array([[-10], [10]])  # beyond the data, the scores go on evenly
-        far, beyond = (
-            values[ends] + reach[:, 0] * (np.ptp(values) or 1),
-            scores[ends] + reach * np.ptp(scores, axis=0),
-        )
+        far = values[ends] + reach[:, 0] * (np.ptp(values) or 1)
+        beyond = scores[ends] + reach * np.ptp(scores, axis=0)
         return cls(
             np.hstack([far[0], values[kept], far[1]]),
             np.vstack([beyond[0], scores[kept], beyond[1]]),
@@ -207,11 +205,9 @@ def _filled(
     missing: Array,
     rng: np.random.Generator,
 ) -> Array:
-    filled, scores, hidden = (
-        X.copy(order="F"),
-        guide.at(X[:, order]).T,
-        missing[:, order][:, guide.owner],
-    )
+    filled = X.copy(order="F")
+    scores = guide.at(X[:, order]).T
+    hidden = missing[:, order][:, guide.owner]
     drawn, means = (_drawn(guide.root, scores, hidden, source) for source in (rng, None))
     for place, (j, start) in enumerate(
         zip(order, offsets(np.array([*map(len, guide.coordinates)])), strict=True)

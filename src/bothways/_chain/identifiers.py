@@ -40,10 +40,8 @@ class Identifier:
             return cls(
                 j, float(np.isnan(cells).mean()), int(np.nan_to_num(np.fmax.reduce(cells))) + 1
             )
-        levels, gap_share = (
-            schema.levels(j),
-            max(1 - schema.filled.get(j, schema.n_rows) / schema.n_rows, 0),
-        )
+        levels = schema.levels(j)
+        gap_share = max(1 - schema.filled.get(j, schema.n_rows) / schema.n_rows, 0)
         if all(isinstance(level, int) for level in levels):
             return cls(j, gap_share, max(levels, default=0) + 1)
         parts = [_NUMBERED.fullmatch(str(level)) for level in levels]

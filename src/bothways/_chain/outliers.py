@@ -48,10 +48,8 @@ def row_pvalues(links: Links, X: Array, task: Task, seed: int, reference: Array)
             :, None
         ] & seen[:, [j]]
     terms = cell_terms(links, completed(links, X, task, seed), task) - usual
-    scores, pvalues = (
-        (terms * seen).sum(1) + LOG_STRAY * links.rules.breaks(X).sum(0),
-        np.empty(len(X)),
-    )
+    scores = (terms * seen).sum(1) + LOG_STRAY * links.rules.breaks(X).sum(0)
+    pvalues = np.empty(len(X))
     for rows in members(group_rows(seen)[1]):
         pvalues[rows] = ranks(reference @ seen[rows[0]], scores[rows])
     return pvalues

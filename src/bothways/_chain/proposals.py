@@ -90,10 +90,8 @@ def propose_number(
     kernel *= np.square(np.square(kernel)) / np.sqrt(1 + width**2 / (2 * np.pi))
     cell, log_weight = _picked(probability, kernel, uniform[0])
 
-    share, narrow = (
-        uniform[1].copy(),
-        (width[cell, np.arange(len(cell))] > 2) & (cell >= placed.n_heaps),
-    )
+    share = uniform[1].copy()
+    narrow = (width[cell, np.arange(len(cell))] > 2) & (cell >= placed.n_heaps)
     if narrow.any():
         around = measure.positions(message.coordinate.cells(centre + sd * np.array([[-1], [1]])))
         half = 0.5 * bool(measure.step) * np.array([[-1], [1]])

@@ -330,10 +330,8 @@ class _AtDraws(Predictive):
 
     def log_density(self, X: Matrix) -> Array:
         state, links = self.state, self.state.links
-        found, task = (
-            np.empty((len(next(iter(self.points.values()))), 1, len(X))),
-            state._task._replace(scored=True, own_terms=True),
-        )
+        found = np.empty((len(next(iter(self.points.values()))), 1, len(X)))
+        task = state._task._replace(scored=True, own_terms=True)
         asked = ~np.isnan(X[:, links.order]) | np.isin(links.order, [*state.region])
         matters = np.logical_or.accumulate(asked[:, ::-1], 1)[:, ::-1]
         is_simulated = completing.has_evidence(links, X, task)
@@ -341,10 +339,8 @@ class _AtDraws(Predictive):
             for rows, particles in common_walks(
                 links, X, np.flatnonzero(chosen), task, state.seed, 0, count
             ):
-                bases, total = (
-                    Bases(particles.X.reshape(-1, X.shape[1])),
-                    particles.log_weight[:, None],
-                )
+                bases = Bases(particles.X.reshape(-1, X.shape[1]))
+                total = particles.log_weight[:, None]
                 for j, link in links.linked.items():
                     if (
                         used := matters[rows, links.place[j]] & ~np.isnan(particles.X[..., j])

@@ -28,10 +28,8 @@ def pool(fits: Iterable[Any], prob: float = 0.95) -> pd.DataFrame:
         `estimate`, `se`, `df` (Barnard and Rubin 1999), `lower`, `upper`, `p`, and
         `missing_information`: the share of the information that the gaps cost.
     """
-    tail, parts = (
-        interval_tails(prob)[1],
-        [*map(_read_fit, fits)] if isinstance(fits, Iterable) else [],
-    )
+    tail = interval_tails(prob)[1]
+    parts = [*map(_read_fit, fits)] if isinstance(fits, Iterable) else []
     if (m := len(parts)) < 2:
         raise ValueError(f"fits must list the analyses of two or more imputations; got {m}.")
     terms = parts[0][0].index
@@ -45,11 +43,9 @@ def pool(fits: Iterable[Any], prob: float = 0.95) -> pd.DataFrame:
             f"{listed(terms[bad])} has not."
         )
     between = (1 + 1 / m) * estimates.var(0, ddof=1)
-    estimate, total, complete = (
-        estimates.mean(0),
-        variances.mean(0) + between,
-        min(part[2] for part in parts),
-    )
+    estimate = estimates.mean(0)
+    total = variances.mean(0) + between
+    complete = min(part[2] for part in parts)
     with np.errstate(divide="ignore", invalid="ignore"):
         lost = np.nan_to_num(between / total)
         seen = (

@@ -246,10 +246,8 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         float
         """
         encoded, state = self._encode(X), self._state
-        values, weight = (
-            state.outcome.encode(y, encoded.n_rows),
-            read_weights(sample_weight, encoded.n_rows),
-        )
+        values = state.outcome.encode(y, encoded.n_rows)
+        weight = read_weights(sample_weight, encoded.n_rows)
         warn_if_shuffled(X, y=y, sample_weight=sample_weight)
         if not (seen := ~np.isnan(values) & (weight > 0)).any():
             raise ValueError("There is nothing to score: no row has a y and a weight.")
@@ -310,10 +308,8 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
 
     def _known_rows(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Batch, Array]:
         encoded = self._encode(X)
-        values, weight = (
-            self._state.outcome.encode(y, encoded.n_rows),
-            read_weights(sample_weight, encoded.n_rows),
-        )
+        values = self._state.outcome.encode(y, encoded.n_rows)
+        weight = read_weights(sample_weight, encoded.n_rows)
         encoded.refuse_unseen()
         kept = np.flatnonzero(~np.isnan(values) & (weight > 0))
         return Batch(

@@ -239,10 +239,8 @@ class PlacedNumbers:
     def quantiles(self, probability: Array, levels: Array) -> Array:
         """Return (levels, rows) from the cells' probabilities."""
         total = np.vstack([0 * probability[0], probability[self.n_heaps :].cumsum(0)])
-        rest, found = (
-            levels[:, None].clip(1e-12, 1 - 1e-12) + 0 * total[0],
-            np.full((len(levels), total.shape[1]), -1),
-        )
+        rest = levels[:, None].clip(1e-12, 1 - 1e-12) + 0 * total[0]
+        found = np.full((len(levels), total.shape[1]), -1)
         for code, heap in enumerate(self.cells.heaps):  # each steps in where it lies
             at = self.cells.below(self.cells.measure.positions(heap[None]))
             under = (at - self.below[:-1]) / np.maximum(np.diff(self.below, axis=0), _TINY)

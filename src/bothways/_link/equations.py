@@ -91,10 +91,8 @@ class Equations:
     def sums(self, coefs: Array, bases: Bases) -> Array:
         """Add up the terms once, for each of some coefficients: (those, scores, rows)."""
         tables, levels = map(np.array, zip(*map(self.laid_out, coefs), strict=True))
-        table, total = (
-            tables.reshape(-1, tables.shape[-1]),
-            np.zeros((len(coefs) * self.n_scores, len(bases.X))),
-        )
+        table = tables.reshape(-1, tables.shape[-1])
+        total = np.zeros((len(coefs) * self.n_scores, len(bases.X)))
         for first, last in self._runs:
             functions = [*map(bases, self.terms[first:last])]
             start = self.lengths[:first].sum()

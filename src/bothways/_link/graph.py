@@ -63,8 +63,6 @@ def _sums(names: Names, tilted: Tilted, coef: Tensor, row: str) -> Tensor:
     sums = pm.Data(names.inputs, inputs.functions.T, dims=(row, names.function)) @ table.T
     if inputs.marks is None:
         return sums
-    marks, levels = (
-        inputs.marks.tocoo(),
-        coef[equations.n_core :].reshape((-1, equations.n_leading)),
-    )
+    marks = inputs.marks.tocoo()
+    levels = coef[equations.n_core :].reshape((-1, equations.n_leading))
     return sums[marks.col, : equations.n_leading].inc(marks.data[:, None] * levels[marks.row])

@@ -107,10 +107,8 @@ def of_levels(
     common = np.sort(np.argsort(-count, stable=True)[: min(_MOST_LEVELS, np.sum(count >= fewest))])
     cell, count = np.full(len(names), len(common)), count + 1e-9
     cell[common] = np.arange(len(common))
-    make, cells = (
-        _Scores.of(total := np.bincount(cell, count)),
-        LevelCells(cell, count / np.bincount(cell, count)[cell]),
-    )
+    make = _Scores.of(total := np.bincount(cell, count))
+    cells = LevelCells(cell, count / np.bincount(cell, count)[cell])
     own = _Scores(make.share[: len(common)])
     marks = {
         names[common[c]]: own.centred(1.0 * (np.arange(len(common)) == c))

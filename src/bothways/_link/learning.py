@@ -71,11 +71,9 @@ def learn_number(
     search: Search, j: int, weight: Array, n_seen: Array, limits: Limits = None
 ) -> Learnt:
     """Learn the link of a column of numbers. Rows of weight 0 take no part."""
-    used, dates, y = (
-        weight > 0,
-        search.catalogue.schema.dates.get(j),
-        search.catalogue.bases.X[:, j],
-    )
+    used = weight > 0
+    dates = search.catalogue.schema.dates.get(j)
+    y = search.catalogue.bases.X[:, j]
     bins = Bins.of(
         y[used], np.zeros(used.sum(), int), weight[used], n_seen[used], search.effort.n_bins, dates
     )
@@ -203,11 +201,9 @@ def _from_anchor(
     and makes the mode as wide as new rows are.
     """
     known, n_cells = anchored.draft, len(histogram.base)
-    uses, draft = (
-        known.equations.used,
-        _own_histogram(histogram).with_effects(
-            known.equations.effects, is_coupled=known.equations.is_coupled
-        ),
+    uses = known.equations.used
+    draft = _own_histogram(histogram).with_effects(
+        known.equations.effects, is_coupled=known.equations.is_coupled
     )
     draft = _with_lines(
         search, histogram, draft.including(uses, known.widths[1 : 1 + len(uses)]), 1

@@ -25,10 +25,8 @@ def find_measure(
     quantiles of z. The `heaps` have cells of their own, and so no measure.
     """
     used, half = response.weight > 0, 0.5 * bool(bins.step)
-    at, made = (
-        bins.positions(response.y[used]),
-        bins.positions(_simulated(response, anchored, remainders)),
-    )
+    at = bins.positions(response.y[used])
+    made = bins.positions(_simulated(response, anchored, remainders))
     values, which = np.unique(np.rint(at) if half else at, return_inverse=True)
     count, span = np.bincount(which, response.n_seen[used]), np.ptp(values)
     each = count.sum() / len(made)

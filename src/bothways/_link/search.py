@@ -102,10 +102,8 @@ class Search(NamedTuple):
         singles = [*self.plain, *chain(*(offer.smooth for offer in offers))]
         singles += [t for offer in offers if offer.j in curved for t in offer.fine]
         # Half of it is observed, so that a few large residuals cannot ask for a term.
-        slope, information = (
-            (residual * weight)[scores],
-            ((residual**2 + variance) * weight / 2)[scores],
-        )
+        slope = (residual * weight)[scores]
+        information = ((residual**2 + variance) * weight / 2)[scores]
         if scores[0] == 0:
             leading = slice(equations.n_leading)
             draft = self.with_effects(draft, slope[leading], (variance * weight)[leading])
@@ -171,10 +169,8 @@ class Search(NamedTuple):
         if len(columns) < 2:
             return []
         sides = [self.catalogue.bases.side(self.catalogue.offer(j).side) for j in columns]
-        starts, functions = (
-            offsets(np.array([*map(len, sides)])),
-            np.vstack(sides, dtype=np.float32),
-        )
+        starts = offsets(np.array([*map(len, sides)]))
+        functions = np.vstack(sides, dtype=np.float32)
         by_slope = (functions * slope.astype(np.float32)) @ functions.T
         functions *= functions * np.sqrt(information, dtype=np.float32)
         each = log_bayes_factors(by_slope, functions @ functions.T, _TRIED_WIDTHS)

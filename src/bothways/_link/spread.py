@@ -34,10 +34,8 @@ class Spread:
         """Regress the log size of the residuals on the location, and then on the columns."""
         knots = np.unique(weighted_quantiles(location, weight, _KNOTS).round(6))
         eye = np.eye(len(knots))
-        hats, steps = (
-            np.array([np.interp(location, knots, one) for one in eye]),
-            np.diff(eye, axis=0),
-        )
+        hats = np.array([np.interp(location, knots, one) for one in eye])
+        steps = np.diff(eye, axis=0)
         bends = np.diff(steps / np.diff(knots)[:, None], axis=0) * np.ptp(knots) / len(_KNOTS)
         gram = (
             (hats * weight) @ hats.T

@@ -76,10 +76,8 @@ class LeastSquares:
 
     def robust(self, precision: Array | float = 1.0) -> Array:
         """Lower the precision of rows far from the fit as Huber does, and more for gross ones."""
-        size, usual = (
-            np.abs(self.residual) * np.sqrt(precision),
-            without_far(self.residual, self.weight),
-        )
+        size = np.abs(self.residual) * np.sqrt(precision)
+        usual = without_far(self.residual, self.weight)
         in_sample = max(self.weight @ (self.residual**2 * self.precision), 1e-300)
         bar = HUBER * np.sqrt(self.variance * (usual * self.weight @ size**2) / in_sample)
         return precision * np.minimum(1, (bar + 1e-300) / (size + 1e-300)) ** (2 - usual)

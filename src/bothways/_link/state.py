@@ -175,10 +175,8 @@ class RegressionState(GraphState):
         return {}
 
     def facts(self) -> dict[str, str]:
-        histogram, terms = (
-            self.link.histogram,
-            (*self.link.equations.terms, *self.link.equations.effects),
-        )
+        histogram = self.link.histogram
+        terms = (*self.link.equations.terms, *self.link.equations.effects)
         name, anchor = self.outcome.name, histogram.cells.anchor
         if anchor:
             name = {1: "{}", 0.5: "sqrt({})", 0: "log({})"}[anchor.power.power].format(

@@ -29,10 +29,8 @@ class Widths:
     def __init__(self, equations: Equations, n_rows: float, least_line: float) -> None:
         size = 2 + equations.group.max(initial=-1)
         self._least, self._kin = np.full(size, _NARROWEST), np.zeros(size, int)
-        self._is_intercept, self._length = (
-            np.zeros(size, bool),
-            np.bincount(equations.group + 1, minlength=1),
-        )
+        self._is_intercept = np.zeros(size, bool)
+        self._length = np.bincount(equations.group + 1, minlength=1)
         for g, (score, term) in enumerate(equations.used, start=1):
             self._is_intercept[g] = isinstance(term, One)
             self._kin[g] = (1 + score) * isinstance(term, Line | Spot | Levels)

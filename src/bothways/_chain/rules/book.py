@@ -207,10 +207,8 @@ class Rules:
 def _keys_of(lookup: Lookup, values: Array) -> Array:
     """Return the least and the greatest key that gives each value, or NaN: (2, values)."""
     keys, given = lookup.table
-    edges, ends = (
-        np.hstack([-np.inf, keys[1:] / 2 + keys[:-1] / 2, np.inf]),
-        np.full((2, len(values)), np.nan),
-    )
+    edges = np.hstack([-np.inf, keys[1:] / 2 + keys[:-1] / 2, np.inf])
+    ends = np.full((2, len(values)), np.nan)
     at = values.searchsorted(given).clip(0, len(values) - 1)
     used = values[at] == given
     np.fmin.at(ends[0], at[used], np.append(-np.inf, np.nextafter(edges[1:-1], np.inf))[used])

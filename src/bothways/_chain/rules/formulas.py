@@ -65,10 +65,8 @@ def with_formulas(rules: Rules, X: Array) -> Rules:
 
     sometimes = rules.conditional
     for space, without in product((plain, logs), (sometimes, ())[not sometimes :]):
-        finder, free = (
-            _Supports(space),
-            [j for j in columns if j not in without and _varies(space[:, j])],
-        )
+        finder = _Supports(space)
+        free = [j for j in columns if j not in without and _varies(space[:, j])]
         free = [j for j in free if space is logs or j not in rules.derived]
         for j in columns:
             if j in free and j not in rules.derived and (members := finder.support(j, free)):

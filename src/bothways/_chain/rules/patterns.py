@@ -190,11 +190,9 @@ def _all_gaps(
 
 def with_orders(rules: Rules, X: Array, count: Array) -> Rules:
     """Add the orders between columns of one kind that shuffled rows would often break."""
-    amounts, schema, names = (
-        rules.amounts,
-        rules.amounts.schema,
-        written_names(rules.amounts.schema),
-    )
+    amounts = rules.amounts
+    schema = rules.amounts.schema
+    names = written_names(rules.amounts.schema)
     columns = [j for j in _varying(X) if not schema.sizes[j]]
     kind = {j: schema.dates[j].form.noun if j in schema.dates else "" for j in columns}
     A = np.array([amounts.of_cells(j, X[:, j]) for j in columns]).reshape(len(columns), len(X))
