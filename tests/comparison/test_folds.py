@@ -66,3 +66,9 @@ def test_bad_folds_and_groups_are_named():
     ]:
         with pytest.raises(ValueError, match=message):
             bw.compare({"naive": bw.NaiveBayes()}, X, y, **arguments)
+
+
+def test_a_probability_beside_a_density_is_warned_of():
+    tenths = X[["age"]] / 10
+    with pytest.warns(UserWarning, match="'age' a probability"):
+        bw.compare({"normal": bw.Density(Gaussian()), "tree": bw.Density(Tree())}, tenths)

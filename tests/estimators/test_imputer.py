@@ -75,3 +75,23 @@ def test_bad_settings_are_named_and_leave_the_fit():
     with pytest.raises(ValueError, match="'age' holds inf"):
         imputer.fit(X.assign(age=np.inf))
     assert_frame_equal(imputer.transform(X), X)
+
+
+def test_seeded_draws_repeat_for_a_table_and_differ_between_rows():
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    imputer = bw.Imputer(bw.Density(bw.families.Gaussian()), "draw", random_state=0).fit(X)
+    rows = X[:100] * [1, np.nan]
+    assert_allclose(imputer.transform(rows), imputer.transform(rows))
+    assert np.std([imputer.transform(row[None])[0, 1] for row in rows]) == pytest.approx(
+        1, abs=0.25
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*entirely missing")
+def test_empty_text_stays_text_and_indicators_take_any_name():
+    table = pd.DataFrame(
+        {7: np.append(np.arange(29.0) % 9, np.nan), 3: pd.array([None] * 30, "string")}
+    )
+    filled = bw.Imputer(add_indicator=True).fit_transform(table)
+    assert list(filled) == [7, 3, "missingindicator_7", "missingindicator_3"]
+    assert (filled[3].dtype, set(filled[3])) == ("string", {"missing"})

@@ -128,3 +128,10 @@ def test_bad_questions_name_their_cause():
         with pytest.raises(ValueError, match=message):
             ask()
     assert model.quantile("age", Q, X[:0]).shape == (0, 3)
+
+
+def test_far_quantiles_of_rows_are_normal_ones():
+    table = np.random.default_rng(0).normal(size=(200, 2)).cumsum(1)
+    model = bw.Density(Gaussian("full")).fit(table)
+    middle, far, one = model.quantile("x1", [0.5, 1e-8, stats.norm.cdf(1)], table[:6]).to_numpy().T
+    assert_allclose((far - middle) / (one - middle), stats.norm.ppf(1e-8), rtol=1e-3)

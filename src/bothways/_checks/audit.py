@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from bothways._chain.learning import ChainSurvey
+from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.finding import read_texts
 from bothways._chain.rules.nearly import as_most_keep, nearly_kept
@@ -106,7 +107,7 @@ def _rules(
 ) -> Rules:
     if texts is None:
         return nearly_kept(survey.schema, X, survey.uniqueness, rng)
-    rules = as_most_keep(survey.schema, X, texts)
+    rules = as_most_keep(Amounts.of(survey.schema, X), X, texts)
     if (shares := rules.breaks(X).mean(1)).max(initial=0) > 0.5:
         raise ValueError(
             f"Most rows break the rule {texts[shares.argmax()]!r}. Mend it, or drop it."

@@ -71,7 +71,7 @@ class CopyReport:
             return "none" if np.isnan(value) else f"{round(value, 2) + 0:.2f}"
 
         return [("", "copy", "real", "", "")] + [
-            (name, shown(m.value), shown(m.usual), "FAILS" if m.fails else "ok", _MEANINGS[name][0])
+            (name, shown(m.value), shown(m.usual), m.verdict, _MEANINGS[name][0])
             for name, m in self._measures.items()
         ]
 
@@ -106,7 +106,7 @@ class CopyReport:
         ]
 
     def __repr__(self) -> str:
-        scores = ["  {:<10}{:>5}{:>6}  {:<6}{}".format(*line).rstrip() for line in self._scores()]
+        scores = ["  {:<10}{:>5}{:>6}  {:<8}{}".format(*line).rstrip() for line in self._scores()]
         worst = ["\n  ".join([heading, *lines]) for heading, lines in self._worst()]
         return "\n".join([self._title, self._verdict(), *scores, *worst])
 

@@ -13,6 +13,7 @@ from bothways._util.arrays import Array, group_rows
 
 _FAR = stats.norm.isf(CHANCE)
 _REGRESSIONS, _REPLICATES, _FEWEST_WHOLE = 400, 1000, 50
+_SURE = 4.5  # standard errors, from which a slope owes nothing to having been picked
 _MOST_DETECTED, _MOST_PLACED = 5000, 2000
 
 
@@ -27,6 +28,10 @@ class Measure(NamedTuple):
     def beyond(cls, value: float, usual: float, sd: float, notable: float) -> "Measure":
         """Set the limit beyond chance, and far enough to matter."""
         return cls(float(value), float(usual), float(usual + max(_FAR * sd, notable)))
+
+    @property
+    def verdict(self) -> str:
+        return "FAILS" if self.fails else "ok" if 0 < self.limit < 1 else "unsure"
 
     @property
     def fails(self) -> bool:
@@ -44,7 +49,7 @@ def slopes(real: Array, copy: Array, sizes: Array) -> Measure:
     real, copy = (
         (t.clip(low, high) - low) / np.where(low < high, high - low, 1) for t in (real, copy)
     )
-    errors, pulls, n_rows = list[float](), list[Array](), len(real)
+    errors, luck, pulls, n_rows = list[float](), list[float](), list[Array](), len(real)
     for _ in range(_REGRESSIONS if len(varying) > 1 else 0):
         columns = rng.choice(varying, min(len(varying), 4), replace=False)
         (ours, whole), (theirs, _) = (_whole_rows(t[:, columns]) for t in (real, copy))
@@ -58,14 +63,18 @@ def slopes(real: Array, copy: Array, sizes: Array) -> Measure:
         se, copied = np.linalg.norm(pull, axis=1), np.linalg.lstsq(theirs[:, 1:], theirs[:, 0])[0]
         for k in np.flatnonzero(np.abs(slope[:-1]) > 3 * se[:-1]):
             errors.append((copied[k] - slope[k]) / se[k])
-            pulls.append(pull[k] / se[k])
+            luck.append(max(_SURE - abs(slope[k]) / se[k], 0))
+            pulls.append(np.sign(slope[k]) * pull[k] / se[k])
     if not errors:
         return Measure(np.nan, np.nan, np.nan)
     # The slopes of two real samples differ as the rows' pulls do under random signs.
     noise = np.array(pulls) @ rng.standard_normal((n_rows, _REPLICATES), np.float32)
-    shares = (np.abs(noise) * np.sqrt(1 + n_rows / len(copy)) < 1.96).mean(0)
-    limit = min(shares.min(), shares.mean() - 0.05)
-    return Measure(float(np.mean(np.abs(errors) < 1.96)), float(shares.mean()), float(limit))
+    noise *= np.sqrt(1 + n_rows / len(copy))
+    usual = np.mean(np.abs(noise) < 1.96)
+    # Few rows understate their errors, and a slope that is barely clear may be so by luck.
+    noise = noise * np.sqrt(1 + _FEWEST_WHOLE / min(n_rows, len(copy))) + np.array(luck)[:, None]
+    limit = min((np.abs(noise) < 1.96).mean(0).min(), usual - 0.05)
+    return Measure(float(np.mean(np.abs(errors) < 1.96)), float(usual), float(limit))
 
 
 def _whole_rows(cells: Array) -> tuple[Array, Array]:
@@ -89,7 +98,8 @@ def copies(real: Array, copy: Array, held_out: Array | None = None) -> Measure:
     own, made, *other = np.split(same, np.cumsum([*map(len, tables[:-1])]))
     count = np.bincount(own, minlength=len(same))
     by_chance = count[other[0]] > 0 if other else count[own] > 1
-    variance = 2 * by_chance.var() * (1 / len(made) + 1 / len(by_chance))
+    share = (by_chance.sum() + np.sum(count[made] > 0) + 1) / (len(by_chance) + len(made) + 2)
+    variance = 2 * share * (1 - share) * (1 / len(made) + 1 / len(by_chance))
     return Measure.beyond(np.mean(count[made] > 0) - by_chance.mean(), 0, np.sqrt(variance), 0.01)
 
 
@@ -98,11 +108,11 @@ def nearer(real: Array, copy: Array, held_out: Array | None = None) -> Measure:
 
     Without those, return the chance that a row lies nearer to a real one than real ones do.
     """
-    ordered = np.sort(real, 0).T
+    ordered = np.sort(np.vstack([real, copy]), 0).T  # by both, so that neither is evenly spaced
 
     def ranks(rows: Array) -> Array:
         places = [known.searchsorted(cells) for known, cells in zip(ordered, rows.T, strict=True)]
-        return np.where(np.isnan(rows), -0.5, np.transpose(places) / len(real))
+        return np.where(np.isnan(rows), -0.5, np.transpose(places) / ordered.shape[1])
 
     def distance(rows: Array, among: Array, k: int = 1) -> Array:
         search = NearestNeighbors(n_neighbors=k, metric="cityblock").fit(ranks(among))

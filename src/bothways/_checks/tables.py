@@ -35,6 +35,7 @@ class Sampled:
             raise ValueError(f"{argument} does not match the real table. {fault}") from None
         if len(cells) < _FEWEST_ROWS:
             raise ValueError(f"{argument} has {len(cells)} rows, and needs {_FEWEST_ROWS} or more.")
+        cells = np.column_stack([*map(_as_written, cells.T)])
         for j, marks in encoded.unseen_cells.items():
             new[:, j] = marks
         order = np.random.default_rng([len(argument), len(cells)]).permutation(len(cells))
@@ -56,6 +57,16 @@ def _aligned(X: Any, schema: Schema) -> UserTable:
     return UserTable(
         table.container, schema.names, schema.dtypes, table.n_rows, None, columns, None, faults
     )
+
+
+def _as_written(cells: Array) -> Array:
+    """Give fractions that passed through float32 their shortest decimals again."""
+    values, which = np.unique(cells, return_inverse=True)
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32)
+    if not (np.array_equal(values, narrow, equal_nan=True) and (values % 1 > 0).any()):
+        return cells
+    return narrow.astype(str).astype(float)[which]
 
 
 def _repeated(codes: Array) -> Array:

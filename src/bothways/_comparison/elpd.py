@@ -1,5 +1,6 @@
 """Held-out scores of rows, and ArviZ's summary of them."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,7 @@ class HeldOut:
     weight: Array
     positions: Array
     n_draws: int
+    rounded: frozenset[Hashable] = frozenset()  # columns scored by probability, on a step but 1
 
     @property
     def good_k(self) -> float:

@@ -10,10 +10,12 @@ from sklearn.base import is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
+from bothways._comparison.elpd import HeldOut
 from bothways._data.reading import is_dask
 from bothways._data.table import recode
 from bothways._data.target import Target, as_vector, read_labels, warn_if_shuffled
 from bothways._data.weights import read_weights
+from bothways._estimators.queryable import Queryable
 from bothways._util.arrays import Array
 from bothways._util.messages import listed, progress, warn
 from bothways._util.scores import log
@@ -39,8 +41,8 @@ def kind_of(estimator: Any, y: Any) -> str:
 
 def fold_scores(
     estimator: Any, X: Any, y: Any, sample_weight: Any, folds: Any, groups: Any
-) -> tuple[Array, Array, Array, Array]:
-    """Return the scored rows' log scores, held out and held in, their weights and positions."""
+) -> HeldOut:
+    """Refit on each fold, and score the rows that it left out."""
     kind = kind_of(estimator, y)
     if is_dask(X):
         raise TypeError("folds needs its rows in memory: pass X.compute(), or a part of X.")
@@ -70,7 +72,9 @@ def fold_scores(
             f"They score as {task.floor(scores[0])[1]}."
         )
     held_out, held_in = np.where(np.isneginf(scores), task.floor(scores[0])[0], scores)
-    return held_out, held_in, weight[scored], scored
+    steps = model._state.steps if kind == "row" and isinstance(model, Queryable) else {}
+    rounded = frozenset(name for name, step in steps.items() if step not in (0, 1))
+    return HeldOut(held_out, held_in, None, weight[scored], scored, 0, rounded)
 
 
 class _Labels:
@@ -144,7 +148,7 @@ def _splits(
         pairs = ((np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(folds))
     splits = [(rows[train], rows[test]) for train, test in pairs]
     if np.bincount(np.concatenate([test for _, test in splits])).max() > 1:
-        raise ValueError(f"folds must score no row twice, as {folds!r} does.")
+        raise ValueError(f"folds must score no row twice, but the test sets of {folds!r} overlap.")
     return splits[::-1]
 
 

@@ -15,6 +15,7 @@ from bothways._comparison.leave_one_out import leave_one_out
 from bothways._estimators.classifier import Classifier
 from bothways._estimators.graphical import Graphical
 from bothways._inference.mixing import mixture_weights
+from bothways._util.messages import listed, warn
 from bothways._util.scores import softmax
 
 _FOLDS = 5
@@ -100,6 +101,13 @@ def compare(
     }
     if len({_regresses(m) for m in estimators.values()}) > 1:
         raise TypeError("estimators holds regressors and classifiers, whose scores do not compare.")
+    rounded = [held_out.rounded for held_out in scores.values()]
+    if unlike := frozenset.union(*rounded) - frozenset.intersection(*rounded):
+        warn(
+            f"Some models give column {listed(sorted(unlike, key=str))} a probability on its "
+            "resolution and others a density, so its unit decides the ranking. Rescale it to "
+            "whole numbers."
+        )
     results = {name: held_out.for_arviz() for name, held_out in scores.items()}
     table = arviz_stats.compare(results, "pseudo-BMA", round_to="none")
     best = scores[table.index[0]]
@@ -120,10 +128,7 @@ def _scores(estimator: Any, X: Any, y: Any, sample_weight: Any, folds: Any, grou
     if folds is None and (y is None or _regresses(estimator)):
         folds = _FOLDS
     if folds is not None:
-        left_out, fitted, weight, positions = fold_scores(
-            estimator, X, y, sample_weight, folds, groups
-        )
-        return HeldOut(left_out, fitted, None, weight, positions, 0)
+        return fold_scores(estimator, X, y, sample_weight, folds, groups)
     if not (isinstance(estimator, Graphical) and isinstance(estimator, Classifier)):
         raise TypeError(
             "Leave-one-out needs a generative classifier or bothways.LogisticRegression, which "

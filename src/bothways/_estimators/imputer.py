@@ -125,9 +125,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         marks = [is_missing(table.column(j)) for j in self._indicated]
         cells = np.where(np.isnan(cells), self._typical, cells)
         columns, dtypes = filled_columns(table, cells, schema, every, strategy == "median")
-        columns = [_stuffed(c) if schema.empty[j] else c for j, c in enumerate(columns)]
+        columns = [_stuffed(c, dtypes[j]) if schema.empty[j] else c for j, c in enumerate(columns)]
         names = column_names(table.names, every)
-        names += self.get_feature_names_out()[len(names) :].tolist()
+        names += _marks(names, self._indicated)
         kinds = ["Boolean" if table.container not in ("numpy", "pandas") else "bool"] * len(marks)
         return write_table(table.container, names, columns + marks, dtypes + kinds, table.index)
 
@@ -143,8 +143,11 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         ndarray of str of shape (n_features + n_indicators,)
         """
         names = super().get_feature_names_out(input_features)
-        marks = (f"missingindicator_{name}" for name in names[self._indicated])
-        return np.array(distinct([*names, *marks]), object)
+        return np.array([*names, *_marks([*names], self._indicated)], object)
+
+
+def _marks(names: list[Any], indicated: list[int]) -> list[str]:
+    return distinct([*names, *(f"missingindicator_{names[j]}" for j in indicated)])[len(names) :]
 
 
 def _kept_rows(batch: Batch) -> Reservoir:
@@ -167,13 +170,15 @@ def _typical(cells: Array, n_levels: int) -> Any:
     )
 
 
-def _stuffed(column: Column) -> Column:
+def _stuffed(column: Column, dtype: str) -> Column:
     if not (gaps := is_missing(column)).any():
         return column
     if isinstance(column, Times):
         return column._replace(
             elapsed=np.where(gaps, np.zeros(1, column.elapsed.dtype), column.elapsed)
         )
+    if gaps.all() and "str" in dtype.lower():
+        column = Coded(np.full(len(gaps), -1), ())
     if not isinstance(column, Coded):
         return np.nan_to_num(column)
     values = tuple(dict.fromkeys([*column.values, filler := 0 if column.numeric else "missing"]))

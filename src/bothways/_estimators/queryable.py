@@ -181,7 +181,7 @@ class Queryable[S: RowDistribution](Estimator[S]):
         column : column name
             Of numbers, dates or ordered levels.
         q : float or array-like of shape (n_quantiles,)
-            Each between 0 and 1.
+            Each between 0 and 1. Those two stand for the far tails, of a share of 1e-9.
         given : dict or table, optional
             As in `distribution`.
 

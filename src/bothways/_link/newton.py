@@ -68,7 +68,10 @@ class Prior:
 
     def laplace(self, curvature: Curvature) -> Laplace:
         diagonal = np.append(curvature.core.diagonal(), curvature.levels.diagonal(0, 1, 2))
-        return Laplace(curvature, self.sd**-2.0 + _ROUNDING * diagonal)
+        try:
+            return Laplace(curvature, self.sd**-2.0 + _ROUNDING * diagonal)
+        except np.linalg.LinAlgError:  # long sums of equal terms round all one way
+            return Laplace(curvature, self.sd**-2.0 + 100 * _ROUNDING * diagonal)
 
 
 class Descent(NamedTuple):

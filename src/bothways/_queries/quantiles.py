@@ -125,7 +125,8 @@ def _bisected(
     grid = np.hstack([grid[0] - reach[::-1], grid, grid[-1] + reach])
     row, wanted = np.tile(np.arange(n_rows), len(levels)), levels.repeat(n_rows)
     wanted, found = wanted.clip(1e-9, 1 - 1e-9), np.empty(len(row))
-    enough = tolerance * 2 * np.minimum(wanted, 1 - wanted) ** 0.5
+    tail = np.minimum(wanted, 1 - wanted)
+    enough = np.minimum(2 * tolerance * np.sqrt(tail), tail / 2)
 
     def on_step(value: Any, rounding: Callable, slack: float) -> Any:
         return np.round(rounding(value / step + slack) * step, 9) if step else value

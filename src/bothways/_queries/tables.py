@@ -1,5 +1,6 @@
 """New rows, and tables with their gaps filled."""
 
+import zlib
 from collections.abc import Mapping
 from datetime import timedelta
 from numbers import Integral, Real
@@ -24,6 +25,7 @@ from bothways._util.arrays import WORK_CELLS, Array, Matrix, dense, row_blocks
 from bothways._util.messages import listed, progress
 
 STRATEGIES = ("mean", "median", "draw")
+_DIGESTED = 100  # rows
 
 
 def draw_rows(
@@ -88,6 +90,9 @@ def filled_cells(
         found = best_guess(state, schema, X, y, strategy)
         return np.where(np.isnan(X) & (is_whole or False), np.rint(found), found), y
 
+    if strategy == "draw":  # one seed must not give every table, or single row, the same noise
+        first = np.nan_to_num(dense(table.encoded[:_DIGESTED]), nan=np.inf)
+        rng = np.random.default_rng([int(rng.integers(2**63)), zlib.crc32(first.tobytes())])
     complete = state.completer(rng) if strategy == "draw" else guess
     return _fill(fit, table, complete if strategy == "mean" else _held(schema, complete))[0]
 

@@ -1,6 +1,6 @@
 """Rules that a few wrong rows would hide from the exact search."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from bothways._util.arrays import Array
 _MOST_WRONG = 0.05  # share of the rows
 _SUBSETS = {60: 12, 200: 6, 600: 2}  # so many of each size; some are likely to hold no wrong row
 _FAR_FEWER = 15  # rows break a rule than would by chance, or than lie as near on its other side
+_PLAIN_BOUNDS = 0, 1, 100
 _NEAR = 2  # times the largest error that rounding explains
 _SET_APART, _FEWEST_APART = 0.45, 5  # mean rank in another column, from the middle; and of rows
 
@@ -31,19 +32,20 @@ def nearly_kept(schema: Schema, X: Array, first: list[str], rng: np.random.Gener
             if text not in judged and not isinstance(rule, Lookup):
                 judged.add(text)
                 suspects |= _wrong_rows(rule, rules.amounts, X)
+    amounts = Amounts.of(schema, X[~suspects])
     for key, target in _near_lookups(X):
-        marks = dissenters(X, key, target)
-        suspects |= marks & _are_haphazard(marks, X, [key, target])
-    rules = rules_among(schema, X[~suspects], first)
+        lookup = Lookup.of(key, target, X[~dissenters(X, key, target)], amounts)
+        suspects |= _wrong_rows(lookup, amounts, X)
+    rules = as_most_keep(amounts, X, rules_among(schema, X[~suspects], first).texts)
     pairs = enumerate(zip(rules.parsed, rules.breaks(X), strict=True))
     return rules.only(
-        [k for k, (r, marks) in pairs if not marks.any() or _wrong_rows(r, rules.amounts, X).any()]
+        [k for k, (r, marks) in pairs if not marks.any() or _wrong_rows(r, amounts, X).any()]
     )
 
 
-def as_most_keep(schema: Schema, X: Array, texts: list[str]) -> Rules:
+def as_most_keep(amounts: Amounts, X: Array, texts: Iterable[str]) -> Rules:
     """Read rules that some rows may break. A lookup goes by each key's majority."""
-    rules = Rules(Amounts.of(schema, X))
+    rules = Rules(amounts)
     for text in texts:
         rule = read_rule(text, rules.amounts)
         usual = X[~dissenters(X, rule.key, rule.target)] if isinstance(rule, Lookup) else X
@@ -74,6 +76,8 @@ def _wrong_rows(rule: Rule, amounts: Amounts, X: Array) -> Array:
     if not _are_haphazard(marks, X, rule.columns):
         return marks & False
     match rule:
+        case Check([Comparison(right=float() as bound)]) if bound not in _PLAIN_BOUNDS:
+            usual = 0  # a heap at the end of some rows need be no end of others
         case Check([Comparison(left, sign, right)]) if sign != "==":
             values = values_in(X, amounts)
             apart = np.abs(evaluate(left, values) - evaluate(right, values))
@@ -81,6 +85,8 @@ def _wrong_rows(rule: Rule, amounts: Amounts, X: Array) -> Array:
         case Check():
             usual = 0
         case Formula() if _are_near_misses(rule, amounts, X, marks):
+            usual = 0
+        case Lookup() if _lie_near_cuts(rule, amounts, X, marks):
             usual = 0
         case _:
             shuffled = np.random.default_rng(0).permuted(X, axis=0)
@@ -94,6 +100,19 @@ def _are_near_misses(formula: Formula, amounts: Amounts, X: Array, marks: Array)
     error = np.abs(formula.solved(formula.target, values) - values(formula.target))
     near = error[marks] < _NEAR * np.fmax.reduce(error[~marks], initial=0)
     return bool(near.mean() > 0.2)
+
+
+def _lie_near_cuts(lookup: Lookup, amounts: Amounts, X: Array, marks: Array) -> bool:
+    """Say whether a number's stretches of one value merely overlap, as those of classes do."""
+    keys, values = lookup.table
+    steps = np.flatnonzero(np.diff(values))
+    if amounts.schema.sizes[lookup.key] or lookup.part or not 0 < 2 * len(steps) < len(keys):
+        return False
+    ordered = np.sort(X[~np.isnan(X[:, lookup.key]), lookup.key])
+    cuts = ordered.searchsorted(keys[steps], "right")
+    own = sum(ordered.searchsorted(X[marks, lookup.key], side) for side in ("left", "right")) / 2
+    near = np.abs(np.subtract.outer(own, cuts)).min(1) < len(ordered) / (4 * len(steps) + 4)
+    return bool(near.mean() > 0.6)
 
 
 def _are_haphazard(marks: Array, X: Array, columns: list[int]) -> bool:
