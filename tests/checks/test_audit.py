@@ -129,3 +129,10 @@ def test_a_cut_through_a_number_is_a_rule():
     )
     report = bw.audit(pd.DataFrame({"weeks": weeks, "early": early}), folds=2)
     assert set(report.query("rule == 'weeks -> early'")["row"]) == set(wrong)
+
+
+def test_a_column_of_one_value_and_a_row_of_none_are_taken():
+    table = sizes(60).assign(note=[3.5] + [np.nan] * 59)
+    table.iloc[9] = np.nan
+    report = bw.audit(table, folds=2)
+    assert (len(report), report["row"].iloc[-1]) == (60, "r9")

@@ -9,6 +9,7 @@ from bothways._chain.fitting import RARE, fit_chain
 from bothways._chain.identifiers import Identifier, forgetting, number_identifiers, text_identifiers
 from bothways._chain.order import chain_order
 from bothways._chain.rules.amounts import Amounts
+from bothways._chain.rules.book import Rules
 from bothways._chain.rules.finding import found_rules, listed_rules
 from bothways._chain.rules.kinds import Unique
 from bothways._chain.rules.parsing import read_rule, written_names
@@ -94,7 +95,7 @@ def _repeats(schema: Schema, j: int, X: Any) -> bool:
 def learn_chain(
     survey: ChainSurvey,
     rows: Rows,
-    texts: list[str] | None,
+    texts: list[str] | Rules | None,
     first: list[int],
     sampling: Sampling | None,
 ) -> ChainState:
@@ -108,7 +109,9 @@ def learn_chain(
         raise ValueError(
             f"Column {listed(schema.named(unseen))} has too few values for so many rows. Drop it."
         )
-    if texts is None:
+    if isinstance(texts, Rules):
+        rules = texts
+    elif texts is None:
         rules = found_rules(schema, study, rows, survey.uniqueness)
     else:
         rules = listed_rules(schema, study, rows, texts)

@@ -1,11 +1,12 @@
 """The cells of a table that are most likely to be wrong."""
 
+from collections.abc import Callable
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
 from bothways._chain.learning import ChainSurvey
 from bothways._chain.rules.amounts import Amounts
@@ -31,6 +32,7 @@ from bothways._util.messages import progress
 _FEWEST_ROWS, _STRAY_SHARE = 20, 0.03
 _GROSS, _LEFT_OUT = 0.001, 1.0  # sound rows that would be as odd, in the whole table
 _ASKED_AGAIN = 0.1
+_ANCHORS, _LEAST_POWER = np.array([0.1, 0.5]), 0.25
 _OF_A_BROKEN_RULE = 1e-12  # times the p-value of each of its cells
 
 
@@ -42,8 +44,8 @@ def audit(X: Any, model: Any = None, folds: int = 5, random_state: Any = None) -
     X : table of shape (n_rows, n_features)
         With 20 rows or more. Labels to be checked are just another column.
     model : Chain or Density, optional
-        By default `Chain()`. It is cloned, and fitted at its mode. A chain also looks for rules
-        that up to 5% of the rows break; those that it lists may be broken by any number.
+        By default `Chain()`. It is left as it is; the folds are fitted at their mode.
+        A chain also looks for rules that up to 5% of the rows break, or checks those it lists.
     folds : int, default=5
     random_state : int or numpy.random.Generator, optional
         Deals the folds. Without it they are always the same.
@@ -57,7 +59,7 @@ def audit(X: Any, model: Any = None, folds: int = 5, random_state: Any = None) -
     """
     if not isinstance(model := Chain() if model is None else model, Unsupervised):
         raise TypeError(f"model must be a Chain or a Density; got {model!r}.")
-    table, model = read_table(X), clone(model)
+    table = read_table(X)
     if table.n_rows < _FEWEST_ROWS:
         raise ValueError(f"X has {table.n_rows} rows, and an audit needs {_FEWEST_ROWS} or more.")
     if not (isinstance(folds, Integral) and 2 <= folds <= table.n_rows):
@@ -65,24 +67,31 @@ def audit(X: Any, model: Any = None, folds: int = 5, random_state: Any = None) -
     rng = read_random_state(0 if random_state is None else random_state)
     survey, rows = model._read(table, NO_LABELS, None)
     schema, cells = survey.schema, dense(rows.whole().X)
-    texts, blame, broken = list[str](), np.ones(cells.shape), np.zeros((0, len(cells)), bool)
+    texts, broken, blame = list[str](), np.zeros((0, len(cells)), bool), np.ones(cells.shape)
+    infer: Callable = partial(model._infer, survey, sampling=None)
     if isinstance(model, Chain) and isinstance(survey, ChainSurvey):
         rules = _rules(survey, cells, read_texts(model.rules), rng)
-        broken, model.rules = rules.breaks(cells), (texts := list(rules.texts))
+        texts, broken, infer = list(rules.texts), rules.breaks(cells), partial(infer, rules=rules)
         for rule, marks in zip(rules.parsed, broken, strict=True):
             blame[np.ix_(marks, rule.columns)] = _OF_A_BROKEN_RULE
 
+    def fitted(known: Array) -> JointFit:
+        seen = ~np.isnan(cells)
+        known = known | seen[:, ~seen[known].any(0)].any(1)  # no column may be left without a value
+        return Fitted(schema, survey.target, infer(HeldRows.of(cells[known])))
+
     fold, pvalues = rng.permutation(len(cells)) % folds, np.ones(cells.shape)
-    sound, asked, fits = ~broken.any(0), np.ones(len(cells), bool), dict[int, JointFit]()
+    keeps_rules, fits = ~broken.any(0), dict[int, JointFit]()
+    sound, asked = keeps_rules, np.ones(len(cells), bool)
     for _ in range(2):
         for k in progress(range(folds), "Folds", folds):
-            state = model._infer(survey, HeldRows.of(cells[sound & (fold != k)]), None)
-            fits[k], held = Fitted(schema, survey.target, state), asked & (fold == k)
+            fits[k], held = fitted(sound & (fold != k)), asked & (fold == k)
             found = odd_cells(fits[k], Encoded(table.take(held), schema), 0 * fold[held])
             pvalues[held] = found * blame[held]
-        # Gross errors widen the tails in which lesser ones hide, so they are left out next.
-        if not (sound & ((p := _for_all_cells(pvalues)) < _GROSS / len(p))).any():
+        p = _for_all_cells(pvalues, keeps_rules)
+        if not (sound & (p < _GROSS / len(p))).any():
             break
+        # Gross errors widen the tails in which lesser ones hide, so they are left out next.
         sound, asked = sound & (p > _LEFT_OUT / len(p)), p < _ASKED_AGAIN
 
     every, oddest = np.arange(len(cells)), np.nan_to_num(pvalues, nan=2).argmin(1)
@@ -96,7 +105,7 @@ def audit(X: Any, model: Any = None, folds: int = 5, random_state: Any = None) -
         "column": pd.Series(schema.named(oddest), dtype=object),
         "value": _values(schema, oddest, cells[every, oddest]),
         "suggested": _values(schema, oddest, suggested),
-        "p": _for_all_cells(pvalues),
+        "p": p,
         "rule": pd.Series([_joined(texts, marks) for marks in broken.T], dtype=object),
     }
     return pd.DataFrame(report).sort_values("p", kind="stable", ignore_index=True)
@@ -108,9 +117,9 @@ def _rules(
     if texts is None:
         return nearly_kept(survey.schema, X, survey.uniqueness, rng)
     rules = as_most_keep(Amounts.of(survey.schema, X), X, texts)
-    if (shares := rules.breaks(X).mean(1)).max(initial=0) > 0.5:
+    if (broken := rules.breaks(X)).any(0).mean() > 0.5:
         raise ValueError(
-            f"Most rows break the rule {texts[shares.argmax()]!r}. Mend it, or drop it."
+            f"Most rows break the rule {texts[broken.sum(1).argmax()]!r}. Mend it, or drop it."
         )
     return rules
 
@@ -137,15 +146,21 @@ def _as_most_are(suggested: Array, cells: Array) -> Array:
     return suggested if (digits := next(usual, None)) is None else suggested.round(digits)
 
 
-def _for_all_cells(pvalues: Array) -> Array:
-    """Correct each row's least p-value as Sidak does, for as many cells as the median row shows.
+def _for_all_cells(pvalues: Array, keeps_rules: Array) -> Array:
+    """Correct each row's least p-value as Sidak does, and set the scale by the usual rows.
 
-    The cells of a row are far from independent, and a level's p-value is coarse.
+    The cells of a row are far from independent, and real tails are heavier than a model's. So a
+    factor and a power put the median row at 0.5, and at most a tenth of the rows below 0.1.
     """
     n_cells, least = np.isfinite(pvalues).sum(1), np.nan_to_num(np.fmin.reduce(pvalues, 1), nan=1)
-    hazard = -np.log1p(-least.clip(0, 1 - 1e-12)) * n_cells.clip(1)
-    share = np.clip(np.log(2) / max(np.median(hazard), 1e-12), 1 / n_cells.max(), 2)
-    return -np.expm1(-hazard * share)
+    log_hazard = np.log(-np.log1p(-least.clip(1e-300, 1 - 1e-12)) * n_cells.clip(1))
+    (low, middle), wanted = (
+        np.quantile(log_hazard[keeps_rules], _ANCHORS),
+        np.log(-np.log1p(-_ANCHORS)),
+    )
+    power = np.clip(np.ptp(wanted) / max(middle - low, 1e-9), _LEAST_POWER, 1)
+    middle = min(middle, wanted[1] + np.log(n_cells.max()))  # a row counts as one cell at least
+    return -np.expm1(-np.exp(wanted[1] + power * (log_hazard - middle)))
 
 
 def _values(schema: Schema, columns: Array, cells: Array) -> pd.Series:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bothways._chain.learning import ChainSurvey, learn_chain, read_table
+from bothways._chain.rules.book import Rules
 from bothways._chain.rules.finding import read_texts
 from bothways._chain.state import ChainState
 from bothways._data.decoding import decode
@@ -118,13 +119,15 @@ class Chain(Unsupervised[ChainState]):
         sample = read_sample(X, y, sample_weight)
         return read_table(sample, self._request(sample.header), read_texts(self.rules))
 
-    def _infer(self, survey: Survey, rows: Rows, sampling: Sampling | None) -> ChainState:
+    def _infer(
+        self, survey: Survey, rows: Rows, sampling: Sampling | None, rules: Rules | None = None
+    ) -> ChainState:
         assert isinstance(survey, ChainSurvey)
         if self.order is not None and not pd.api.types.is_list_like(self.order):
             raise TypeError(f"order must list columns; got {self.order!r}.")
         wanted = [] if self.order is None else list(self.order)
         first = locate(wanted, survey.schema.named(), "order") if wanted else []
-        return learn_chain(survey, rows, read_texts(self.rules), first, sampling)
+        return learn_chain(survey, rows, rules or read_texts(self.rules), first, sampling)
 
     def _build(self, survey: Survey, rows: Rows) -> Any:
         return self._infer(survey, rows, None).graph(rows)
