@@ -134,14 +134,30 @@ class _Fitting:
         effort = _TO_IMPUTE if self._share(self.missing[:, j]) > _FEW else EFFORT
         search = Search(catalogue, links.order[: links.place[j]], effort)
         weight = study.weight * self.seen[:, j]
+        followers = [
+            k
+            for k in links.order
+            if k in links.rules.derived and links.rules.source(k) == j and schema.sizes[k] <= 2
+        ]
         if schema.sizes[j]:
             names = distinct(map(spelt, schema.levels(j)))
             learnt = learn_levels(
-                search, X[:, j], weight, names, ordered=schema.ordered[j], fewest=RARE
+                search,
+                X[:, j],
+                weight,
+                names,
+                ordered=schema.ordered[j],
+                fewest=RARE,
+                followers=followers,
             )
         else:
             learnt = learn_number(
-                search, j, weight, study.n_seen, links.rules.limits(j, X, links.earlier(j))
+                search,
+                j,
+                weight,
+                study.n_seen,
+                links.rules.limits(j, X, links.earlier(j)),
+                followers,
             )
         link, point, laplace, likelihood = learnt
         if study.is_whole and not self._needs_em(j, link.columns):

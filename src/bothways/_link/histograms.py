@@ -22,6 +22,7 @@ _LEAST_NEW = 0.03  # share of a score's variance that the earlier scores must le
 _REMAINDER_BINS, _TAIL = 32, np.array([0.5, 1.25, 2.5, 5, 10])  # the last, in the tail's own scale
 _FARTHEST_SCORE = 5.0
 _MOST_LEVELS, _FEW_LEVELS, _LESSER_LEVELS = 96, 6, 12  # with cells, with leading and lesser scores
+_MOST_FOLLOWERS = 3
 _MOST_SCORES, _RIDGE = 6, 5.0  # the second is in rows
 
 
@@ -97,6 +98,21 @@ def of_numbers(bins: Bins, response: Response, heaps: Array, *, by_value: bool) 
     cuts = bins.knots[1:-1][np.diff(bins.bin) > 0]
     cells = NumberCells(bins, np.hstack([bins.knots[0], cuts, bins.knots[-1]]), np.empty(0))
     return make.histogram(cells, leading, make.orthonormal(lesser, [*leading.values()]))
+
+
+def with_followers(histogram: Histogram, y: Array, weight: Array, followers: Array) -> Histogram:
+    """Also tilt by the columns (columns, rows) that this one fixes, to keep their slopes."""
+    cells, make, n = histogram.cells, _Scores(np.exp(histogram.base)), histogram.n_leading
+    codes, means = cells.place(np.empty(0)).codes(y), {}
+    for k, values in enumerate(followers, start=1):
+        seen = weight * ~np.isnan(values)
+        centred = np.nan_to_num(values - np.nansum(values * seen) / max(seen.sum(), 1e-300))
+        sums, count = (np.bincount(codes, v, len(make.share)) for v in (centred * seen, seen))
+        means[f"follower {k}"] = sums / count.clip(1e-300)
+    new = dict([*make.orthonormal(means, [*histogram.scores.T[:n]]).items()][:_MOST_FOLLOWERS])
+    scores = np.column_stack([histogram.scores[:, :n], *new.values(), histogram.scores[:, n:]])
+    names = (*histogram.names[:n], *new, *histogram.names[n:])
+    return Histogram(cells, histogram.base, scores, names, n + len(new))
 
 
 def of_levels(

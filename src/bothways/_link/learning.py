@@ -11,7 +11,13 @@ from bothways._link.anchor import Anchored, Response, find_anchor
 from bothways._link.catalogue import heaps_among
 from bothways._link.cells import Limits
 from bothways._link.equations import Equations
-from bothways._link.histograms import Histogram, of_levels, of_numbers, of_remainders
+from bothways._link.histograms import (
+    Histogram,
+    of_levels,
+    of_numbers,
+    of_remainders,
+    with_followers,
+)
 from bothways._link.link import Likelihood, Link, Tilted
 from bothways._link.newton import Draft, settle
 from bothways._link.search import Search
@@ -68,7 +74,12 @@ class Learnt(NamedTuple):
 
 
 def learn_number(
-    search: Search, j: int, weight: Array, n_seen: Array, limits: Limits = None
+    search: Search,
+    j: int,
+    weight: Array,
+    n_seen: Array,
+    limits: Limits = None,
+    followers: Sequence[int] = (),
 ) -> Learnt:
     """Learn the link of a column of numbers. Rows of weight 0 take no part."""
     used = weight > 0
@@ -85,13 +96,9 @@ def learn_number(
     rest = response.weighted(weight * ~np.isin(y, heaps))
     loosest = _loosest(search, len(values), len(bins), count.sum())
     if not (anchored := loosest and find_anchor(search, rest, loosest)):
-        return learn_tilts(
-            search,
-            of_numbers(bins, response, heaps, by_value=search.effort.keeps_moments),
-            response.y,
-            weight,
-            limits,
-        )
+        own = of_numbers(bins, response, heaps, by_value=search.effort.keeps_moments)
+        own = with_followers(own, response.y, weight, search.catalogue.bases.X.T[list(followers)])
+        return learn_tilts(search, own, response.y, weight, limits)
     histogram, optimism = of_remainders(
         bins, rest, anchored, heaps, heap_share, by_value=search.effort.keeps_moments
     )
@@ -127,12 +134,13 @@ def learn_levels(
     *,
     ordered: bool = False,
     fewest: float,
+    followers: Sequence[int] = (),
 ) -> Learnt:
     """Learn the link of codes of levels that have these names."""
     y = np.where(weight > 0, y, 0)
-    return learn_tilts(
-        search, of_levels(search, y, weight, names, fewest, ordered=ordered), y, weight
-    )
+    own = of_levels(search, y, weight, names, fewest, ordered=ordered)
+    own = with_followers(own, y, weight, search.catalogue.bases.X.T[list(followers)])
+    return learn_tilts(search, own, y, weight)
 
 
 def learn_tilts(

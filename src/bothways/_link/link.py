@@ -18,7 +18,8 @@ from bothways._util.records import record
 from bothways._util.scores import draw_index
 
 _MOST_STRETCH = 5
-_LEAST_LOGIT = {float: -200, np.float32: -50}  # so that no product is subnormal, and slow
+_LEAST_LOGIT = {float: -600, np.float32: -50}  # so that no product is subnormal, and slow
+_NO_ROOM = 1e-100
 _STALE = 0.04  # nats a row
 
 
@@ -97,7 +98,7 @@ class Tilted:
 
     @cached_property
     def _log_room(self) -> Array:
-        return np.log(np.maximum(self.placed.room, 1e-37, dtype=self.dtype))
+        return np.log(np.maximum(self.placed.room, np.finfo(self.dtype).tiny, dtype=self.dtype))
 
     @cached_property
     def scale(self) -> Array:
@@ -124,7 +125,10 @@ class Tilted:
 
     def normalised(self, logits: Array) -> tuple[Array, Array]:
         """Turn logits into the cells' probabilities, in place; also return log Z."""
-        if (room := self.placed.room) is not None and self.dtype is not float:
+        # A cell that has no room may be tilted far above the rest, and must not be the peak.
+        if (room := self.placed.room) is not None and (
+            self.dtype is not float or self.placed.limits
+        ):
             logits, room = np.add(logits, self._log_room, out=logits), None
         logits -= (peak := logits.max(0))
         probability = np.exp(np.maximum(logits, _LEAST_LOGIT[self.dtype], out=logits), out=logits)
@@ -155,7 +159,9 @@ class Tilted:
         """Return the log density of y, from the cells' probabilities."""
         codes, room = self.placed.codes(y), self.placed.room
         own = np.take_along_axis(probability, codes[None], 0)
-        own = own if room is None else own / np.take_along_axis(room, codes[None], 0)
+        if room is not None:
+            room = np.take_along_axis(room, codes[None], 0)
+            own = np.where(room > _NO_ROOM, own / room, np.minimum(own / room, 1))
         return np.log(own[0]) + self.placed.log_shape(y, codes)
 
     def mean(self, probability: Array) -> Array:

@@ -72,6 +72,10 @@ class Rules:
         """The rule that takes the place of a column's link."""
         return {r.target: r for r in reversed(self.parsed) if isinstance(r, Formula | Lookup)}
 
+    def source(self, j: int) -> int:
+        """Follow a column back through the lookups that fix it."""
+        return self.source(rule.key) if isinstance(rule := self.derived.get(j), Lookup) else j
+
     @cached_property
     def needs(self) -> dict[int, set[int]]:
         """The columns that must come before each."""
