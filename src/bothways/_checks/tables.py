@@ -38,7 +38,7 @@ class Sampled:
         cells = np.column_stack([*map(_as_written, cells.T)])
         for j, marks in encoded.unseen_cells.items():
             new[:, j] = marks
-        order = np.random.default_rng([len(argument), len(cells)]).permutation(len(cells))
+        order = np.random.default_rng(0).permutation(len(cells))
         keys = {i.column: as_coded(table.column(i.column)).codes[order] for i in survey.identifiers}
         return cls(cells[order], new[order], {j: _repeated(codes) for j, codes in keys.items()})
 
