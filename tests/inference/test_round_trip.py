@@ -119,13 +119,12 @@ def test_gaps_are_observed_as_gaps():
 @pytest.mark.parametrize("name", ["logistic", "smooth, groups"])
 def test_the_fits_draws_mean_the_same_in_the_graph_of_other_rows(name):
     model, (table, labels) = posterior(name)
-    rows = table.iloc[:, 0].argsort()[:15]
+    rows = np.tile(table.iloc[:, 0].argsort()[:15], 10)
     graph = model.build_model(table.iloc[rows], labels.iloc[rows])
-    drawn = pm.sample_posterior_predictive(
-        model.to_arviz(), graph, random_seed=0, progressbar=False, **UNCOMPILED
-    )
+    drawn = pm.sample_posterior_predictive(model.to_arviz(), graph, progressbar=False, **UNCOMPILED)
     expected = model.predict_proba(table.iloc[rows])[:, 1]
-    assert_allclose(drawn.posterior_predictive["y"].mean(["chain", "draw"]), expected, atol=0.1)
+    shares = drawn.posterior_predictive["y"].values.reshape(-1, 15).mean(0)
+    assert_allclose(shares, expected[:15], atol=0.04)  # four standard errors of 3,000 draws
 
 
 @pytest.mark.parametrize(

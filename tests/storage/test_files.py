@@ -52,7 +52,11 @@ def test_a_loaded_model_predicts_and_samples_identically(case, path):
     assert (type(loaded), loaded.engine_) == (type(model), model.engine_)
     assert loaded.get_params().keys() == model.get_params().keys()
     assert loaded.params_.identical(model.params_)
-    if isinstance(model, bw.Density):
+    if isinstance(model, bw.Regressor):
+        assert_identical(loaded.predict(table), model.predict(table))
+        assert_identical(*(m.sample(table, random_state=1) for m in (loaded, model)))
+        return
+    if isinstance(model, bw.Density | bw.Chain):
         assert_identical(loaded.score_samples(table), model.score_samples(table))
         assert_identical(*(m.sample(5, random_state=1) for m in (loaded, model)))
         return

@@ -154,10 +154,8 @@ def _for_all_cells(pvalues: Array, keeps_rules: Array) -> Array:
     """
     n_cells, least = np.isfinite(pvalues).sum(1), np.nan_to_num(np.fmin.reduce(pvalues, 1), nan=1)
     log_hazard = np.log(-np.log1p(-least.clip(1e-300, 1 - 1e-12)) * n_cells.clip(1))
-    (low, middle), wanted = (
-        np.quantile(log_hazard[keeps_rules], _ANCHORS),
-        np.log(-np.log1p(-_ANCHORS)),
-    )
+    low, middle = np.quantile(log_hazard[keeps_rules], _ANCHORS)
+    wanted = np.log(-np.log1p(-_ANCHORS))
     power = np.clip(np.ptp(wanted) / max(middle - low, 1e-9), _LEAST_POWER, 1)
     middle = min(middle, wanted[1] + np.log(n_cells.max()))  # a row counts as one cell at least
     return -np.expm1(-np.exp(wanted[1] + power * (log_hazard - middle)))
