@@ -340,7 +340,9 @@ def by_column(name, table):
 
 def plain(value):
     array = np.asarray(value)
-    return array if array.dtype.kind in "biuf" else array.astype(object).astype(str)
+    if array.dtype.kind in "biuf":
+        return array
+    return np.where(pd.isna(array), np.nan, array.astype(object)).astype(str)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Print every benchmark as Markdown: `uv run --group benchmarks -m tests.benchmarks`."""
+"""Print every benchmark as Markdown. docs/performance.md has the command."""
 
 import os
 import platform

@@ -55,7 +55,7 @@ def test_generated_rows_have_gaps_where_real_ones_do():
     gappy = at_random(4000, 0)[1].assign(twin=lambda t: t["y"] * 0 + np.arange(4000) % 3)
     chain = bw.Chain().fit(gappy)
     rows = chain.sample(20_000, random_state=0)
-    for _, part in rows.groupby(pd.qcut(rows["x"], 4)):
+    for _, part in rows.groupby(pd.qcut(rows["x"], 4), observed=True):
         assert part["y"].isna().mean() == pytest.approx(
             special.expit(1.5 * part["x"] - 0.7).mean(), abs=0.03
         )
