@@ -61,7 +61,8 @@ def without(links: Links, X: Array, j: int) -> tuple[Array, Array]:
     In those the other cells stay, as they tell what it should be.
     """
     rules, hidden, changing = links.rules, X.copy(), {j}
-    is_blamed = rules.breaks(X)[[j in rule.columns for rule in rules.parsed]].any(0)
+    broken = (rule.breaks(X, rules.amounts) for rule in rules.parsed if j in rule.columns)
+    is_blamed = np.any([np.zeros(len(X), bool), *broken], 0)
     hidden[:, j] = np.nan
     for k in links.order[links.place[j] :]:
         if k in rules.derived and changing & set(rules.derived[k].columns[:-1]):

@@ -162,7 +162,7 @@ def check_copy(copy: Any, real: Any, held_out: Any = None) -> CopyReport:
         - `worst_columns` and `worst_pairs`: DataFrames, worst first, of the share of rows that
           would have to move (`distance`), its `usual` size, and whether it `differs`.
     """
-    survey = Chain()._read(read_table(real), NO_LABELS, None)[0]
+    survey = Chain()._read(real := read_table(real), NO_LABELS, None)[0]
     assert isinstance(survey, ChainSurvey)
     known, made = Sampled.read(real, survey, "real"), Sampled.read(copy, survey, "copy")
     unseen = None if held_out is None else Sampled.read(held_out, survey, "held_out")

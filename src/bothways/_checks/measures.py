@@ -4,9 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.model_selection import cross_val_score
-from sklearn.neighbors import NearestNeighbors
 
 from bothways._checks.margins import CHANCE
 from bothways._util.arrays import Array, group_rows
@@ -84,6 +81,9 @@ def _whole_rows(cells: Array) -> tuple[Array, Array]:
 
 def detection(real: Array, copy: Array) -> Measure:
     """Return the AUC of boosted trees that tell as many rows of each apart."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+    from sklearn.model_selection import cross_val_score
+
     n = min(len(real), len(copy), _MOST_DETECTED)
     rows, judge = np.vstack([real[:n], copy[:n]]), HistGradientBoostingClassifier(random_state=0)
     rows = np.where(np.isnan(rows), np.fmin.reduce(rows, initial=0) - 1, rows)
@@ -108,6 +108,8 @@ def nearer(real: Array, copy: Array, held_out: Array | None = None) -> Measure:
 
     Without those, return the chance that a row lies nearer to a real one than real ones do.
     """
+    from sklearn.neighbors import NearestNeighbors
+
     ordered = np.sort(np.vstack([real, copy]), 0).T  # by both, so that neither is evenly spaced
 
     def ranks(rows: Array) -> Array:

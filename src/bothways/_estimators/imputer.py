@@ -10,7 +10,7 @@ from bothways._data.containers import write_table
 from bothways._data.decoding import filled_columns
 from bothways._data.incomplete import Incomplete
 from bothways._data.partitions import read_sample
-from bothways._data.rows import Batch, Reservoir
+from bothways._data.rows import Reservoir
 from bothways._data.schema import column_names
 from bothways._data.table import Coded, Column, is_missing
 from bothways._data.target import NO_LABELS, NO_TARGET
@@ -98,9 +98,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if model.random_state is None:
             model.set_params(random_state=self.random_state)
         fit = model.fit(X, y)._fit
-        cells = sample.encode(fit.schema, NO_TARGET).sum(_kept_rows).batch.X
+        cells = sample.encode(fit.schema, NO_TARGET).sum(Reservoir.of).batch.X
         typical = np.array([*map(_typical, cells.T, fit.schema.sizes)])
-        gappy = np.flatnonzero(sample.sum(_count_gaps) * self.add_indicator).tolist()
+        gappy = np.flatnonzero(sample.sum(_count_gaps)).tolist() if self.add_indicator else []
         self.model_, self._typical, self._indicated = model, typical, gappy
         return self
 
@@ -148,10 +148,6 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
 def _marks(names: list[Any], indicated: list[int]) -> list[str]:
     return distinct([*names, *(f"missingindicator_{names[j]}" for j in indicated)])[len(names) :]
-
-
-def _kept_rows(batch: Batch) -> Reservoir:
-    return Reservoir.of(batch._replace(X=dense(batch.X)))
 
 
 def _count_gaps(sample: TrainingSet) -> Array:

@@ -387,8 +387,9 @@ def component_proba(self: Queryable[Any], X: Any, y: Any = None) -> Array:
         raise ValueError("component_proba needs a model that holds a Mixture, and this has none.")
 
     def shares(rows: slice) -> Array:
-        require_possible(self._fit, x := encoded[rows], labels[rows], np.arange(len(labels))[rows])
-        return component_shares(state, x, labels[rows])
+        cells, known = encoded[rows], labels[rows]
+        require_possible(self._fit, cells, known, rows.start + np.arange(len(known)))
+        return component_shares(state, cells, known)
 
     found = encoded.map(shares, state.cells_per_row, (len(state.labels) * self.components_,))
     encoded.warn_of_unseen()

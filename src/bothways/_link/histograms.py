@@ -102,6 +102,8 @@ def of_numbers(bins: Bins, response: Response, heaps: Array, *, by_value: bool) 
 
 def with_followers(histogram: Histogram, y: Array, weight: Array, followers: Array) -> Histogram:
     """Also tilt by the columns (columns, rows) that this one fixes, to keep their slopes."""
+    if not len(followers):
+        return histogram
     cells, make, n = histogram.cells, _Scores(np.exp(histogram.base)), histogram.n_leading
     codes, means = cells.place(np.empty(0)).codes(y), {}
     for k, values in enumerate(followers, start=1):

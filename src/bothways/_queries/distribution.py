@@ -131,8 +131,11 @@ class RowDistribution(Simulation):
         return ranks_among(self.reference_rows(X[:1]), X, y, score(X, y), score, self.held_out)
 
     def reference_rows(self, like: Array) -> Row:
+        return self.seeded_rows(like, _REFERENCE_ROWS)
+
+    def seeded_rows(self, like: Array, n: int) -> Row:
         """Draw complete rows, always the same ones."""
-        nothing = np.full((_REFERENCE_ROWS, like.shape[1]), np.nan)
+        nothing = np.full((n, like.shape[1]), np.nan)
         return self.completer(np.random.default_rng(0))(nothing, np.full(len(nothing), -1))
 
     def rough_log_density(self, X: Array, y: Array, like: Array | None = None) -> Array:

@@ -12,7 +12,7 @@ from bothways._data.region import Spans
 from bothways._data.schema import Schema
 from bothways._queries.distribution import FOR_A_QUESTION, RowDistribution
 from bothways._queries.events import classes_within, log_mass
-from bothways._util.arrays import Array, column_quantiles, dense
+from bothways._util.arrays import Array, column_quantiles
 
 _DEEPEST, _GRID_DRAWS = 64, 2048
 _OF_A_ROW, _OF_A_QUESTION = 0.02, 1e-5  # shares that are interpolated over
@@ -31,8 +31,8 @@ def row_quantiles(
     """Return (levels, rows, columns) at the gaps: exactly, or else from about n completions."""
     if not all(_has_tails(state, j, X) for j in columns.tolist()):
         return _among(state.weighted_completions(X, y, n), len(X), columns, levels)
-    found, draws = np.full((len(levels), len(X), len(columns)), np.nan), _own_draws(state, X)
-    evidence = state.log_density(X, y)
+    found = np.full((len(levels), len(X), len(columns)), np.nan)
+    draws, evidence = state.seeded_rows(X, _GRID_DRAWS)[0], state.log_density(X, y)
 
     def below(j: int, gaps: Array, value: float, some: Array) -> Array:
         part, rows = state.restricted(_up_to(j, value)), gaps[some]
@@ -52,7 +52,7 @@ def event_quantiles(
     if not np.isnan(event.X[0, j]):
         return event.X[0, j].repeat(len(levels))
     if _has_tails(state, j, event.X):
-        evidence, grid = log_mass(state, event), _own_draws(state, event.X)[:, j]
+        evidence, grid = log_mass(state, event), state.seeded_rows(event.X, _GRID_DRAWS)[0][:, j]
 
         def below(value: float, _: Array) -> Array:
             tail = Event(np.full_like(event.X, np.nan), _up_to(j, value), event.classes)
@@ -84,11 +84,6 @@ def _has_tails(state: RowDistribution, j: int, like: Array) -> bool:
         return state.is_exact and bool(state.restricted(_up_to(j, 0)).log_joint(nothing).size)
     except ValueError:  # its family has no logcdf
         return False
-
-
-def _own_draws(state: RowDistribution, like: Array) -> Array:
-    nothing = np.full((_GRID_DRAWS, like.shape[1]), np.nan)
-    return dense(state.completer(np.random.default_rng(0))(nothing, np.full(_GRID_DRAWS, -1))[0])
 
 
 def _among(
