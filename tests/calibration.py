@@ -20,7 +20,7 @@ import bothways as bw
 from bothways.families import Gaussian, Mixture, Moments, Tree
 from bothways.families._gaussian import wishart
 from bothways.families._tree import form
-from bothways.families._tree.prior import TablePrior
+from bothways.families._tree.prior import TreePrior
 
 N_RANKED = 49  # draws that the truth is ranked among
 
@@ -159,7 +159,7 @@ def trees(rng, settings, components=1):
         }
 
     def flat_prior(forest, counts, *_):
-        return TablePrior(np.full(counts.shape, 1 / 3), np.full(3, alpha))
+        return TreePrior(np.full(counts.shape, 1 / 3), np.full(3, alpha))
 
     tree = Tree(alpha=alpha, edges=[("a", "b"), ("b", "c")])
     family = tree if components == 1 else Mixture(tree, components)

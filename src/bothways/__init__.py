@@ -5,8 +5,8 @@ from importlib.metadata import version
 from bothways import families, plots, testing
 from bothways._checks.audit import audit
 from bothways._checks.copies import check_copy
-from bothways._comparison.pooling import pool
 from bothways._comparison.ranking import compare, loo
+from bothways._comparison.rubin import pool
 from bothways._data.weights import survey_weights
 from bothways._estimators.chain import Chain
 from bothways._estimators.density import Density

@@ -203,3 +203,36 @@ def test_a_row_that_breaks_a_rule_is_scored_as_very_improbable(chain):
     assert chain.score_samples(wrong) == pytest.approx(chain.score_samples(WARD[:5]) - 40)
     assert (chain.outlier_pvalue(wrong) < 1e-3).all()
     assert (chain.explain_outlier(wrong)["total"] < 1e-6).all()
+
+
+@pytest.mark.parametrize("rule", ["a / b <= 5", "5 >= a / b", "log(b) >= 0"])
+def test_an_infinite_side_of_a_rule_equals_nothing_finite(rule):
+    X = pd.DataFrame(np.random.default_rng(0).uniform(1, 2, (80, 2)).round(2), columns=["a", "b"])
+    X.loc[:4, "b"] = 0
+    with pytest.raises(ValueError, match="broken by 5 of the rows"):
+        bw.Chain(rules=[rule]).fit(X)
+    assert bw.Chain(rules=["a / b > 0.1"]).fit(X).rules_ == ["a / b > 0.1"]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_key"),
+    [("points_paid", False), ("valid", False), ("paidId", True), ("id_of", True)],
+)
+def test_only_a_whole_word_names_a_key(name, is_key):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({name: np.arange(60), "effort": np.arange(60) + rng.normal(0, 5, 60)})
+    assert (f"unique({name})" in bw.Chain().fit(X).rules_) == is_key
+
+
+def test_a_year_is_no_identifier_to_any_model():
+    year = np.arange(1950, 2030)
+    X = pd.DataFrame({"year": year, "gdp": year + np.random.default_rng(0).normal(0, 5, 80)})
+    for model in bw.Density(), bw.Chain():
+        assert model.fit(X).sample(200, random_state=0)["year"].median() == pytest.approx(
+            1990, abs=10
+        )
+
+
+def test_too_few_rows_are_counted_with_their_repeats():
+    with pytest.raises(ValueError, match="n_samples=4"):
+        bw.Chain().fit(pd.DataFrame({"a": [1.5, 1.5, 2.5, 2.5]}))

@@ -136,3 +136,17 @@ def test_a_column_of_one_value_and_a_row_of_none_are_taken():
     table.iloc[9] = np.nan
     report = bw.audit(table, folds=2)
     assert (len(report), report["row"].iloc[-1]) == (60, "r9")
+
+
+def test_listed_rules_are_refused_as_a_fit_refuses_them():
+    X = pd.DataFrame({"a": np.arange(60) / 7}).assign(b=lambda t: 2 * t["a"])
+    with pytest.raises(ValueError, match="from each other"):
+        bw.audit(X, bw.Chain(rules=["a == b / 2", "b == 2 * a"]))
+
+
+def test_the_rules_that_are_blamed_do_not_depend_on_the_sign_of_a_bound():
+    rng = np.random.default_rng(0)
+    x = np.append([-3, -2], rng.normal(1, 2, 298).clip(0).round(2))
+    X = pd.DataFrame({"x": x, "z": rng.normal(size=300)})
+    named = [bw.audit(X.assign(x=x + c), random_state=0)["rule"].count() for c in (20, -20)]
+    assert named[0] == named[1]

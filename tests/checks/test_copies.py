@@ -124,3 +124,8 @@ def test_float32_makes_no_difference():
     real, second, _ = (t[["height", "weight", "bmi", "share"]] for t in THIRDS["ward"])
     reports = (bw.check_copy(second.astype(a), real.astype(b)) for a, b in ("dd", "fd", "df"))
     assert len(set(map(str, reports))) == 1
+
+
+def test_too_many_columns_are_refused_by_the_arguments_name():
+    with pytest.raises(ValueError, match="real has 501 columns"):
+        bw.check_copy(np.ones((9, 501)), np.ones((9, 501)))

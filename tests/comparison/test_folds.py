@@ -1,12 +1,14 @@
 """Splitters, groups, densities and regressors, against folds written out by hand."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from sklearn.base import clone
-from sklearn.model_selection import KFold, LeaveOneGroupOut, ShuffleSplit
+from sklearn.model_selection import KFold, LeaveOneGroupOut, PredefinedSplit, ShuffleSplit
 
 import bothways as bw
-from bothways.families import Gaussian, Tree
+from bothways.families import Categorical, Gaussian, Independent, Tree
 from tests.support import credit_table
 
 X, y = credit_table(200)
@@ -72,3 +74,29 @@ def test_a_probability_beside_a_density_is_warned_of():
     tenths = X[["age"]] / 10
     with pytest.warns(UserWarning, match="'age' a probability"):
         bw.compare({"normal": bw.Density(Gaussian()), "tree": bw.Density(Tree())}, tenths)
+
+
+def test_an_impossible_row_scores_as_the_worst_of_the_others_in_any_unit():
+    size = np.random.default_rng(0).normal(0, 1e-4, 40)
+    X = pd.DataFrame({"size": size, "kind": ["rare", *["a", "b", "b"] * 13]})
+    model = bw.Density(Independent([("size", Gaussian()), ("kind", Categorical())]))
+    with pytest.warns(UserWarning, match="no chance at all|not seen|never|unseen|new"):
+        scores = bw.loo(model, X).elpd_i.to_numpy()
+    assert scores[0] == scores[1:].min() > 0
+
+
+def test_predefined_folds_keep_their_rows_beside_those_of_weight_zero():
+    (X, y), fold = credit_table(90), np.arange(90) % 3
+    weight = 1.0 * (np.arange(90) % 7 > 0)
+    found = bw.loo(bw.NaiveBayes(), X, y, weight, folds=PredefinedSplit(fold))
+    kept = weight > 0
+    alone = bw.loo(bw.NaiveBayes(), X[kept], y[kept], folds=PredefinedSplit(fold[kept]))
+    assert_allclose(found.elpd_i, alone.elpd_i)
+
+
+def test_errors_name_what_the_caller_passed():
+    X, y = credit_table(60)
+    with pytest.raises(TypeError, match="takes no y"):
+        bw.loo(bw.Density(), X, y)
+    with pytest.raises(ValueError, match="groups must name two"):
+        bw.loo(bw.NaiveBayes(), X, y, groups=np.zeros(60))

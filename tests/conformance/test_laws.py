@@ -1,6 +1,7 @@
 """Every family keeps the laws, and the suite notices one that does not."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 
@@ -184,3 +185,14 @@ def test_a_planted_fault_is_caught(owner, member, fault, law, monkeypatch):
     monkeypatch.setattr(owner, member, fault)
     with pytest.raises(AssertionError, match=f"law {law}"):
         check_family(Poisson())
+
+
+@pytest.mark.parametrize("decimals", [3, 6, 17])
+def test_a_histogram_keeps_the_laws_at_any_resolution(decimals):
+    X = pd.DataFrame({"a": np.random.default_rng(0).normal(size=60).round(decimals)})
+    assert check_family(Histogram(bins=4), X, np.arange(60) % 2) is None
+
+
+def test_laws_hold_on_more_columns_than_rows():
+    X = pd.DataFrame(np.random.default_rng(0).random((24, 30)) < 0.5).add_prefix("x")
+    assert check_family(Bernoulli(), X, np.arange(24) % 2) is None

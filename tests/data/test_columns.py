@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 import bothways as bw
 from bothways.families import Table
-from tests.support import mixed_table
+from tests.support import JOINTS, credit_table, mixed_table
 
 LOGISTIC = [bw.LogisticRegression(), bw.Joint(bw.LogisticRegression())]
 CATEGORICAL = [bw.CategoricalNB(), bw.GenerativeClassifier(Table())]
@@ -404,3 +404,25 @@ def test_a_series_as_class_prior_is_read_by_label():
     X, y = mixed_table()
     model = bw.NaiveBayes(class_prior=pd.Series({"tern": 0.5, "auk": 0.3, "gull": 0.2})).fit(X, y)
     assert_allclose(np.exp(model.class_log_prior_), [0.3, 0.2, 0.5])
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        lambda n: 100_000 + np.arange(n),
+        lambda n: 10.0 * np.random.default_rng(0).permutation(2 * n)[:n],
+    ],
+)
+@each([*JOINTS, bw.Density()])
+def test_an_identifier_is_warned_of(model, ids):
+    X, y = credit_table(300)
+    with pytest.warns(UserWarning, match="'order_id' looks like an identifier"):
+        clone(model).fit(X.assign(order_id=ids(300)), y)
+
+
+@each([bw.MixtureOfTrees(1), bw.NaiveBayes(), bw.LogisticRegression()])
+def test_a_number_as_the_target_is_warned_of(model):
+    X = credit_table(120)[0]
+    with pytest.warns(UserWarning, match="'income' holds .* Regressor"):
+        clone(model).fit(X[["job"]], X["income"])
+    clone(model).fit(X[["job"]], np.arange(120) % 30)  # codes of classes

@@ -99,3 +99,31 @@ def test_a_sparse_frame_answers_as_a_dense_one(model):
     if hasattr(model, "impute"):
         assert_allclose(found.impute(frame), full)
         assert_allclose(found.score_samples(frame), expected.score_samples(full))
+
+
+@each(EVERY)
+def test_arrow_dictionaries_of_numbers_read_as_in_pandas(model):
+    X, y = mixed_table()
+    X = X.assign(island=X["island"].map({"east": 1, "north": 2, "west": 10}).astype("category"))
+    y = (5 + 2 * (y == "auk")).astype("category")
+    table, labels = pa.table(X), pa.chunked_array([pa.array(y)])
+    expected, found = clone(model).fit(X, y), clone(model).fit(table, labels)
+    assert_array_equal(found.classes_, [5, 7])
+    assert_allclose(found.predict_proba(X), expected.predict_proba(table))
+    assert found.score(table, labels) == expected.score(X, y)
+    if hasattr(found, "sample"):
+        rows, drawn = found.sample(50, random_state=0)
+        assert set(rows["island"].to_pylist()) == {1, 2, 10}
+        assert set(drawn.to_pylist()) == {5, 7}
+        assert pa.types.is_dictionary(rows["island"].type)
+
+
+@pytest.mark.parametrize("kind", [pa.string_view(), pa.large_string()], ids=str)
+@each(JOINTS)
+def test_arrow_text_keeps_its_dtype(model, kind):
+    X, y = mixed_table()
+    X["island"] = pd.arrays.ArrowExtensionArray(pa.array([None, *X["island"][1:]], kind))
+    model = clone(model).fit(X, y)
+    for rows in model.sample(9, random_state=0)[0], model.impute(X):
+        assert rows["island"].dtype == X["island"].dtype
+        assert set(rows["island"].tolist()) <= {"east", "north", "west"}

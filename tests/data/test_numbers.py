@@ -11,7 +11,8 @@ from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_iris
 
 import bothways as bw
-from bothways.families import Table
+from bothways.families import Poisson, Table
+from tests.support import EVERY, each, mixed_table
 
 GAUSSIANS = [bw.GaussianNB, bw.LinearDiscriminantAnalysis, bw.QuadraticDiscriminantAnalysis]
 gaussian = pytest.mark.parametrize("model", [*GAUSSIANS, bw.NaiveBayes])
@@ -348,3 +349,36 @@ def test_a_column_that_sets_classes_far_apart_leaves_the_others_exact():
     X[::3, 0] = X[::4, 1] = np.nan
     cells = stats.norm(model.theta_, np.sqrt(model.var_)).logpdf(X[:, None])
     assert_allclose(model.predict_joint_log_proba(X), np.nansum(cells, -1) + np.log(0.5), 1e-10)
+
+
+@pytest.mark.parametrize("gap", [False, True])
+@pytest.mark.parametrize("model", [bw.Density(), bw.Density(bw.families.Gaussian())], ids=str)
+def test_python_integers_beyond_int64(model, gap):
+    values = [10**20 + int(v) * 10**15 for v in np.random.default_rng(0).integers(40, size=200)]
+    X = pd.DataFrame({"a": pd.Series([None] * gap + values, dtype=object)})
+    model = clone(model).fit(X)
+    for rows in model.sample(200, random_state=0), model.impute(X):
+        assert_allclose(rows["a"].astype(float), 1e20, rtol=1e-2)
+    assert model.impute(X)["a"].tolist()[gap:] == pytest.approx(values, rel=1e-15)
+
+
+@pytest.mark.parametrize("rate", [1e6, 1e10, 1e12, 1e15])
+@pytest.mark.parametrize("inference", ["map", "posterior"])
+def test_huge_counts_are_judged_rightly_or_refused(rate, inference):
+    X = pd.DataFrame({"n": np.random.default_rng(0).poisson(rate, 400)})
+    model = bw.Density(Poisson(), inference, 0)
+    if rate > 1e12:
+        with pytest.raises(ValueError, match=r"'n'.*Gaussian"):
+            model.fit(X)
+        return
+    expected = 2 * stats.norm.sf(np.abs(X["n"] - X["n"].mean()) / rate**0.5)
+    found = model.fit(X).explain_outlier(X)["n"]
+    assert_allclose(found[expected < 0.5], expected[expected < 0.5], atol=0.02)
+    assert found[expected >= 0.5].min() > 0.45
+
+
+@each([*EVERY, bw.Density()])
+def test_values_near_the_largest_float_are_refused_by_name(model):
+    X, y = mixed_table()
+    with pytest.raises(ValueError, match=r"'mass'.*Change its unit"):
+        clone(model).fit(X.assign(mass=X["mass"] * 3e304), y)

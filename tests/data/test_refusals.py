@@ -12,7 +12,9 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import bothways as bw
+from bothways import families
 from bothways.families import Categorical, Gaussian, Independent, Table
+from tests.support import mixed_table
 
 PRESETS = [
     bw.BernoulliNB(),
@@ -186,3 +188,18 @@ def test_too_many_parameter_draws_are_refused_with_their_size(model):
     unfitted = clone(model).set_params(inference=bw.Posterior(draws=10**9))
     with refused_in_little_memory(r"4,000,000,000.*limit"):
         unfitted.fit(X, y).to_arviz()
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: families.Gaussian(shared="no"), "shared must be True or False"),
+        (lambda: families.Gaussian(alpha="Auto"), "'auto' or a finite number"),
+        (lambda: families.Independent({"height": families.Gaussian()}), "pairs"),
+        (lambda: families.Independent([families.Gaussian()]), "pairs"),
+        (lambda: bw.plots.effect(bw.Density(), mixed_table()[0], "mass"), "predicts no y"),
+    ],
+)
+def test_a_wrong_argument_is_named(make, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        make()

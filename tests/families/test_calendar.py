@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bothways as bw
+from bothways._bins.cycle import EVEN, find_cycle
 from bothways.families import Gaussian, Histogram, Tree
-from bothways.families._tree.cycle import EVEN, find_cycle
 
 STEPS = {
     "days": {"freq": "D"},

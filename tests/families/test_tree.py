@@ -275,3 +275,17 @@ def test_an_edges_strength_is_the_mutual_information(family):
     X = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.7], [0.7, 1]], 4000)
     (strength,) = bw.Density(family).fit(X).edges_["strength"]
     assert strength == pytest.approx(-np.log(1 - 0.7**2) / 2, abs=0.04)
+
+
+def test_a_pair_is_found_among_many_columns_of_many_levels():
+    codes = np.random.default_rng(0).integers(70, size=(3000, 24))
+    codes[:, 7] = (3 * codes[:, 20] + 1) % 70
+    edges = bw.Density(Tree()).fit(pd.DataFrame(codes).astype("category")).edges_
+    assert {*edges.iloc[0][["parent", "child"]]} == {7, 20}
+
+
+def test_cells_are_judged_alike_in_bulk_and_one_row_at_a_time():
+    X, y = credit_table(3000)
+    model, rows = bw.MixtureOfTrees(12).fit(X, y), hide(X, 0.03)
+    alone = [model.explain_outlier(rows[i : i + 1]).to_numpy()[0] for i in range(40)]
+    assert_allclose(model.explain_outlier(rows)[:40], alone, atol=1e-9)

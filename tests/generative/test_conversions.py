@@ -192,3 +192,13 @@ def test_the_terms_of_a_logistic_regression_add_up_too(n_classes):
     terms = model.explain(X)
     assert terms.term.values.tolist() == ["baseline", *X]
     assert_allclose(special.softmax(terms.sum("term"), 1), model.predict_proba(X))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_an_average_over_draws_is_named_as_the_reason_for_no_logistic_form():
+    X, y = emails()
+    model = bw.BernoulliNB(inference=bw.Posterior(20, 1), random_state=0).fit(
+        X, y.mask(y.index < 2)
+    )
+    with pytest.raises(ValueError, match="average over sampled parameters"):
+        model.to_logistic()

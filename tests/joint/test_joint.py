@@ -273,3 +273,15 @@ def test_simulated_answers_add_up_and_agree_between_seeds():
     assert fits[0].distribution("job", {"status": "bad"}).sum() == pytest.approx(1)
     means = [model.expect("debt", {"status": "bad"}) for model in fits]
     assert_allclose(means, np.mean(means), rtol=0.01)
+
+
+def test_the_distribution_of_a_number_given_the_class_equals_quadrature():
+    X, y = mixed_table(300)
+    X, y = X[["length", "mass"]], y == "auk"
+    model = bw.Joint(bw.LogisticRegression(), Gaussian("full"), random_state=0).fit(X, y)
+    found, mass = model.distribution("length", {"bird": True}), np.linspace(2000, 5600, 181)
+    grid = pd.DataFrame(itertools.product(found.index, mass), columns=X.columns)
+    joint = np.exp(model.predict_joint_log_proba(grid)[:, 1]).reshape(len(found), -1).sum(1)
+    expected = joint / np.trapezoid(joint, found.index)
+    assert_allclose(found, expected, atol=0.02 * expected.max())
+    assert np.trapezoid(np.abs(found - expected), found.index) < 0.02

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 
 import bothways as bw
 from bothways._link import fitting
-from bothways._link.newton import Prior
+from bothways._link.draft import Prior
 from bothways._regression.laplace import Curvature
 from bothways._util.symbolic import interpret
 

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import bothways as bw
+from tests.support import credit_table
 
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 
@@ -422,3 +423,12 @@ def test_a_new_level_has_the_variance_between_levels(n_levels):
     with pytest.warns(UserWarning, match="never saw"):
         low, high = model.predict_interval(pd.DataFrame({"g": ["new"]}), 0.9).values[0]
     assert high - low == pytest.approx(3.29 * np.hypot(effects.std(), 1), rel=0.2)
+
+
+def test_a_contrast_warns_of_new_levels_and_a_graph_of_a_shuffled_y():
+    X = credit_table(200)[0]
+    model = bw.Regressor().fit(X, y := X.pop("income"))
+    with pytest.warns(UserWarning, match="student"):
+        model.contrast(X.assign(job="student"), {"age": (30, 40)})
+    with pytest.warns(UserWarning, match="order"):
+        model.build_model(X, y[::-1])

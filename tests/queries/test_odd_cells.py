@@ -8,6 +8,7 @@ from scipy import sparse, stats
 
 import bothways as bw
 from bothways.families import Gaussian, Mixture, Poisson, Table, Tree
+from tests.released import STORED
 from tests.support import StudentT, credit_table, hide, mixed_table, packaged_table
 
 X, y = mixed_table(150)
@@ -139,3 +140,15 @@ def test_a_new_level_is_possible_only_beside_rare_ones(rarest, share):
     roofs = pd.DataFrame({"roof": ["shed"] * rarest + ["hip"] * (200 - rarest)})
     model = bw.Density(Tree()).fit(roofs)
     assert np.exp(model.score_samples(pd.DataFrame({"roof": ["dome"]}))) == pytest.approx(share)
+
+
+def test_a_cell_is_judged_rightly_under_draws_with_entries_near_the_least_float():
+    model = bw.load(STORED / "format_2_24dba29" / "trees_gibbs.nc")
+    state, ages = model._state._few_draws, np.arange(-500.0, 1000)
+    assert state.stored.values["table_probability"].min() < 1e-300
+    rows = np.column_stack([ages, np.full(len(ages), 2)])
+    mass = np.exp(state.log_density(rows, np.ones(len(ages), int)))
+    for age in 21, 26, 33:
+        expected = mass[mass <= mass[ages == age] * (1 + 1e-9)].sum() / mass.sum()
+        found = model.explain_outlier(pd.DataFrame({"age": [age], "job": ["part"]}), ["good"])
+        assert found["age"][0] == pytest.approx(expected)

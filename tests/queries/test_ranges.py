@@ -12,7 +12,9 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import bothways as bw
-from bothways.families import Family, Gaussian, Histogram, Mixture, Poisson, Table, Tree
+from bothways._core.average import Average
+from bothways._data.region import Spans
+from bothways.families import CellByCell, Family, Gaussian, Histogram, Mixture, Poisson, Table, Tree
 from tests.support import StudentT, credit_table, emails, hide, mixed_table
 
 X, y = credit_table(300)
@@ -271,3 +273,14 @@ def test_the_density_of_a_skewed_column_adds_up_beside_its_point_mass():
         density = model.distribution("v")
     assert model.prob({"v": {0}}) == pytest.approx((X["v"] == 0).mean(), abs=0.01)
     assert np.trapezoid(density, density.index) == pytest.approx(0.6, abs=0.05)
+
+
+def test_a_mean_within_a_range_weighs_the_draws_by_their_mass_there():
+    centres = np.array([-1.0, 2.0])
+    draws = CellByCell(stats.norm, centres[:, None, None], 1)
+    above = Average(draws, 1, factorises=True).restricted(
+        {0: Spans(np.zeros(1), np.full(1, np.inf))}, 1
+    )
+    mass = stats.norm.cdf(centres)
+    expected = (centres * mass + stats.norm.pdf(centres)).sum() / mass.sum()
+    assert_allclose(above.expected(np.full((1, 1), np.nan), np.zeros((1, 1, 1))), expected, 1e-3)

@@ -21,7 +21,7 @@ from sklearn.tree import DecisionTreeClassifier
 import bothways as bw
 from bothways._storage import file, values
 from tests.released import CASES, COUNTS, CUSTOM, NUMBERS, STORED, X, y
-from tests.support import mixed_table
+from tests.support import credit_table, hide, mixed_table
 
 FORMAT_1 = STORED / "format_1"
 QUICK = [name for name in CASES if "nuts" not in name]
@@ -253,3 +253,25 @@ def test_an_argument_that_a_file_lacks_takes_its_default(path):
     del model.n_components
     model.save(path)
     assert bw.load(path).n_components is None
+
+
+def test_a_setting_that_changed_after_the_fit_still_asks_for_a_fresh_graph(tmp_path):
+    flags = np.random.default_rng(0).integers(2, size=(len(y), 3))
+    model = bw.BernoulliNB().fit(flags, y).set_params(alpha=5)
+    model.save(tmp_path / "model.nc")
+    for each in bw.load(tmp_path / "model.nc"), model.with_class_prior([0.2, 0.3, 0.5]):
+        prior = each.build_model(flags, y)["probability"].owner.inputs[2].eval()
+        assert_allclose(prior, 6)
+
+
+def test_a_large_mixture_takes_under_half_the_bytes_of_its_numbers_and_loses_nothing(tmp_path):
+    rows = hide(
+        pd.concat([credit_table(800, k)[0].add_suffix(str(k)) for k in range(4)], axis=1), 0.02
+    )
+    (model := bw.Density(bw.families.Mixture(bw.families.Tree(), 24)).fit(rows)).save(
+        tmp_path / "model.nc"
+    )
+    assert (tmp_path / "model.nc").stat().st_size < model.params_["table_probability"].nbytes
+    assert_array_equal(
+        bw.load(tmp_path / "model.nc").score_samples(rows), model.score_samples(rows)
+    )

@@ -38,12 +38,16 @@ def assert_recorded(model, case, path, tolerance, skip=lambda name: False):
     for name, expected in recorded.items():
         if skip(name):
             continue
+        if name == "odd cells~?" and named(path) == "format_2_24dba29/trees_gibbs":
+            continue  # it lost the draws with entries near 1e-300, as test_odd_cells.py shows
         if name == "outliers~" and isinstance(model, bw.MultinomialNB):
             assert_allclose(found[name], expected, atol=0.03)  # two samples of 10,000 texts
             continue
         adds_up = name == "distribution~?" and expected.sum() == pytest.approx(1, abs=0.02)
         if adds_up and isinstance(model, bw.Joint):  # but only to its Monte Carlo error
             assert_allclose(found[name], expected / expected.sum(), atol=1e-9)
+        elif name == "mean?" and named(path) == "format_2_24dba29/family_nuts":
+            assert_allclose(found[name], expected, rtol=0.01)  # it weighed no draw by the range
         elif name == "mean?" and isinstance(model, bw.Joint):  # it had fewer draws than 1% needs
             assert_allclose(found[name], expected, rtol=0.01)
         elif name.startswith("dtypes"):  # before pandas 3, text was "object"
@@ -90,5 +94,7 @@ def test_a_new_fit_gives_the_released_answers(path):
         assert_recorded(model, case, path, OPTIMISER.get(engine, 1e-9), FROM_TAILS.search)
     elif engine in OPTIMISER:
         assert_recorded(model, case, path, OPTIMISER[engine], lambda name: "outliers" in name)
+    elif isinstance(model, bw.Joint):  # test_joint.py holds a new fit's distribution to quadrature
+        assert_recorded(model, case, path, 1e-9, lambda name: name == "distribution~?")
     else:
         assert_recorded(model, case, path, 1e-9)

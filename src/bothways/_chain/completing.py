@@ -15,7 +15,7 @@ from bothways._chain.model import Links
 from bothways._chain.walk import Particles, Task, at_random, deduced, walk
 from bothways._util.arrays import WORK_CELLS, Array, row_blocks
 from bothways._util.messages import progress, warn
-from bothways._util.scores import log_sum_exp
+from bothways._util.scores import LOG_IMPOSSIBLE, log_sum_exp
 
 _MOST_TRIES, _FEW_ROWS, _MOST_TRIES_OF_FEW = 256, 64, 2**14
 _STUCK = 1.4  # proposals' worth
@@ -82,6 +82,7 @@ def draw(links: Links, X: Array, task: Task, rng: np.random.Generator, n_tries: 
     while tried < (_MOST_TRIES_OF_FEW if 0 < chains.astray.sum() < _FEW_ROWS else _MOST_TRIES):
         size = np.bincount(n_gaps, weighed)
         usual = np.bincount(n_gaps, chains.worth * weighed) / size.clip(1)
+        # Tries are doubled while they are worth well under their number: longer, if rows are few.
         is_slow = (usual < n_tries / 2.5) & (tried < np.where(size < _FEW_ROWS, 64, 8) * n_tries)
         if not (pending := np.flatnonzero(chains.astray | (weighed & is_slow[n_gaps]))).size:
             break
@@ -95,7 +96,7 @@ class _Chains:
 
     def __init__(self, links: Links, X: Array, task: Task, rng: np.random.Generator) -> None:
         self.X, self.astray, self._rng = X.copy(), np.zeros(len(X), bool), rng
-        self._current, self._total, self._peak = np.full((3, len(X)), -1e300)
+        self._current, self._total, self._peak = np.full((3, len(X)), LOG_IMPOSSIBLE)
         self._walks = partial(_walks, links, X, task=task, uniforms=lambda _: at_random(rng))
 
     @property
@@ -104,7 +105,7 @@ class _Chains:
 
     def advance(self, rows: Array, count: int) -> None:
         for some, particles in self._walks(rows, count):
-            log_weight = np.maximum(particles.log_weight.reshape(count, -1), -1e300)
+            log_weight = np.maximum(particles.log_weight.reshape(count, -1), LOG_IMPOSSIBLE)
             chosen, current = np.full(len(some), -1), self._current[some]
             for k, bar in enumerate(log_weight + self._rng.standard_exponential(log_weight.shape)):
                 moves = bar >= current
@@ -193,7 +194,7 @@ def weighted_completions(
     while pending.size:
         again = []
         for rows, particles in common_walks(links, X, pending, task, seed, 0, count):
-            log_weight = np.maximum(particles.log_weight, -1e300)
+            log_weight = np.maximum(particles.log_weight, LOG_IMPOSSIBLE)
             weight = np.exp(log_weight - log_weight.max(0))
             weight /= weight.sum(0)
             error = np.where(

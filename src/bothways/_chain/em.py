@@ -10,9 +10,9 @@ from bothways._chain.model import Links
 from bothways._chain.walk import Task
 from bothways._data.rows import Batch, Rows, Sums, row_digest
 from bothways._link.link import Likelihood, Link
-from bothways._link.newton import descend
 from bothways._link.terms import Bases
 from bothways._regression.laplace import Curvature, Laplace
+from bothways._regression.newton import descend
 from bothways._util.arrays import Array
 
 TRIES = 4  # proposals for each completion
@@ -36,7 +36,7 @@ class Completed:
     def __init__(
         self, links: Links, task: Task, batch: Batch, n_completions: int, step: int
     ) -> None:
-        gaps = np.isnan(batch.X) & ~links.rules.amounts.schema.empty
+        gaps = np.isnan(batch.X) & ~links.rules.schema.empty
         counts = np.where(gaps.any(1), n_completions, 1)
         X, _, weight = batch.take(rows := np.arange(len(counts)).repeat(counts))
         rng = np.random.default_rng([step, int(abs(row_digest(batch)) * 1e3) % 2**32])
@@ -48,7 +48,7 @@ class Completed:
         links, X = self.links, self.bases.X
         # A cell that is missing with all after it says nothing of its link.
         idle = self.gaps[:, links.order[links.place[j] :]].all(1) | np.isnan(X[:, j])
-        tilted = links.linked[j].at(self.bases, links.rules.limits(j, X, links.earlier(j)))
+        tilted = links.linked[j].at(self.bases, links.limits(j, X))
         return Likelihood(tilted.rough, np.nan_to_num(X[:, j]), self.weight * ~idle)
 
     def seen(self, likelihood: Likelihood) -> Array:

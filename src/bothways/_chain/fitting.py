@@ -82,7 +82,7 @@ class _Fitting:
 
     def __init__(self, rules: Rules, order: list[int], study: Study, n_threads: int) -> None:
         self.n_threads = n_threads
-        schema, cells = rules.amounts.schema, deduced(rules, order, study.X)
+        schema, cells = rules.schema, deduced(rules, order, study.X)
         self.study = study
         self.rng = np.random.default_rng(0)
         self.estimates = dict[int, Estimate]()
@@ -156,7 +156,7 @@ class _Fitting:
                 j,
                 weight,
                 study.n_seen,
-                links.rules.limits(j, X, links.earlier(j)),
+                links.limits(j, X),
                 followers,
             )
         link, point, laplace, likelihood = learnt

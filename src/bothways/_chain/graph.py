@@ -28,13 +28,13 @@ def build_graph(
     bases, drawn = Bases(whole), (np.isnan(X) & ~np.isnan(whole)).any(0)
     if read := sorted({j for link in links.linked.values() for j in link.columns if drawn[j]}):
         warn(
-            f"The gaps of column {listed(links.rules.amounts.schema.named(read))} cannot be "
+            f"The gaps of column {listed(links.rules.schema.named(read))} cannot be "
             "summed out of a graph. Later links read one draw of them, so its posterior is too "
             "narrow."
         )
     with pm.Model(coords={"row": np.arange(len(X))}, model=None) as model:
         for j, link in links.linked.items():
-            tilted = link.at(bases, links.rules.limits(j, whole, links.earlier(j)))
+            tilted = link.at(bases, links.limits(j, whole))
             observe(link, names[j], tilted, np.nan_to_num(whole[:, j]), weight * ~np.isnan(X[:, j]))
         if links.log_kept:
             pm.Potential("kept", pm.math.constant(-links.log_kept * weight.sum()))

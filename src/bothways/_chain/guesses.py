@@ -56,7 +56,7 @@ def settled(
             if j in on_grid:
                 values = (
                     rules.amounts.cells(j, rules.amounts.of_cells(j, values))
-                    if not rules.amounts.schema.sizes[j]
+                    if not rules.schema.sizes[j]
                     else values
                 )
             cells.settle(j, rows, values[rows])

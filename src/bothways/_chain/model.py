@@ -12,6 +12,8 @@ from bothways._link.link import Link
 from bothways._util.arrays import Array
 from bothways._util.records import record
 
+_CELLS_OF_ONE_LINK = 400  # for a row: its logits, edges and their temporaries
+
 
 @record
 class Links:
@@ -22,7 +24,7 @@ class Links:
     links: tuple[Link | None, ...]
     guide: Guide
     gap_shares: Array  # of each column, among the rows that it applies to
-    log_kept: float = 0.0  # the share of the links' rows that keep the rules that they cannot see
+    log_kept: float = 0.0  # log of the share of drawn rows that keep the rules no link enforces
 
     @cached_property
     def linked(self) -> dict[int, Link]:
@@ -48,10 +50,14 @@ class Links:
         """Return each column's least and greatest value, each a share of their span further."""
         ends = np.array([[-np.inf], [np.inf]]).repeat(len(self.gap_shares), 1)
         for j, coordinate in zip(self.order, self.guide.coordinates, strict=True):
-            if not self.rules.amounts.schema.sizes[j]:
+            if not self.rules.schema.sizes[j]:
                 seen = coordinate.values[[1, -2]]
                 ends[:, j] = seen + np.array([-margin, margin]) * np.ptp(seen)
         return ends[0], ends[1]
+
+    def limits(self, j: int, X: Array) -> tuple[Array, Array] | None:
+        """Return what the rules allow a column in each row, given the columns before it."""
+        return self.rules.limits(j, X, self.earlier(j))
 
     def earlier(self, j: int) -> set[int]:
         return set(self.order[: self.place[j]])
@@ -59,7 +65,7 @@ class Links:
     @cached_property
     def cells_per_row(self) -> float:
         terms = {term for link in self.linked.values() for term in link.equations.terms}
-        return sum(len(term) for term in terms if len(term.columns) == 1) + 400
+        return sum(len(term) for term in terms if len(term.columns) == 1) + _CELLS_OF_ONE_LINK
 
 
 type Points = Mapping[int, Array]  # for each column's link, (draws, parameters) to average over

@@ -16,7 +16,7 @@ def chain_order(rules: Rules, X: Array, first: Sequence[int]) -> list[int]:
     Many levels are easier to read than to predict, so they lead. Columns with gaps come late,
     where fewer links read them. Otherwise levels precede numbers, and coarse numbers fine ones.
     """
-    schema, order = rules.amounts.schema, list[int]()
+    schema, order = rules.schema, list[int]()
 
     def rank(j: int) -> tuple[float, ...]:
         size, gaps = schema.sizes[j], np.mean(np.isnan(X[:, j]) & ~rules.excludes(j, X))
@@ -25,11 +25,10 @@ def chain_order(rules: Rules, X: Array, first: Sequence[int]) -> list[int]:
         return np.ceil(3 * gaps) * (gaps > _FEW_GAPS), not size, -size, len(np.unique(X[:, j]))
 
     def place(j: int) -> None:
-        for needed in (
-            sorted(rules.needs.get(j, ()), key=ranks.__getitem__) if j not in order else ()
-        ):
-            place(needed)
-        order.extend([j] * (j not in order))
+        if j not in order:
+            for needed in sorted(rules.needs.get(j, ()), key=ranks.__getitem__):
+                place(needed)
+            order.append(j)
 
     names = schema.named()  # which break ties, so that the table's own order has no say
     ranks = {j: (rank(j), str(names[j])) for j in np.flatnonzero(~schema.empty).tolist()}

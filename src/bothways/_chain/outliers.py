@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bothways._bins.bins import LOG_STRAY
 from bothways._chain.completing import Precision, common_walks, weighted_completions
 from bothways._chain.model import Links
 from bothways._chain.walk import Task
@@ -9,11 +10,13 @@ from bothways._queries.ranks import ranks
 from bothways._util.arrays import Array, group_rows, members
 from bothways._util.messages import progress
 from bothways._util.scores import softmax
-from bothways.families._tree.bins import LOG_STRAY
 
 _FOR_GAPS = Precision(0.5, 8, 128)
 _WALKS = 16, 128  # for every cell, and again for those whose p-value is below the next
 _SUSPECT = 0.15
+# Even weights reach a half only to rounding, which must not decide the completion that is taken.
+_JUST_UNDER_HALF = 0.49
+_TAIL_SHARE = 1 / 8  # of `beyond`, which a normal's tails hold past 2.5 standard deviations
 
 
 def completed(links: Links, X: Array, task: Task, seed: int) -> Array:
@@ -22,7 +25,9 @@ def completed(links: Links, X: Array, task: Task, seed: int) -> Array:
     for rows, completions, weight, _ in weighted_completions(
         links, X[gappy], task, seed, _FOR_GAPS
     ):
-        X[gappy[rows]] = completions[(weight.cumsum(0) < 0.49).sum(0), np.arange(len(rows))]
+        X[gappy[rows]] = completions[
+            (weight.cumsum(0) < _JUST_UNDER_HALF).sum(0), np.arange(len(rows))
+        ]
     return X
 
 
@@ -51,7 +56,7 @@ def row_pvalues(links: Links, X: Array, task: Task, seed: int, reference: Array)
     scores = (terms * seen).sum(1) + LOG_STRAY * links.rules.breaks(X).sum(0)
     pvalues = np.empty(len(X))
     for rows in members(group_rows(seen)[1]):
-        pvalues[rows] = ranks(reference @ seen[rows[0]], scores[rows])
+        pvalues[rows] = ranks(np.sort(reference @ seen[rows[0]]), scores[rows])
     return pvalues
 
 
@@ -86,6 +91,6 @@ def cell_pvalues(links: Links, X: Array, task: Task, seed: int) -> Array:
                 # Beyond the draws, the chance falls as the density does from theirs.
                 beyond = (weight * np.exp(np.minimum(own - found, 0))).sum(0)
                 lower = (weight * (found <= own + 1e-9)).sum(0)
-                pvalues[some, j] = np.maximum(lower, np.minimum(beyond / 8, 1 / n_walks))
+                pvalues[some, j] = np.maximum(lower, np.minimum(beyond * _TAIL_SHARE, 1 / n_walks))
             rows = rows[pvalues[rows, j] < _SUSPECT]
     return pvalues.clip(1e-300, 1)

@@ -19,17 +19,16 @@ from bothways._chain.walk import Task
 from bothways._core.distribution import Predictive
 from bothways._data.region import Region
 from bothways._data.rows import Complete, Row, Rows
-from bothways._inference.draws import Draws
+from bothways._inference.draws import Draws, thinned
 from bothways._inference.fitted import GraphState
 from bothways._inference.settings import Sampling
 from bothways._link.naming import Names
-from bothways._link.state import thinned
 from bothways._link.terms import Bases
 from bothways._queries.distribution import FOR_A_GUESS, FOR_A_QUESTION, RowDistribution
 from bothways._util.arrays import Array, Matrix, Params, dense, row_blocks
 from bothways._util.messages import distinct, warn
 from bothways._util.records import record
-from bothways._util.scores import log_mean_exp
+from bothways._util.scores import LOG_IMPOSSIBLE, log_mean_exp
 
 _FOR_ROWS, _FOR_GUESSES = Precision(0.05, 32, 2048), Precision(0.15, 64, 256)
 _FOR_QUESTIONS = Precision(0.005, 2048, 2**17)
@@ -78,6 +77,13 @@ class ChainState(RowDistribution, GraphState):
     def _by_column(self, each: Sequence[Array]) -> dict[int, Array]:
         return dict(zip(self.links.linked, each, strict=True))
 
+    def _one_draw(self, at: int | np.integer) -> Points:
+        return self._by_column([points[at, None] for points in self.points])
+
+    @property
+    def _answers_a_question(self) -> bool:
+        return self.precision != _FOR_ROWS
+
     @property
     def _task(self) -> Task:
         return Task(self._typical, self.region)
@@ -115,8 +121,8 @@ class ChainState(RowDistribution, GraphState):
         )
         # Of a question's alternatives, those that have next to no weight do not matter.
         share = (
-            np.exp(found - found.max(initial=-1e300))
-            if self.precision != _FOR_ROWS
+            np.exp(found - found.max(initial=LOG_IMPOSSIBLE))
+            if self._answers_a_question
             else np.ones(len(found))
         )
         self._warn_if_rough(
@@ -135,9 +141,8 @@ class ChainState(RowDistribution, GraphState):
         return np.ones(len(X), bool)
 
     def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
-        at = rng.integers(len(self.points[0]))
-        task = Task(self._by_column([points[at, None] for points in self.points]), self.region)
-        if self.precision != _FOR_ROWS:  # these rows only show where a question's answers lie
+        task = Task(self._one_draw(rng.integers(len(self.points[0]))), self.region)
+        if self._answers_a_question:  # these rows only show where a question's answers lie
             return lambda X, y: (completing.draw(self.links, X, task, rng, 1).X, 0 * y)
         return lambda X, y: (
             completing.draw(self.links, X, task, rng, _SAMPLING_TRIES).checked(),
@@ -146,8 +151,7 @@ class ChainState(RowDistribution, GraphState):
 
     def _drawn_points(self, rng: np.random.Generator) -> Points:
         if self.roots is None:
-            at = rng.integers(len(self.points[0]))
-            return self._by_column([points[at, None] for points in self.points])
+            return self._one_draw(rng.integers(len(self.points[0])))
         pairs = zip(self.points, self.roots, strict=True)
         return self._by_column(
             [mode + rng.standard_normal(len(root)) @ root for mode, root in pairs]
@@ -237,7 +241,7 @@ class ChainState(RowDistribution, GraphState):
                 pattern.punch(bases, spared, rng)
 
     def facts(self) -> dict[str, str]:
-        schema, rules = self.links.rules.amounts.schema, self.links.rules.texts
+        schema, rules = self.links.rules.schema, self.links.rules.texts
         links = [
             f"{schema.named([j])[0]}"
             + f" given {', '.join(map(str, schema.named(given[:3])))}" * bool(len(given))
@@ -253,7 +257,7 @@ class ChainState(RowDistribution, GraphState):
     @cached_property
     def names(self) -> dict[int, Names]:
         """Those of each link's block in the graph."""
-        schema = self.links.rules.amounts.schema
+        schema = self.links.rules.schema
         texts = (
             str(name).replace("/", "∕").replace(":", "꞉") or "unnamed" for name in schema.named()
         )
@@ -284,7 +288,7 @@ class ChainState(RowDistribution, GraphState):
 
     def replicated(self, X: Matrix, y: Array, rng: np.random.Generator) -> Iterator[Params]:
         for at in range(len(self.points[0])):
-            task = Task(self._by_column([points[at, None] for points in self.points]))
+            task = Task(self._one_draw(at))
             yield self.observed(
                 completing.draw(self.links, np.full(X.shape, np.nan), task, rng, 1).X
             ).values
@@ -345,7 +349,7 @@ class _AtDraws(Predictive):
                     if (
                         used := matters[rows, links.place[j]] & ~np.isnan(particles.X[..., j])
                     ).any():
-                        tilted = link.at(bases, links.rules.limits(j, bases.X, links.earlier(j)))
+                        tilted = link.at(bases, links.limits(j, bases.X))
                         each = tilted.log_density(self.points[j], np.nan_to_num(bases.X[:, j]))
                         total = total + (
                             (each.reshape(-1, *used.shape) - particles.terms[..., j]) * used

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bothways._bins.bins import LOG_STRAY
 from bothways._chain.model import Links, Points
 from bothways._chain.proposals import Message, propose_level, propose_number
 from bothways._chain.rules.book import Room, Rules
@@ -16,7 +17,6 @@ from bothways._data.region import Region, Spans, holds
 from bothways._link.cells import LevelCells, taken
 from bothways._link.terms import Bases
 from bothways._util.arrays import Array
-from bothways.families._tree.bins import LOG_STRAY
 
 type Uniforms = Callable[[int, Array], Array]  # of a column and some rows: (2, rows)
 
@@ -48,7 +48,7 @@ class Particles(NamedTuple):
     terms: Array  # the log density of each known cell, where it was worked out
 
 
-class Cells:
+class PartialRows:
     """Rows that are being completed. A known gap is a cell that does not apply."""
 
     def __init__(self, rules: Rules, X: Array, uniforms: Uniforms) -> None:
@@ -128,9 +128,9 @@ def at_random(rng: np.random.Generator) -> Uniforms:
     return lambda j, rows: rng.random((2, len(rows)))
 
 
-def deduced(rules: Rules, order: Sequence[int], X: Array) -> Cells:
+def deduced(rules: Rules, order: Sequence[int], X: Array) -> PartialRows:
     """Settle all that follows from the rules alone."""
-    cells = Cells(rules, X, lambda j, rows: np.full((2, len(rows)), 0.5))
+    cells = PartialRows(rules, X, lambda j, rows: np.full((2, len(rows)), 0.5))
     for j in (j for j in order if j in rules.conditional):
         cells.exclude(j)
     return cells
@@ -138,7 +138,7 @@ def deduced(rules: Rules, order: Sequence[int], X: Array) -> Cells:
 
 def walk(links: Links, X: Array, task: Task, uniforms: Uniforms) -> Particles:
     """Complete each row once."""
-    rules, cells = links.rules, Cells(links.rules, X, uniforms)
+    rules, cells = links.rules, PartialRows(links.rules, X, uniforms)
     bases, terms = Bases(cells.X), np.zeros(X.shape, order="F")
     asked = cells.known[:, links.order].any(0) | np.isin(links.order, [*task.limited])
     last = (
@@ -174,7 +174,7 @@ def walk(links: Links, X: Array, task: Task, uniforms: Uniforms) -> Particles:
 class _Guiding:
     """The guide's coordinates of the known cells, kept up as they are drawn."""
 
-    def __init__(self, links: Links, cells: Cells) -> None:
+    def __init__(self, links: Links, cells: PartialRows) -> None:
         self.links, self.cells, self.counted = links, cells, np.full(len(links.order), -1)
         self.scores = np.zeros((len(links.guide.owner), len(cells.X)))
 
@@ -195,7 +195,7 @@ class _Guiding:
 def _visit(
     links: Links,
     j: int,
-    cells: Cells,
+    cells: PartialRows,
     bases: Bases,
     rows: Array,
     task: Task,
@@ -224,7 +224,7 @@ def _visit(
         cells.settle(j, free, values)
     if is_free.all() and not task.own_terms:
         return np.zeros(len(rows))
-    return tilted.log_share(probability, cells.X[rows, j])
+    return tilted.log_density_from(probability, cells.X[rows, j])
 
 
 def _with_region(room: Room, allowed: Spans | Array | None) -> Room:

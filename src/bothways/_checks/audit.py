@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bothways._chain.learning import ChainSurvey
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.book import Rules
-from bothways._chain.rules.finding import read_texts
+from bothways._chain.rules.finding import Texts, read_texts
 from bothways._chain.rules.nearly import as_most_keep, nearly_kept
+from bothways._chain.survey import ChainSurvey
 from bothways._data.decoding import as_held
 from bothways._data.encoding import Encoded
 from bothways._data.reading import read_table
@@ -111,10 +111,8 @@ def audit(X: Any, model: Any = None, folds: int = 5, random_state: Any = None) -
     return pd.DataFrame(report).sort_values("p", kind="stable", ignore_index=True)
 
 
-def _rules(
-    survey: ChainSurvey, X: Array, texts: list[str] | None, rng: np.random.Generator
-) -> Rules:
-    if texts is None:
+def _rules(survey: ChainSurvey, X: Array, texts: Texts, rng: np.random.Generator) -> Rules:
+    if texts == "auto":
         return nearly_kept(survey.schema, X, survey.uniqueness, rng)
     rules = as_most_keep(Amounts.of(survey.schema, X), X, texts)
     if (broken := rules.breaks(X)).any(0).mean() > 0.5:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from bothways._checks.margins import CHANCE
-from bothways._util.arrays import Array, group_rows
+from bothways._util.arrays import Array, equal_rows
 
 _FAR = stats.norm.isf(CHANCE)
 _REGRESSIONS, _REPLICATES, _FEWEST_WHOLE = 400, 1000, 50
@@ -94,7 +94,7 @@ def detection(real: Array, copy: Array) -> Measure:
 def copies(real: Array, copy: Array, held_out: Array | None = None) -> Measure:
     """Return the share of rows that equal a real one, less that of other real rows."""
     tables = [real, copy, *([] if held_out is None else [held_out])]
-    same = group_rows(np.nan_to_num(np.vstack(tables) + 0.0, nan=np.inf))[1]
+    same = equal_rows(np.vstack(tables))[1]
     own, made, *other = np.split(same, np.cumsum([*map(len, tables[:-1])]))
     count = np.bincount(own, minlength=len(same))
     by_chance = count[other[0]] > 0 if other else count[own] > 1

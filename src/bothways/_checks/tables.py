@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bothways._chain.learning import ChainSurvey
+from bothways._chain.survey import ChainSurvey
 from bothways._data.encoding import Encoded, align
 from bothways._data.reading import read_table
 from bothways._data.schema import Schema

@@ -117,7 +117,7 @@ class _Values:
         return model.log_prob(X, self.known(rows))
 
     def floor(self, scores: Array) -> tuple[float, str]:
-        return scores[scores > -np.inf].min(initial=0), "the worst of the others"
+        return min(scores[scores > -np.inf], default=0), "the worst of the others"
 
 
 def _splits(
@@ -131,10 +131,12 @@ def _splits(
             raise ValueError(
                 f"groups must name one for each of the {len(codes)} rows, without gaps."
             )
-    pairs: Iterable[tuple[Array, Array]]
+    pairs: Iterable[Any]
     if hasattr(folds, "get_n_splits"):
         known = {} if groups is None else {"groups": groups[rows]}
-        pairs = folds.split(_safe_indexing(X, rows), codes[rows], **known)
+        pairs = list(folds.split(_safe_indexing(X, rows), codes[rows], **known))
+        if any(np.append(*pair).max() >= len(rows) for pair in pairs):  # predefined, for all rows
+            pairs = [tuple(np.flatnonzero(np.isin(rows, at)) for at in pair) for pair in pairs]
     else:
         if (
             isinstance(task, _Labels)
@@ -146,7 +148,7 @@ def _splits(
             )
         fold = _dealt(codes, folds)[rows] if groups is None else _dealt_groups(groups[rows], folds)
         pairs = ((np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(folds))
-    splits = [(rows[train], rows[test]) for train, test in pairs]
+    splits = [(rows[train], rows[test]) for train, test in pairs if len(test)]
     if np.bincount(np.concatenate([test for _, test in splits])).max() > 1:
         raise ValueError(f"folds must score no row twice, but the test sets of {folds!r} overlap.")
     return splits[::-1]
@@ -166,6 +168,8 @@ def _dealt(codes: Array, folds: Any) -> Array:
 
 def _dealt_groups(groups: Array, folds: Any) -> Array:
     distinct, group = np.unique(groups, return_inverse=True)
+    if len(distinct) < 2:
+        raise ValueError("groups must name two or more, so that one can be left out.")
     return _dealt(0 * distinct, folds)[group]
 
 

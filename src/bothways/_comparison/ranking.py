@@ -13,6 +13,7 @@ from bothways._comparison.elpd import HeldOut, standard_error
 from bothways._comparison.folds import fold_scores
 from bothways._comparison.leave_one_out import leave_one_out
 from bothways._estimators.classifier import Classifier
+from bothways._estimators.density import Unsupervised
 from bothways._estimators.graphical import Graphical
 from bothways._inference.mixing import mixture_weights
 from bothways._util.messages import listed, warn
@@ -90,6 +91,8 @@ def compare(
 
     if not isinstance(estimators, Mapping) or not estimators:
         raise TypeError(f"estimators must be a dict of name to estimator; got {estimators!r}.")
+    if len({_regresses(m) for m in estimators.values()}) > 1:
+        raise TypeError("estimators holds regressors and classifiers, whose scores do not compare.")
     if hasattr(folds, "get_n_splits"):  # whose shuffle must be the same for all
         folds = copy(folds)
         folds.random_state = (
@@ -99,8 +102,6 @@ def compare(
         name: _scores(m, X, y, sample_weight, deepcopy(folds), groups)
         for name, m in estimators.items()
     }
-    if len({_regresses(m) for m in estimators.values()}) > 1:
-        raise TypeError("estimators holds regressors and classifiers, whose scores do not compare.")
     rounded = [held_out.rounded for held_out in scores.values()]
     if unlike := frozenset.union(*rounded) - frozenset.intersection(*rounded):
         warn(
@@ -129,6 +130,8 @@ def _scores(estimator: Any, X: Any, y: Any, sample_weight: Any, folds: Any, grou
         folds = _FOLDS
     if folds is not None:
         return fold_scores(estimator, X, y, sample_weight, folds, groups)
+    if isinstance(estimator, Unsupervised):
+        raise TypeError(f"{type(estimator).__name__} is a density of whole rows, and takes no y.")
     if not (isinstance(estimator, Graphical) and isinstance(estimator, Classifier)):
         raise TypeError(
             "Leave-one-out needs a generative classifier or bothways.LogisticRegression, which "

@@ -18,11 +18,13 @@ from bothways._data.rows import Batch
 from bothways._estimators.generative import GenerativeClassifier
 from bothways._generative.graph import build_graph
 from bothways._generative.state import GenerativeState
-from bothways._util.arrays import Array, Params
+from bothways._util.arrays import Array, Params, hiding
+from bothways._util.scores import label_scores
 from bothways._util.symbolic import interpret, is_proper, log_densities
 from bothways.families import Family
 
 N_DRAWS = 6000
+_MOST_STEPS = 20_000  # of a column, that are added up one by one
 
 
 class Case:
@@ -72,9 +74,7 @@ class Case:
         found = []
         for j in range(self.schema.n_columns):
             try:
-                self.state.log_joint(
-                    np.where(np.arange(self.schema.n_columns) == j, np.nan, self.batch.X[:1])
-                )
+                self.state.log_joint(hiding(self.batch.X[:1], j))
             except ValueError:
                 continue
             found.append(j)
@@ -93,17 +93,39 @@ class Case:
         if self.has_evidence:
             yield self.posterior(self.batch).predictive()
 
+    def row_for(self, j: int) -> Array:
+        """Return a copy of the row in which one column is tried."""
+        return self.batch.X[j % len(self.y)].copy()
+
+    def class_means(self, distribution: Predictive, row: Array) -> Array:
+        """Return a row with the means of its gaps in each class: (classes, columns)."""
+        y = np.arange(len(self.model.classes_))
+        return distribution.expected(np.tile(row, (len(y), 1)), label_scores(y, len(y)))
+
+    def _step(self, j: int) -> float:
+        """Return the resolution of a column's draws, or 0."""
+        found = (1 / scale for scale in (1, 10, 100) if _on_grid(self.drawn.X[:, j], scale))
+        return self.factors.steps.get(self.schema.named([j])[0]) or next(found, 0)
+
+    def sum_tolerance(self, j: int) -> float:
+        """Return the error of sums `along` a column. A grid misses the corners of a histogram."""
+        step = self.factors.steps.get(self.schema.named([j])[0])
+        is_rough = step is not None and np.ptp(self.batch.X[:, j]) >= _MOST_STEPS * step
+        return max(100 * self.tolerance, 5e-3 if is_rough else 0)
+
     def along(self, distribution: Predictive, row: Array, j: int) -> tuple[Array, Array]:
         """Return values of one cell, and p(x, y) times each one's width: (classes, values)."""
-        column = self.batch.X[:, j]
+        column, step = self.batch.X[:, j], self._step(j)
         if self.schema.sizes[j]:
             values, widths = np.arange(self.schema.sizes[j]), np.ones(1)
-        elif scale := next((s for s in (1, 10, 100) if _on_grid(self.drawn.X[:, j], s)), None):
-            low, high = np.rint(scale * np.array([column.min(), column.max()]))
-            values, widths = np.arange(low - 10_000, high + 10_000) / scale, np.ones(1)
+        elif step and (n_steps := np.ptp(column) / step) < _MOST_STEPS:
+            reach = max(10_000, 3 * int(n_steps))
+            steps = np.rint(column.min() / step) + np.arange(-reach, n_steps + reach)
+            values, widths = (steps * step).round(9), np.ones(1)
         else:  # a grid that is fine in the middle and reaches far into heavy tails
             values = np.median(column) + column.std() * np.sinh(np.linspace(-12, 12, 60_001))
-            widths = np.gradient(values)
+            widths = np.gradient(values) / (step or 1)
+            values = np.rint(values / step) * step if step else values
         rows = np.tile(row, (len(values), 1))
         rows[:, j] = values
         return values, np.exp(distribution.log_density(rows)[0]) * widths

@@ -9,6 +9,7 @@ from scipy.stats import ks_2samp
 from sklearn.base import clone
 
 from bothways._conformance.case import N_DRAWS, Case, Graph
+from bothways._core.distribution import NoTailError
 from bothways._core.shortcuts import Trait
 from bothways._data.decoding import decode
 from bothways._data.region import Allowed, Spans, holds
@@ -76,7 +77,7 @@ def predictive_is_normalised(case: Case) -> None:
     for distribution in case.densities():
         for j in case.cuttable:
             assert_allclose(
-                case.along(distribution, nothing, j)[1].sum(), 1, rtol=100 * case.tolerance
+                case.along(distribution, nothing, j)[1].sum(), 1, rtol=case.sum_tolerance(j)
             )
         for factor in case.factors:
             if factor.family.support.kind == "amounts":
@@ -94,7 +95,7 @@ def statistics_add_up(case: Case) -> None:
     X, y, weight = case.X, case.y, case.rng.integers(1, 4, len(case.y))
     repeated = case.fit(X.loc[X.index.repeat(weight)], y.repeat(weight))
     _assert_same_probabilities(case, case.fit(X, y, weight), X, repeated)
-    if case.state.is_closed and case.factors.learn:  # the first batch sets the bins
+    if case.state.is_closed and case.factors.need_a_sample:  # the first batch sets the bins
         parts = (
             clone(case.model)
             .partial_fit(X, y)
@@ -111,10 +112,10 @@ def statistics_add_up(case: Case) -> None:
 def gaps_are_integrated(case: Case) -> None:
     """A gap equals summing or integrating that cell out."""
     for distribution, j in itertools.product(case.densities(), case.cuttable):
-        row = case.batch.X[j].copy()
+        row = case.row_for(j)
         total, row[j] = case.along(distribution, row, j)[1].sum(1), np.nan
         assert_allclose(
-            np.exp(distribution.log_density(row[None])[0, :, 0]), total, rtol=100 * case.tolerance
+            np.exp(distribution.log_density(row[None])[0, :, 0]), total, rtol=case.sum_tolerance(j)
         )
 
 
@@ -206,20 +207,20 @@ def shortcuts_match_the_density(case: Case) -> None:
             assert_allclose(softmax(distribution.discriminants(X)), expected, rtol=0, atol=1e-8)
             assert_allclose(softmax(distribution.terms(X).sum(-1)), expected, rtol=0, atol=1e-8)
         for j in (j for j in case.cuttable if not case.schema.sizes[j]):
-            row = case.batch.X[j].copy()
+            row = case.row_for(j)
             (values, mass), row[j] = case.along(distribution, row, j), np.nan
             mass = mass / mass.sum(1, keepdims=True)
             mean = mass @ values
             sd = np.sqrt((mass * (values - mean[:, None]) ** 2).sum(1))
-            found = distribution.mean(row[None])[0, :, 0, j]
+            found = case.class_means(distribution, row)[:, j]
             # Where PyMC has no formula for a mean, it is that of a few thousand draws.
-            assert_allclose((found - mean) / sd, 0, atol=100 * case.tolerance)
+            assert_allclose((found - mean) / sd, 0, atol=case.sum_tolerance(j))
 
 
 def ranges_add_up_the_density(case: Case) -> None:
     """The mass of a range or set is the sum or integral of the density, point masses included."""
     for distribution, j in itertools.product(case.densities(), case.cuttable):
-        row = case.batch.X[j].copy()
+        row = case.row_for(j)
         (values, mass), row[j] = case.along(distribution, row, j), np.nan
         first, last = values.searchsorted(
             np.quantile(case.batch.X[:, j], [0.3, 0.8], method="lower") - 1e-9
@@ -234,15 +235,13 @@ def ranges_add_up_the_density(case: Case) -> None:
         try:
             part = distribution.restricted({j: allowed}, len(row))
             found = np.exp(part.log_density(row[None])[0, :, 0])
-        except ValueError as error:
-            if "logcdf" in str(error):
-                continue
-            raise
-        assert_allclose(found, mass @ inside, rtol=100 * case.tolerance)
+        except NoTailError:
+            continue
+        assert_allclose(found, mass @ inside, rtol=case.sum_tolerance(j))
         if not case.schema.sizes[j]:
             mean, spread = mass @ (values * inside) / found, case.batch.X[:, j].std()
             assert_allclose(
-                part.mean(row[None])[0, :, 0, j], mean, atol=100 * case.tolerance * spread
+                case.class_means(part, row)[:, j], mean, atol=case.sum_tolerance(j) * spread
             )
         if distribution is case.state.at_point:
             cells = part.draw(np.tile(row, (N_DRAWS, 1)), np.zeros(N_DRAWS, int), case.rng)[:, j]

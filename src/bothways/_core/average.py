@@ -7,7 +7,7 @@ import numpy as np
 from bothways._core.distribution import LevelGaps, Predictive, levels_by_blocks
 from bothways._data.region import Region
 from bothways._util.arrays import WORK_CELLS, Array, Matrix, by_row_blocks, row_blocks
-from bothways._util.scores import log_mean_exp, log_sum_exp, softmax
+from bothways._util.scores import label_scores, log_mean_exp
 
 
 class Average(Predictive):
@@ -31,30 +31,34 @@ class Average(Predictive):
         return self._by_blocks(lambda x: log_mean_exp(self.draws.terms(x)), X, X.shape[1])
 
     def mean(self, X: Array) -> Array:
-        def average(x: Array) -> Array:
-            if self.factorises:
-                return self.draws.mean(x).mean(0)
-            scores = np.maximum(self.draws.log_density(x), -1e300)
-            weight = np.exp(scores - log_sum_exp(scores, 0))
-            return (weight[..., None] * self.draws.mean(x)).sum(0)
+        """Serve factorised columns, of which the rest of a row says nothing."""
+        nothing = np.full((1, self.width), np.nan)
+        classes = np.arange(self.draws.log_density(nothing).shape[1])
+        means = self.draws.expected(nothing[0 * classes], label_scores(classes, len(classes)))
+        return np.where(np.isnan(X), means[:, None], X)[None]
 
-        return self._by_blocks(average, X, X.shape[1])
+    def expected(self, X: Array, scores: Array) -> Array:
+        if self.factorises:
+            return super().expected(X, scores)
+        return np.vstack([self.draws.expected(X[b], scores[..., b]) for b in self._blocks(X)])
 
-    def levels(self, X: Array, share: Array, sizes: Array) -> Iterator[LevelGaps]:
+    def levels(self, X: Array, scores: Array, sizes: Array) -> Iterator[LevelGaps]:
         def of_block(rows: slice) -> Iterator[LevelGaps]:
-            weight = softmax(np.maximum(self.draws.log_density(X[rows]), -1e300), 0)
-            return self.draws.levels(X[rows], weight * share[..., rows], sizes)
+            return self.draws.levels(X[rows], scores[..., rows], sizes)
 
         if self.factorises:
-            return super().levels(X, share, sizes)
+            return super().levels(X, scores, sizes)
         return levels_by_blocks(of_block, len(X), self.draws.cells_per_row)
 
     def restricted(self, region: Region, width: int) -> "Average":
         return Average(self.draws.restricted(region, width), width, factorises=self.factorises)
 
     def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
-        blocks = row_blocks(len(X), self.draws.cells_per_row * self.width, WORK_CELLS)
+        blocks = self._blocks(X)
         return np.vstack([self.draws.cell_pvalues(X[b], scores[..., b], sizes) for b in blocks])
+
+    def _blocks(self, X: Array) -> Iterator[slice]:
+        return row_blocks(len(X), self.draws.cells_per_row * self.width, WORK_CELLS)
 
     def _by_blocks(self, function: Callable[[Matrix], Array], X: Matrix, width: int) -> Array:
         return by_row_blocks(function, X, self.draws.cells_per_row * width, axis=1)[None]

@@ -92,6 +92,8 @@ class ClosedForm[F, S: Statistics](Shortcuts, ABC):
         object
             With `mode()`, `mean()` and `draw(n_draws, rng)`, which give dicts of arrays
             (n_draws or 1, *dims); `log_density(params)`; and `predictive()`, which is like `at`.
+            It may add `left_out(batch)`: the log predictive (n_classes, n_rows) of training rows,
+            each without its own weight, which makes `bothways.loo` exact.
         """
 
     @abstractmethod

@@ -77,7 +77,7 @@ class Columns:
 
     def take(self, positions: Array, **changes: Any) -> Self:
         """Select columns, with their summaries."""
-        if len(positions) == len(self) and (np.diff(positions) > 0).all():
+        if len(positions) == len(self) and (positions[1:] > positions[:-1]).all():
             return replace(self, **changes)
         arrays = {
             n: getattr(self, n)
@@ -153,7 +153,7 @@ class Move(NamedTuple):
     source: Columns
     classes: Array  # the new position of each class
     columns: Array  # and of each column, or -1
-    constants: Array  # the value of each new column that was constant in the part, or NaN
+    unvarying: Array  # the value of each new column that was constant in the part, or NaN
     class_count: Array  # the part's rows, by new class
 
 
@@ -190,6 +190,16 @@ class Constants:
     @property
     def novelties(self) -> dict[int, Novelty]:
         """The columns in which new levels are to be expected."""
+        return {}
+
+    @property
+    def column_order(self) -> list[int]:
+        """The order in which the columns are drawn, if it matters."""
+        return []
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """What has become of the family's settings that were "auto", other than alpha."""
         return {}
 
     def as_drawn(self, X: Array) -> Array:

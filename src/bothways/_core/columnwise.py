@@ -7,8 +7,8 @@ import numpy as np
 
 from bothways._core.distribution import Distribution, removable
 from bothways._data.region import Region, Spans
-from bothways._util.arrays import Array, row_blocks
-from bothways._util.scores import draw_index, log, log_sum_exp, shares_of_all, softmax
+from bothways._util.arrays import Array, hiding, row_blocks
+from bothways._util.scores import draw_index, log, log_sum_exp, shares, shares_of_all
 from bothways._util.tails import PILOT_DRAWS, draw_between, log_between, quadrature
 
 
@@ -28,7 +28,7 @@ class Columnwise(Distribution):
         total = scores + terms.sum(-1)
         for j in np.flatnonzero(~np.isnan(X).all(0)).tolist():
             # This refuses where a cell cannot be taken out.
-            self.log_density(np.where(np.arange(X.shape[1]) == j, np.nan, X[:1]))
+            self.log_density(hiding(X[:1], j))
             pvalues[:, j] = self._column_pvalues(j, X, terms[..., j], total, sizes[j])
         return pvalues
 
@@ -136,7 +136,7 @@ class RestrictedColumns(Distribution):
         return filled
 
     def _draw_column(self, j: int, y: Array, rng: np.random.Generator) -> Array:
-        option = draw_index(softmax(np.maximum(self._log_masses[j][0].T, -1e300))[:, y], rng)
+        option = draw_index(shares(self._log_masses[j][0].T)[:, y], rng)
         if not isinstance(allowed := self.region[j], Spans):
             return np.flatnonzero(allowed)[option]
         ends = allowed.low[option], allowed.high[option]
@@ -155,5 +155,4 @@ class RestrictedColumns(Distribution):
             y = self._classes[np.isfinite(self._log_masses[j][0, :, 0])].repeat(PILOT_DRAWS)
             sample = self._draw_column(j, y, np.random.default_rng(0))
             points, weights = quadrature(sample, spans.low[0], spans.high[0])
-        masses = np.fmax(self._log_densities(j, points) + log(weights), -1e300)
-        return softmax(masses, -1) @ points
+        return shares(self._log_densities(j, points) + log(weights), -1) @ points

@@ -58,7 +58,8 @@ class Parts(Constants):
         total = 0
         for part in self.factors:
             index = part.columns.index
-            like = np.full((1, len(index)), 0.5)  # which stands for the hardest rows
+            # A fraction and a gap make each part take the density that serves any rows.
+            like = np.full((1, len(index)), 0.5)
             like = like if seen is None else np.vstack([like, np.nan * like])
             cells = x[:, index], None if seen is None else seen[:, index]
             terms = part.log_likelihood(part.params(params), y, like, *cells)
@@ -76,7 +77,7 @@ class Composite(Learning):
     def _inner(self) -> Family: ...
 
     def _learn(self, columns: Columns, sample: Sample) -> Parts:
-        return self._record(columns.constants.factors.learnt(sample))
+        return self._record(columns.constants.factors.with_constants_from(sample))
 
     def _given(self, columns: Columns, x: Tensor) -> dict[str, Any]:
         return {"rows": partial(columns.constants.likelihood, x=x)}
@@ -106,3 +107,6 @@ class CompositeForm[F](Factors, ClosedForm[F, Sums]):  # type: ignore[misc]
 
     def prepared(self, total: Total) -> Columns:
         return self.with_parts(Factors(part.prepared(total) for part in self.inner))
+
+    def to_keep(self, statistics: Sums) -> Sums:
+        return Sums({part.name: part.form.to_keep(statistics[part.name]) for part in self})

@@ -7,17 +7,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bothways._data.region import Region
-from bothways._util.arrays import WORK_CELLS, Array, Matrix, count_gaps, dense, row_blocks
+from bothways._util.arrays import WORK_CELLS, Array, Matrix, count_gaps, dense, hiding, row_blocks
 from bothways._util.messages import listed
-from bothways._util.scores import shares_of_all
+from bothways._util.scores import LOG_IMPOSSIBLE, shares_of_all
 
 type LevelGaps = tuple[int, Array, Array]  # a column, rows with a gap in it, and (rows, levels)
+
+
+class NoTailError(ValueError):
+    """A range is asked of a column whose family has no logcdf."""
 
 
 class Predictive(ABC):
     """Class-conditional densities, for each of several parameter draws.
 
     A mode or a posterior predictive is the case of one draw. Gaps are integrated out.
+    Where a method takes `scores` (draws, classes, rows), they are what all other factors say of
+    each class. It adds what its own cells say, and so averages over draws and classes.
     """
 
     cells_per_row: float  # size of the temporaries that scoring one row takes
@@ -40,9 +46,27 @@ class Predictive(ABC):
         """Fill gaps in columns of numbers with their means: (draws, classes, rows, columns)."""
         return X[None, None]
 
-    def levels(self, X: Array, share: Array, sizes: Array) -> Iterator[LevelGaps]:
-        """Yield the probabilities of missing levels, averaged by share (draws, classes, rows)."""
-        for j in np.flatnonzero(np.isnan(X).any(0) & (sizes > 0)).tolist():
+    def evidence(self, X: Matrix) -> Array:
+        """Return `log_density`, up to any term that is the same for all classes and draws."""
+        scores = self.discriminants(X)
+        return scores if len(scores) == 1 else self.log_density(X)
+
+    def expected(self, X: Array, scores: Array) -> Array:
+        """Fill gaps in columns of numbers with their means, whatever the class."""
+        filled = X.copy()
+        for rows in row_blocks(
+            len(X), max(self.cells_per_row, scores[..., 0].size) * X.shape[1], WORK_CELLS
+        ):
+            share = shares_of_all(scores[..., rows] + self.evidence(X[rows]))
+            filled[rows] = (share[..., None] * self.mean(X[rows])).sum((0, 1))
+        return np.where(np.isnan(X), filled, X)
+
+    def levels(self, X: Array, scores: Array, sizes: Array) -> Iterator[LevelGaps]:
+        """Yield the probabilities of missing levels. A column may come more than once."""
+        if not (columns := np.flatnonzero(np.isnan(X).any(0) & (sizes > 0)).tolist()):
+            return
+        share = shares_of_all(scores + self.evidence(X))
+        for j in columns:
             rows = np.flatnonzero(np.isnan(X[:, j]))
             # Where the columns are independent, one row of nothing stands for all.
             known = np.full((1, X.shape[1]), np.nan) if self.by_column else X[rows]
@@ -52,7 +76,7 @@ class Predictive(ABC):
             ):
                 trial = known.repeat(levels.stop - levels.start, 0)
                 trial[:, j] = np.tile(np.arange(levels.start, levels.stop), len(known))
-                before = np.maximum(self.log_density(known), -1e300)[..., None]
+                before = np.maximum(self.log_density(known), LOG_IMPOSSIBLE)[..., None]
                 chance = np.exp(self.log_density(trial).reshape(*before.shape[:3], -1) - before)
                 chances.append(np.einsum("dkr,dkrl->rl", share[..., rows], chance))
             yield j, rows, np.hstack(chances)
@@ -68,14 +92,12 @@ class Predictive(ABC):
     def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
         """Return each cell's chance of a value as unlikely, given the rest of its row.
 
-        `scores` (draws, classes, rows) are what all other factors say of each class. Gaps may get
-        anything. This default serves levels.
+        Gaps may get anything. This default serves levels.
         """
         pvalues = np.ones(X.shape)
         for j in np.flatnonzero(~np.isnan(X).all(0)).tolist():
-            rest = np.where(np.arange(X.shape[1]) == j, np.nan, X)
-            share = shares_of_all(scores + self.log_density(rest))
-            for _, rows, chance in self.levels(rest, share, sizes * np.isnan(rest).all(0)):
+            rest = hiding(X, j)
+            for _, rows, chance in self.levels(rest, scores, sizes * np.isnan(rest).all(0)):
                 pvalues[rows, j] = level_pvalues(chance, X[rows, j])
         return pvalues
 
@@ -136,7 +158,7 @@ def whole_rows(X: Matrix, names: Sequence[object], reason: str) -> Array:
 def levels_by_blocks(
     of_block: Callable[[slice], Iterator[LevelGaps]], n_rows: int, cells_per_row: float
 ) -> Iterator[LevelGaps]:
-    """Yield `levels` for one block of rows after another; a column may come more than once."""
+    """Yield `levels` for one block of rows after another."""
     for block in row_blocks(n_rows, cells_per_row, WORK_CELLS):
         for j, rows, probability in of_block(block):
             yield j, block.start + rows, probability

@@ -100,7 +100,7 @@ class Factor:
     def rows(self, batch: Batch) -> Batch:
         return Batch(self.cells(batch.X), batch.y, batch.weight)
 
-    def learnt(self, sample: Sample) -> "Factor":
+    def with_constants_from(self, sample: Sample) -> "Factor":
         """Settle any shape of the graph, from a sample of the table's rows."""
         if not isinstance(self.family, Learning):
             return self

@@ -54,12 +54,12 @@ class Factors(list[Factor]):
     # Constants
 
     @property
-    def learn(self) -> bool:
+    def need_a_sample(self) -> bool:
         """Whether any has a shape to learn."""
         return any(isinstance(factor.family, Learning) for factor in self)
 
-    def learnt(self, sample: Sample) -> "Factors":
-        return Factors(factor.learnt(sample) for factor in self)
+    def with_constants_from(self, sample: Sample) -> "Factors":
+        return Factors(factor.with_constants_from(sample) for factor in self)
 
     @property
     def usual_weight(self) -> float:
@@ -85,16 +85,20 @@ class Factors(list[Factor]):
         found = [(f.columns.names, f.columns.learnt.steps) for f in self.holding(Constants)]
         return {names[j]: step for names, steps in found for j, step in steps.items()}
 
-    def learners(self) -> Iterator[tuple[Array, Constants]]:
+    def located_constants(self) -> Iterator[tuple[Array, Constants]]:
         """Yield constants, however deep they lie, with the positions of their columns."""
         for factor in self:
             index, constants = factor.columns.index, factor.columns.learnt
             yield index, constants
-            yield from ((index[at], inner) for at, inner in Factors(constants.parts).learners())
+            yield from (
+                (index[at], inner) for at, inner in Factors(constants.parts).located_constants()
+            )
 
     @cached_property
     def novelties(self) -> dict[int, Novelty]:
-        return {int(at[j]): new for at, c in self.learners() for j, new in c.novelties.items()}
+        return {
+            int(at[j]): new for at, c in self.located_constants() for j, new in c.novelties.items()
+        }
 
     def joint_levels(self) -> list[Array]:
         """List the columns of each full table of levels."""

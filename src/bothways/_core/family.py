@@ -105,12 +105,16 @@ class Learning(Family):
         """Return the graph of log p(seen cells | y), which `pm.logp` cannot derive: (rows,)."""
 
 
-def check_alpha(alpha: Any, *, above: float | None = None) -> None:
+def check_alpha(alpha: Any, *, above: float | None = None, or_auto: bool = False) -> None:
     """Require a finite number: 0 or more, or else more than `above`."""
+    if or_auto and is_auto(alpha):
+        return
     is_number = isinstance(alpha, Real) and math.isfinite(alpha)
     if not (is_number and (float(alpha) >= 0 if above is None else float(alpha) > above)):
         bound = "0 or more" if above is None else f"above {above:g}"
-        raise ValueError(f"alpha must be a finite number, {bound}; got {alpha!r}.")
+        raise ValueError(
+            f"alpha must be {"'auto' or " * or_auto}a finite number, {bound}; got {alpha!r}."
+        )
 
 
 def is_auto(setting: Any) -> bool:

@@ -13,7 +13,7 @@ from pymc.exceptions import UndefinedMomentException
 from pytensor.graph import ancestors
 
 from bothways._core.columnwise import Columnwise
-from bothways._core.distribution import Distribution
+from bothways._core.distribution import Distribution, NoTailError
 from bothways._core.factor import Factor
 from bothways._util.arrays import Array, Params, Tensor, without_gaps
 from bothways._util.symbolic import in_float64, interpret, over_draws
@@ -112,7 +112,7 @@ class Interpreted(Columnwise):
             with _LOCK, np.errstate(all="ignore"):
                 tail = self._functions.tails[upper](*self._values, y, rows)[..., j]
         except NotImplementedError:
-            raise ValueError(
+            raise NoTailError(
                 f"A range of column {columns.names[j]!r} needs a logcdf, and PyMC has none for "
                 f"the likelihood of {type(self._factor.family).__name__}. Give it one, as "
                 "pm.CustomDist.dist(..., logcdf=...) does."

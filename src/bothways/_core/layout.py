@@ -89,21 +89,10 @@ def split(
     family: Family, columns: Columns, empty: Array | None = None, *, nested: bool = False
 ) -> Factors:
     """Bind each part of a family to its columns, without the table's `empty` ones."""
-    parts: Assignment = []
-    constant, whole = np.zeros((2, len(columns)), bool)
-    for index, part in _simple_parts(family, columns, empty):
-        if not part.support.constants:
-            few = index[columns.sizes[index] < 2]
-            constant[few] = [len(columns.levels[j]) == 1 for j in few]
-            whole[few] = part.support.kind == "integer"
-        if (varying := index[~constant[index]]).size:
-            parts.append((varying, part))
+    varying, constant = _without_constants(_simple_parts(family, columns, empty), columns)
     # A lone part shares the dimensions of a family around it only if it has the same columns.
-    stems = [""] if len(parts) == 1 and not (nested and constant.any()) else []
-    for is_whole in False, True:
-        if (index := np.flatnonzero(constant & (whole == is_whole))).size:
-            parts.append((index, Constant(is_whole)))
-    for _, part in parts[len(stems) :]:
+    stems = [""] if len(varying) == 1 and not (nested and constant) else []
+    for _, part in (parts := varying + constant)[len(stems) :]:
         word = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(part).__name__).lower()
         stems.append(next(s for i in count(1) if (s := f"{word}{i if i > 1 else ''}") not in stems))
 
@@ -119,13 +108,27 @@ def split(
     return factors.kept_apart(f.variables() if f.is_conjugate else () for f in factors)
 
 
+def _without_constants(parts: Assignment, columns: Columns) -> tuple[Assignment, Assignment]:
+    """Take the columns of one value from families that need some spread, and give them theirs."""
+    varying, constant = [], {False: list[int](), True: list[int]()}
+    for index, part in parts:
+        if not (support := part.support).constants:
+            few = index[columns.sizes[index] < 2].tolist()
+            if single := [j for j in few if len(columns.levels[j]) == 1]:
+                constant[support.kind == "integer"] += single
+                index = index[~np.isin(index, single)]
+        if index.size:
+            varying.append((index, part))
+    return varying, [(np.sort(at), Constant(is_whole)) for is_whole, at in constant.items() if at]
+
+
 def _simple_parts(family: Family, columns: Columns, empty: Array | None) -> Assignment:
     """Settle each column's family. Equal families that go cell by cell are one model."""
     parts: Assignment = []
     for named, part in assign(family, columns.table_names, columns.index):
         used = named if empty is None else named[~empty[columns.index[named]]]
-        whole = named if isinstance(part, Composite) and len(used) else used  # it finds its own
-        chosen = part._chosen(used, columns) if isinstance(part, Choosing) else [(whole, part)]
+        index = named if isinstance(part, Composite) and len(used) else used  # it finds its own
+        chosen = part._chosen(used, columns) if isinstance(part, Choosing) else [(index, part)]
         for index, simple in chosen:
             merges = "closed_form" in vars(type(simple)) and not simple.support.joint
             twin = next(

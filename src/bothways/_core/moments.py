@@ -18,7 +18,7 @@ from bothways._util.records import record
 _SHARE_OF_TOTAL_VARIANCE = 1e-6
 
 
-def spread(weight: Array, offset: Array, shared: bool) -> Array:
+def weighted_outer(weight: Array, offset: Array, shared: bool) -> Array:
     """Return weight * offset offset' by class and group, summed over classes if `shared`."""
     weighted = weight[..., None] * offset
     if not shared:
@@ -26,7 +26,7 @@ def spread(weight: Array, offset: Array, shared: bool) -> Array:
     return (weighted.transpose(1, 2, 0) @ offset.transpose(1, 0, 2))[None]
 
 
-def pool(values: Array, shared: bool) -> Array:
+def summed_if_shared(values: Array, shared: bool) -> Array:
     """Sum over classes where they share one matrix."""
     return values.sum(0, keepdims=True) if shared else values
 
@@ -85,7 +85,9 @@ class Moments:
             if gappy:
                 X[gaps] = 0
             scatter[k] = weight @ np.square(X, out=X)
-        return cls(count, mean[..., None], pool(scatter, shared)[..., None, None], shared)
+        return cls(
+            count, mean[..., None], summed_if_shared(scatter, shared)[..., None, None], shared
+        )
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")
@@ -109,7 +111,7 @@ class Moments:
         count = self.count + other.count
         share = np.divide(other.count, count, out=np.zeros_like(count), where=count > 0)
         offset = other.mean - self.mean
-        scatter = spread(self.count * share, offset, self.shared)
+        scatter = weighted_outer(self.count * share, offset, self.shared)
         scatter += self.scatter
         scatter += other.scatter
         mean = self.mean + share[..., None] * offset
@@ -132,7 +134,7 @@ class Moments:
     @property
     def dof(self) -> Array:
         """The degrees of freedom of each scatter matrix: (classes or 1, groups)."""
-        return pool(np.maximum(self.count - 1, 0), self.shared)
+        return summed_if_shared(np.maximum(self.count - 1, 0), self.shared)
 
     def describe(self, columns: Columns) -> Columns:
         """Add each column's mean, standard deviation and pooled within-class variance."""

@@ -2,18 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from functools import reduce
-from typing import Self
+from itertools import accumulate
+from typing import Any, Self
 
 import numpy as np
 
-from bothways._core.distribution import Distribution, LevelGaps, Predictive, removable
+from bothways._core.distribution import Distribution, LevelGaps, NoTailError, Predictive
 from bothways._core.factor import Factor
 from bothways._data.region import Region
-from bothways._util.arrays import (
-    Array,
-    Matrix,
-    dense,
-)
+from bothways._util.arrays import Array, Matrix, dense
 from bothways._util.messages import listed
 
 
@@ -41,18 +38,32 @@ class PredictiveProduct[P: Predictive](Predictive):
         shape = np.broadcast_shapes(*(term.shape[:-1] for term in terms))
         return np.concatenate([np.broadcast_to(t, (*shape, t.shape[-1])) for t in terms], axis=-1)
 
-    def mean(self, X: Array) -> Array:
-        means = [part.mean(x) for part, x in self._each(X)]
-        shape = np.broadcast_shapes(*(mean.shape[:2] for mean in means))
-        filled = np.broadcast_to(X, (*shape, *X.shape)).copy()
-        for factor, mean in zip(self.parts, means, strict=True):
-            filled[..., factor.columns.index] = mean
+    def _beside_others(self, X: Array, scores: Array) -> Iterator[tuple[Array, P, Array, Array]]:
+        """Yield each part that has columns: those, the part, its cells, and what all else says."""
+        asked = [factor for factor in self.parts if len(factor.columns)]
+        # A part scores its own cells, so the only one that is asked need not do so here too.
+        terms: list[Any] = [
+            0 if [f] == asked else part.evidence(f.cells(X)) for f, part in self.parts.items()
+        ]
+        before, after = accumulate(terms, initial=scores), [*accumulate(terms[::-1], initial=0)]
+        for (factor, part), earlier, later in zip(
+            self.parts.items(), before, after[-2::-1], strict=False
+        ):
+            if len(factor.columns):
+                yield factor.columns.index, part, factor.cells(X), earlier + later
+
+    def evidence(self, X: Matrix) -> Array:
+        return reduce(np.add, (part.evidence(x) for part, x in self._each(X)))
+
+    def expected(self, X: Array, scores: Array) -> Array:
+        filled = X.copy()
+        for index, part, cells, others in self._beside_others(X, scores):
+            filled[:, index] = part.expected(cells, others)
         return filled
 
-    def levels(self, X: Array, share: Array, sizes: Array) -> Iterator[LevelGaps]:
-        for factor, part in self.parts.items():
-            index = factor.columns.index
-            for j, rows, probability in part.levels(factor.cells(X), share, sizes[index]):
+    def levels(self, X: Array, scores: Array, sizes: Array) -> Iterator[LevelGaps]:
+        for index, part, cells, others in self._beside_others(X, scores):
+            for j, rows, probability in part.levels(cells, others, sizes[index]):
                 yield index[j], rows, probability
 
     def restricted(self, region: Region, width: int) -> Self:
@@ -61,7 +72,7 @@ class PredictiveProduct[P: Predictive](Predictive):
             columns = factor.columns
             within = {i: region[j] for i, j in enumerate(columns.index.tolist()) if j in region}
             if within and not part.takes_ranges:
-                raise ValueError(
+                raise NoTailError(
                     f"Column {listed(columns.names[i] for i in within)} takes no range: "
                     f"{factor.family!r} has no logcdf for a column by itself."
                 )
@@ -69,11 +80,9 @@ class PredictiveProduct[P: Predictive](Predictive):
         return type(self)(parts)
 
     def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
-        pvalues, each = np.ones(X.shape), [removable(p.discriminants(x)) for p, x in self._each(X)]
-        total = sum(each, scores)
-        for (factor, part), term in zip(self.parts.items(), each, strict=True):
-            if len(index := factor.columns.index):
-                pvalues[:, index] = part.cell_pvalues(factor.cells(X), total - term, sizes[index])
+        pvalues = np.ones(X.shape)
+        for index, part, cells, others in self._beside_others(X, scores):
+            pvalues[:, index] = part.cell_pvalues(cells, others, sizes[index])
         return pvalues
 
 

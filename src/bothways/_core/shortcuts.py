@@ -88,6 +88,10 @@ class Shortcuts:
         """Return this closed form under the prior that these statistics suggest."""
         return self.family.closed_form(self.calibrated(statistics))
 
+    def to_keep(self, statistics: Any) -> Any:
+        """Return EM's expected statistics as the fit is to hold them."""
+        return statistics
+
     def with_alpha_at_least(self, least: float) -> Self:
         return self.family.closed_form(self.columns.with_alpha_at_least(least))
 

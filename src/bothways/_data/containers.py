@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -15,6 +16,7 @@ from bothways._util.arrays import Array
 ORDERED = {"ordered": "category", "Enum": "Categorical"}  # each dtype, and that without the order
 
 
+@lru_cache
 def dtype_kind(dtype: str) -> str:
     """Classify the name of a NumPy, pandas or polars dtype: bool, int, float or other."""
     name = dtype.lower().removeprefix("u").replace("double", "float")

@@ -18,7 +18,7 @@ from bothways._data.disguised import conversion
 from bothways._data.region import holds
 from bothways._data.table import Coded, Column, as_coded, as_times, is_level, is_missing, recode
 from bothways._data.times import DAY, Form, Times, instants, is_moment, read_moments, wall_clock
-from bothways._util.arrays import Array
+from bothways._util.arrays import Array, level_codes
 from bothways._util.messages import listed
 from bothways._util.records import record
 
@@ -65,7 +65,7 @@ class LevelColumn(NamedTuple):
         return Coded(recode(column.values, self.levels)[column.codes], self.levels)
 
     def decode(self, cells: Array) -> Coded:
-        return Coded(np.nan_to_num(cells, nan=-1).astype(np.intp), self.levels)
+        return Coded(level_codes(cells), self.levels)
 
     def values(self, cells: Array) -> list[Any]:
         return [self.levels[int(cell)] for cell in cells]
@@ -179,7 +179,9 @@ class DateColumn:
             return np.nan
         moment = _parsed(value, self.form) if isinstance(value, str) else value
         if not is_moment(moment):
-            raise ValueError(f"holds {self.form.noun}, and {value!r} is none, nor one in ISO 8601.")
+            raise ValueError(
+                f"holds {self.form.noun}; got {value!r}. Give one, or a string in ISO 8601."
+            )
         times = read_moments([moment])
         if self._is_a_stretch(value, times.form):
             raise ValueError(

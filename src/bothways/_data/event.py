@@ -26,7 +26,7 @@ from bothways._data.schema import Schema
 from bothways._data.table import CellError, Coded, Column, UserTable, canonical
 from bothways._data.target import Target, read_labels
 from bothways._util.arrays import Array
-from bothways._util.messages import listed, warn
+from bothways._util.messages import listed, no_such_column, warn
 
 CLASS = -1  # the target's position among the columns
 
@@ -99,7 +99,7 @@ def position(name: Hashable, schema: Schema, target: Target) -> int:
         if is_target:
             return CLASS
         known = names if target.name is None else [target.name, *names]
-        raise ValueError(f"There is no column {name!r}; the columns are {listed(known, 20)}.")
+        raise no_such_column([name], known)
     if is_target:
         raise ValueError(
             f"{name!r} names both a column and the target. Fit with a y of another name."

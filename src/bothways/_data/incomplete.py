@@ -14,10 +14,10 @@ from bothways._data.schema import Schema
 from bothways._data.table import UserTable, as_coded
 from bothways._data.target import NO_LABELS, Labels, Target, read_labels, warn_if_shuffled
 from bothways._util.arrays import Array, Matrix
-from bothways._util.messages import listed
+from bothways._util.messages import no_such_column
 
 
-def describe(row: Array, y: int, schema: Schema, target: Target) -> str:
+def spelt_row(row: Array, y: int, schema: Schema, target: Target) -> str:
     """Spell out what is known of an encoded row."""
     seen = np.flatnonzero(~np.isnan(row))[:12].tolist()
     known = {schema.named([j])[0]: schema.value(j, row[j]) for j in seen}
@@ -92,9 +92,7 @@ def _positions(names: Any, schema: Schema, target: Target | None) -> dict[Hashab
     target = None if target is None or target.name is None else target
     known = [*position] if target is None else [target.name, *position]
     if unknown := [n for n in names if n not in position and (target is None or n != target.name)]:
-        raise ValueError(
-            f"There is no column {listed(unknown)}; the columns are {listed(known, 20)}."
-        )
+        raise no_such_column(unknown, known)
     return position
 
 

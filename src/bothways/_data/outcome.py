@@ -8,11 +8,11 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from bothways._data.admission import training_rows
 from bothways._data.containers import dtype_kind, exact_dtype, whole_limits, write_column
 from bothways._data.descriptions import DateColumn, NumberColumn, about
 from bothways._data.partitions import read_sample
 from bothways._data.reading import is_dask, read_column, read_table
-from bothways._data.review import training_rows
 from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema, column_names
 from bothways._data.support import Request, Support
@@ -72,7 +72,7 @@ def _read_outcome(y: Any, n_rows: int) -> tuple[Column, Any, Any]:
     return column, dtype, "y" if name is None else name
 
 
-def _joined(X: Any, y: Any, sample_weight: Any, wanted: Any = None) -> TrainingSet:
+def _joined(X: Any, y: Any, sample_weight: Any, _wanted: Any = None) -> TrainingSet:
     if (table := read_table(X)).is_sparse:
         raise TypeError("A Regressor needs dense data, and X is sparse. Pass X.toarray().")
     column, dtype, name = _read_outcome(y, table.n_rows)

@@ -4,9 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
-from dataclasses import replace
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -24,8 +22,7 @@ from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Kind
 from bothways._data.table import Faults, refuse
-from bothways._data.target import NO_TARGET, Target
-from bothways._data.training import Survey
+from bothways._data.target import Target
 from bothways._util.arrays import Array, dense
 from bothways._util.messages import listed, warn
 
@@ -35,7 +32,7 @@ _NUMBER = re.compile(
 _UNIT = re.compile(r"(?<=\d)\s?(°|[^\W\d])[^\s\d]*$")
 _INTEGER = re.compile(r"[-+]?\d+")
 _PLACEHOLDERS = {"", "?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
-_MOST_INTEGER_LEVELS = 20
+MOST_INTEGER_LEVELS = 20
 _IDENTIFIER_ROWS, _IDENTIFIER_SHARE = 50, 0.9
 
 
@@ -162,24 +159,6 @@ def _review_spelling(name: str, levels: Iterable[Any]) -> None:
         )
 
 
-def _review_classes(target: Target, n_rows: int) -> None:
-    """Warn of many numbers that each have few rows, unless they count up as codes do."""
-    classes = target.classes
-    if (
-        len(classes) <= _MOST_INTEGER_LEVELS
-        or target.categories
-        or not isinstance(classes[0], Real)
-    ):
-        return
-    codes = classes[0] in (0, 1) and classes[-1] - classes[0] < len(classes)
-    if len(classes) > (n_rows / 2 if codes else np.sqrt(n_rows)):
-        warn(
-            f"{target.name!r} holds {len(classes):,} different numbers in {n_rows:,} rows, and "
-            "each is taken for a class. A number is for a Regressor to predict, or for a Density "
-            "that has it as a column. If these are classes, give them a categorical dtype."
-        )
-
-
 def are_numbers_as_text(levels: tuple[Any, ...]) -> bool:
     """Say whether text is mostly numbers, and not just a few plain codes like '1', '2', '3+'."""
     text = _without_unit([str(level).strip().lower() for level in levels])
@@ -189,7 +168,7 @@ def are_numbers_as_text(levels: tuple[Any, ...]) -> bool:
     plain = all(_INTEGER.fullmatch(value) for value in numbers)
     if len(numbers) < max(2 if plain else 1, 2 * words):
         return False
-    return not (plain and not placeholders and len(numbers) <= _MOST_INTEGER_LEVELS)
+    return not (plain and not placeholders and len(numbers) <= MOST_INTEGER_LEVELS)
 
 
 def _refuse_numbers_as_text(levels: tuple[Any, ...]) -> None:
@@ -220,28 +199,11 @@ def _parses(value: Any) -> bool:
     return True
 
 
-def training_rows(
-    sample: Any, survey: Survey, classifies: bool = True, ignored: Container[int] = ()
-) -> tuple[Survey, Rows]:
-    """Check a whole training set by its survey, and encode it."""
-    if not classifies:
-        survey = replace(survey, target=NO_TARGET, n_unlabelled=0)
-    require_classes(survey, 1)
-    survey = replace(survey, schema=survey.schema.with_units())
-    review(survey.schema, survey.target, survey.faults, ignored)
-    if classifies:
-        if len(survey.target.classes) == 1:  # as in a bootstrap sample that misses a rare class
-            survey = replace(survey, target=survey.named)
-        require_classes(survey, 2)
-        _review_classes(survey.target, survey.schema.n_rows)
-    rows = sample.encode(survey.schema, survey.target)
-    warn_of_packed_dates(survey.schema, rows)
-    return survey, rows
-
-
 def warn_of_packed_dates(schema: Schema, rows: Rows) -> None:
     """Warn of whole numbers that are all dates, written as yyyymmdd."""
-    likely = (schema.low >= FIRST_PACKED) & (schema.high <= LAST_PACKED) & (schema.sizes == 0)
+    if not (likely := schema.low >= FIRST_PACKED).any():
+        return
+    likely &= (schema.high <= LAST_PACKED) & (schema.sizes == 0)
     likely[list(schema.dates)] = False
     if (suspects := np.flatnonzero(likely)).size:
         others = rows.sum(partial(_other_than_dates, suspects))
@@ -255,12 +217,3 @@ def warn_of_packed_dates(schema: Schema, rows: Rows) -> None:
 
 def _other_than_dates(columns: Array, batch: Batch) -> Array:
     return np.array([not are_packed_dates(x) for x in dense(batch.X[:, columns]).T], int)
-
-
-def require_classes(survey: Survey, fewest: int) -> None:
-    """Refuse labels that show too few classes."""
-    if not len(classes := survey.target.classes):
-        if survey.n_unlabelled:
-            raise ValueError("Input y contains NaN or None only: no row has a label.")
-    elif len(classes) < fewest:
-        raise ValueError(f"y has one class only ({listed(classes)}), and a classifier needs two.")

@@ -8,10 +8,8 @@ import pandas as pd
 from bothways._data.reading import as_array
 from bothways._util.arrays import Array
 
-_LIGHTEST, _HEAVIEST = (
-    1e-100,
-    1e100,
-)  # of the heaviest row: products of weights must stay in float64
+# Bounds on the heaviest row, since products of weights must stay in float64.
+_LIGHTEST, _HEAVIEST = 1e-100, 1e100
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> Array:

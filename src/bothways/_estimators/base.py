@@ -69,6 +69,10 @@ class Estimator[S](BaseEstimator):
         _ = self._fit
         save(self, path)
 
+    def _fit_is_current(self) -> bool:
+        """Say whether the settings are still those that the fit was made with."""
+        return True
+
     def _keep(self, fitted: Fitted[S]) -> Self:
         self._fitted = fitted
         return self

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bothways._chain.learning import ChainSurvey, learn_chain, read_table
+from bothways._chain.learning import learn_chain
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.finding import read_texts
 from bothways._chain.state import ChainState
+from bothways._chain.survey import ChainSurvey, survey_table
 from bothways._data.decoding import decode
 from bothways._data.partitions import read_sample
 from bothways._data.rows import Rows
@@ -20,6 +21,7 @@ from bothways._estimators.density import Unsupervised
 from bothways._inference.settings import Sampling, read_random_state
 from bothways._queries.tables import new_rows
 from bothways._storage.models import storable
+from bothways._util.arguments import read_flag
 from bothways._util.messages import listed, warn
 
 
@@ -44,6 +46,8 @@ class Chain(Unsupervised[ChainState]):
     random_state : int or numpy.random.Generator, optional
         Seeds the posterior draws. The fit and simulated answers are the same without it.
     """
+
+    _column_lists = ("order",)  # which is stored as a list, whatever holds it
 
     def __init__(
         self,
@@ -101,8 +105,7 @@ class Chain(Unsupervised[ChainState]):
         table of shape (n, n_features)
             In the container and dtypes of training, with fresh identifiers.
         """
-        if not isinstance(gaps, bool | np.bool_):
-            raise TypeError(f"gaps must be True or False; got {gaps!r}.")
+        read_flag("gaps", gaps)
         if given is not None and not isinstance(given, Mapping):
             return super().sample(n, given, random_state)
         rng, state = read_random_state(random_state), self._state
@@ -117,7 +120,7 @@ class Chain(Unsupervised[ChainState]):
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:
         sample = read_sample(X, y, sample_weight)
-        return read_table(sample, self._request(sample.header), read_texts(self.rules))
+        return survey_table(sample, self._request(sample.header), read_texts(self.rules))
 
     def _infer(
         self, survey: Survey, rows: Rows, sampling: Sampling | None, rules: Rules | None = None

@@ -21,10 +21,10 @@ from bothways._inference.draws import coordinate
 from bothways._inference.fitted import Fitted, State
 from bothways._queries.predictions import (
     explanation,
-    interval_tails,
     over_scores,
     scores_over_draws,
 )
+from bothways._util.arguments import interval_tails
 from bothways._util.arrays import Array, require_room
 from bothways._util.messages import listed
 from bothways._util.scores import log_softmax, softmax, softmax_quantiles

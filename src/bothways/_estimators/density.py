@@ -11,7 +11,7 @@ from bothways._data.rows import Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Request
 from bothways._data.table import UserTable
-from bothways._data.target import NO_LABELS, NO_TARGET
+from bothways._data.target import NO_LABELS
 from bothways._data.training import Survey, TrainingSet
 from bothways._estimators.graphical import Graphical
 from bothways._estimators.queryable import Queryable, component_proba
@@ -115,7 +115,7 @@ class Density(Unsupervised[GenerativeState]):
         return request_for(self._family(), header)
 
     def _network(self, schema: Schema) -> Network:
-        return Network.lay_out(self._family(), schema, NO_TARGET, [1.0])
+        return Network.without_classes(self._family(), schema)
 
     def _infer(self, survey: Survey, rows: Rows, sampling: Sampling | None) -> GenerativeState:
         warn_of_identifiers(network := self._network(survey.schema), rows, survey.schema)

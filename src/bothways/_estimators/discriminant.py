@@ -1,7 +1,6 @@
 """The presets of GenerativeClassifier with correlated Gaussian columns."""
 
 from functools import partial
-from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +15,7 @@ from bothways._generative.linear import linear_scores
 from bothways._generative.state import GenerativeState
 from bothways._inference.settings import Sampling
 from bothways._storage.models import storable
+from bothways._util.arguments import read_count
 from bothways._util.arrays import Array, has_gaps
 from bothways._util.triangular import inverse_root
 from bothways.families import Family, Gaussian
@@ -105,8 +105,8 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     def _family(self) -> Family:
         wanted = self.n_components
-        if wanted is not None and not (isinstance(wanted, Integral) and wanted >= 1):
-            raise ValueError(f"n_components must be a whole number, 1 or more; got {wanted!r}.")
+        if wanted is not None:
+            read_count("n_components", wanted)
         return Gaussian("full", shared=True, alpha=self.alpha)
 
     @property

@@ -2,14 +2,16 @@
 
 from copy import copy
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from bothways._core.factor import Factor
+from bothways._data.admission import require_classes
 from bothways._data.partitions import read_sample
-from bothways._data.review import require_classes, review, warn_of_packed_dates
+from bothways._data.review import review, warn_of_packed_dates
 from bothways._data.rows import Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Request
@@ -26,14 +28,15 @@ from bothways._generative.identifiers import warn_of_identifiers
 from bothways._generative.independence import dependent_pairs
 from bothways._generative.influence import warn_of_narrow_columns, warn_of_wild_row
 from bothways._generative.linear import linear_scores
+from bothways._generative.merging import Placed, merge_fits, not_poolable, require_statistics
 from bothways._generative.network import Network, request_for, takes_sparse
-from bothways._generative.pooling import Placed, not_poolable, pool, require_statistics
 from bothways._generative.reasons import ByColumn
 from bothways._generative.state import GenerativeState
 from bothways._inference.fitted import Fitted
 from bothways._inference.mixing import mixture_weights
 from bothways._inference.settings import Sampling, read_inference
 from bothways._storage.models import storable
+from bothways._util.arguments import read_flag
 from bothways._util.arrays import Array
 from bothways._util.messages import listed
 from bothways.families import Family
@@ -142,8 +145,7 @@ class GenerativeClassifier(
         -------
         xarray.DataArray of dims (row, class, term)
         """
-        if not isinstance(by_column, bool | np.bool_):
-            raise TypeError(f"by_column must be True or False; got {by_column!r}.")
+        read_flag("by_column", by_column)
         state: Any = ByColumn(self._state) if by_column else self._state
         return self._explanation(X, replace(self._fit, state=state))
 
@@ -198,7 +200,7 @@ class GenerativeClassifier(
         if rows and not earlier:
             warn_of_packed_dates(schema, rows)
         parts = [_placed(fit, target) for fit in earlier]
-        state = pool(network, parts, rows, self._exact_sampling("partial_fit"))
+        state = merge_fits(network, parts, rows, self._exact_sampling("partial_fit"))
         return self._keep(Fitted(schema, target, state))
 
     def merge(self, other: "GenerativeClassifier") -> Self:
@@ -231,7 +233,9 @@ class GenerativeClassifier(
         target = mine.target + theirs.target
         review(schema, target)
         parts = [_placed(mine, target), _placed(theirs, target, order)]
-        state = pool(self._network(schema, target), parts, None, self._exact_sampling("merge"))
+        state = merge_fits(
+            self._network(schema, target), parts, None, self._exact_sampling("merge")
+        )
         return self._holding(mine)._keep(Fitted(schema, target, state))
 
     def with_class_prior(self, p: Any) -> Self:
@@ -250,7 +254,8 @@ class GenerativeClassifier(
         classes = self._fit.target.classes
         state = self._state.with_classes(class_factor(len(classes), read_class_prior(p, classes)))
         twin = self._holding(self._fit).set_params(class_prior=copy(p))
-        return twin._keep(replace(self._fit, state=state))
+        fit = replace(self._fit, state=state)
+        return twin._keep(fit) if self._fit_is_current() else twin._holding(fit)
 
     def estimate_class_prior(self, X: Any) -> Array:
         """Estimate the class frequencies among unlabelled rows, by maximum likelihood.
@@ -313,7 +318,7 @@ class GenerativeClassifier(
             One row for each pair that fails, worst first: `first`, `second`, `discrepancy`
             (in standard deviations of the replicates) and the family-wise `p_value`.
         """
-        if not 0 < level <= 1:
+        if not (isinstance(level, Real) and 0 < float(level) <= 1):
             raise ValueError(f"level must be above 0 and at most 1; got {level!r}.")
         batch, schema = self._known_rows(X, y)[0], self._fit.schema
         discrepancy, p_value = dependent_pairs(self._state, batch.take(batch.y >= 0), schema.sizes)

@@ -6,9 +6,9 @@ from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
+from bothways._data.admission import training_rows
 from bothways._data.partitions import read_sample
 from bothways._data.reading import read_table
-from bothways._data.review import training_rows
 from bothways._data.rows import Batch, HeldRows, Rows, row_digest
 from bothways._data.support import Request, Support
 from bothways._data.table import UserTable
@@ -42,7 +42,8 @@ class Graphical[S: GraphState](Estimator[S], ABC):
             A NumPy array, a pandas or polars DataFrame, a Dask collection or, where the model
             takes it, a SciPy sparse matrix.
         y : array-like of shape (n_rows,)
-            Labels of any type. None or NaN makes an unlabelled row. `Density` ignores it.
+            Labels of any type. None or NaN makes an unlabelled row. `Density` and `Chain`
+            ignore it, and a `Regressor` takes numbers or dates.
         sample_weight : array-like of shape (n_rows,), optional
             Frequencies: weight 2 equals the row twice, and weight 0 equals no row. Pass those of
             a survey through `bothways.survey_weights`.
@@ -73,13 +74,11 @@ class Graphical[S: GraphState](Estimator[S], ABC):
         Returns
         -------
         pymc.Model
-            With `y` observed as class indices and, in a joint model, `x` observed too. Gaps
-            and missing labels are summed out.
+            A classifier's `y` is observed as class indices, and a joint model observes the
+            columns too. Gaps and missing labels are summed out, except in a `Chain`.
         """
         y = self._labels(y)
-        if self.__sklearn_is_fitted__() and repr(self._fit.settings) == repr(
-            self._settings("inference")
-        ):
+        if self.__sklearn_is_fitted__() and self._fit_is_current():
             try:
                 rows = self._rows_as_fitted(X, y, sample_weight)
             except ValueError as cause:
@@ -180,6 +179,9 @@ class Graphical[S: GraphState](Estimator[S], ABC):
         """Take on a fit that the present settings describe."""
         self._fitted = replace(fitted, settings=self._settings("inference"))
         return self
+
+    def _fit_is_current(self) -> bool:
+        return repr(self._fit.settings) == repr(self._settings("inference"))
 
     def _settings(self, *without: str) -> dict[str, Any]:
         """Copy the arguments, but for the seed."""

@@ -20,6 +20,7 @@ from bothways._estimators.chain import Chain
 from bothways._estimators.queryable import Queryable
 from bothways._inference.settings import read_random_state
 from bothways._queries.tables import filled_cells, read_strategy
+from bothways._util.arguments import read_flag
 from bothways._util.arrays import Array, dense
 from bothways._util.messages import distinct
 
@@ -88,8 +89,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self
         """
         read_strategy(self.strategy)
-        if not isinstance(self.add_indicator, bool | np.bool_):
-            raise TypeError(f"add_indicator must be True or False; got {self.add_indicator!r}.")
+        read_flag("add_indicator", self.add_indicator)
         if not isinstance(model := Chain() if self.model is None else self.model, Queryable):
             raise TypeError(f"model must be a joint model, such as Chain(); got {model!r}.")
         sample, model = read_sample(X, NO_LABELS, None), clone(model)

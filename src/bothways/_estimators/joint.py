@@ -10,9 +10,10 @@ import numpy as np
 from sklearn.utils import get_tags
 
 from bothways._core.shortcuts import Trait
+from bothways._data.admission import training_rows
 from bothways._data.decoding import decode
 from bothways._data.encoding import Encoded
-from bothways._data.review import review, training_rows
+from bothways._data.review import review
 from bothways._data.rows import Batch, HeldRows
 from bothways._data.schema import Schema, column_names
 from bothways._data.support import Kind, Request
@@ -30,8 +31,8 @@ from bothways._inference.fitted import Fitted
 from bothways._inference.settings import draw_seed
 from bothways._joint.fitting import fit_by_em
 from bothways._joint.state import JointState
-from bothways._queries.predictions import interval_tails
 from bothways._storage.models import storable
+from bothways._util.arguments import interval_tails
 from bothways._util.arrays import Array, dense, group_rows, members
 from bothways._util.messages import Absent, listed, progress
 from bothways._util.scores import log, softmax
@@ -127,7 +128,7 @@ class Joint(Queryable[JointState], Classifier[JointState]):
         seed, sample = draw_seed(self.random_state), TrainingSet.read(X, y, sample_weight)
         survey, rows = training_rows(sample, sample.survey(self._request(sample.table)))
         schema, batch = survey.schema, rows.whole()
-        warn_of_identifiers(Network.lay_out(self._family(), schema, NO_TARGET, [1.0]), rows, schema)
+        warn_of_identifiers(Network.without_classes(self._family(), schema), rows, schema)
         refit = partial(self._fit_marginal, schema=schema, target=survey.target)
         conditional, marginal = fit_by_em(
             self.conditional, refit(batch), refit, batch, schema, survey.target.classes, seed
@@ -245,7 +246,7 @@ class Joint(Queryable[JointState], Classifier[JointState]):
         return scores
 
     def _fit_marginal(self, batch: Batch, schema: Schema, target: Target) -> GenerativeState:
-        network = Network.lay_out(self._family(), schema, NO_TARGET, [1.0])
+        network = Network.without_classes(self._family(), schema)
         if network.features.having(Trait.FLEXIBLE) and target is not NO_TARGET:
             network = Network.lay_out(self._family(), schema, target, None)
         else:

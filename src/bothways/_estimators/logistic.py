@@ -28,8 +28,8 @@ from bothways._logistic.smoothing import with_curves, with_pairs
 from bothways._logistic.state import LogisticState
 from bothways._logistic.widths import without_twins
 from bothways._queries.contrasts import average_at, contrast_table, read_changes
-from bothways._queries.predictions import interval_tails
 from bothways._storage.models import storable
+from bothways._util.arguments import interval_tails, read_flag
 from bothways._util.arrays import Array, dense
 from bothways._util.messages import Absent, listed, warn
 
@@ -71,6 +71,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         unseen value, or of a gap, is integrated out.
     """
 
+    _column_lists = "smooth", "groups"  # which are stored as lists, whatever holds them
     decision_function = decision_function
     sample = Absent(_NO_MARGINAL)
     score_samples = Absent(_NO_MARGINAL)
@@ -82,6 +83,8 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
     explain_outlier = Absent(_NO_MARGINAL)
     distribution = Absent(_NO_MARGINAL)
     expect = Absent(_NO_MARGINAL)
+    quantile = Absent(_NO_MARGINAL)
+    imputations = Absent(_NO_MARGINAL)
     prob_interval = Absent(_NO_MARGINAL)
 
     def __init__(
@@ -260,8 +263,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
             raise TypeError(
                 f"coef_prior must be called as coef_prior(name, dims=...); got {self.coef_prior!r}."
             )
-        if not isinstance(self.fit_intercept, bool | np.bool_):
-            raise TypeError(f"fit_intercept must be True or False; got {self.fit_intercept!r}.")
+        read_flag("fit_intercept", self.fit_intercept)
         unpenalised = self.alpha == 0 and self.coef_prior is None
         smoothed = self._smoothed(survey.schema)
         design = Design.lay_out(

@@ -10,6 +10,7 @@ from bothways._data.table import UserTable
 from bothways._data.target import Target
 from bothways._estimators.generative import GenerativeClassifier
 from bothways._storage.models import storable
+from bothways._util.arguments import read_flag
 from bothways._util.arrays import Array
 from bothways._util.scores import log
 from bothways.families import Bernoulli, Categorical, Family, Gaussian, Independent, Multinomial
@@ -20,8 +21,7 @@ class _Discrete(GenerativeClassifier):
     fit_prior: bool
 
     def _class_prior(self, target: Target) -> Any:
-        if not isinstance(self.fit_prior, bool | np.bool_):
-            raise TypeError(f"fit_prior must be True or False; got {self.fit_prior!r}.")
+        read_flag("fit_prior", self.fit_prior)
         if self.fit_prior or self.class_prior is not None:
             return self.class_prior
         return np.full(len(target.classes), 1 / len(target.classes))

@@ -6,18 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bothways._core.columns import Columns
-from bothways._core.factors import Factors
 from bothways._data.encoding import Encoded
-from bothways._data.schema import column_names
 from bothways._data.target import read_labels, warn_if_shuffled
 from bothways._estimators.base import Estimator
+from bothways._generative import shapes
 from bothways._generative.reasons import component_shares
 from bothways._inference.settings import read_random_state
 from bothways._queries.by_row import EachRow, is_table
 from bothways._queries.distribution import RowDistribution
 from bothways._queries.outliers import log_novelty, odd_cells, odd_rows
-from bothways._queries.predictions import interval_tails
 from bothways._queries.questions import (
     Values,
     column_distribution,
@@ -27,9 +24,9 @@ from bothways._queries.questions import (
     probability_draws,
 )
 from bothways._queries.tables import draw_rows, imputations, imputed, require_possible
+from bothways._util.arguments import interval_tails
 from bothways._util.arrays import Array, Matrix
 from bothways.families._mixture.form import Components
-from bothways.families._tree.constants import TreeConstants
 
 
 class Queryable[S: RowDistribution](Estimator[S]):
@@ -49,32 +46,17 @@ class Queryable[S: RowDistribution](Estimator[S]):
     @property
     def bins_(self) -> dict[Hashable, Array]:
         """For each binned column, the edges (n_bins + 1,), from -inf to inf; for dates, NaT."""
-        trees = _learnt(self._state.features.holding(TreeConstants), "bins_", "Histogram or Tree")
-        return {
-            name: tree.edges(columns, j)
-            for columns, tree in trees
-            for j, name in enumerate(columns.names)
-            if j in tree.coding.bins
-        }
+        return shapes.bin_edges(self._state.features)
 
     @property
     def edges_(self) -> pd.DataFrame:
         """The tree's `parent` and `child` columns, with each edge's `strength` in nats a row."""
-        trees = self._state.features.holding(TreeConstants).where(lambda f: f.family.support.joint)
-        edges = [
-            (*column_names(columns.table_names, columns.index[[parent, j]]), tree.strength[j])
-            for columns, tree in _learnt(trees, "edges_", "Tree")
-            for j, parent in enumerate(tree.forest.parent)
-            if parent >= 0
-        ]
-        table = pd.DataFrame(edges, columns=["parent", "child", "strength"])
-        return table.sort_values("strength", ascending=False, ignore_index=True)
+        return shapes.tree_edges(self._state.features)
 
     @property
     def components_(self) -> int:
         """The number of components in each class; of the first mixture among several."""
-        mixtures = _learnt(self._state.features.holding(Components), "components_", "Mixture")
-        return int(mixtures[0][1].size)
+        return shapes.n_components(self._state.features)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -394,9 +376,3 @@ def component_proba(self: Queryable[Any], X: Any, y: Any = None) -> Array:
     found = encoded.map(shares, state.cells_per_row, (len(state.labels) * self.components_,))
     encoded.warn_of_unseen()
     return found
-
-
-def _learnt(factors: Factors, name: str, holder: str) -> list[tuple[Columns, Any]]:
-    if not factors:
-        raise AttributeError(f"This model has no {name}: it holds no {holder}.")
-    return [(factor.columns, factor.columns.constants) for factor in factors]

@@ -21,11 +21,12 @@ from bothways._estimators.classifier import row_labels
 from bothways._estimators.graphical import Graphical
 from bothways._inference.settings import Sampling, read_random_state
 from bothways._link.explanation import mean_by_column
-from bothways._link.state import RegressionState, fit_regression
+from bothways._link.regression import fit_regression
+from bothways._link.state import RegressionState
 from bothways._link.terms import Bases
-from bothways._queries.contrasts import Average, average_at, contrast_table, read_changes
-from bothways._queries.predictions import interval_tails, read_levels
+from bothways._queries.contrasts import MeanPrediction, average_at, contrast_table, read_changes
 from bothways._storage.models import storable
+from bothways._util.arguments import interval_tails, read_shares
 from bothways._util.arrays import Array, dense, require_room
 from bothways._util.messages import distinct, listed, warn
 from bothways._util.scores import log_mean_exp
@@ -103,7 +104,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         ndarray of shape (n_rows, n_quantiles)
             With the sign, resolution and dtype of y.
         """
-        return self._quantiles(X, read_levels(q))
+        return self._quantiles(X, read_shares(q))
 
     def predict_interval(self, X: Any, prob: float = 0.89) -> Any:
         """Return an equal-tailed interval for y itself, after either kind of fit.
@@ -137,9 +138,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
             The probability of the value where y has a resolution, such as 0.01, and else a
             density. NaN where y is missing.
         """
-        encoded, state = self._encode(X), self._state
-        values = state.outcome.encode(y, encoded.n_rows)
-        warn_if_shuffled(X, y=y)
+        (encoded, values, _), state = self._with_outcome(X, y), self._state
 
         def of_block(rows: slice) -> Array:
             tilted = state.link.at(Bases(_inputs(encoded, rows)))
@@ -245,25 +244,31 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         -------
         float
         """
-        encoded, state = self._encode(X), self._state
-        values = state.outcome.encode(y, encoded.n_rows)
-        weight = read_weights(sample_weight, encoded.n_rows)
-        warn_if_shuffled(X, y=y, sample_weight=sample_weight)
+        encoded, values, weight = self._with_outcome(X, y, sample_weight)
         if not (seen := ~np.isnan(values) & (weight > 0)).any():
             raise ValueError("There is nothing to score: no row has a y and a weight.")
-        means = self._over_blocks(state.means, (), np.asarray, encoded)
+        means = self._over_blocks(self._state.means, (), np.asarray, encoded)
         return float(r2_score(values[seen], means[seen], sample_weight=weight[seen]))
 
-    def _blocks(self, X: Any) -> list[Array]:
+    def _with_outcome(
+        self, X: Any, y: Any, sample_weight: Any = None
+    ) -> tuple[Encoded, Array, Array]:
         encoded = self._encode(X)
+        values = self._state.outcome.encode(y, encoded.n_rows)
+        weight = read_weights(sample_weight, encoded.n_rows)
+        warn_if_shuffled(X, y=y, sample_weight=sample_weight)
+        return encoded, values, weight
+
+    def _blocks(self, X: Any) -> list[Array]:
+        (encoded := self._encode(X)).warn_of_unseen(_UNSEEN)
         return [_inputs(encoded, rows) for rows in encoded.blocks(self._state.cells_per_row)]
 
-    def _average(self, blocks: list[Array], cells: Mapping[int, float]) -> Average:
+    def _average(self, blocks: list[Array], cells: Mapping[int, float]) -> MeanPrediction:
         found, amounts = average_at(self._state, blocks, cells), self._state.outcome.amounts
         if found.is_drawn:
-            return Average(amounts(found.value), amounts(found.varied), True)
+            return MeanPrediction(amounts(found.value), amounts(found.varied), True)
         value = amounts(found.value)
-        return Average(
+        return MeanPrediction(
             value,
             amounts(found.value + found.varied) - value
             if self._state.outcome.dates
@@ -307,9 +312,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         return finish(cells)
 
     def _known_rows(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Batch, Array]:
-        encoded = self._encode(X)
-        values = self._state.outcome.encode(y, encoded.n_rows)
-        weight = read_weights(sample_weight, encoded.n_rows)
+        encoded, values, weight = self._with_outcome(X, y, sample_weight)
         encoded.refuse_unseen()
         kept = np.flatnonzero(~np.isnan(values) & (weight > 0))
         return Batch(
@@ -339,7 +342,7 @@ def _transposed(function: Callable[[Array], Array], X: Array) -> Array:
     return function(X).T
 
 
-def _beside_complement(mean: Average) -> Average:
+def _beside_complement(mean: MeanPrediction) -> MeanPrediction:
     """Put 1 - mean first, as a share has its other class."""
     varied = np.hstack([mean.is_drawn - mean.varied, mean.varied])
-    return Average(np.append(1 - mean.value, mean.value), varied, mean.is_drawn)
+    return MeanPrediction(np.append(1 - mean.value, mean.value), varied, mean.is_drawn)

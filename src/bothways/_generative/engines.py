@@ -86,11 +86,11 @@ def _shaped(
     sample = Sample.of(
         seen, partial(with_soft_labels, probabilities=probabilities), len(network.labels)
     )
-    return replace(network, features=network.features.learnt(sample))
+    return replace(network, features=network.features.with_constants_from(sample))
 
 
 def _sample(network: Network, rows: Rows) -> Observations | None:
-    return Observations.among(rows, network.sizes) if network.features.learn else None
+    return Observations.among(rows, network.sizes) if network.features.need_a_sample else None
 
 
 def fresh_graph(network: Network, rows: Rows, unlabelled: bool) -> Any:
@@ -124,12 +124,9 @@ def _by_em(state: GenerativeState, factors: Factors, rows: Rows) -> GenerativeSt
     values, expected = find_mode(factors, rows)
     # Tables keep their expected counts, which give the same mode and can take more rows.
     kept = Factors() if state.network.classes in factors else factors.having(Trait.INCREMENTAL)
-    state = replace(
-        state, statistics=state.statistics + Sums({f.name: expected[f.name] for f in kept})
-    )
-    state = replace(
-        state, counted=Sums({n: v for n, v in expected.items() if n not in state.statistics})
-    )
+    statistics = state.statistics + Sums({f.name: f.form.to_keep(expected[f.name]) for f in kept})
+    counted = Sums({name: value for name, value in expected.items() if name not in statistics})
+    state = replace(state, statistics=statistics, counted=counted)
     values = {name: value for name, value in values.items() if name not in kept.dims()}
     return state.with_draws("em", Draws(values, factors.variable_dims(), {}))
 

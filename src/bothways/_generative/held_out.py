@@ -46,7 +46,7 @@ def held_out_scores(network: Network, point: Params, seen: Observations) -> Scor
         )
         X, y = complete(model, rng, X, y)
         joint = by_row_blocks(model.log_density, X, model.cells_per_row)[0]
-        for at, constants in flexible.learners():
+        for at, constants in flexible.located_constants():
             sample = Sample(seen.batch._replace(X=seen.batch.X[:, at]), seen.n_seen, seen.unit)
             joint -= constants.optimism(X[:, at], sample, held[k])
         scored.append((joint, y, weight))

@@ -9,7 +9,7 @@ from bothways._core.shortcuts import Trait
 from bothways._data.rows import Batch, HeldRows, LocalRows, Reservoir, Rows
 from bothways._data.schema import Schema
 from bothways._generative.state import GenerativeState
-from bothways._util.arrays import Array
+from bothways._util.arrays import Array, hiding
 from bothways._util.messages import listed, warn
 
 _NARROW = 0.05  # of the variance in another class
@@ -34,8 +34,7 @@ def warn_of_narrow_columns(state: GenerativeState, rows: Rows, schema: Schema) -
     guessing = np.bincount(batch.y, batch.weight).max() / batch.weight.sum()
 
     def without(n: int) -> float:
-        hidden = np.isin(np.arange(schema.n_columns), suspects[:n])
-        return _accuracy(state, batch._replace(X=np.where(hidden, np.nan, batch.X)))
+        return _accuracy(state, batch._replace(X=hiding(batch.X, suspects[:n])))
 
     if found > guessing - _COLUMN_HARM or (gain := without(len(suspects)) - found) < _COLUMN_HARM:
         return

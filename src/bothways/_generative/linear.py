@@ -21,19 +21,23 @@ def linear_scores(
     widths = np.maximum(schema.sizes, 1)
     starts = offsets(widths)
     coefficients, mean = np.zeros((2, len(network.labels), widths.sum()))
-    parts = distribution.parts if isinstance(distribution, PredictiveProduct) else {}
+    if not isinstance(distribution, PredictiveProduct):
+        raise ValueError(
+            "The log-odds are not linear in an average over sampled parameters. "
+            "Fit with inference='map'."
+        )
     forms = {}
     for factor in (*network.features, network.classes):
-        if factor not in parts or (form := parts[factor].linear()) is None:
+        if (form := distribution.parts[factor].linear()) is None:
             raise ValueError(
                 f"The log-odds are not linear in column {listed(factor.columns.names)} under "
                 f"{factor.family!r}. They are under Bernoulli and categorical families, and, "
                 "after a MAP fit, under multinomial ones and Gaussians with a shared covariance."
             )
         index = factor.columns.index
-        features = np.arange(widths[index].sum()) + (
-            starts[index] - widths[index].cumsum() + widths[index]
-        ).repeat(widths[index])
+        features = np.arange(widths[index].sum()) + (starts[index] - offsets(widths[index])).repeat(
+            widths[index]
+        )
         coefficients[:, features], mean[:, features] = form.coefficients, form.feature_mean
         forms[factor] = form
     if (certain := ~np.isfinite(coefficients).all(0)).any():

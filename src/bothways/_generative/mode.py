@@ -70,7 +70,7 @@ def _start(factors: Factors, rows: Rows) -> Params:
     labelled = rows.sum(lambda batch: factors.statistics(batch.take(batch.y >= 0)))
     values = factors.with_alpha_at_least(1).update(labelled).mode()
     # Where rows are unlabelled, a pilot has only guessed at their classes. A mixture has no other.
-    guessed = not all(len(factor.columns) for factor in factors)
+    guessed = not all(len(factor.columns) for factor in factors)  # P(y), of no columns, is latent
     for factor in factors.having(Trait.EXCHANGEABLE) if guessed else factors:
         values |= factor.qualified(factor.columns.learnt.start)
     return values

@@ -15,12 +15,11 @@ from bothways._core.layout import assign, leaves, split
 from bothways._data.schema import Schema
 from bothways._data.support import Request
 from bothways._data.table import UserTable
-from bothways._data.target import Target
+from bothways._data.target import NO_TARGET, Target
 from bothways._generative.classes import ClassPrior, class_factor, read_class_prior
 from bothways._util.arrays import Array, Coords
 from bothways._util.messages import listed, plain_labels
 from bothways._util.records import record
-from bothways.families._mixture.form import Components
 
 
 @record
@@ -42,6 +41,10 @@ class Network:
         labels = tuple(target.coordinate)
         columns = Columns.of(schema, np.arange(schema.n_columns), n_classes, labels=labels)
         return cls(family, labels, classes, split(family, columns, schema.empty), schema.sizes)
+
+    @classmethod
+    def without_classes(cls, family: Family, schema: Schema) -> "Network":
+        return cls.lay_out(family, schema, NO_TARGET, [1.0])
 
     @cached_property
     def factors(self) -> Factors:
@@ -77,9 +80,9 @@ class Network:
             family = repr(factor.family).replace(
                 "alpha='auto'", f"alpha={factor.columns.first_alpha:.3g}"
             )
-            for mixture in Factors([factor]).holding(Components):
-                size = mixture.columns.constants.size
-                family = family.replace("components='auto'", f"components={size}")
+            for inner in Factors([factor]).nested():
+                for setting, value in inner.columns.learnt.chosen.items():
+                    family = family.replace(f"{setting}='auto'", f"{setting}={value}")
             name = type(factor.family).__name__
             settings = family.removeprefix(name).removesuffix("()")
             name += f" {len(facts) + 1}" if name in facts else ""

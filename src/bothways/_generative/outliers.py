@@ -10,7 +10,7 @@ from bothways._core.factor import Factor
 from bothways._core.product import PredictiveProduct, Product
 from bothways._data.rows import Row
 from bothways._generative.network import Network
-from bothways._queries.ranks import ScoreTail, ranks, ranks_among
+from bothways._queries.ranks import LastReference, Reference, ScoreTail, ranks
 from bothways._util.arrays import Array, Matrix, by_row_blocks, group_rows, members
 from bothways._util.messages import progress
 from bothways._util.scores import draw_index, log_sum_exp, of_class
@@ -21,38 +21,45 @@ _LONGEST_GROWN = 4096
 type OneDraw = Callable[[np.random.Generator], Product]
 
 
-def outlier_pvalues(
-    X: Matrix,
-    y: Array,
-    network: Network,
-    predictive: Predictive,
-    one_draw: OneDraw,
-    held_out: ScoreTail | None,
-) -> Array:
-    """Rank each row's density among those of simulated rows, which are given its gaps."""
+class Judge:
+    """Ranks each row's density among those of simulated rows, which are given its gaps."""
 
-    def log_density(rows: Matrix, labels: Array) -> Array:
-        cells = max(predictive.cells_per_row, 1 if sparse.issparse(rows) else rows.shape[1])
-        return of_class(by_row_blocks(lambda x: predictive.log_density(x)[0], rows, cells), labels)
+    def __init__(self, network: Network, predictive: Predictive, one_draw: OneDraw) -> None:
+        self._network, self._predictive, self._one_draw = network, predictive, one_draw
+        self._references = LastReference(
+            lambda like: Reference(simulate(one_draw, network.classes, like), self._log_density)
+        )
 
-    with np.errstate(over="ignore", invalid="ignore"):
-        scores, pvalues = log_density(X, y), np.full(len(y), np.nan)
-    conditions = np.column_stack([np.zeros(len(y)), network.features.conditions(X)])
-    if _grows(predictive) and (short := np.flatnonzero(conditions[:, 1] <= _LONGEST_GROWN)).size:
-        totals, which = np.unique(conditions[short, 1].astype(int), return_inverse=True)
-        references = _grown(predictive, one_draw, totals)
+    def pvalues(self, X: Matrix, y: Array, held_out: ScoreTail | None) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            scores, pvalues = self._log_density(X, y), np.full(len(y), np.nan)
+        conditions = np.column_stack([np.zeros(len(y)), self._network.features.conditions(X)])
+        if _grows(self._predictive):
+            short = np.flatnonzero(conditions[:, 1] <= _LONGEST_GROWN)
+            pvalues[short] = self._of_texts(
+                conditions[short, 1].astype(int), y[short], scores[short]
+            )
+        if (rest := np.flatnonzero(np.isnan(pvalues))).size:
+            for alike in progress(members(group_rows(conditions[rest])[1]), "Outliers"):
+                rows = rest[alike]
+                reference = self._references.like(X[rows[:1]], conditions[rows[0]])
+                pvalues[rows] = reference.pvalues(X[rows], y[rows], scores[rows], held_out)
+        return pvalues
+
+    def _log_density(self, X: Matrix, y: Array) -> Array:
+        cells = max(self._predictive.cells_per_row, 1 if sparse.issparse(X) else X.shape[1])
+        return of_class(by_row_blocks(lambda x: self._predictive.log_density(x)[0], X, cells), y)
+
+    def _of_texts(self, lengths: Array, y: Array, scores: Array) -> Array:
+        pvalues, (totals, which) = np.empty(len(y)), np.unique(lengths, return_inverse=True)
+        if not len(y):
+            return pvalues
+        references = np.sort(_grown(self._predictive, self._one_draw, totals))
         for by_label, alike in zip(references.swapaxes(0, 1), members(which), strict=True):
             for labelled, reference in enumerate(by_label):
-                rows = short[alike][(y[short[alike]] >= 0) == labelled]
+                rows = alike[(y[alike] >= 0) == labelled]
                 pvalues[rows] = ranks(reference, scores[rows])
-    if (rest := np.flatnonzero(np.isnan(pvalues))).size:
-        for alike in progress(members(group_rows(conditions[rest])[1]), "Outliers"):
-            rows = rest[alike]
-            simulated = simulate(one_draw, network.classes, X[rows[:1]])
-            pvalues[rows] = ranks_among(
-                simulated, X[rows], y[rows], scores[rows], log_density, held_out
-            )
-    return pvalues
+        return pvalues
 
 
 def simulate(one_draw: OneDraw, classes: Factor, like: Matrix) -> Row:

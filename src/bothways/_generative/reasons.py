@@ -5,10 +5,9 @@ from functools import partial
 import numpy as np
 
 from bothways._generative.state import GenerativeState
-from bothways._util.arrays import Array, Matrix, dense
-from bothways._util.scores import softmax
+from bothways._util.arrays import Array, Matrix, dense, hiding
+from bothways._util.scores import LOG_IMPOSSIBLE, label_scores, softmax
 from bothways.families._mixture.density import MixtureRows
-from bothways.families._tree.constants import TreeConstants
 
 
 class ByColumn:
@@ -16,9 +15,9 @@ class ByColumn:
 
     def __init__(self, state: GenerativeState) -> None:
         place = np.arange(state.network.width, dtype=float)
-        for index, constants in state.features.learners():
-            if isinstance(constants, TreeConstants):  # parents come before their children
-                place[index[constants.forest.order]] = np.sort(index)
+        for index, constants in state.features.located_constants():
+            if order := constants.column_order:
+                place[index[order]] = np.sort(index)
         self.state = state
         self.turns = [columns[place[columns].argsort()] for columns in state.term_columns()]
 
@@ -36,9 +35,7 @@ class ByColumn:
         return np.concatenate(parts, -1)
 
     def _without(self, X: Matrix, t: int, hidden: Array) -> Array:
-        X = dense(X).copy()
-        X[:, hidden] = np.nan
-        return self.state.terms(X)[..., t]
+        return self.state.terms(hiding(dense(X), hidden))[..., t]
 
 
 def component_shares(state: GenerativeState, X: Matrix, y: Array) -> Array:
@@ -47,6 +44,5 @@ def component_shares(state: GenerativeState, X: Matrix, y: Array) -> Array:
     mixed, mixture = next((f, part) for f, part in parts.items() if isinstance(part, MixtureRows))
     others = sum(part.discriminants(f.cells(X)) for f, part in parts.items() if f is not mixed)
     scores = (mixture.component_scores(mixed.cells(X)) + np.expand_dims(others, 2))[0]
-    ruled_out = (y >= 0) & (np.arange(len(scores))[:, None] != y)
-    scores = np.where(ruled_out[:, None], -np.inf, np.maximum(scores, -1e300))
+    scores = np.maximum(scores, LOG_IMPOSSIBLE) + label_scores(y, len(scores))[0, :, None]
     return softmax(scores.reshape(-1, len(y)), 0).T

@@ -19,7 +19,7 @@ from bothways._data.region import Region
 from bothways._data.rows import Batch, Complete, Row, Rows, Sums
 from bothways._generative.gibbs import draw_with_row
 from bothways._generative.network import Network
-from bothways._generative.outliers import outlier_pvalues
+from bothways._generative.outliers import Judge
 from bothways._inference.draws import Draws
 from bothways._inference.fitted import GraphClassifier
 from bothways._inference.settings import Sampling
@@ -32,9 +32,10 @@ from bothways._util.arrays import (
     Params,
     require_room,
     require_room_for_draws,
+    without_gaps,
 )
 from bothways._util.records import record
-from bothways._util.scores import draw_index, log_softmax, of_class, softmax
+from bothways._util.scores import draw_index, label_scores, log_softmax, of_class, softmax
 
 _SWEEPS_FOR_A_REGION, _DRAWS_FOR_CELLS = 3, 8
 _MOST_DRAWN = 2**24  # numbers, beyond which only what the rows touch is drawn
@@ -248,6 +249,15 @@ class GenerativeState(RowDistribution, GraphClassifier):
     def log_density(self, X: Matrix, y: Array) -> Array:
         return of_class(self.log_joint(X), y)
 
+    def is_possible(self, X: Array, y: Array) -> Array:
+        if self.region or not self.features.steps:
+            return super().is_possible(X, y)
+        # Tables sum gaps out slowly, and any one possible completion settles the matter.
+        possible = super().is_possible(without_gaps(X), y)
+        if not possible.all():
+            possible[~possible] = super().is_possible(X[~possible], y[~possible])
+        return possible
+
     def class_scores(self) -> Array:
         """Return log P(y) as (classes, 1)."""
         classes = Factors([self.network.classes]).at(self.point)
@@ -281,29 +291,29 @@ class GenerativeState(RowDistribution, GraphClassifier):
 
     # Rows
 
-    def _class_shares(self, X: Array, y: Array) -> Array:
-        share = softmax(self.scores(X))
-        share[:, y >= 0] = np.arange(len(share))[:, None] == y[y >= 0]
-        return share
-
     def mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
-        means = self._class_shares(X, y)[..., None] * self.predictive.mean(X)[0]
-        return np.where(np.isnan(X), means.sum(0), X)
+        filled, rows = X.copy(), np.isnan(X[:, self.network.sizes == 0]).any(1)
+        if rows.any():
+            filled[rows] = self.predictive.expected(
+                X[rows], label_scores(y[rows], len(self.labels))
+            )
+        return filled
 
     def level_probabilities(self, X: Array, y: Array, sizes: Array) -> Iterator[LevelGaps]:
-        return self.predictive.levels(X, self._class_shares(X, y)[None], sizes)
+        return self.predictive.levels(X, label_scores(y, len(self.labels)), sizes)
 
     def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
         return partial(complete, self.one_draw(rng, given), rng)
 
     def outlier_pvalues(self, X: Matrix, y: Array) -> Array:
-        predictive = self.thinned(_SCORING_DRAWS).predictive
-        return outlier_pvalues(X, y, self.network, predictive, self.one_draw, self.held_out)
+        return self._judge.pvalues(X, y, self.held_out)
+
+    @cached_property
+    def _judge(self) -> Judge:
+        return Judge(self.network, self.thinned(_SCORING_DRAWS).predictive, self.one_draw)
 
     def cell_pvalues(self, X: Array, y: Array, sizes: Array) -> Array:
-        predictive, n_classes = self._few_draws.predictive, len(self.labels)
-        ruled_out = (y >= 0) & (np.arange(n_classes)[:, None] != y)
-        return predictive.cell_pvalues(X, np.where(ruled_out, -np.inf, 0)[None], sizes)
+        return self._few_draws.predictive.cell_pvalues(X, label_scores(y, len(self.labels)), sizes)
 
     @cached_property
     def _few_draws(self) -> "GenerativeState":

@@ -10,13 +10,17 @@ from bothways._util.messages import warn
 MAX_R_HAT = 1.01
 MIN_ESS_PER_CHAIN = 100
 MAX_PARETO_K = 0.7
-_MOST_CHECKED = 256  # entries of one variable; more than that are sampled evenly
+_MOST_CHECKED, _FEW_CHECKED = 256, 3  # entries of one variable; more than that are sampled evenly
+
+
+def _sampled(value: Array, n_entries: int) -> Array:
+    flat = value.reshape(len(value), -1)
+    return flat[:, :: max(1, flat.shape[1] // n_entries)]
 
 
 def _chains(value: Array, n_chains: int) -> Array:
     """Return the entries that vary, as (entries, chains, draws)."""
-    flat = value.reshape(len(value), -1)
-    flat = flat[:, :: max(1, flat.shape[1] // _MOST_CHECKED)]
+    flat = _sampled(value, _MOST_CHECKED)
     flat = flat[:, (flat != flat[0]).any(0)]
     return np.ascontiguousarray(flat.T, float).reshape(-1, n_chains, len(value) // n_chains)
 
@@ -49,14 +53,15 @@ def smooth_importance(log_ratios: Array) -> tuple[Array, Array]:
     return log_weights, np.nan_to_num(k, nan=np.inf, posinf=np.inf)
 
 
-def check_draws(draws: Draws) -> None:
-    """Warn of divergences, a high R-hat and a low effective sample size."""
+def check_draws(draws: Draws, *, few: bool = False) -> None:
+    """Warn of divergences, a high R-hat and a low effective sample size, if in a `few` entries."""
     from arviz_stats.base import array_stats
 
     problems = []
     if divergences := int(np.sum(draws.stats.get("diverging", 0))):
         problems.append(f"{divergences} divergences (try NUTS(target_accept=0.95))")
-    varying = {name: v for name, v in draws.values.items() if (v != v[0]).any()}
+    values = {n: _sampled(v, _FEW_CHECKED) if few else v for n, v in draws.values.items()}
+    varying = {name: v for name, v in values.items() if (v != v[0]).any()}
     if not varying:
         problems.append("draws that never move")
     else:

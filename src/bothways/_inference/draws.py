@@ -97,3 +97,9 @@ def stack(draws: Iterable[Params], n_draws: int) -> Params:
                 stacked[name] = np.empty((n_draws, *value.shape[1:]), value.dtype)
             stacked[name][i] = value[0]
     return stacked
+
+
+def thinned(points: Array, most: int) -> Array:
+    """Keep a few draws, with the mean of all."""
+    few = points[:: -(-len(points) // most)]
+    return few + (points.mean(0) - few.mean(0))

@@ -14,7 +14,7 @@ from bothways._util.arrays import Array, Params
 _WARM_UP, _PAIRS_A_PARAMETER = 50, 8
 _THINNING = (1, 4, 16)  # of each attempt; the later ones refit the proposal
 _FEWEST_CHECKED = 2000  # draws, for the diagnostics to mean something
-_MIN_ESS_SHARE = 0.25
+_MIN_ESS_SHARE, _CHECKED_COORDINATES = 0.25, 3
 
 
 def sample_metropolis(
@@ -42,7 +42,7 @@ def sample_metropolis(
         visited = _run_chains(log_ratio.reshape(sampling.chains, length), rng)
         kept = visited[:, _WARM_UP::thinning].ravel()
         (log_weight,), (k,) = smooth_importance(log_ratio[None])
-        checked = np.column_stack([proposals[kept], target[kept]])
+        checked = np.column_stack([_stickiest(proposals, kept), target[kept]])
         if k < MAX_PARETO_K and least_ess(checked, sampling.chains) >= _MIN_ESS_SHARE * len(kept):
             moved = visited == np.arange(visited.size).reshape(visited.shape)
             rate = moved[:, _WARM_UP:].reshape(-1, thinning).mean(1)
@@ -68,6 +68,14 @@ def _skew(
     standard = rng.standard_normal((_PAIRS_A_PARAMETER * len(mode), len(mode)))
     ahead, behind = log_density(mode + np.vstack([standard, -standard]) @ root.T).reshape(2, -1)
     return np.linalg.lstsq(standard, np.nan_to_num(ahead - behind).clip(-20, 20) / 2)[0]
+
+
+def _stickiest(proposals: Array, kept: Array) -> Array:
+    """Return the draws of the few coordinates whose means suffer most from repeats."""
+    draws, repeats = proposals[kept], np.bincount(kept)[kept]
+    squares = np.square(draws - draws.mean(0))
+    inflation = repeats @ squares / np.maximum(squares.sum(0), 1e-300)
+    return draws[:, inflation.argsort()[-_CHECKED_COORDINATES:]]
 
 
 def _run_chains(log_ratio: Array, rng: np.random.Generator) -> Array:

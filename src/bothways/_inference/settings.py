@@ -1,11 +1,11 @@
 """How much sampling is asked for, and from which seed."""
 
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from bothways._util.arguments import read_count
 from bothways._util.records import record
 
 _MOST_KEPT, _FEWEST_DRAWS, _MOST_THINNING = 2**24, 64, 10
@@ -111,5 +111,4 @@ def draw_seed(random_state: Any) -> int:
 
 def _require_counts(**counts: Any) -> None:
     for name, count in counts.items():
-        if not isinstance(count, Integral) or count < 1:
-            raise ValueError(f"{name} must be a whole number, 1 or more; got {count!r}.")
+        read_count(name, count)

@@ -14,13 +14,15 @@ from bothways._generative.state import GenerativeState
 from bothways._joint.conditional import fit_conditional, log_conditional, repeated
 from bothways._util.arrays import Array, by_row_blocks, class_sums, count_gaps, dense, take_columns
 from bothways._util.messages import listed, progress, warn
-from bothways._util.scores import log_softmax, of_class
+from bothways._util.scores import LOG_IMPOSSIBLE, log_softmax, of_class
 from bothways._util.weighting import takes_weights
 
 _MAX_ITERATIONS, _TOLERANCE = 60, 1e-3  # of the mean change in P(y | x), over all rows
 _MOST_EACH, _FEWEST_EACH, _CANDIDATE_CELLS = 64, 12, 2**20
 _FEWEST_EFFECTIVE, _MOST_TOPPED_UP = 4, 1024
-_FEWEST_ADDED_ROWS = 4000
+_FEWEST_ADDED_ROWS, _CELLS_OF_A_DRAW = 4000, 256
+_LEAST_FIRST_SCORE = -5  # so that an overconfident marginal rules out no completion at the start
+_STREAM = 2**20  # of random numbers, apart from those of the queries' rounds
 
 
 class _Candidates:
@@ -36,7 +38,10 @@ class _Candidates:
     def add(self, owner: Array, marginal: GenerativeState) -> None:
         complete, unknown = marginal.completer(self.rng), -1 if self.by_class else 0
         X = by_row_blocks(
-            lambda x: complete(x, np.full(len(x), unknown))[0], self.rows.X[owner], 256, 0
+            lambda x: complete(x, np.full(len(x), unknown))[0],
+            self.rows.X[owner],
+            _CELLS_OF_A_DRAW,
+            0,
         )
         self.X, self.owner = np.vstack([self.X, X]), np.append(self.owner, owner)
         self.log_proposal = np.append(self.log_proposal, self._log_marginal(marginal, X, owner))
@@ -53,10 +58,13 @@ class _Candidates:
     def shares(self, marginal: GenerativeState, log_label: Array) -> Array:
         """Return each completion's probability among those of its row."""
         logs = log_label + self._log_marginal(marginal, self.X, self.owner) - self.log_proposal
-        logs, peak = np.maximum(logs, -1e300), np.full(len(self.rows.y), -np.inf)
+        logs, peak = np.maximum(logs, LOG_IMPOSSIBLE), np.full(len(self.rows.y), -np.inf)
         np.maximum.at(peak, self.owner, logs)
         mass = np.exp(logs - peak[self.owner])
         return mass / np.bincount(self.owner, mass)[self.owner]
+
+    def weights(self, share: Array) -> Array:
+        return share * self.rows.weight[self.owner]
 
     def wanting(self, share: Array) -> Array:
         """List rows whose weight falls on very few completions, once for each to be added."""
@@ -99,48 +107,51 @@ def fit_by_em(
     if not gappy.any():
         return fit_conditional(conditional, batch.take(labelled), schema, classes), marginal
     _warn_of_unseen_columns(batch.take(labelled), schema, classes)
-    batch, rng = batch._replace(X=dense(batch.X)), np.random.default_rng([seed, 2**20])
+    batch, rng = batch._replace(X=dense(batch.X)), np.random.default_rng([seed, _STREAM])
     whole = batch.take(labelled & ~gappy)
     rows = batch.take(gappy)
-    weighs = takes_weights(conditional)
-    candidates = _Candidates(rows if weighs else repeated(conditional, rows), marginal, rng)
-    each = (
+    is_weighted = takes_weights(conditional)
+    candidates = _Candidates(rows if is_weighted else repeated(conditional, rows), marginal, rng)
+    kept_per_row = (
         int(np.clip(max(_FEWEST_ADDED_ROWS, len(batch.y)) // len(rows.y), 2, candidates.each))
-        if weighs
+        if is_weighted
         else 1
     )
     offset = rng.uniform(1e-6, 1 - 1e-6, len(candidates.rows.y))
-    last = np.zeros(len(candidates.y))
-    least = np.inf
+    last_log_label = np.zeros(len(candidates.y))
+    least_change: Any = np.inf
     if candidates.by_class:
-        last = np.maximum(
-            of_class(log_softmax(_log_joint(marginal, candidates.X)), candidates.y), -5
+        last_log_label = np.maximum(
+            of_class(log_softmax(_log_joint(marginal, candidates.X)), candidates.y),
+            _LEAST_FIRST_SCORE,
         )
-    share, quick = candidates.shares(marginal, last), _at_the_mode(conditional)
+    share, at_mode = candidates.shares(marginal, last_log_label), _at_the_mode(conditional)
     for _ in progress(range(_MAX_ITERATIONS), "EM"):
-        completed = whole.joined(candidates.resampled(share, each, offset))
+        completed = whole.joined(candidates.resampled(share, kept_per_row, offset))
         with warnings.catch_warnings(record=True, action="always") as remarks:
-            fitted = fit_conditional(quick, completed, schema, classes)
+            fitted = fit_conditional(at_mode, completed, schema, classes)
         log_label = of_class(log_conditional(fitted, candidates.X, schema, inputs), candidates.y)
-        change = np.abs(np.exp(log_label) - np.exp(last)) @ (
-            share * candidates.rows.weight[candidates.owner]
-        )
+        change = np.abs(np.exp(log_label) - np.exp(last_log_label)) @ (candidates.weights(share))
         change /= batch.weight[labelled].sum()
-        if not _TOLERANCE < change < least:  # it has settled, or is down to its Monte Carlo error
+        if (
+            not _TOLERANCE < change < least_change
+        ):  # it has settled, or is down to its Monte Carlo error
             break
         if (wanting := candidates.wanting(candidates.shares(marginal, log_label))).size:
             candidates.add(wanting, marginal)
             added = log_conditional(fitted, candidates.X[-len(wanting) :], schema, inputs)
             log_label = np.append(log_label, of_class(added, candidates.y[-len(wanting) :]))
-        share, last, least = candidates.shares(marginal, log_label), log_label, change
+        share, last_log_label, least_change = (
+            candidates.shares(marginal, log_label),
+            log_label,
+            change,
+        )
         if not candidates.by_class:
-            weighted = Batch(
-                candidates.X, candidates.y, share * candidates.rows.weight[candidates.owner]
-            )
+            weighted = Batch(candidates.X, candidates.y, candidates.weights(share))
             marginal = refit_marginal(batch.take(~gappy).joined(weighted.take(share > 1e-12)))
     else:
         warn(f"EM over the gaps did not converge in {_MAX_ITERATIONS} steps.", ConvergenceWarning)
-    if quick is not conditional:
+    if at_mode is not conditional:
         return fit_conditional(conditional, completed, schema, classes), marginal
     for remark in remarks or ():
         warn(str(remark.message), remark.category)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,12 @@ from bothways._generative.state import GenerativeState
 from bothways._joint.conditional import log_conditional
 from bothways._queries.distribution import RowDistribution
 from bothways._queries.imputation import best_guess
-from bothways._queries.ranks import ScoreTail
-from bothways._queries.simulation import FIRST_ROUND, ROUND, Completions
+from bothways._queries.ranks import LastReference, Reference, ScoreTail
+from bothways._queries.simulation import FEWEST_KNOTS, FIRST_ROUND, ROUND, Completions
 from bothways._util.arrays import (
     Array,
     Matrix,
+    all_combinations,
     by_row_blocks,
     count_gaps,
     dense,
@@ -45,6 +46,8 @@ class JointState(RowDistribution):
     schema: Schema
     inputs: Array  # the columns that the conditional takes
     seed: int = 0
+    shares_completions: bool = True  # along a column; a file that lacks this keeps its answers
+    varying: int | None = None  # the only column in which the rows of a question differ
 
     @property
     def engine(self) -> str:
@@ -77,8 +80,23 @@ class JointState(RowDistribution):
     def log_density(self, X: Matrix, y: Array) -> Array:
         density = self._log_marginal(X)
         if (rows := np.flatnonzero(y >= 0)).size:
-            density[rows] += of_class(self._integrate(X[rows], y[rows]), y[rows])
+            density[rows] += self._log_chance(X[rows], y[rows], density[rows] > -np.inf)
         return density
+
+    def _log_chance(self, X: Matrix, y: Array, is_possible: Array) -> Array:
+        """Return log P(y | observed cells) of each row's own class."""
+        if self.varying is None or self._enumerates(X[0]) or not np.isnan(X[0, self.inputs]).any():
+            return of_class(self._integrate(X, y), y)
+        found = np.full(len(y), -np.inf)
+        for k in np.unique(y[is_possible]).tolist():
+            if len(np.unique(X[rows := is_possible & (y == k), self.varying])) < FEWEST_KNOTS:
+                found[rows] = self._integrate(X[rows], y[rows])[k]
+            else:
+                found[rows] = np.log(self.kept_share_along(X[rows], k, self.varying))
+        return found
+
+    def along(self, j: int) -> "JointState":
+        return replace(self, varying=j) if self.shares_completions else self
 
     def restricted(self, region: Region) -> "JointState":
         return replace(self, marginal=self.marginal.restricted(region)) if region else self
@@ -100,9 +118,17 @@ class JointState(RowDistribution):
             pvalues[rows] = super().outlier_pvalues(X[rows], y[rows])
         return pvalues
 
-    def reference_rows(self, like: Array) -> Row:
-        whole = dense(simulate(self.marginal.one_draw, self.marginal.network.classes, like)[0])
-        return whole, draw_index(self.chances(whole), np.random.default_rng(0))
+    def reference(self, like: Array) -> Reference:
+        return self._references.like(like, self.features.conditions(like))
+
+    @cached_property
+    def _references(self) -> LastReference:
+        def simulated(like: Array) -> Reference:
+            whole = dense(simulate(self.marginal.one_draw, self.marginal.network.classes, like)[0])
+            labels = draw_index(self.chances(whole), np.random.default_rng(0))
+            return Reference((whole, labels), self.rough_log_density)
+
+        return LastReference(simulated)
 
     def rough_log_density(self, X: Array, y: Array, like: Array | None = None) -> Array:
         """Take P(y | x) at the best guess of the gaps."""
@@ -179,16 +205,19 @@ class JointState(RowDistribution):
         return min(FIRST_ROUND * 4**step, ROUND) if self.features.steps else ROUND
 
     def completions(self, row: Array, y: int, rng: np.random.Generator, n: int) -> Completions:
-        gaps = np.flatnonzero(np.isnan(row) & ~self.schema.empty)
-        sizes = self.schema.sizes[gaps]
-        if not (sizes.all() and np.log2(sizes).sum() <= np.log2(MOST_ENUMERATED)):
+        if not self._enumerates(row):
             return super().completions(row, y, rng, n)
-        rows = np.tile(row, (sizes.prod(), 1))
-        rows[:, gaps] = np.indices(tuple(sizes)).reshape(len(gaps), len(rows)).T
+        options = all_combinations(self.schema.sizes[gaps := np.isnan(row) & ~self.schema.empty])
+        rows = np.tile(row, (len(options), 1))
+        rows[:, gaps] = options
         for j, allowed in self.marginal.region.items():
             rows = rows[holds(allowed, rows[:, j])]
         whole = replace(self, marginal=self.marginal.whole or self.marginal)
         return Completions(rows, softmax(whole._log_marginal(rows), axis=0), True)
+
+    def _enumerates(self, row: Array) -> bool:
+        sizes = self.schema.sizes[np.isnan(row) & ~self.schema.empty]
+        return bool(sizes.all() and np.log2(sizes).sum() <= np.log2(MOST_ENUMERATED))
 
     def _log_conditional(self, X: Matrix) -> Array:
         return log_conditional(self.conditional, X, self.schema, self.inputs)

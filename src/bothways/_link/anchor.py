@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bothways._link.draft import Draft
 from bothways._link.equations import Sum
-from bothways._link.newton import Draft
 from bothways._link.search import Search
 from bothways._link.spread import Spread
 from bothways._link.squares import LeastSquares, without_far
@@ -157,7 +157,9 @@ def _best_power(search: Search, response: Response) -> tuple[LeastSquares, Power
     skew = np.average(Power.of(1, response)(y) ** 3, weights=weight)
     has_roots = response.has_zero and 0 <= 3 * y.min() < y.max() and skew > _SKEWED
     best, most = None, -np.inf
-    exponents = (1, 0.5, 0)[: 2 + (y.min() + response.step > 0) if has_roots else 1]
+    exponents = [1, 0.5] if has_roots else [1]
+    if has_roots and y.min() + response.step > 0:
+        exponents.append(0)
     for exponent in exponents[:: -1 if skew > _VERY_SKEWED else 1]:
         power = Power.of(exponent, response)
         fit = LeastSquares(search, power(y), weight).beside_outliers().grown(pairs=False)

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from bothways._bins.bins import LOG_STRAY, Bins
 from bothways._link.anchor import Anchor
 from bothways._util.arrays import Array
 from bothways._util.records import record
-from bothways.families._tree.bins import LOG_STRAY, Bins
 
 type Limits = tuple[Array, Array] | None  # the least and the greatest value of each row
 
@@ -167,7 +167,8 @@ class PlacedNumbers:
         """Cut the same cells at further limits."""
         part, (low, high) = copy(self), self.limits or limits
         part.limits = np.maximum(low, limits[0]), np.minimum(high, limits[1])
-        vars(part).pop("below", None)
+        for cached in "below", "room", "means", "_reach":
+            vars(part).pop(cached, None)
         return part
 
     def share_of(self, whole: "PlacedNumbers") -> Array:

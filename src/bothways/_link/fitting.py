@@ -12,12 +12,14 @@ from bothways._data.schema import Schema
 from bothways._data.twins import Observations, Sample
 from bothways._link.catalogue import MOST_MARKS
 from bothways._link.link import Likelihood, Link
-from bothways._link.newton import Loss, descend
+from bothways._link.settling import Loss
 from bothways._regression.laplace import Curvature, Laplace
-from bothways._util.arrays import Array, group_rows
+from bothways._regression.newton import descend
+from bothways._util.arrays import Array, equal_rows
 from bothways._util.messages import warn
 
-_MOST_ROWS, _MOST_CELLS = 20_000, 2**25
+_FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 5, 20_000, 2**25
+_STALE_GAIN = 10  # nats; a Hessian serves the mode if it was worked out no further from it
 _GOOD_ENOUGH, _MOST_STEPS = 0.01, 200
 _PAIRS_OF_DRAWS = 16
 
@@ -42,7 +44,7 @@ class Study(NamedTuple):
             )
         seen = Observations.among(rows, schema.sizes)
         (X, _, weight), n_seen, (unit,) = Sample.of(seen, lambda batch: batch, 1)
-        first, same = group_rows(np.nan_to_num(X + 0.0, nan=np.inf))
+        first, same = equal_rows(X)
         most = min(_MOST_ROWS, _MOST_CELLS // (n_terms + 6 * schema.n_columns))
         kept = np.arange(len(first))
         if len(first) > most:
@@ -52,6 +54,12 @@ class Study(NamedTuple):
             seen.batch.weight.sum(), rows.sum(_weight), 1e-12, 0
         )
         return cls(np.asfortranarray(X[first[kept]]), weight, n_seen, float(unit), bool(is_whole))
+
+    def require_rows(self, estimator: str) -> None:
+        if (n_rows := self.n_seen.sum()) < _FEWEST_ROWS:
+            raise ValueError(
+                f"A {estimator} needs {_FEWEST_ROWS} rows or more; got n_samples={n_rows:g}."
+            )
 
 
 def _weight(batch: Batch) -> float:
@@ -86,11 +94,11 @@ def _part(
 def find_mode(
     link: Link, loss: Loss, point: Array, laplace: Laplace | None, tolerance: float = 1e-8
 ) -> tuple[Array, Laplace]:
-    """Go on to the mode, with any Hessian that is at hand; return the one there too."""
+    """Go on to the mode, with any Hessian that is at hand; return one from near it too."""
     slope = link.prior.beside(loss.slope)
     laplace = laplace or link.prior.laplace(loss.curvature(point))
     found = descend(slope, laplace, point, tolerance, _MOST_STEPS // 10)
-    if not found.converged or found.gain > 10:
+    if not found.converged or found.gain > _STALE_GAIN:
         laplace = link.prior.laplace(loss.curvature(found.point))
         found = descend(slope, laplace, found.point, tolerance, _MOST_STEPS)
     if not (found.converged or descend(slope, laplace, found.point, _GOOD_ENOUGH, 5).converged):

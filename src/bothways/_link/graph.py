@@ -22,15 +22,13 @@ def declare(link: Link, names: Names) -> tuple[Tensor, Tensor]:
 
 
 @in_float64
-def observe(
-    link: Link, names: Names, tilted: Tilted, y: Array, weight: Array, row: str = "row"
-) -> None:
+def observe(link: Link, names: Names, tilted: Tilted, y: Array, weight: Array) -> None:
     """Add a link to the open model, with the values of its column observed."""
     (heights, coef), histogram, placed = declare(link, names), link.histogram, tilted.placed
     if link.prior.centre.any():  # the tilt is what the coefficients add to the anchor's
         width = link.prior.lean @ pt.concatenate([heights, coef])
         coef += link.prior.centre[link.n_cells :] * (1 - width)
-    tilt = _sums(names, tilted, coef, row) * tilted.scale.T
+    tilt = _sums(names, tilted, coef) * tilted.scale.T
     logits = histogram.base + heights + tilt @ histogram.scores.T
     log_room = 0 if placed.room is None else np.log(placed.room.T)
 
@@ -42,7 +40,7 @@ def observe(
     def draw(logits: Array, rng: Any = None, size: Any = None) -> Array:
         return tilted.draw(tilted.normalised(logits.T.copy())[0], rng)
 
-    observed = pm.Data(names.observed, y, dims=row)
+    observed = pm.Data(names.observed, y, dims="row")
     pm.CustomDist(
         names.value,
         logits,
@@ -51,16 +49,16 @@ def observe(
         signature="(cell)->()",
         class_name="TiltedHistogram",
         observed=observed,
-        dims=row,
+        dims="row",
     )
 
 
-def _sums(names: Names, tilted: Tilted, coef: Tensor, row: str) -> Tensor:
+def _sums(names: Names, tilted: Tilted, coef: Tensor) -> Tensor:
     """Add the rows' terms to the open model, and return each score's sum: (rows, scores)."""
     inputs, equations = tilted.inputs, tilted.inputs.equations
     table = pt.zeros((equations.n_scores, len(inputs.functions)))
     table = table[equations.places].set(coef[: equations.n_core])
-    sums = pm.Data(names.inputs, inputs.functions.T, dims=(row, names.function)) @ table.T
+    sums = pm.Data(names.inputs, inputs.functions.T, dims=("row", names.function)) @ table.T
     if inputs.marks is None:
         return sums
     marks = inputs.marks.tocoo()

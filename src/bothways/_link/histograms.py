@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logit, ndtr, ndtri
 
+from bothways._bins.bins import LOG_STRAY, Bins
 from bothways._link.anchor import Anchored, Response
 from bothways._link.cells import LevelCells, NumberCells
 from bothways._link.equations import level_marks
@@ -16,7 +17,6 @@ from bothways._link.search import Search
 from bothways._link.squares import HUBER
 from bothways._util.arrays import Array, weighted_quantiles
 from bothways._util.records import record
-from bothways.families._tree.bins import LOG_STRAY, Bins
 
 _LEAST_NEW = 0.03  # share of a score's variance that the earlier scores must leave
 _REMAINDER_BINS, _TAIL = 32, np.array([0.5, 1.25, 2.5, 5, 10])  # the last, in the tail's own scale

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bothways._bins.bins import Bins
 from bothways._link.anchor import Anchored, Response, find_anchor
 from bothways._link.catalogue import heaps_among
 from bothways._link.cells import Limits
+from bothways._link.draft import Draft
 from bothways._link.equations import Equations
 from bothways._link.histograms import (
     Histogram,
@@ -19,13 +21,12 @@ from bothways._link.histograms import (
     with_followers,
 )
 from bothways._link.link import Likelihood, Link, Tilted
-from bothways._link.newton import Draft, settle
 from bothways._link.search import Search
+from bothways._link.settling import settle
 from bothways._link.terms import One
 from bothways._link.widths import INTERCEPT_WIDTH
 from bothways._regression.laplace import Laplace
 from bothways._util.arrays import Array
-from bothways.families._tree.bins import Bins
 
 _FEWEST_VALUES, _FEWEST_BINS, _NEARLY_EXACT = 5, 6, 0.01
 _HEIGHT_WIDTH = 2.0  # of the log heights of a column's own histogram, about their shares
@@ -66,7 +67,7 @@ class Learnt(NamedTuple):
     def strength(self) -> float:
         """Return about how many nats a row the columns tell."""
         likelihood, spread = self.likelihood, self.likelihood.tilted.placed.spread
-        weight, codes = likelihood.weight, likelihood.seen[0]
+        weight, codes = likelihood.weight, likelihood.observed_at[0]
         gain = -(likelihood.slope(self.point)[0] + weight @ self.link.histogram.base[codes])
         if spread is not None:
             gain -= weight @ (np.log(spread) * (codes >= likelihood.tilted.placed.n_heaps))
@@ -157,7 +158,9 @@ def learn_tilts(
     if draft is None:
         draft = search.with_effects(_with_lines(search, histogram, _own_histogram(histogram), 0))
     # An anchor has chosen the terms of these, and a tilt by the value itself serves for the skew.
-    known = ("location", "spread", "value", "skew")[: 3 + effort.keeps_moments] * is_anchored
+    known = ["location", "spread", "value"] if is_anchored else []
+    if is_anchored and effort.keeps_moments:
+        known.append("skew")
     open_scores = [r for r, name in enumerate(histogram.names) if name not in known]
     n_rounds = (effort.rounds if histogram.n_leading > is_anchored else 1) * bool(
         open_scores and search.columns
@@ -223,20 +226,15 @@ def _from_anchor(
     )
     draft.widths[of_effects], draft.widths[0] = known.widths[1 + len(uses) :], 0.2
     draft.fixed[0], draft.fixed[1 : 1 + len(uses)], draft.fixed[of_effects] = False, True, True
+    draft.centre[draft.fixed[draft.group]] = -known.point  # only the anchor's are fixed so far
     if "value" in histogram.names:
         lines = [(histogram.names.index("value"), t) for t in search.plain if len(t) <= _FEW_MARKS]
-        draft = draft.including(lines, _VALUE_WIDTH)
-    is_anchors = draft.fixed[draft.group]
-    if "value" in histogram.names:
-        draft.fixed[1 + len(draft.equations.uses) - len(lines) : 1 + len(draft.equations.uses)] = (
-            True
-        )
-    centre, lean = np.zeros((2, len(draft.point)))
-    centre[is_anchors] = -known.point
+        draft = draft.including(lines, _VALUE_WIDTH, fixed=True)
+    lean = np.zeros(len(draft.point))
     if "spread" in histogram.names:
         r, share = histogram.names.index("spread"), np.exp(histogram.base)
         lean[:n_cells] = share * histogram.scores[:, r] / (share @ histogram.scores[:, r] ** 2)
         lean[n_cells + np.flatnonzero(draft.equations.places[0] == r)] = 1
         optimism *= search.effort.caution
         lean *= optimism / max(np.square(known.point / known.prior.sd).sum(), 1)
-    return replace(draft, centre=centre, lean=lean)
+    return replace(draft, lean=lean)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from bothways._link.cells import Limits
+from bothways._link.draft import Prior
 from bothways._link.equations import Equations, Inputs
 from bothways._link.histograms import Histogram
-from bothways._link.newton import Loss, Prior
+from bothways._link.settling import Loss
 from bothways._link.terms import Bases, Line
 from bothways._regression.laplace import Curvature
 from bothways._util.arrays import Array, row_blocks
@@ -115,10 +116,12 @@ class Tilted:
         return scale
 
     def sums(self, points: Array) -> Array:
+        """Return each score's sum of terms: (points, scores, rows)."""
         coefs = points[:, len(self.histogram.base) :]
         return self.equations.sums(coefs, self.bases)[..., self.rows]
 
     def logits(self, point: Array, sums: Array) -> Array:
+        """Tilt the histogram by one point's `sums`."""
         logits = self.scores @ np.multiply(sums, self.scale, dtype=self.dtype)
         logits += (self.histogram.base + point[: len(logits)]).astype(self.dtype)[:, None]
         return logits
@@ -155,7 +158,7 @@ class Tilted:
         each = [z[codes, rows] - self.normalised(z)[1] for z in self._logits_at(points)]
         return np.array(each) + self.placed.log_shape(y, codes)
 
-    def log_share(self, probability: Array, y: Array) -> Array:
+    def log_density_from(self, probability: Array, y: Array) -> Array:
         """Return the log density of y, from the cells' probabilities."""
         codes, room = self.placed.codes(y), self.placed.room
         own = np.take_along_axis(probability, codes[None], 0)
@@ -183,7 +186,7 @@ class Likelihood(Loss):
         self.tilted, self.weight, self.n_rows = tilted, weight, weight.sum()
         self._last: tuple[Array, tuple[float, Array]] | None = None
         self.stale = _STALE * self.n_rows
-        self.seen = tilted.placed.codes(y), np.arange(len(y))
+        self.observed_at = tilted.placed.codes(y), np.arange(len(y))
 
     def _logits(self, point: Array) -> Array:
         tilted = self.tilted
@@ -198,9 +201,9 @@ class Likelihood(Loss):
         return self._last[1]
 
     def _slope(self, point: Array) -> tuple[float, Array]:
-        own = (logits := self._logits(point))[self.seen]
+        own = (logits := self._logits(point))[self.observed_at]
         error, log_total = self.tilted.normalised(logits)
-        error[self.seen] -= 1
+        error[self.observed_at] -= 1
         error *= self.weight.astype(error.dtype)
         return self.weight @ (log_total - own), self.tilted.pulled(error)
 
@@ -208,7 +211,7 @@ class Likelihood(Loss):
         """Return how far each row's scores lie from their mean, and their variance."""
         scores, probability = self.tilted.scores, self._probability(point)
         mean = scores.T @ probability
-        return scores[self.seen[0]].T - mean, (scores.T**2 @ probability - mean**2).clip(0)
+        return scores[self.observed_at[0]].T - mean, (scores.T**2 @ probability - mean**2).clip(0)
 
     def curvature(self, point: Array) -> Curvature:
         tilted, scores = self.tilted, self.tilted.histogram.scores

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from bothways._bins.bins import LOG_STRAY, Bins
+from bothways._bins.cycle import Cycle
 from bothways._link.anchor import Anchored, Response
 from bothways._util.arrays import Array
-from bothways.families._tree.bins import LOG_STRAY, Bins
-from bothways.families._tree.cycle import Cycle
 
 _FAR = np.array([1, 1e2, 1e4, 1e6])  # times a column's span, at which its measure has knots
 _HEADROOM = 3  # times the largest value, where a root or a logarithm stops: its tail has no mean

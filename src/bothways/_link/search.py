@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bothways._link.catalogue import Catalogue
+from bothways._link.draft import Draft
 from bothways._link.equations import level_marks
-from bothways._link.newton import Draft
 from bothways._link.terms import Bend, Levels, Term
 from bothways._link.widths import usual_width
 from bothways._regression.widths import log_bayes_factors

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from bothways._link.draft import Draft
 from bothways._link.equations import Sum
-from bothways._link.newton import Draft
 from bothways._link.search import Search
 from bothways._link.squares import LeastSquares
 from bothways._link.terms import MARK_SIZE, Bases, Levels, One

@@ -4,9 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
+from bothways._link.draft import Draft
 from bothways._link.equations import Sum
-from bothways._link.newton import Draft, Loss, Settled, settle
 from bothways._link.search import Search
+from bothways._link.settling import Loss, Settled, settle
 from bothways._link.terms import One
 from bothways._regression.laplace import Curvature
 from bothways._util.arrays import Array, weighted_quantiles

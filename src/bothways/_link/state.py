@@ -2,77 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bothways._core.distribution import Predictive
 from bothways._data.outcome import Outcome
-from bothways._data.rows import Batch, Rows
+from bothways._data.rows import Rows
 from bothways._data.schema import Schema
-from bothways._inference.diagnostics import check_draws
-from bothways._inference.draws import Draws
+from bothways._inference.draws import Draws, thinned
 from bothways._inference.fitted import GraphState
 from bothways._inference.settings import Sampling
-from bothways._link.catalogue import Catalogue
-from bothways._link.fitting import OverRows, Study, find_mode, posterior_mean
-from bothways._link.learning import learn_number
-from bothways._link.link import Likelihood, Link
+from bothways._link.link import Link
 from bothways._link.naming import Names
-from bothways._link.newton import Loss
-from bothways._link.search import Effort, Search
 from bothways._link.terms import Bases, Bend, Rhythm
-from bothways._queries.contrasts import Average
-from bothways._regression.laplace import few_directions
+from bothways._queries.contrasts import MeanPrediction
 from bothways._util.arrays import Array, Matrix, Params
 from bothways._util.messages import listed
 from bothways._util.records import record
 
-_WORTH_A_PASS = 0.01  # a step of a tenth of a standard error, in all coefficients together
-_FEWEST_ROWS = 5
 _PREDICTING_DRAWS, _AVERAGING_DRAWS = 64, 400
-
-
-def fit_regression(
-    schema: Schema, outcome: Outcome, rows: Rows, sampling: Sampling | None
-) -> "RegressionState":
-    """Learn the constants on a sample of the rows, and then the coefficients on all."""
-    study, last = Study.of(rows, schema), schema.n_columns - 1
-    if study.n_seen.sum() < _FEWEST_ROWS:
-        raise ValueError(
-            f"A Regressor needs {_FEWEST_ROWS} rows or more; got n_samples={len(study.X)}."
-        )
-    search = Search(Catalogue(schema, study.X, study.weight), range(last), Effort())
-    link, point, laplace, studied = learn_number(search, last, study.weight, study.n_seen)
-    loss: Loss = studied
-    if study.is_whole:
-        mode, laplace = find_mode(link, loss, point, laplace)
-    else:
-        loss = OverRows(rows, link, partial(_likelihood, link, study.unit))
-        mode, laplace = find_mode(link, loss, point, None, _WORTH_A_PASS)
-    state = RegressionState(schema, outcome, link, study.unit, "newton", None, mode[None])
-    if sampling is None:
-        return replace(state, root=laplace.colour(few_directions(len(mode))).astype(np.float32))
-    if sampling.nuts is not None:
-        from bothways._inference.nuts import sample_nuts
-
-        check_draws(draws := sample_nuts(state.graph(rows), sampling, adaptation="low_rank"))
-        return replace(state.with_posterior(draws, sampling), engine="nuts")
-    sampling = sampling.within(len(mode))
-    noise = laplace.colour(sampling.rng().standard_normal((sampling.total, len(mode))))
-    points = posterior_mean(link, loss, mode, laplace) + noise
-    return replace(state, engine="laplace", sampling=sampling, points=points)
-
-
-def _likelihood(link: Link, unit: float, batch: Batch) -> Likelihood:
-    return Likelihood(link.at(Bases(batch.X)), batch.X[:, -1], batch.weight / unit)
-
-
-def thinned(points: Array, most: int) -> Array:
-    """Keep a few draws, with the mean of all."""
-    few = points[:: -(-len(points) // most)]
-    return few + (points.mean(0) - few.mean(0))
 
 
 @record
@@ -112,15 +62,15 @@ class RegressionState(GraphState):
             tilted.probability(self.few_points), levels
         )
 
-    def average(self, X: Array) -> Average:
+    def average(self, X: Array) -> MeanPrediction:
         tilted = self.link.at(Bases(X))
         if self.root is None:
             points = thinned(self.points, _AVERAGING_DRAWS)
             each = [tilted.mean(p).sum() for p in tilted.probabilities(points)]
-            return Average(np.mean(each)[None], np.array(each)[:, None], True)
+            return MeanPrediction(np.mean(each)[None], np.array(each)[:, None], True)
         mean = tilted.mean(probability := tilted.probability(self.points))
         slope = tilted.pulled(probability * (tilted.placed.means - mean))
-        return Average(mean.sum()[None], self.root @ slope[:, None], False)
+        return MeanPrediction(mean.sum()[None], self.root @ slope[:, None], False)
 
     def parameters(self) -> Draws:
         draws = self._names.labelled(self.points, self.sampling.chains if self.sampling else 1)

@@ -13,7 +13,7 @@ from bothways._data.schema import Schema
 from bothways._data.support import Kind
 from bothways._data.times import spelt
 from bothways._regression.curves import Curve, Marks, Pair
-from bothways._util.arrays import Array, Matrix, has_gaps, offsets, with_cells
+from bothways._util.arrays import Array, Matrix, has_gaps, level_codes, offsets, with_cells
 from bothways._util.messages import distinct, listed
 from bothways._util.records import record
 
@@ -128,7 +128,7 @@ class Design:
     def marks(self, X: Array) -> Array:
         """Return the term that each column of levels marks, or -1: (rows, those columns)."""
         first = self._first_marks
-        level = np.nan_to_num(X[:, self.column[first]], nan=-1).astype(np.intp) - self.level[first]
+        level = level_codes(X[:, self.column[first]]) - self.level[first]
         return np.where(level < 0, -1, first + level)
 
     @cached_property

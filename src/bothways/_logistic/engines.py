@@ -1,6 +1,7 @@
 """Choosing how to fit a logistic regression."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from bothways._logistic.model import STANDARD, Logit
 from bothways._logistic.newton import covariance_root, find_mode
 from bothways._logistic.objective import MAX_HESSIAN_SIZE, Objective
 from bothways._logistic.posterior import Hierarchical, Whitened
+from bothways._logistic.proposals import log_posteriors
 from bothways._logistic.quadrature import NODES, integrate_groups
 from bothways._logistic.smoothing import with_pairs
 from bothways._logistic.state import LogisticState, log_odds_ratios
@@ -45,13 +47,17 @@ def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
     if hessian is not None:
         mode, hessian = find_mode(sampled, mode)
     if (root := covariance_root(hessian)) is not None and (
-        found := sample_metropolis(sampled.log_density, mode.ravel(), root.T, sampling)
+        found := sample_metropolis(
+            partial(log_posteriors, sampled, mode), mode.ravel(), root.T, sampling
+        )
     ):
         points, stats = found[0].reshape(-1, *model.shape), found[1]
         engine, draws = "laplace-mh", model.labelled(points, None, sampling.chains, stats)
     else:
         engine, draws = "hmc", _hamiltonian(Whitened(sampled, mode, root), sampling)
-    draws = _checked(_with_common_part(model, draws, sampling))
+    draws = _with_common_part(model, draws, sampling)
+    # An independence sampler holds all coordinates equally long, and has checked the worst.
+    check_draws(draws.without(STANDARD), few=engine == "laplace-mh")
     return LogisticState(model, engine, sampling, draws, None, objective.n_steps)
 
 

@@ -1,5 +1,6 @@
 """The widths that maximise the Laplace evidence, and the coefficients' mode under them."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from bothways._logistic.newton import not_identified, separation
 from bothways._logistic.objective import Objective
 from bothways._logistic.widths import Widths
 from bothways._regression.laplace import Curvature
+from bothways._regression.newton import backtrack
 from bothways._regression.widths import SMOOTH_SPREAD, mackay_update
 from bothways._util.arrays import Array
 from bothways._util.messages import progress, warn
@@ -58,17 +60,21 @@ def find_widths(objective: Objective, point: Array, widths: Array, *, rough: boo
                 raise separation(model, step)
             return Mode(point - step, widths, laplace, probability)
         bar = loss + (precision * point**2).sum() / 2
-        for _ in range(60):
-            loss, gradient, probability = objective.slope(point - step)
-            if loss + (precision * (point - step) ** 2).sum() / 2 <= bar * (1 + 1e-12):
-                break
-            step /= 2
-        point = point - step
+        if not (found := backtrack(partial(_penalised, objective, precision), point, step, bar)):
+            break
+        point, (_, loss, gradient, probability) = point - found[0], found[1]
     warn(
         "The widths of smooth or groups did not converge. Use inference='posterior'.",
         ConvergenceWarning,
     )
     return Mode(point, widths, laplace, probability)
+
+
+def _penalised(
+    objective: Objective, precision: Array, point: Array
+) -> tuple[float, float, Array, Array]:
+    loss, gradient, probability = objective.slope(point)
+    return loss + (precision * point**2).sum() / 2, loss, gradient, probability
 
 
 def _factorised(split: Split, curvature: Curvature, precision: Array) -> LogitLaplace:

@@ -1,12 +1,14 @@
 """Newton's method for the logistic mode, and the causes of there being none."""
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from bothways._logistic.model import Logit
-from bothways._logistic.objective import Evaluation, Objective
+from bothways._logistic.objective import Objective
+from bothways._regression.newton import backtrack
 from bothways._util.arrays import Array
 from bothways._util.messages import listed, progress, warn
 from bothways._util.triangular import inverse_root
@@ -79,24 +81,14 @@ def _iterate(
             return point - step, hessian, True
         closing = decrement**2 < tolerance * min(last_decrement, 100 * decrement)
         borrowed = borrowed and decrement < last_decrement / 4 and not closing
-        if (better := _line_search(objective, point, step, here, curvature=not borrowed)) is None:
+        evaluate = partial(objective.evaluate, curvature=not borrowed)
+        if not (better := backtrack(evaluate, point, step, here.loss)):
             break
-        point, here, full_step = better
-        last_decrement = decrement if full_step else 0
+        taken, here = better
+        point, last_decrement = point - taken, decrement if taken is step else 0
     if model.is_flat:
         raise separation(model, step)
     return point, hessian, False
-
-
-def _line_search(
-    objective: Objective, point: Array, step: Array, here: Evaluation, *, curvature: bool
-) -> tuple[Array, Evaluation, bool] | None:
-    for halvings in range(60):
-        trial = point - step / 2**halvings
-        there = objective.evaluate(trial, curvature=curvature)
-        if there.loss <= here.loss * (1 + 1e-12):
-            return trial, there, halvings == 0
-    return None
 
 
 def _solve(hessian: Array | None, gradient: Array) -> Array:

@@ -16,8 +16,6 @@ from bothways._util.arrays import (
     dense,
     dot_rows,
     require_room,
-    row_blocks,
-    take_rows,
     with_cells,
 )
 from bothways._util.scores import log_softmax, log_sum_exp, softmax
@@ -61,7 +59,7 @@ class Objective:
         batch = self.rows.whole()
         shape = len(batch.y), self.model.design.cells_per_row
         require_room(shape, "The terms of all rows", "Fit fewer rows, or smooth fewer columns.")
-        return self._centred(batch)
+        return self.centred(batch)
 
     def slope(self, point: Array) -> tuple[float, Array, Array]:
         """Return minus the log likelihood, its gradient, and P(y | x) as (classes, rows)."""
@@ -70,7 +68,7 @@ class Objective:
     def likelihoods(self, points: Array, *, density: bool) -> tuple[Array, Array]:
         """Return the log likelihood of several points, or else zeros, and its gradients."""
         basis, (terms, _, weight) = self.model.basis, self._held_with_jacobian
-        scores, total = self._scores(points, terms), np.zeros(len(points))
+        scores, total = self.scores(points, terms), np.zeros(len(points))
         if density:
             normaliser = log_sum_exp(basis @ scores, -2)
             total = np.tensordot(points, self._observed_scores) - normaliser @ weight
@@ -136,17 +134,10 @@ class Objective:
 
     def largest_change(self, step: Array) -> float:
         """Return the most that a step moves any row's log-odds."""
-        return max(self.rows.sum(lambda b: [np.abs(self._scores(step, self._centred(b).X)).max()]))
+        return max(self.rows.sum(lambda b: [np.abs(self.scores(step, self.centred(b).X)).max()]))
 
-    def log_density(self, points: Array) -> Array:
-        """Return the log posterior at many flat points."""
-        model, points = self.model, points.reshape(-1, *self.model.shape)
-        density = self.rows.sum(partial(self._log_likelihoods, points), model.design.cells_per_row)
-        if self.jacobian:
-            density += log_softmax(model.basis @ points[..., -1:]).sum((1, 2))
-        return density - (self._precision * (points - model.point_mean) ** 2).sum((1, 2)) / 2
-
-    def _centred(self, batch: Batch) -> Batch:
+    def centred(self, batch: Batch) -> Batch:
+        """Return rows with their terms in place of their cells."""
         terms = self.model.design(batch.X)
         if not self._shift.any():
             return batch._replace(X=terms)
@@ -155,12 +146,18 @@ class Objective:
             shift = sparse.csr_array(shift)[np.zeros(len(batch.y), int)]
         return batch._replace(X=terms - shift)
 
-    def _scores(self, points: Array, terms: Matrix) -> Array:
+    def scores(self, points: Array, terms: Matrix) -> Array:
+        """Return (..., contrasts, rows) for `centred` terms."""
         model = self.model
         coef = points[..., : len(model.design)] / model.scale
         scores = dot_rows(coef, terms)
         scores += (points[..., -1] * model.fit_intercept - coef @ self._remainder)[..., None]
         return scores
+
+    def standardised(self, terms: Matrix) -> Array:
+        """Return `centred` terms as those that a point multiplies, the intercept's among them."""
+        scaled = (dense(terms) - self._remainder) / self.model.scale
+        return np.column_stack([scaled, np.ones(len(scaled))])[:, : self.model.shape[1]]
 
     def _pull_back(self, raw: Array) -> Array:
         """Turn derivatives by centred coefficients and intercept into standardised ones."""
@@ -174,13 +171,13 @@ class Objective:
     def _slope(self, point: Array, batch: Batch) -> tuple[float, Array, Array]:
         terms, y, weight = batch
         basis, rows = self.model.basis, np.arange(len(y))
-        log_probability = log_softmax(basis @ self._scores(point, terms))
+        log_probability = log_softmax(basis @ self.scores(point, terms))
         probability = np.exp(log_probability)
         residual = (basis.T @ probability - basis.T.take(y, axis=1)) * weight
         return -float(weight @ log_probability[y, rows]), self.pulled(residual, terms), probability
 
     def _sums(self, point: Array, curvature: bool, batch: Batch) -> Sums:
-        return self._centred_sums(point, curvature, self._centred(batch))
+        return self._centred_sums(point, curvature, self.centred(batch))
 
     def _rows_at_centre(self) -> Batch:
         n_classes, centre = len(self.model.classes), self._remainder
@@ -217,7 +214,7 @@ class Objective:
 
         def hessian_times(flat: Array) -> Array:
             direction = flat.reshape(gradient.shape)
-            change = model.basis @ self._scores(direction, batch.X)
+            change = model.basis @ self.scores(direction, batch.X)
             change -= (probability * change).sum(0)
             product = self.pulled(model.basis.T @ (weighted * change), batch.X)
             return (product + self._precision * direction).ravel()
@@ -228,22 +225,6 @@ class Objective:
             operator, gradient.ravel(), rtol=0.05, maxiter=500, M=sparse.diags_array(1 / diagonal)
         )
         return step.reshape(gradient.shape)
-
-    def _log_likelihoods(self, points: Array, batch: Batch) -> Array:
-        terms, y, weight = self._centred(batch)
-        basis = self.model.basis
-        # The rows' own scores are linear in the point, so they need no pass for each point.
-        observed = self.pulled(basis.T.take(y, axis=1) * weight, terms)
-        total = np.tensordot(points, observed)
-        for rows in row_blocks(len(y), 1, 512):
-            part = take_rows(terms, rows)
-            for some in row_blocks(len(points), part.shape[0] * len(observed), 2**16):
-                scores = self._scores(points[some], part)
-                if self.model.is_binary:
-                    total[some] -= _sum_softplus(scores[:, 0], weight[rows])
-                else:
-                    total[some] -= log_sum_exp(basis @ scores, -2) @ weight[rows]
-        return total
 
 
 def row_curvatures(
@@ -264,15 +245,3 @@ def gram(terms: Matrix, weight: Array, *, positive: bool) -> Array:
         return (terms.T * weight) @ terms
     scaled = terms * np.sqrt(weight)[:, None]
     return scaled.T @ scaled  # BLAS does a symmetric product in half the time
-
-
-def _sum_softplus(scores: Array, weight: Array) -> Array:
-    """Sum weight * log(1 + exp(scores)) over at most 512 rows, overwriting `scores`."""
-    total = scores @ weight
-    np.abs(scores, out=scores)
-    total = (total + scores @ weight) / 2
-    np.exp(np.negative(scores, out=scores), out=scores)
-    scores += 1
-    if (weight == weight[0]).all():  # each factor is at most 2, and one logarithm does for all
-        return total + weight[0] * np.log(scores.prod(1))
-    return total + np.log(scores, out=scores) @ weight

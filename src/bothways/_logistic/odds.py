@@ -39,8 +39,9 @@ def odds_table(state: LogisticState, target: Target, tails: Array, per: Any) -> 
     else:
         bounds = np.full((2, *centre.shape), np.nan)
         warn(
-            "The bounds are NaN: a model from to_logistic, or one of more than "
-            f"{MAX_HESSIAN_SIZE:,} coefficients, has no standard errors."
+            "The bounds are NaN: a model from to_logistic, one of more than "
+            f"{MAX_HESSIAN_SIZE:,} coefficients, or one that smooths beside a column of very many "
+            "levels, has no standard errors. Use inference='posterior'."
         )
     index = pd.Index(design.named(reported), name="term", tupleize_cols=False)
     if len(events) > 1:

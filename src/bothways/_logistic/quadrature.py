@@ -155,7 +155,10 @@ def integrate_groups(objective: Objective, mode: Mode) -> Integrated:
             step, decrement = step / 2, decrement / 2
         values, here = values - step, there
     else:
-        warn("The integration over the groups did not converge.", ConvergenceWarning)
+        warn(
+            "The integration over the groups did not converge. Use inference='posterior'.",
+            ConvergenceWarning,
+        )
     points = np.zeros((1 + len(root), *model.shape))
     points[..., groups.core] = np.vstack([values, root])[:, :-1].reshape(
         len(points), model.shape[0], -1

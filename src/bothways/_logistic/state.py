@@ -16,7 +16,7 @@ from bothways._inference.fitted import GraphClassifier
 from bothways._inference.settings import Sampling
 from bothways._logistic.model import STANDARD, Logit
 from bothways._logistic.objective import Objective
-from bothways._queries.contrasts import Average
+from bothways._queries.contrasts import MeanPrediction
 from bothways._util.arrays import (
     WORK_CELLS,
     Array,
@@ -170,23 +170,23 @@ class LogisticState(GraphClassifier):
             np.log(probability) if probability.min() > 1e-290 else log_mean_exp(log_softmax(scores))
         )
 
-    def average(self, X: Array) -> Average:
+    def average(self, X: Array) -> MeanPrediction:
         probability = softmax(self.scores(X))
         if self.sampling is not None:
             over_draws = (
                 softmax(self.scorer().discriminants(X[rows])).sum(-1)
                 for rows in row_blocks(len(X), self._scorer.cells_per_row, WORK_CELLS)
             )
-            return Average(probability.sum(1), sum(over_draws, np.zeros(1)), True)
+            return MeanPrediction(probability.sum(1), sum(over_draws, np.zeros(1)), True)
         if self.root is None:
-            return Average(probability.sum(1), np.full((1, len(probability)), np.nan), False)
+            return MeanPrediction(probability.sum(1), np.full((1, len(probability)), np.nan), False)
         objective = Objective(
             self.model, HeldRows(Batch(X, np.zeros(len(X), int), np.ones(len(X))))
         )
         deviation = self.model.basis[..., None] - self.model.basis.T @ probability
         slopes = objective.pulled(deviation * probability[:, None], objective.held.X)
         varied = np.tensordot(self.root, slopes[..., self.root_terms], ((1, 2), (1, 2)))
-        return Average(probability.sum(1), varied, False)
+        return MeanPrediction(probability.sum(1), varied, False)
 
     def class_scores(self) -> Array:
         return self.point.for_every_class(

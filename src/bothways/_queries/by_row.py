@@ -10,7 +10,6 @@ import pandas as pd
 from bothways._data.event import CLASS, position
 from bothways._data.incomplete import Incomplete
 from bothways._queries.distribution import FOR_A_ROW
-from bothways._queries.predictions import read_levels
 from bothways._queries.quantiles import row_quantiles
 from bothways._queries.questions import (
     JointFit,
@@ -21,6 +20,7 @@ from bothways._queries.questions import (
     read_condition,
 )
 from bothways._queries.tables import require_possible
+from bothways._util.arguments import read_shares
 from bothways._util.arrays import WORK_CELLS, Array, dense, require_room, row_blocks
 from bothways._util.messages import progress
 from bothways._util.scores import log_sum_exp
@@ -57,7 +57,7 @@ class EachRow:
         return pd.Series(means, self.index, name=self.column)
 
     def quantile(self, q: Any) -> pd.Series | pd.DataFrame:
-        fit, j, shares = self.fit, self.j, read_levels(q)
+        fit, j, shares = self.fit, self.j, read_shares(q)
 
         def of_numbers(X: Array, y: Array) -> Array:
             found = row_quantiles(fit.state, fit.schema, X, y, np.array([j]), shares, FOR_A_ROW)

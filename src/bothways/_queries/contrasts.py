@@ -19,7 +19,7 @@ from bothways._util.messages import listed
 SCALES = ("difference", "ratio", "odds_ratio")
 
 
-class Average(NamedTuple):
+class MeanPrediction(NamedTuple):
     """Predictions (outcomes,) added up over rows, and how they vary: (draws, outcomes).
 
     After a MAP fit, the outer products of `varied` add up to the covariance instead.
@@ -29,19 +29,19 @@ class Average(NamedTuple):
     varied: Array
     is_drawn: bool
 
-    def plus(self, other: "Average") -> "Average":
-        return Average(self.value + other.value, self.varied + other.varied, self.is_drawn)
+    def plus(self, other: "MeanPrediction") -> "MeanPrediction":
+        return MeanPrediction(self.value + other.value, self.varied + other.varied, self.is_drawn)
 
-    def mapped(self, matrix: Array) -> "Average":
-        return Average(self.value @ matrix, self.varied @ matrix, self.is_drawn)
+    def mapped(self, matrix: Array) -> "MeanPrediction":
+        return MeanPrediction(self.value @ matrix, self.varied @ matrix, self.is_drawn)
 
     def is_positive(self, outcomes: slice) -> bool:
         values = np.vstack([self.value, self.varied]) if self.is_drawn else self.value[None]
         return bool((values[:, outcomes] > 0).all())
 
-    def logarithm(self) -> "Average":
+    def logarithm(self) -> "MeanPrediction":
         varied = np.log(self.varied) if self.is_drawn else self.varied / self.value
-        return Average(np.log(self.value), varied, self.is_drawn)
+        return MeanPrediction(np.log(self.value), varied, self.is_drawn)
 
     def with_bounds(self, tails: Array) -> Array:
         """Return the estimate, the lower bound and the upper: (3, outcomes)."""
@@ -55,10 +55,12 @@ class Average(NamedTuple):
 class Averaging(Protocol):
     """A conditional model."""
 
-    def average(self, X: Array) -> Average: ...
+    def average(self, X: Array) -> MeanPrediction: ...
 
 
-def average_at(state: Averaging, blocks: Iterable[Array], cells: Mapping[int, float]) -> Average:
+def average_at(
+    state: Averaging, blocks: Iterable[Array], cells: Mapping[int, float]
+) -> MeanPrediction:
     """Return the mean prediction of rows that are given these cells."""
     parts, n_rows = [], 0
     for block in blocks:
@@ -67,7 +69,7 @@ def average_at(state: Averaging, blocks: Iterable[Array], cells: Mapping[int, fl
         parts.append(state.average(block))
     if not n_rows:
         raise ValueError("X has no rows to average over.")
-    total = reduce(Average.plus, parts)
+    total = reduce(MeanPrediction.plus, parts)
     return total.mapped(np.eye(len(total.value)) / n_rows)
 
 
@@ -96,7 +98,12 @@ def read_changes(changes: Any, schema: Schema, scale: Any) -> tuple[list[dict[in
 
 
 def contrast_table(
-    before: Average, after: Average, scale: str, tails: Array, index: Any, heading: str
+    before: MeanPrediction,
+    after: MeanPrediction,
+    scale: str,
+    tails: Array,
+    index: Any,
+    heading: str,
 ) -> pd.DataFrame:
     """Set the later outcomes of one average against another's. Odds are against the first."""
     size = len(before.value)

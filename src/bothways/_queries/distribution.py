@@ -9,9 +9,9 @@ from bothways._core.distribution import LevelGaps
 from bothways._core.factors import Factors
 from bothways._data.region import Region, holds
 from bothways._data.rows import Complete, Row
-from bothways._queries.ranks import ScoreTail, ranks_among
+from bothways._queries.ranks import Reference, ScoreTail
 from bothways._queries.simulation import FIRST_ROUND, Simulation
-from bothways._util.arrays import WORK_CELLS, Array, Matrix, dense, group_rows, row_blocks
+from bothways._util.arrays import WORK_CELLS, Array, Matrix, dense, group_rows, hiding, row_blocks
 from bothways._util.messages import progress
 from bothways._util.scores import draw_index, log, softmax
 
@@ -72,6 +72,10 @@ class RowDistribution(Simulation):
         """Be as precise as one question is worth, which has so many answers."""
         return self
 
+    def along(self, j: int) -> "RowDistribution":
+        """Be ready for the densities of many rows that differ only in one column of numbers."""
+        return self
+
     def is_possible(self, X: Array, y: Array) -> Array:
         return self.log_density(X, y) > -np.inf
 
@@ -114,7 +118,7 @@ class RowDistribution(Simulation):
 
     def without(self, X: Array, j: int) -> Array:
         """Hide a column, with any cells that merely restate it."""
-        return np.where(np.arange(X.shape[1]) == j, np.nan, X)
+        return hiding(X, j)
 
     def level_probabilities(self, X: Array, y: Array, sizes: Array) -> Iterator[LevelGaps]:
         """Yield, for each column of levels, its gaps' probabilities given the rest of the row."""
@@ -127,11 +131,11 @@ class RowDistribution(Simulation):
 
     def outlier_pvalues(self, X: Matrix, y: Array) -> Array:
         """Return the chance of a p(x), or a p(x, y), as low or lower."""
-        X, score = dense(X), self.rough_log_density
-        return ranks_among(self.reference_rows(X[:1]), X, y, score(X, y), score, self.held_out)
+        X = dense(X)
+        return self.reference(X[:1]).pvalues(X, y, self.rough_log_density(X, y), self.held_out)
 
-    def reference_rows(self, like: Array) -> Row:
-        return self.seeded_rows(like, _REFERENCE_ROWS)
+    def reference(self, like: Array) -> Reference:
+        return Reference(self.seeded_rows(like, _REFERENCE_ROWS), self.rough_log_density)
 
     def seeded_rows(self, like: Array, n: int) -> Row:
         """Draw complete rows, always the same ones."""

@@ -14,6 +14,11 @@ def point_masses(sample: Array) -> Array:
     return values[counts > max(2, _NOTABLE * len(sample))]
 
 
+def on_step(values: Array, step: float) -> Array:
+    """Round to multiples of a step, and drop the product's own error: 0.3, and not 0.30000004."""
+    return (np.rint(values / step) * step).round(6)
+
+
 def bulk(sample: Array, step: float) -> Array:
     """Return a grid over a sample: every multiple of any step, where they are not too many."""
     low, high = np.quantile(sample, [0, 1] if step else [0.0005, 0.9995])
@@ -24,5 +29,5 @@ def bulk(sample: Array, step: float) -> Array:
     if np.ptp(quantiles[_POINTS // 4 : -_POINTS // 4]) < (high - low) / 32:  # a skewed column
         points = np.append(points, quantiles)
     if step:
-        return np.unique(np.rint(np.append(points, point_masses(sample)) / step) * step).round(6)
+        return np.unique(on_step(np.append(points, point_masses(sample)), step))
     return np.setdiff1d(points, point_masses(sample)) if low < high else points[:1]

@@ -8,6 +8,7 @@ from bothways._queries.quantiles import row_quantiles
 from bothways._util.arrays import (
     WORK_CELLS,
     Array,
+    all_combinations,
     group_rows,
     members,
     row_blocks,
@@ -73,7 +74,7 @@ def _most_probable_together(
     for rows in members(group_rows(np.isnan(X[:, columns]))[1]):
         if not (gaps := columns[np.isnan(X[rows[0], columns])]).size:
             continue
-        options = np.indices(tuple(sizes[gaps])).reshape(len(gaps), -1).T
+        options = all_combinations(sizes[gaps])
         for block in row_blocks(len(rows), len(options) * X.shape[1], WORK_CELLS):
             trial = X[rows[block]].repeat(len(options), 0)
             trial[:, gaps] = np.tile(options, (len(rows[block]), 1))

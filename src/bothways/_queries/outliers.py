@@ -5,7 +5,15 @@ import numpy as np
 from bothways._data.encoding import Encoded
 from bothways._queries.distribution import RowDistribution
 from bothways._queries.questions import JointFit
-from bothways._util.arrays import WORK_CELLS, Array, Matrix, dense, require_room, row_blocks
+from bothways._util.arrays import (
+    WORK_CELLS,
+    Array,
+    Matrix,
+    dense,
+    level_codes,
+    require_room,
+    row_blocks,
+)
 from bothways._util.messages import progress, warn
 
 _MANY_COLUMNS, _ROWS_PER_COLUMN = 10, 16
@@ -58,16 +66,16 @@ def log_novelty(state: RowDistribution, encoded: Encoded) -> Array:
 
 def _to_judge(fit: JointFit, encoded: Encoded, rows: slice) -> Matrix:
     """Return rows with a rare level for each new one, and a drawn value for each imputed mean."""
-    if not (features := fit.state.features).learn:
+    if not (features := fit.state.features).need_a_sample:
         return encoded[rows]
     X = dense(encoded[rows]).copy()
     for j, novelty in features.novelties.items():
-        new = np.append(novelty.unseen, False)[np.nan_to_num(X[:, j], nan=-1).astype(np.intp)]
+        new = np.append(novelty.unseen, False)[level_codes(X[:, j])]
         if j in encoded.unseen_cells:
             new |= encoded.unseen_cells[j][rows]
         X[new, j] = novelty.stand_in
     dates = X[:, list(fit.schema.dates)]  # imputed ones keep their step
-    for at, constants in features.learners():
+    for at, constants in features.located_constants():
         X[:, at] = constants.as_drawn(X[:, at])
     X[:, list(fit.schema.dates)] = dates
     return X

@@ -1,7 +1,6 @@
 """Class scores of a table's rows, and their terms."""
 
 from collections.abc import Callable
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -52,7 +51,8 @@ def scores_over_draws(state: Any, finish: Any, tail: tuple[int, ...], encoded: E
     def scores(encoded: Encoded, rows: slice) -> Array:
         return scorer.discriminants(encoded[rows])
 
-    return over_scores(state, scores, scorer.cells_per_row, finish, tail, float, encoded)
+    cells = 4 * scorer.cells_per_row  # small blocks, which stay in the cache to be transposed
+    return over_scores(state, scores, cells, finish, tail, float, encoded)
 
 
 def explanation(fit: Fitted[GraphClassifier], encoded: Encoded) -> tuple[Array, list[str]]:
@@ -75,21 +75,3 @@ def explanation(fit: Fitted[GraphClassifier], encoded: Encoded) -> tuple[Array, 
     encoded.warn_of_unseen()
     names = [schema.named(owners[t].tolist()) for t in order[1:]]
     return values, distinct(["baseline", *(" & ".join(map(str, term)) for term in names)])
-
-
-def interval_tails(prob: Any) -> Array:
-    """Return the two quantiles that bound an equal-tailed interval."""
-    if not (isinstance(prob, Real) and 0 < float(prob) < 1):
-        raise ValueError(f"prob must lie between 0 and 1; got {prob!r}.")
-    return (1 + np.array([-1, 1]) * float(prob)) / 2
-
-
-def read_levels(q: Any) -> Array:
-    """Read the levels of quantiles."""
-    try:
-        levels = np.array(q, float, ndmin=1)
-    except (TypeError, ValueError):
-        levels = np.empty(0)
-    if levels.ndim != 1 or not levels.size or not ((levels >= 0) & (levels <= 1)).all():
-        raise ValueError(f"q must be a number between 0 and 1, or a list of them; got {q!r}.")
-    return levels

@@ -20,9 +20,9 @@ from bothways._queries.events import (
     log_mass_draws,
     only_class,
 )
-from bothways._queries.grid import bulk, point_masses
-from bothways._queries.predictions import read_levels
+from bothways._queries.grid import bulk, on_step, point_masses
 from bothways._queries.quantiles import event_quantiles, step_of
+from bothways._util.arguments import read_shares
 from bothways._util.arrays import Array, column_quantiles
 from bothways._util.messages import listed, warn
 from bothways._util.scores import log_sum_exp
@@ -72,7 +72,7 @@ class Points(NamedTuple):
             cells = np.array(points)
             if not step or step % 1:  # a probability on a finer resolution, spread over its step
                 name, unit = "density", step or 1.0
-                cells = (np.rint(cells / step) * step).round(6) if step else cells
+                cells = on_step(cells, step) if step else cells
         are_all = at is None and bool(levels or (step and np.allclose(np.diff(cells), step)))
         if j in schema.dates:
             points = schema.dates[j].decode(np.array(points, float)).as_pandas()
@@ -119,7 +119,8 @@ def column_distribution(
     if (j := position(column, fit.schema, fit.target)) != CLASS and not np.isnan(condition.X[0, j]):
         raise ValueError(f"Column {column!r} is asked for, but given fixes it.")
     cells = (points := Points.of(fit, column, condition, at)).cells
-    mass = log_mass(fit.state, Event.each(j, cells, condition) & condition) if len(cells) else cells
+    state = fit.state if levels_of(fit, j) else fit.state.along(j)
+    mass = log_mass(state, Event.each(j, cells, condition) & condition) if len(cells) else cells
     # Simulated parts each have their own error. Where they are all there, they are their own total.
     if points.are_all and not fit.state.is_exact:
         evidence = float(log_sum_exp(mass, 0))
@@ -128,7 +129,7 @@ def column_distribution(
 
 def column_quantile(fit: JointFit, column: Hashable, q: Any, given: Values | None) -> Any:
     """Return one quantile, or a Series of them."""
-    shares, (condition, _) = read_levels(q), read_condition(fit, given)
+    shares, (condition, _) = read_shares(q), read_condition(fit, given)
     if not (levels := levels_of(fit, j := position(column, fit.schema, fit.target))):
         cells = event_quantiles(fit.state, fit.schema, condition, j, shares)
         found = fit.schema.column(j).values(cells)

@@ -10,8 +10,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.interpolate import splev, splrep
 
-from bothways._util.arrays import WORK_CELLS, Array, group_rows, members
+from bothways._util.arrays import WORK_CELLS, Array, group_rows, members, row_blocks
 from bothways._util.messages import progress, warn
 
 ROUND, FIRST_ROUND = 2048, 256  # completions of a row that are drawn at a time
@@ -19,6 +20,7 @@ _ABSOLUTE_ERROR = 0.005  # five rounds reach it for any probability
 _RELATIVE_ERROR, _MOST_ROUNDS = 0.01, 64
 _LARGE_ERROR = 0.05
 _MOST_REJECTIONS = 2**21
+_ALONG_A_COLUMN, _MOST_KNOTS, FEWEST_KNOTS = 2**17, 512, 16
 
 
 class Completions(NamedTuple):
@@ -73,6 +75,25 @@ class Simulation(ABC):
                 break
         _warn_if_rough(error.max())
         return mean
+
+    def kept_share_along(self, X: Array, y: int, j: int) -> Array:
+        """Return the mean chance of a class, for rows that differ only in one column of numbers.
+
+        The rows share one budget of completions. Their means are then smoothed along the column,
+        as far as their standard errors allow.
+        """
+        values, first, same = np.unique(X[:, j], return_index=True, return_inverse=True)
+        knots = np.unique(np.linspace(0, len(values) - 1, _MOST_KNOTS).astype(int))
+        each, rng, found = _ALONG_A_COLUMN // len(knots), np.random.default_rng(self.seed), []
+        for some in row_blocks(len(knots), each * X.shape[1], WORK_CELLS):
+            rows = X[first[knots[some]]].repeat(each, 0)
+            found.append(self.chances(self.propose(rows, np.full(len(rows), y), rng))[y])
+        chance = np.concatenate(found).reshape(-1, each) + 1e-150
+        error = chance.std(1) / chance.mean(1) / np.sqrt(each) + 1e-4
+        _warn_if_rough(float(np.median(error)) / np.sqrt(len(knots) / FEWEST_KNOTS))
+        unbiased = np.log(chance.mean(1)) + error**2 / 2
+        curve = splrep(knots, unbiased, 1 / error, k=1, s=len(knots), full_output=True)[0]
+        return np.exp(np.minimum(splev(same, curve), 0))
 
     def kept_mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
         """Return the mean of each row's completions, with a relative error for one column."""

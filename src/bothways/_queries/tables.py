@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Mapping
 from datetime import timedelta
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy import sparse
 from bothways._data.containers import whole_limits
 from bothways._data.decoding import as_held, decode
 from bothways._data.event import Event, position
-from bothways._data.incomplete import Incomplete, describe
+from bothways._data.incomplete import Incomplete, spelt_row
 from bothways._data.region import Region
 from bothways._data.rows import Complete, Row
 from bothways._data.schema import Schema
@@ -21,6 +21,7 @@ from bothways._data.target import NO_TARGET
 from bothways._queries.events import draw_labels, only_class
 from bothways._queries.imputation import best_guess
 from bothways._queries.questions import JointFit, read_condition
+from bothways._util.arguments import read_count
 from bothways._util.arrays import WORK_CELLS, Array, Matrix, dense, row_blocks
 from bothways._util.messages import listed, progress
 
@@ -37,7 +38,7 @@ def draw_rows(
         X, y, _ = new_rows(fit, n, given, rng)
         return decode(X, schema), target.decode(y)
     table = Incomplete.read(given, schema, target, partial=True)
-    if n is not None and _count(n, "n") != len(table.y):
+    if n is not None and read_count("n", n) != len(table.y):
         raise ValueError(f"n is {n}, but given is a table of {len(table.y)} rows.")
     X, y = _fill(fit, table, _held(fit.schema, fit.state.completer(rng)))
     return table.write(X), target.decode(y, table.encoded.index)
@@ -47,19 +48,13 @@ def new_rows(
     fit: JointFit, n: int | None, given: Any, rng: np.random.Generator
 ) -> tuple[Matrix, Array, Event]:
     """Draw encoded rows, and their labels, within the event that a dict describes."""
-    schema, n = fit.schema, 1 if n is None else _count(n, "n")
+    schema, n = fit.schema, 1 if n is None else read_count("n", n)
     event, _ = read_condition(fit, given)
     state = fit.state.restricted(event.region)
     complete = _held(schema, state.completer(rng, (event.X, only_class(event))), event.region)
     labels = draw_labels(state, event, n, rng)
     blocks = (labels[rows] for rows in row_blocks(n, schema.n_columns, WORK_CELLS))
     return *_join((complete(event.X.repeat(len(y), 0), y) for y in blocks), schema.is_sparse), event
-
-
-def _count(value: Any, name: str) -> int:
-    if not (isinstance(value, Integral) and int(value) >= 1):
-        raise ValueError(f"{name} must be a whole number, 1 or more; got {value!r}.")
-    return int(value)
 
 
 def read_strategy(strategy: Any) -> str:
@@ -102,7 +97,9 @@ def imputations(
 ) -> list[Any]:
     """Complete a table m times, each from its own draw of the parameters."""
     table, moves = Incomplete.read(X, fit.schema, fit.target, y), _read_shift(shift, fit.schema)
-    completers = (_held(fit.schema, fit.state.imputer(rng, moves)) for _ in range(_count(m, "m")))
+    completers = (
+        _held(fit.schema, fit.state.imputer(rng, moves)) for _ in range(read_count("m", m))
+    )
     return [
         table.write(_fill(fit, table, complete)[0])
         for complete in progress(completers, "Imputations", m)
@@ -162,7 +159,7 @@ def _fill(fit: JointFit, table: Incomplete, complete: Complete) -> tuple[Matrix,
 def require_possible(fit: JointFit, X: Array, y: Array, positions: Array) -> None:
     """Refuse rows that nothing can be conditioned on."""
     if not (possible := fit.state.is_possible(X, y)).all():
-        found = describe(X[row := possible.argmin()], y[row], fit.schema, fit.target)
+        found = spelt_row(X[row := possible.argmin()], y[row], fit.schema, fit.target)
         raise ValueError(f"Row {positions[row]} ({found}) is impossible: it has probability zero.")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy.interpolate import BSpline
 
-from bothways._util.arrays import Array, towards_ends
+from bothways._util.arrays import Array, level_codes, towards_ends
 from bothways._util.records import record
 
 _KNOTS = 20
@@ -102,7 +102,7 @@ class Marks:
         return self.weights.shape[1]
 
     def basis(self, X: Array) -> Array:
-        return self.weights[np.nan_to_num(X[:, self.column], nan=-1).astype(int)]
+        return self.weights[level_codes(X[:, self.column])]
 
     def name(self, names: Sequence[Hashable]) -> str:
         return f"{'s' if len(self) > 1 else 'trend'}({names[self.column]})"

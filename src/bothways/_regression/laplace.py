@@ -30,9 +30,9 @@ class Laplace:
         self._n_core, self._level_shape, self._n_coupled = len(core), levels.shape[:2], len(across)
         of_core, of_levels = self._parts(precision)
         self._levels = inverse_root(levels + of_levels[..., None] * np.eye(levels.shape[1]))
-        self._link = (self._levels[: len(across)] @ across).reshape(-1, len(core))
+        self._coupling = (self._levels[: len(across)] @ across).reshape(-1, len(core))
         core = core + np.diag(of_core)
-        self._core = inverse_root(core - self._link.T @ self._link if len(across) else core)
+        self._core = inverse_root(core - self._coupling.T @ self._coupling if len(across) else core)
 
     def _parts(self, points: Array) -> tuple[Array, Array]:
         core, levels = points[..., : self._n_core], points[..., self._n_core :]
@@ -46,14 +46,16 @@ class Laplace:
         core, levels = self._parts(standard)
         core, levels = core @ self._core, levels.copy()
         coupled = levels[..., : self._n_coupled, :]
-        coupled -= (core @ self._link.T).reshape(coupled.shape)
+        coupled -= (core @ self._coupling.T).reshape(coupled.shape)
         return self._joined(core, np.einsum("gab,...ga->...gb", self._levels, levels))
 
     def whiten(self, gradient: Array) -> Array:
         """Multiply by R'."""
         core, levels = self._parts(gradient)
         levels = np.einsum("gab,...gb->...ga", self._levels, levels)
-        core = core - levels[..., : self._n_coupled, :].reshape(*core.shape[:-1], -1) @ self._link
+        core = (
+            core - levels[..., : self._n_coupled, :].reshape(*core.shape[:-1], -1) @ self._coupling
+        )
         return self._joined(core @ self._core.T, levels)
 
     def solve(self, gradient: Array) -> Array:
@@ -62,7 +64,7 @@ class Laplace:
     @cached_property
     def _levels_by_core(self) -> Array:
         shape = self._n_coupled, self._level_shape[1], len(self._core)
-        return -self._levels[: shape[0]].mT @ (self._link @ self._core.T).reshape(shape)
+        return -self._levels[: shape[0]].mT @ (self._coupling @ self._core.T).reshape(shape)
 
     @cached_property
     def variances(self) -> Array:

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from bothways._bins.bins import Bins
+from bothways._bins.cycle import EVEN, Cycle
 from bothways._core.columns import Columns, Constants
 from bothways._core.factor import Factor
 from bothways._util.records import field_values
 from bothways.families._multinomial import Multinomial, Totals
-from bothways.families._tree.bins import Bins
 from bothways.families._tree.coding import Coding
 from bothways.families._tree.constants import TreeConstants
-from bothways.families._tree.cycle import EVEN, Cycle
 from bothways.families._tree.family import Binned
 from bothways.families._tree.forest import Forest
 from bothways.families._tree.levels import Levels
-from bothways.families._tree.prior import TablePrior
+from bothways.families._tree.prior import TreePrior
 
 _PIECES = ("knots", "bin", "share")
 
@@ -73,5 +73,5 @@ def _tree(stored: dict[str, Any], columns: Columns) -> TreeConstants:
     levels = {j: Levels(**fields) for j, fields in stored.get("levels", {}).items()}
     coding = Coding(dict(zip(numbers, bins, strict=True)), columns, levels)
     forest, unit = Forest(coding.sizes, stored["parent"]), stored.get("unit", np.ones(1))
-    prior = TablePrior(stored["prior_mean"], stored["alpha"])
+    prior = TreePrior(stored["prior_mean"], stored["alpha"])
     return TreeConstants(coding, forest, stored["strength"], unit, prior)

@@ -47,6 +47,7 @@ _FOUND = "prefix arguments dtypes separable axes"
 _TERMS = "column level mean variance total_weight smoothed"
 _LOGIT = "alpha fit_intercept coef_prior class_weight normal"
 _BESIDE_COEF = "standard_errors n_steps root root_terms"
+_JOINT = "conditional inputs seed shares_completions"
 _LINKS = "order gap_shares log_kept"
 _CHAIN = "engine points roots strengths given rare novelty unit stats"
 _REGRESSION = "unit engine points root stats"
@@ -91,9 +92,7 @@ def _rebuilt_dates(form: Document, unit: Document | None, **fields: Any) -> Date
 def _model(state: AnyState) -> Document:
     if isinstance(state, JointState):
         marginal, by_class = _model(state.marginal), state.marginal.network.has_classes
-        return {"kind": "joint", "marginal": marginal, "by_class": by_class} | _pick(
-            state, "conditional inputs seed"
-        )
+        return {"kind": "joint", "marginal": marginal, "by_class": by_class} | _pick(state, _JOINT)
     sampling = state.sampling and field_values(state.sampling)
     if isinstance(state, RegressionState):
         records = (shelf := Shelf()).put((state.outcome, state.link))
@@ -151,9 +150,8 @@ def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> AnyState
     if model["kind"] == "joint":
         marginal = _state(model["marginal"], schema, labels if model.get("by_class") else (0,))
         assert isinstance(marginal, GenerativeState)
-        return JointState(
-            marginal=marginal, schema=schema, **_pick(model, "conditional inputs seed")
-        )
+        fields = _pick({"shares_completions": False} | model, _JOINT)
+        return JointState(marginal=marginal, schema=schema, **fields)
     sampling = model["sampling"] and Sampling(**model["sampling"])
     if model["kind"] == "regression":
         outcome, link = unshelved(model["shelf"], model["records"])

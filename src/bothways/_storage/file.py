@@ -15,6 +15,7 @@ from bothways._util.arrays import Array
 
 FORMAT = 2
 _FORMAT_ATTRIBUTE = "bothways_format"
+_MOST_COMPRESSED = 2**24  # bytes of floats; more are draws, which shrink little and slowly
 _ACCESS_LIST = "system.posix_acl_access"
 _SEAL = b"bothways sha256:"  # and then the digest of all bytes before it
 _SEAL_SIZE = len(_SEAL) + hashlib.sha256().digest_size
@@ -76,8 +77,9 @@ def _netcdf(arrays: dict[str, Array]) -> bytes:
         file.attrs[_FORMAT_ATTRIBUTE] = FORMAT
         for name, array in arrays.items():
             file.dimensions[f"{name}_size"] = array.size
-            compression = "gzip" if array.dtype.kind != "f" else None
-            file.create_variable(name, (f"{name}_size",), data=array, compression=compression)
+            is_draws = array.dtype.kind == "f" and array.nbytes > _MOST_COMPRESSED
+            packing = {} if is_draws else {"compression": "gzip", "shuffle": True}
+            file.create_variable(name, (f"{name}_size",), data=array, **packing)
     return buffer.getvalue()
 
 

@@ -44,14 +44,14 @@ def _fields(instance: Any) -> Fields:
     fields = dict(instance.__getstate__() or {})
     if type(instance) is NUTS:
         fields |= fields.pop("pm_sample_kwargs")
-    for name in ("smooth", "groups", "order") if isinstance(instance, BaseEstimator) else ():
+    for name in getattr(instance, "_column_lists", ()):
         if is_list_like(fields.get(name)) and not isinstance(fields[name], tuple | np.ndarray):
             fields[name] = list(fields[name])
     if fit := fields.pop("_fitted", None):
-        fields["fit"] = document.describe(fit)
+        fields["fit"] = document.describe(fit) | {"is_current": instance._fit_is_current()}
     if requests := fields.pop("_metadata_request", None):
         methods = [
-            name[4:-8]
+            name.removeprefix("set_").removesuffix("_request")
             for name in dir(type(instance))
             if name.endswith("_request") and name.startswith("set_")
         ]
@@ -69,7 +69,12 @@ def _build(cls: Any, fields: Fields) -> Any:
         arguments = inspect.signature(cls).parameters
         instance = cls(**{name: fields.pop(name) for name in arguments if name in fields})
         if fit := fields.pop("fit", None) or fields.pop("_fitted", None):  # the name in format 1
-            instance._keep(document.restore(fit))
+            restored = document.restore(fit)
+            instance = (
+                instance._keep(restored)
+                if fit.get("is_current", True)
+                else instance._holding(restored)
+            )
         with sklearn.config_context(enable_metadata_routing=True):
             for method, requests in fields.pop("requests", {}).items():
                 getattr(instance, f"set_{method}_request")(**requests)

@@ -2,15 +2,15 @@
 
 from typing import Any
 
+from bothways._bins.bins import Bins
+from bothways._bins.cycle import Cycle, Even
 from bothways._chain import gaps, guide, identifiers
 from bothways._data.calendar import Ticks
 from bothways._data.descriptions import DateColumn
 from bothways._data.outcome import Outcome
 from bothways._data.times import Form
-from bothways._link import anchor, cells, equations, histograms, link, newton, spread, terms
+from bothways._link import anchor, cells, draft, equations, histograms, link, spread, terms
 from bothways._util.records import field_values
-from bothways.families._tree.bins import Bins
-from bothways.families._tree.cycle import Cycle, Even
 
 _RECORDS: dict[str, Any] = {
     "anchor": anchor.Anchor,
@@ -34,7 +34,7 @@ _RECORDS: dict[str, Any] = {
     "one": terms.One,
     "outcome": Outcome,
     "power": anchor.Power,
-    "prior": newton.Prior,
+    "prior": draft.Prior,
     "product": terms.Product,
     "rhythm": terms.Rhythm,
     "spot": terms.Spot,

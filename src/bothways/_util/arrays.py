@@ -31,6 +31,12 @@ def row_blocks(n_rows: int, cells_per_row: float, budget: int = CACHE_CELLS) -> 
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
 
+def uneven_blocks(cells: Array, budget: int = CACHE_CELLS) -> Iterator[slice]:
+    """Cut rows that take so many `cells` each into blocks of about `budget`."""
+    starts = np.flatnonzero(np.diff((cells.cumsum() - cells) // budget, prepend=-1)).tolist()
+    return map(slice, starts, [*starts[1:], len(cells)])
+
+
 def by_row_blocks(
     function: Callable[[Matrix], Array], X: Matrix, cells_per_row: float, axis: int = -1
 ) -> Array:
@@ -69,6 +75,11 @@ def take_columns(X: Matrix, index: Array) -> Matrix:
     return X[:, index]
 
 
+def hiding(X: Array, columns: Any) -> Array:
+    """Return X with gaps in one column, or in several."""
+    return np.where(np.isin(np.arange(X.shape[-1]), columns), np.nan, X)
+
+
 def dense(X: Matrix) -> Array:
     """Return a block of rows as an ordinary array."""
     return X.toarray() if sparse.issparse(X) else X
@@ -94,8 +105,7 @@ def row_width(X: Matrix) -> float:
 def sum_of_squares(X: Matrix) -> float:
     """Sum the squared cells: the quickest pass that exposes a NaN or an infinity."""
     cells = stored_cells(X).ravel("K")
-    with np.errstate(over="ignore"):
-        return float(cells.dot(cells))
+    return float(np.vdot(cells, cells))  # which, unlike `dot`, overflows without a warning
 
 
 def has_gaps(X: Matrix) -> bool:
@@ -126,6 +136,16 @@ def group_rows(keys: Array) -> tuple[Array, Array]:
     return first, group
 
 
+def equal_rows(X: Array) -> tuple[Array, Array]:
+    """Group rows by value: as bytes, zero has two signs and NaN many spellings."""
+    return group_rows(np.nan_to_num(X + 0.0, nan=np.inf))
+
+
+def level_codes(cells: Array) -> Array:
+    """Return cells of levels as indices, with -1 for a gap."""
+    return np.nan_to_num(cells, nan=-1).astype(np.intp)
+
+
 def unless_alike(X: Array) -> Array:
     """Return the rows, or only the first where all are the same."""
     same = (X[-1:] == X[:1]) | np.isnan(X[-1:]) & np.isnan(X[:1])
@@ -135,6 +155,17 @@ def unless_alike(X: Array) -> Array:
 def offsets(sizes: Array) -> Array:
     """Return where each part begins, once parts of these sizes lie end to end."""
     return sizes.cumsum() - sizes
+
+
+def all_combinations(sizes: Array) -> Array:
+    """List every way to take one level of each column: (combinations, columns)."""
+    return np.indices(tuple(sizes)).reshape(len(sizes), math.prod(sizes)).T
+
+
+def shortened(values: Array, n_bits: int) -> Array:
+    """Round to so many significant bits. A file of such numbers compresses well."""
+    fraction, exponent = np.frexp(values)
+    return np.ldexp(np.rint(fraction * 2.0**n_bits), exponent - n_bits)
 
 
 def towards_ends(even: Array) -> Array:

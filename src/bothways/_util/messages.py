@@ -14,6 +14,11 @@ _PACKAGE = str(Path(__file__).parents[1])
 _QUIET_SECONDS = 3.0
 
 
+def no_such_column(wanted: Iterable[Any], known: Iterable[Any]) -> ValueError:
+    """Make the error for names that a table lacks."""
+    return ValueError(f"There is no column {listed(wanted)}; the columns are {listed(known, 20)}.")
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the caller's line, however deep in the package the cause lies."""
     warnings.warn(message, category, stacklevel=2, skip_file_prefixes=(_PACKAGE,))

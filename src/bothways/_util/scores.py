@@ -11,10 +11,14 @@ from scipy import special
 
 from bothways._util.arrays import Array
 
+LOG_IMPOSSIBLE = -1e300  # stands in for -inf, of which two cannot be subtracted
+
 
 def beside_zeros(scores: Array) -> Array:
     """Put a first class, whose scores are zero, before scores (draws, classes, rows)."""
-    return np.concatenate([np.zeros_like(scores[:, :1]), scores], axis=1)
+    padded = np.empty((len(scores), 1 + scores.shape[1], *scores.shape[2:]))
+    padded[:, 0], padded[:, 1:] = 0, scores
+    return padded
 
 
 def log(values: Array) -> Array:
@@ -45,10 +49,19 @@ def softmax(scores: Array, axis: int = -2) -> Array:
     return shifted
 
 
+def shares(scores: Array, axis: int = -2) -> Array:
+    """Take a softmax in which options that are all impossible get even shares."""
+    return softmax(np.fmax(scores, LOG_IMPOSSIBLE), axis)
+
+
 def shares_of_all(scores: Array) -> Array:
     """Turn scores (draws, classes, rows) into weights that sum to one over draws and classes."""
-    flat = np.fmax(scores, -1e300).reshape(-1, scores.shape[-1])
-    return softmax(flat).reshape(scores.shape)
+    return shares(scores.reshape(-1, scores.shape[-1])).reshape(scores.shape)
+
+
+def label_scores(y: Array, n_classes: int) -> Array:
+    """Return scores (1, classes, rows) that rule out all but a row's label, if it has one."""
+    return np.where((y >= 0) & (np.arange(n_classes)[:, None] != y), -np.inf, 0)[None]
 
 
 def _two_way_softmax(scores: Array, axis: int) -> Array:
@@ -64,24 +77,31 @@ def _two_way_softmax(scores: Array, axis: int) -> Array:
 
 
 def softmax_quantiles(scores: Array, levels: Array) -> Array:
-    """Take quantiles of probability over the draws of scores: (rows, classes, levels).
+    """Take `np.quantile` of probability over the draws of scores: (rows, classes, 2).
 
-    This is np.quantile's answer; a vectorised sort is several times faster than its selection.
+    The two levels lie equally far from 0 and from 1.
     """
-    below, share = np.divmod(levels * (len(scores) - 1), 1)
-    ranks = np.minimum(below.astype(int) + np.array([[0], [1]]), len(scores) - 1)
+    below, share = divmod(levels[0] * (len(scores) - 1), 1)
     if scores.shape[1] == 2:  # the order of the log-odds serves both classes
-        odds = _sorted_over_draws(scores[:, 1] - scores[:, 0])
-        nearest = special.expit(np.stack([-odds[:, ~ranks], odds[:, ranks]], axis=1))
+        odds = _tails(np.subtract(scores[:, 1].T, scores[:, 0].T, order="C"), int(below))
+        nearest = special.expit(np.stack([-odds[:, ::-1], odds], axis=1))
     else:
-        nearest = _sorted_over_draws(softmax(scores))[..., ranks]
-    return nearest[..., 0, :] * (1 - share) + nearest[..., 1, :] * share
+        nearest = _tails(np.ascontiguousarray(softmax(scores).T), int(below))
+    return nearest[..., 0] * (1 - share) + nearest[..., 1] * share
 
 
-def _sorted_over_draws(values: Array) -> Array:
-    ordered = np.ascontiguousarray(values.T)
-    ordered.sort()
-    return ordered
+def _tails(values: Array, rank: int) -> Array:
+    """Return (..., each end, 2): the values `rank` and `rank + 1` from it. This reorders them."""
+    n = values.shape[-1]
+    if n < 2 * rank + 5:  # the two ends meet
+        values.sort()
+        return values[..., np.clip([[rank, rank + 1], [n - 1 - rank, n - 2 - rank]], 0, n - 1)]
+    # NumPy selects one rank much faster than several, or than it sorts.
+    values.partition(rank + 1)
+    values[..., rank + 2 :].partition(-rank - 2)
+    lower = values[..., : rank + 1].max(-1), values[..., rank + 1]
+    upper = values[..., -rank - 1 :].min(-1), values[..., -rank - 2]
+    return np.moveaxis(np.array([lower, upper]), (0, 1), (-2, -1))
 
 
 def log_softmax(scores: Array) -> Array:
@@ -102,3 +122,13 @@ def draw_index(probability: Array, rng: np.random.Generator) -> Array:
     """Draw one option for each row from probabilities (options, rows)."""
     cumulative = probability.cumsum(0)
     return (cumulative <= rng.random(cumulative.shape[1]) * cumulative[-1]).sum(0)
+
+
+def draw_in_parts(
+    cumulative: Array, part: Array, start: Array, size: Array | int, uniform: Array
+) -> Array:
+    """Draw from distributions that lie end to end, each of which has a `start` and a `size`.
+
+    Each sums to one, so a single running sum serves all of them.
+    """
+    return (cumulative.searchsorted(part + uniform, "right") - start).clip(0, size - 1)

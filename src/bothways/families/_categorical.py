@@ -19,7 +19,7 @@ from bothways._util.arrays import (
     require_room_for_draws,
 )
 from bothways._util.messages import distinct
-from bothways._util.scores import log
+from bothways._util.scores import draw_in_parts, log
 
 
 class Categorical(Smoothed):
@@ -134,14 +134,14 @@ class CategoricalColumns(Columnwise):
         return self._log_probability.take(self._entries(X), axis=-1)
 
     def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
-        # Every column's levels sum to one, so a single running sum serves all of them.
-        rows, columns = np.nonzero(np.isnan(X))
-        n_columns, sizes = len(self.sizes), self.sizes[columns]
-        start = y[rows] * self.sizes.sum() + self.sizes.cumsum()[columns] - sizes
-        point = y[rows] * n_columns + columns + rng.random(len(rows))
-        found = self.probability[0].cumsum().searchsorted(point, side="right")
-        filled = X.copy()
-        filled[rows, columns] = np.clip(found - start, 0, sizes - 1)
+        (rows, columns), filled = np.nonzero(np.isnan(X)), X.copy()
+        part, start = (
+            y[rows] * len(self.sizes) + columns,
+            y[rows] * self.sizes.sum() + offsets(self.sizes)[columns],
+        )
+        filled[rows, columns] = draw_in_parts(
+            self.probability[0].cumsum(), part, start, self.sizes[columns], rng.random(len(rows))
+        )
         return filled
 
     def linear(self) -> LinearScores:

@@ -38,6 +38,9 @@ class Independent(SideBySide):
     parts: tuple[tuple[tuple[Hashable, ...], Family], ...]
 
     def __init__(self, parts: Iterable[tuple[Any, Family]]) -> None:
+        parts = list(parts)
+        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in parts):
+            raise TypeError(f"parts must list pairs (columns, family); got {parts!r}.")
         listed_parts = tuple((_as_names(columns), require_family(part)) for columns, part in parts)
         object.__setattr__(self, "parts", listed_parts)
 

@@ -28,7 +28,7 @@ from bothways._util.arrays import (
     with_cells,
 )
 from bothways._util.records import record
-from bothways._util.scores import log
+from bothways._util.scores import draw_in_parts, log
 
 
 class Multinomial(Smoothed):
@@ -202,8 +202,8 @@ class MultinomialRows(Texts, Columnwise):
         return sparse.csr_array((np.ones(len(rows)), (rows, words)), shape=X.shape)
 
     def draw_texts(self, y: Array, length: int, rng: np.random.Generator) -> Array:
-        found = self._cumulative.searchsorted(y + rng.random((length, len(y))), "right")
-        return np.clip(found - y * self.share.shape[-1], 0, self.share.shape[-1] - 1)
+        size = self.share.shape[-1]
+        return draw_in_parts(self._cumulative, y, y * size, size, rng.random((length, len(y))))
 
     @cached_property
     def _cumulative(self) -> Array:

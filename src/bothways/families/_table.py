@@ -18,6 +18,7 @@ from bothways._util.arrays import (
     Coords,
     Params,
     Tensor,
+    all_combinations,
     group_rows,
     members,
     row_blocks,
@@ -116,7 +117,7 @@ class TableForm(DirichletForm[Table]):
         if seen is None:
             codes, possible = checked_levels(x, sizes, None)
             return pt.log(probability[y, (codes * _strides(sizes)).sum(-1)]) + possible
-        levels = np.indices(tuple(sizes)).reshape(len(sizes), -1)
+        levels = all_combinations(sizes).T
         agrees = (pt.eq(x[:, :, None], levels) | ~seen[:, :, None]).all(1)
         return pt.log((probability[y] * agrees).sum(1))
 
@@ -175,7 +176,7 @@ class TableRows(Distribution):
         return log(density)
 
     def restricted(self, region: Region, width: int) -> "TableRows":
-        levels = np.indices(tuple(self.sizes)).reshape(len(self.sizes), -1)
+        levels = all_combinations(self.sizes).T
         allowed = np.all([holds(mask, levels[j]) for j, mask in region.items()], axis=0)
         return TableRows(self.probability * allowed, self.sizes)
 

@@ -13,7 +13,7 @@ from bothways._estimators.logistic import LogisticRegression
 from bothways._estimators.regressor import Regressor
 from bothways._logistic.effects import column_effect
 from bothways._queries.contrasts import average_at
-from bothways._queries.predictions import interval_tails
+from bothways._util.arguments import interval_tails
 from bothways._util.arrays import Array, dense
 from bothways.plots._canvas import (
     GRID,
@@ -56,6 +56,8 @@ def effect(
     -------
     matplotlib.axes.Axes
     """
+    if not isinstance(model, Classifier | Regressor):
+        raise TypeError(f"effect needs a classifier or a Regressor; {model!r} predicts no y.")
     tails, cells = interval_tails(prob), dense(model._encode(X)[:])
     position(model, column)
     if isinstance(model, Joint) and isinstance(model.conditional_, LogisticRegression):

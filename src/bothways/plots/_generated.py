@@ -1,6 +1,5 @@
 """Generated rows beside real ones."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from bothways._checks.margins import pair_distances
 from bothways._checks.tables import Scale
 from bothways._estimators.queryable import Queryable
+from bothways._util.arguments import read_count
 from bothways._util.arrays import Array, dense
 from bothways._util.messages import listed
 from bothways.plots._canvas import Ruler, commonest, legend, level_ticks, titles
@@ -43,8 +43,7 @@ def generated(model: Queryable[Any], X: Any, y: Any = None, ax: Any = None, pair
         raise TypeError(f"generated needs a joint model; {model!r} has no P(x).")
     schema, target, (real, labels) = model._fit.schema, model._fit.target, model._labelled(X, y)
     n_rows = int(np.clip(real.n_rows, _FEWEST_ROWS, _MOST_ROWS))
-    if not (isinstance(pairs, Integral) and pairs >= 0):
-        raise ValueError(f"pairs must be a whole number, 0 or more; got {pairs!r}.")
+    read_count("pairs", pairs, least=0)
     sampled: Any = model.sample(n_rows, random_state=0)
     rows, drawn = (sampled, None) if target.name is None else sampled
     columns = np.flatnonzero(~schema.empty)[:_MOST_PANELS]
@@ -68,16 +67,16 @@ def generated(model: Queryable[Any], X: Any, y: Any = None, ax: Any = None, pair
         raise ValueError(
             f"ax needs one axes for each of {names}{', and of the pairs' * bool(worst)}."
         )
-    for pair, (name, levels, cells, along) in zip(grid, panels, strict=False):
+    for panel, (name, levels, cells, along) in zip(grid, panels, strict=False):
         seen = [values[~np.isnan(values)] for values in cells]
-        handles = _levels(pair, levels, seen) if levels else _numbers(pair, seen, along)
-        titles(pair, name, "share")
+        handles = _levels(panel, levels, seen) if levels else _numbers(panel, seen, along)
+        titles(panel, name, "share")
         if any(gaps := [np.isnan(values).mean() for values in cells]):
-            pair.set_title("gaps: {:.1%} real, {:.1%} generated".format(*gaps), fontsize="small")
-        if pair is grid[0]:
-            legend(pair, handles)
-    for pair, (i, k) in zip(grid[len(panels) :], worst, strict=False):
-        _scatter(pair, panels[i], panels[k])
+            panel.set_title("gaps: {:.1%} real, {:.1%} generated".format(*gaps), fontsize="small")
+        if panel is grid[0]:
+            legend(panel, handles)
+    for panel, (i, k) in zip(grid[len(panels) :], worst, strict=False):
+        _scatter(panel, panels[i], panels[k])
     return grid[: len(panels) + len(worst)]
 
 

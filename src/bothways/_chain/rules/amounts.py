@@ -5,11 +5,11 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
+from bothways._bins.line import resolution
 from bothways._data.schema import Schema
 from bothways._data.times import DAY
-from bothways._util.arrays import Array
+from bothways._util.arrays import Array, level_codes
 from bothways._util.records import record
-from bothways.families._tree.line import resolution
 
 _PARTS = "year", "month", "day_of_week", "hour", "day", "minute", "day_of_year"
 _ROUNDING = 5e-7  # of a number without a resolution, which may have passed through float32
@@ -37,7 +37,7 @@ class Amounts:
 
     def of_cells(self, j: int, cells: Array) -> Array:
         if levels := self.schema.levels(j):
-            return np.array([*levels, np.nan], float)[np.nan_to_num(cells, nan=-1).astype(int)]
+            return np.array([*levels, np.nan], float)[level_codes(cells)]
         if (dates := self.schema.dates.get(j)) and dates.unit:
             if not (dates.unit.months or dates.unit.weekdays):
                 return (cells * dates.unit.length + dates.unit.offset) / DAY

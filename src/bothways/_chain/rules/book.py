@@ -12,6 +12,7 @@ from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.expressions import Among, Comparison, Condition, columns_in, evaluate
 from bothways._chain.rules.kinds import Applies, Check, Formula, Lookup, Rule, values_in
 from bothways._chain.rules.parsing import read_rule
+from bothways._data.schema import Schema
 from bothways._link.cells import taken
 from bothways._util.arrays import Array
 from bothways._util.records import record
@@ -166,6 +167,10 @@ class Rules:
                 room = room.within(*self._ends(j, condition, X))
         return room.limits
 
+    @property
+    def schema(self) -> Schema:
+        return self.amounts.schema
+
     def room(self, j: int, X: Array, earlier: Container[int]) -> Room:
         """Return what else the rules allow a cell, given what is known of its row."""
         room = Room()
@@ -204,7 +209,7 @@ class Rules:
                     if len(condition.sign) == 1
                     else 0
                 )
-                ends[side < 0] = self.amounts.cells(j, bound + side * inside, side)
+                ends[0 if side > 0 else 1] = self.amounts.cells(j, bound + side * inside, side)
         return ends[0], ends[1]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bothways._util.arrays import Array
+from bothways._util.arrays import Array, level_codes
 
 type Values = Callable[[int], Array]  # the amounts of a column
 
@@ -92,7 +92,8 @@ class Comparison(NamedTuple):
         """Mark the rows where it is known to be false."""
         left, right = evaluate(self.left, values), evaluate(self.right, values)
         with np.errstate(invalid="ignore"):
-            apart = np.where(np.abs(left - right) <= 1e-14 * np.abs(left), 0, left - right)
+            are_close = (left == right) | (np.abs(left - right) < 1e-14 * np.abs(left))
+            apart = np.where(are_close, 0, left - right)
         return ~COMPARISONS[self.sign](apart, 0) & ~np.isnan(apart)
 
     def about(self, j: int) -> "Comparison | None":
@@ -114,7 +115,7 @@ class Among(NamedTuple):
         return [self.j]
 
     def fails(self, X: Array, values: Values) -> Array:
-        return ~np.append(self.allowed, True)[np.nan_to_num(X[:, self.j], nan=-1).astype(int)]
+        return ~np.append(self.allowed, True)[level_codes(X[:, self.j])]
 
 
 class Either(NamedTuple):

@@ -1,7 +1,7 @@
 """A table's rules: those that its rows suggest or that the user lists, held against all rows."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from bothways._chain.rules.book import Rules
 from bothways._chain.rules.formulas import with_formulas
 from bothways._chain.rules.kinds import Lookup
 from bothways._chain.rules.patterns import with_bounds, with_conditions, with_lookups, with_orders
-from bothways._data.incomplete import describe
+from bothways._data.incomplete import spelt_row
 from bothways._data.rows import Batch, HeldRows, Rows, Sums
 from bothways._data.schema import Schema
 from bothways._data.target import NO_TARGET
@@ -18,11 +18,13 @@ from bothways._link.fitting import Study
 from bothways._util.arrays import Array
 from bothways._util.messages import listed
 
+type Texts = list[str] | Literal["auto"]
 
-def read_texts(rules: Any) -> list[str] | None:
-    """Read the argument `rules`; None asks for them to be found."""
+
+def read_texts(rules: Any) -> Texts:
+    """Read the argument `rules`."""
     if isinstance(rules, str) and rules == "auto":
-        return None
+        return "auto"
     if rules is None or (
         isinstance(rules, list | tuple) and all(isinstance(r, str) for r in rules)
     ):
@@ -54,13 +56,7 @@ def listed_rules(schema: Schema, study: Study, rows: Rows, texts: list[str]) -> 
     """Read the user's rules, and refuse any that a row breaks."""
     rules = Rules(Amounts.of(schema, study.X))
     for text in texts:
-        if (rules := rules.including(text, study.X)).circle:
-            raise ValueError(
-                f"rules derive the columns {listed(schema.named(rules.circle))} from each other. "
-                f"Drop one, such as {text!r}."
-            )
-        if isinstance(rule := rules.parsed[-1], Lookup) and not rule.table.size:
-            raise ValueError(f"rules holds {text!r}, but no row has both columns.")
+        rules = including_listed(rules, text, study.X)
     rules = rules if study.is_whole else _with_whole_tables(rules, rows)
     for k, found in (rows.sum(partial(_breaking, rules)) if texts else {}).items():
         row = np.where(
@@ -68,8 +64,20 @@ def listed_rules(schema: Schema, study: Study, rows: Rows, texts: list[str]) -> 
         )
         raise ValueError(
             f"The rule {texts[k]!r} is broken by {found['count']:,} of the rows, such as one with "
-            f"{describe(row, -1, schema, NO_TARGET)}. Mend those rows, or drop the rule."
+            f"{spelt_row(row, -1, schema, NO_TARGET)}. Mend those rows, or drop the rule."
         )
+    return rules
+
+
+def including_listed(rules: Rules, text: str, X: Array) -> Rules:
+    """Add one of the user's rules, unless no column could be derived by it."""
+    if (rules := rules.including(text, X)).circle:
+        raise ValueError(
+            f"rules derive the columns {listed(rules.schema.named(rules.circle))} from each other. "
+            f"Drop one, such as {text!r}."
+        )
+    if isinstance(rule := rules.parsed[-1], Lookup) and not rule.table.size:
+        raise ValueError(f"rules holds {text!r}, but no row has both columns.")
     return rules
 
 
@@ -82,7 +90,7 @@ def _breaking(rules: Rules, batch: Batch) -> Sums:
 
 def _with_whole_tables(rules: Rules, rows: Rows) -> Rules:
     """Learn the lookups of levels from all rows, so that no level lacks its entry."""
-    sizes = rules.amounts.schema.sizes
+    sizes = rules.schema.sizes
     lookups = {k: r for k, r in enumerate(rules.parsed) if isinstance(r, Lookup) and sizes[r.key]}
     tables = list(rules.tables)
     for k, parts in rows.sum(partial(_tables, lookups, rules.amounts)).items() if lookups else ():

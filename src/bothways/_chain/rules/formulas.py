@@ -1,11 +1,12 @@
 """Finding formulas: sums, products and logarithms that every row keeps."""
 
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Container, Iterator
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
 
+from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.kinds import Formula
 from bothways._chain.rules.parsing import written_names
@@ -19,66 +20,81 @@ _MOST_ROWS = 4000
 
 def with_formulas(rules: Rules, X: Array) -> Rules:
     """Add each formula for the finest of its columns: heaped values could not be derived."""
-    amounts, names = rules.amounts, written_names(rules.amounts.schema)
-    in_months = [j for j, dates in amounts.schema.dates.items() if dates.unit and dates.unit.months]
-    columns = [
-        j
-        for j in range(X.shape[1])
-        if amounts.has_amounts(j) and _varies(X[:, j]) and j not in in_months
-    ]
-    plain = np.full(X.shape, np.nan)
-    for j in columns:
-        plain[:, j] = amounts.of_cells(j, X[:, j])
-    n_values = {
-        j: len(np.unique(X[seen, j])) for j in columns if (seen := ~np.isnan(X[:, j])).any()
-    }
-    fineness = {j: n_values[j] / np.count_nonzero(~np.isnan(X[:, j])) ** 0.5 for j in columns}
-    columns.sort(key=lambda j: (-fineness[j], -j))
-    logs = np.log(np.where(plain > 0, plain, np.nan))
-    logs[:, list(amounts.schema.dates)] = np.nan
+    search, sometimes = _Search(rules.amounts, X), rules.conditional
+    for is_sum, without in product((True, False), [sometimes, ()] if sometimes else [()]):
+        rules = search.with_sums_or_products(rules, without, is_sum=is_sum)
+    return search.with_logarithms(rules)
 
-    blur = np.array([amounts.unit(j) for j in range(X.shape[1])]) + 1e-5 * np.fmax.reduce(
-        np.abs(plain)
-    )
 
-    def attempts(space: Array, members: list[int]) -> Iterator[str]:
-        def rank(j: int) -> tuple[bool, int]:
-            """Of those that are about as fine, a sum is a better one than a difference."""
-            coef = next(
-                _rounded_fits(space[:, j], space[:, sorted(set(members) - {j})], 0, np.zeros(1)),
-                [-1],
-            )[0]
-            return bool(
-                fineness[j] < 0.8 * fineness[members[0]] or np.min(coef) < 0
-            ), columns.index(j)
+class _Search:
+    """The columns that have amounts, finest first, as they are and as logarithms."""
 
-        for j in sorted(set(members) - rules.derived.keys(), key=rank):
-            others = sorted(set(members) - {j})
-            unit = amounts.unit(j) * (space is plain)
-            whole = np.array([amounts.unit(k) for k in others]) / (unit or np.inf)
-            for coef, constant, error in _rounded_fits(space[:, j], space[:, others], unit, whole):
-                if space is plain and error > np.abs(np.append(coef, 1)) @ blur[[*others, j]]:
-                    continue
-                if n_values[j] >= _FEWEST_VALUES or error < 1e-9:
-                    spell = _sum if space is plain else _product
-                    yield f"{names[j]} == {spell(coef, [names[k] for k in others], constant)}"
-
-    sometimes = rules.conditional
-    for space, without in product((plain, logs), (sometimes, ())[not sometimes :]):
-        finder = _Supports(space)
-        free = [j for j in columns if j not in without and _varies(space[:, j])]
-        free = [j for j in free if space is logs or j not in rules.derived]
+    def __init__(self, amounts: Amounts, X: Array) -> None:
+        self.amounts, self.X, self.names = amounts, X, written_names(amounts.schema)
+        every, dates = range(X.shape[1]), amounts.schema.dates
+        in_months = [j for j, column in dates.items() if column.unit and column.unit.months]
+        columns = [
+            j for j in every if amounts.has_amounts(j) and _varies(X[:, j]) and j not in in_months
+        ]
+        self.plain, seen = np.full(X.shape, np.nan), ~np.isnan(X)
         for j in columns:
+            self.plain[:, j] = amounts.of_cells(j, X[:, j])
+        self.logs = np.log(np.where(self.plain > 0, self.plain, np.nan))
+        self.logs[:, list(dates)] = np.nan
+        self.n_values = {j: len(np.unique(X[seen[:, j], j])) for j in columns}
+        self.fineness = {j: self.n_values[j] / seen[:, j].sum() ** 0.5 for j in columns}
+        self.columns = sorted(columns, key=lambda j: (-self.fineness[j], -j))
+        self.units = np.array([amounts.unit(j) for j in every])
+        self.blur = self.units + 1e-5 * np.fmax.reduce(np.abs(self.plain))
+
+    def with_sums_or_products(
+        self, rules: Rules, without: Container[int], *, is_sum: bool
+    ) -> Rules:
+        finder = _Supports(space := self.plain if is_sum else self.logs)
+        free = [j for j in self.columns if j not in without and _varies(space[:, j])]
+        free = [j for j in free if not (is_sum and j in rules.derived)]
+        for j in self.columns:
             if j in free and j not in rules.derived and (members := finder.support(j, free)):
-                rules, target = _with_first(rules, attempts(space, [j, *members]), X)
+                texts = self._attempts([j, *members], rules.derived, is_sum=is_sum)
+                rules, target = _with_first(rules, texts, self.X)
                 free = [k for k in free if k != target]
-    close = np.argwhere(np.abs(_correlations(plain, logs)) > 1 - _LOOSEST / 100).tolist()
-    for j, k in close:
-        if j != k and not {j, k} & rules.derived.keys() and n_values.get(j, 0) >= _FEWEST_VALUES:
-            fits = _rounded_fits(plain[:, j], logs[:, [k]], 0, np.zeros(1))
-            texts = (f"{names[j]} == {_sum(c, [f'log({names[k]})'], b)}" for c, b, _ in fits)
-            rules = _with_first(rules, texts, X)[0]
-    return rules
+        return rules
+
+    def with_logarithms(self, rules: Rules) -> Rules:
+        close = np.abs(_correlations(self.plain, self.logs)) > 1 - _LOOSEST / 100
+        for j, k in np.argwhere(close).tolist():
+            if (
+                j != k
+                and not {j, k} & rules.derived.keys()
+                and self.n_values.get(j, 0) >= _FEWEST_VALUES
+            ):
+                fits = _rounded_fits(self.plain[:, j], self.logs[:, [k]], 0, np.zeros(1))
+                name, logarithm = self.names[j], [f"log({self.names[k]})"]
+                texts = (f"{name} == {_spelt_sum(coef, logarithm, b)}" for coef, b, _ in fits)
+                rules = _with_first(rules, texts, self.X)[0]
+        return rules
+
+    def _attempts(
+        self, members: list[int], derived: Container[int], *, is_sum: bool
+    ) -> Iterator[str]:
+        """Yield formulas that solve a relation for one of its members, the best first."""
+        space, spell = (self.plain, _spelt_sum) if is_sum else (self.logs, _spelt_product)
+        targets = [j for j in set(members) if j not in derived]
+        for j in sorted(targets, key=partial(self._rank, space, members)):
+            others, unit = sorted(set(members) - {j}), float(self.units[j]) if is_sum else 0
+            whole = self.units[others] / (unit or np.inf)
+            for coef, constant, error in _rounded_fits(space[:, j], space[:, others], unit, whole):
+                if is_sum and error > np.abs(np.append(coef, 1)) @ self.blur[[*others, j]]:
+                    continue
+                if self.n_values[j] >= _FEWEST_VALUES or error < 1e-9:
+                    right = spell(coef, [self.names[k] for k in others], constant)
+                    yield f"{self.names[j]} == {right}"
+
+    def _rank(self, space: Array, members: list[int], j: int) -> tuple[bool, int]:
+        """Of those that are about as fine, a sum is a better one than a difference."""
+        fits = _rounded_fits(space[:, j], space[:, sorted(set(members) - {j})], 0, np.zeros(1))
+        is_coarse = self.fineness[j] < 0.8 * self.fineness[members[0]]
+        return bool(is_coarse or np.min(next(fits, [-1])[0]) < 0), self.columns.index(j)
 
 
 def _with_first(rules: Rules, texts: Iterator[str], X: Array) -> tuple[Rules, int | None]:
@@ -191,19 +207,20 @@ def _shortest(value: float, reach: float) -> float:
     return next((short for short in each if abs(short - value) <= reach), value)
 
 
-def _sum(coef: Array, names: list[str], constant: float) -> str:
+def _spelt_sum(coef: Array, names: list[str], constant: float) -> str:
     terms = [
         (c, name if abs(c) == 1 else f"{abs(c):.15g} * {name}")
         for c, name in zip(coef, names, strict=True)
     ]
-    terms += [(constant, f"{abs(constant):.15g}")] * (constant != 0)
+    if constant:
+        terms.append((constant, f"{abs(constant):.15g}"))
     text = " ".join(
         f"{'+' if c > 0 else '-'} {term}" for c, term in sorted(terms, key=lambda t: t[0] < 0)
     )
     return text[2:] if text[0] == "+" else f"-{text[2:]}"
 
 
-def _product(coef: Array, names: list[str], constant: float) -> str:
+def _spelt_product(coef: Array, names: list[str], constant: float) -> str:
     factor = np.exp(np.clip(constant, -700, 700))
     terms = [
         (c, name if abs(c) == 1 else f"{name} ** {abs(c):.15g}")

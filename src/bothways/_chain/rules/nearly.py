@@ -8,7 +8,7 @@ import pandas as pd
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.expressions import Comparison, evaluate
-from bothways._chain.rules.finding import rules_among
+from bothways._chain.rules.finding import including_listed, rules_among
 from bothways._chain.rules.kinds import Check, Formula, Lookup, Rule, values_in
 from bothways._chain.rules.parsing import read_rule
 from bothways._data.schema import Schema
@@ -49,7 +49,7 @@ def as_most_keep(amounts: Amounts, X: Array, texts: Iterable[str]) -> Rules:
     for text in texts:
         rule = read_rule(text, rules.amounts)
         usual = X[~dissenters(X, rule.key, rule.target)] if isinstance(rule, Lookup) else X
-        rules = rules.including(text, usual)
+        rules = including_listed(rules, text, usual)
     return rules
 
 

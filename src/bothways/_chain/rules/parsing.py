@@ -25,7 +25,7 @@ from bothways._chain.rules.kinds import Applies, Check, Formula, Lookup, Rule, U
 from bothways._data.descriptions import about
 from bothways._data.schema import Schema
 from bothways._data.table import recode
-from bothways._util.messages import distinct, listed
+from bothways._util.messages import distinct, listed, no_such_column
 
 _LONGEST = 20_000
 _QUOTED = re.compile(
@@ -89,9 +89,7 @@ class _Reader:
         if name is None and (not word.isidentifier() or keyword.iskeyword(word) or is_call):
             return {"&": " and ", "|": " or "}.get(word, word)
         if (name := word if name is None else name) not in self.position:
-            raise ValueError(
-                f"There is no column {name!r}; the columns are {listed(self.position, 20)}."
-            )
+            raise no_such_column([name], self.position)
         return f" _{self.position[name]} "
 
     def column(self, node: ast.expr, *, modelled: bool = True) -> int:
@@ -185,7 +183,8 @@ class _Reader:
                     raise ValueError(f"Column {listed(self.schema.named([j]))} holds no numbers.")
                 return Column(j)
             case ast.UnaryOp(op=ast.USub()):
-                return Operation("*", (-1.0, self.expression(node.operand)))
+                inner = self.expression(node.operand)
+                return -inner if isinstance(inner, float) else Operation("*", (-1.0, inner))
             case ast.BinOp() if type(node.op) in _ARITHMETIC:
                 operands = self.expression(node.left), self.expression(node.right)
                 return Operation(_ARITHMETIC[type(node.op)], operands)

@@ -39,7 +39,7 @@ def _varying(X: Array) -> list[int]:
 
 def with_lookups(rules: Rules, X: Array, count: Array) -> Rules:
     """Add, for each column that others fix, the one of those that has the fewest values."""
-    columns, sizes = _varying(X), rules.amounts.schema.sizes
+    columns, sizes = _varying(X), rules.schema.sizes
     n_values = {j: len(np.unique(X[:, j])) for j in columns}
     for key in columns:
         for part in rules.amounts.calendar_parts(key):
@@ -72,7 +72,7 @@ def _with_those_fixed(
         if _log_chance_of_lookup(keys[seen], X[seen, j], count[seen], has_levels) < _bar(
             len(columns) ** 2
         ):
-            names = written_names(rules.amounts.schema)
+            names = written_names(rules.schema)
             more = rules.including(f"{names[key]} -> {names[j]}", X)
             is_whole = np.isin(keys[rows], keys[seen]).mean() > 0.9 or not has_levels
             rules = more if is_whole and more.can_derive(X) else rules
@@ -101,13 +101,14 @@ def _log_chance_of_lookup(keys: Array, values: Array, count: Array, has_levels: 
         and np.sum(of_run < 2) < _NEW_RUNS * count.sum()
     ):
         n, k = len(of_key), len(of_run)
-        chances.append(log_chance(of_run) + gammaln(n) - gammaln(k) - gammaln(n - k + 1))
+        log_ways_to_cut = gammaln(n) - gammaln(k) - gammaln(n - k + 1)  # n keys into k runs
+        chances.append(log_chance(of_run) + log_ways_to_cut)
     return min(chances)
 
 
 def with_conditions(rules: Rules, X: Array, count: Array) -> Rules:
     """Add the conditions outside which a column is always a gap, the widest first."""
-    schema, columns, gaps = rules.amounts.schema, _varying(X), np.isnan(X)
+    schema, columns, gaps = rules.schema, _varying(X), np.isnan(X)
     gappy, names = np.flatnonzero(gaps.any(0) & ~gaps.all(0)).tolist(), written_names(schema)
     bar = _bar(30 * len(gappy) * len(columns))
     coded = {k: np.unique(X[~gaps[:, k], k], return_inverse=True) for k in columns if gappy}
@@ -152,8 +153,8 @@ def _all_gaps(
             betaln(gaps + size, seen) - betaln(gaps, seen) < bar for gaps, seen in beside
         )
 
-    spell = partial(_spelt, rules.amounts.schema, k)
-    if not rules.amounts.schema.sizes[k]:
+    spell = partial(_spelt, rules.schema, k)
+    if not rules.schema.sizes[k]:
         # A cut through a measured number is likelier to be why cells are missing.
         is_counted = not (values % 1).any() or len(values) <= _FEW_VALUES
         for sign, order in (">", np.arange(len(values))), ("<", np.arange(len(values))[::-1]):
@@ -191,8 +192,8 @@ def _all_gaps(
 def with_orders(rules: Rules, X: Array, count: Array) -> Rules:
     """Add the orders between columns of one kind that shuffled rows would often break."""
     amounts = rules.amounts
-    schema = rules.amounts.schema
-    names = written_names(rules.amounts.schema)
+    schema = rules.schema
+    names = written_names(rules.schema)
     columns = [j for j in _varying(X) if not schema.sizes[j]]
     kind = {j: schema.dates[j].form.noun if j in schema.dates else "" for j in columns}
     A = np.array([amounts.of_cells(j, X[:, j]) for j in columns]).reshape(len(columns), len(X))
@@ -233,7 +234,7 @@ def _is_idle(rules: Rules, *pair: int) -> bool:
 
 def with_bounds(rules: Rules, X: Array, count: Array) -> Rules:
     """Add the bounds that values crowd up to: 0, 1 and 100, and any on which many rows lie."""
-    schema, names = rules.amounts.schema, written_names(rules.amounts.schema)
+    schema, names = rules.schema, written_names(rules.schema)
     for j in np.flatnonzero(
         schema.constant & (schema.sizes == 0) & (count @ ~np.isnan(X) >= _HEAP)
     ).tolist():
@@ -250,14 +251,14 @@ def with_bounds(rules: Rules, X: Array, count: Array) -> Rules:
         ):
             plain = [
                 b
-                for b in (0, 1, 100)[: 2 + side]
+                for b in ((0, 1, 100) if side > 0 else (0,))
                 if side * (b - values[end]) >= 0
                 and rows @ (np.abs(values - b) <= _NEAR * np.ptp(values)) >= _CROWD
             ]
-            plain += [0] * bool(
-                len(rules.needs.get(j, ())) > 1 and j in rules.derived and side * values[end] <= 0
-            )
-            if bounds := [values[end]] * int(rows[end] >= _HEAP) + plain:
-                sign = sign[0] if bounds[0] == 0 != values[end] else sign
+            if len(rules.needs.get(j, ())) > 1 and j in rules.derived and side * values[end] <= 0:
+                plain.append(0)
+            if bounds := [values[end]] if rows[end] >= _HEAP else plain:
+                is_strict = bounds[0] == 0 and values[end] != 0
+                sign = sign.removesuffix("=") if is_strict else sign
                 rules = rules.including(f"{names[j]} {sign} {_spelt(schema, j, bounds[0])}", X)
     return rules

@@ -11,7 +11,7 @@ from bothways._core.distribution import Distribution
 from bothways._data.region import Region
 from bothways._util.arrays import Array, group_rows, members
 from bothways._util.normal import log_kernel, standard_log_tail
-from bothways._util.scores import log
+from bothways._util.scores import LOG_IMPOSSIBLE, log
 from bothways._util.tails import log_between
 from bothways._util.triangular import inverse_root, log_diagonal
 
@@ -73,13 +73,18 @@ class Elliptical(NamedTuple):
         if self.dof is not None:
             factor = self.dof / (self.dof - 2)
             faces = Elliptical(self.location, self.scale * factor[..., None, None], self.dof - 2)
-        mass, pull = np.maximum(self.log_mass(low, high, n_points), -1e300), 0 * self.location
+        mass, pull = (
+            np.maximum(self.log_mass(low, high, n_points), LOG_IMPOSSIBLE),
+            0 * self.location,
+        )
         for side, k in np.argwhere(np.isfinite([low, high])):
             others = np.arange(len(low)) != k
             density, rest = faces.conditioned(np.where(others, np.nan, (low, high)[side]))
             face = density + rest.log_mass(low[others], high[others], n_points)
             pull[..., k] += (
-                (-1) ** side * factor * np.exp(np.where(mass > -1e300, face - mass, -np.inf))
+                (-1) ** side
+                * factor
+                * np.exp(np.where(mass > LOG_IMPOSSIBLE, face - mass, -np.inf))
             )
         return pull
 

@@ -85,12 +85,13 @@ class MultivariateNormal(Distribution):
 
     @cached_property
     def _linear(self) -> tuple[Array, Array, bool] | None:
-        """Slopes and intercepts about the centre, and whether X must be centred first."""
+        """Slopes and intercepts, and whether those are about the centre, as X must then be."""
         if self.dof is not None or not self._shared:
             return None
         slope = (self.whitener.mT @ self._whitened_mean)[..., 0]
         intercept = -np.square(self._whitened_mean).sum(-2) / 2
-        return slope, intercept, bool((np.abs(slope) @ np.abs(self._centre) > 1e4).any())
+        far = bool((np.abs(slope) @ np.abs(self._centre) > 1e4).any())
+        return slope, intercept if far else intercept - (slope @ self._centre)[..., None], far
 
     @cached_property
     def _quadratic(self) -> tuple[Array, Array, float] | None:
@@ -109,7 +110,7 @@ class MultivariateNormal(Distribution):
         if self._linear is not None:
             slope, intercept, far = self._linear
             scores = dot_rows(slope, X - self._centre if far else X)
-            scores += intercept if far else intercept - (slope @ self._centre)[..., None]
+            scores += intercept
         elif self._quadratic is not None and not has_gaps(X):
             (square, slope, constant), centred = self._quadratic, X - self._centre
             scores = np.einsum("ij,ij->i", centred @ square, centred) + (centred @ slope + constant)
@@ -125,8 +126,10 @@ class MultivariateNormal(Distribution):
     def linear(self) -> LinearScores | None:
         if self._linear is None:
             return None
-        slope, intercept = self._linear[0][0], self._linear[1][0, :, 0]
-        return LinearScores(slope, intercept - slope @ self._centre, self.location[0])
+        (slope, *_), intercept, far = self._linear
+        return LinearScores(
+            slope, intercept[0, :, 0] - far * slope @ self._centre, self.location[0]
+        )
 
     def mean(self, X: Array) -> Array:
         offset, _ = self._complete_for_every_class(X)

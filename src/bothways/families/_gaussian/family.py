@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from bothways._core.columns import Columns
-from bothways._core.family import Family, check_alpha, is_auto
+from bothways._core.family import Family, check_alpha
 from bothways._data.support import Support
 from bothways._util.arrays import Tensor
 from bothways.families._gaussian.form import GaussianForm
@@ -38,8 +38,9 @@ class Gaussian(Family):
     def __post_init__(self) -> None:
         if self.covariance not in ("diagonal", "full"):
             raise ValueError(f"covariance must be 'diagonal' or 'full'; got {self.covariance!r}.")
-        if not is_auto(self.alpha):
-            check_alpha(self.alpha)
+        if self.shared not in (False, True):
+            raise TypeError(f"shared must be True or False; got {self.shared!r}.")
+        check_alpha(self.alpha, or_auto=True)
 
     @property
     def support(self) -> Support:  # type: ignore[override]

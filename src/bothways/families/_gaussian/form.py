@@ -12,7 +12,7 @@ from bothways._core.closed_form import ClosedForm, Total, cannot_pool
 from bothways._core.columns import Columns, Constants, Move
 from bothways._core.distribution import Distribution, Predictive, partly_observed
 from bothways._core.em import em_steps
-from bothways._core.moments import Moments, pool, rounding_noise
+from bothways._core.moments import Moments, rounding_noise, summed_if_shared
 from bothways._core.shortcuts import Trait
 from bothways._data.rows import Batch
 from bothways._util.arrays import (
@@ -145,7 +145,7 @@ class GaussianForm(ClosedForm[Any, Moments]):
         if not self.full:
             return super().realigned(statistics, move)
         n_classes, size = self.columns.n_classes, len(self.columns)
-        count, mean = np.zeros((n_classes, 1)), np.tile(move.constants, (n_classes, 1))
+        count, mean = np.zeros((n_classes, 1)), np.tile(move.unvarying, (n_classes, 1))
         scatter = np.zeros((1 if self.shared else n_classes, size, size))
         count[move.classes], mean[:, move.columns] = statistics.count, 0
         mean[np.ix_(move.classes, move.columns)] = statistics.mean[:, 0]
@@ -190,14 +190,20 @@ class GaussianForm(ClosedForm[Any, Moments]):
 
     def _require_regular(self, moments: Moments) -> None:
         """Refuse a maximum-likelihood covariance that is singular, and name its columns."""
-        shape, count = moments.mean.shape[1:], pool(moments.count, moments.shared)[..., None]
+        shape, count = (
+            moments.mean.shape[1:],
+            summed_if_shared(moments.count, moments.shared)[..., None],
+        )
         squares = moments.scatter.diagonal(0, -2, -1)
         noise = rounding_noise(self.columns.mean, self.columns.sd**2).reshape(shape)
         culprits = (squares <= noise * count).any(0) | (moments.count == 0).any(0)[:, None]
         cause = "does not vary within a class, or a class has too few rows"
         if self.full and not culprits.any():
             sd = np.sqrt(squares)
-            values, vectors = np.linalg.eigh(moments.scatter / (sd[..., None] * sd[..., None, :]))
+            correlation = moments.scatter / (sd[..., None] * sd[..., None, :])
+            if np.linalg.slogdet(correlation)[1].min() > -20:  # then no eigenvalue is below 1e-10
+                return
+            values, vectors = np.linalg.eigh(correlation)
             culprits = ((np.abs(vectors) > 1e-3) & (values < 1e-11)[..., None, :]).any((0, -1))
             cause = "are collinear within a class, or there are too few rows for them"
         if culprits.any():

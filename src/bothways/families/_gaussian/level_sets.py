@@ -43,7 +43,8 @@ def _outside(log_weight: Array, mean: Array, sd: Array, dof: Array | None = None
     place, rows = np.nonzero(np.diff(excess > 0, axis=0))
     rises = excess[place, rows] <= 0
     (a, b), (fa, fb) = points[[place, place + 1], rows], excess[[place, place + 1], rows]
-    # Anderson and Björck's false position, for a fixed few steps on all brackets at once.
+    # Anderson and Björck's false position. A few steps are enough for a p-value, and cost less than
+    # the bookkeeping of SciPy's `find_root`, which would run once for each small block of rows.
     for _ in range(_REFINEMENTS):
         c = np.where(fa == fb, b, b - fb * (b - a) / (fb - fa))
         fc = log_density(c, rows) - bar[rows]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from bothways._core.columns import Columns
-from bothways._core.moments import Moments, pool, spread
+from bothways._core.moments import Moments, summed_if_shared, weighted_outer
 from bothways._data.rows import Batch
 from bothways._util.arrays import Array, row_blocks
 from bothways._util.normal import log_kernel
@@ -56,9 +56,9 @@ class NormalWishart:
         strength = count + prior_strength
         pull = prior_strength / strength
         offset = mean.reshape(n_groups, size) - moments.mean
-        scale = moments.scatter + spread(count * pull, offset, moments.shared)
+        scale = moments.scatter + weighted_outer(count * pull, offset, moments.shared)
         scale += alpha * variance.reshape(n_groups, size, 1) * np.eye(size)
-        dof = pool(count, moments.shared) + (alpha + size + 1)
+        dof = summed_if_shared(count, moments.shared) + (alpha + size + 1)
         return cls(moments.mean + pull[..., None] * offset, strength, dof, scale)
 
     @property

@@ -20,7 +20,7 @@ from bothways._util.arrays import (
     row_blocks,
     unless_alike,
 )
-from bothways._util.scores import draw_index, log_sum_exp, softmax
+from bothways._util.scores import draw_index, log_sum_exp, shares
 
 
 class MixtureRows(Distribution):
@@ -54,23 +54,22 @@ class MixtureRows(Distribution):
             lambda x: log_sum_exp(self._by_component(scores(x)), 2), X, self.cells_per_row
         )
 
-    def mean(self, X: Array) -> Array:
-        def average(x: Array) -> Array:
-            share = _shares(self.component_scores(x))
-            return np.einsum("dkcr,dkcrj->dkrj", share, self._by_component(self.components.mean(x)))
-
-        return np.where(
-            np.isnan(X), by_row_blocks(average, X, self.cells_per_row * X.shape[1] / 4, axis=2), X
-        )
-
-    def levels(self, X: Array, share: Array, sizes: Array) -> Iterator[LevelGaps]:
-        def of_block(rows: slice) -> Iterator[LevelGaps]:
-            weight = _shares(self.component_scores(X[rows])) * share[:, :, None, rows]
-            return self.components.levels(
-                X[rows], weight.reshape(len(weight), -1, weight.shape[-1]), sizes
+    def expected(self, X: Array, scores: Array) -> Array:
+        filled = X.copy()
+        for rows in row_blocks(len(X), self.cells_per_row, WORK_CELLS):
+            filled[rows] = self.components.expected(
+                X[rows], self._for_components(scores[..., rows])
             )
+        return filled
+
+    def levels(self, X: Array, scores: Array, sizes: Array) -> Iterator[LevelGaps]:
+        def of_block(rows: slice) -> Iterator[LevelGaps]:
+            return self.components.levels(X[rows], self._for_components(scores[..., rows]), sizes)
 
         return levels_by_blocks(of_block, len(X), self.cells_per_row)
+
+    def _for_components(self, scores: Array) -> Array:
+        return scores.repeat(self._shape[1], axis=1)
 
     def restricted(self, region: Region, width: int) -> "MixtureRows":
         twin = copy(self)
@@ -79,7 +78,7 @@ class MixtureRows(Distribution):
         return twin
 
     def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
-        return self.components.cell_pvalues(X, scores.repeat(self._shape[1], axis=1), sizes)
+        return self.components.cell_pvalues(X, self._for_components(scores), sizes)
 
     def shares(self, X: Array, k: int) -> Array:
         """Return P(component | row, class k) under the first draw: (components, rows)."""
@@ -92,7 +91,7 @@ class MixtureRows(Distribution):
             params["weight"] = params["weight"][:, k, None]
             varying = self._parts.where(lambda part: part.dims())
             self._by_class[k] = varying.at(params).restricted(self._region, X.shape[1])
-        return _shares(self._by_class[k].discriminants(X)[0])
+        return shares(self._by_class[k].discriminants(X)[0])
 
     def draw_components(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
         """Draw the component of each row, given its class and its cells."""
@@ -112,8 +111,3 @@ class MixtureRows(Distribution):
         return self.components.replicate(
             X, self.draw_components(np.full(X.shape, np.nan), y, rng), rng
         )
-
-
-def _shares(scores: Array) -> Array:
-    """Normalise over components; a row that none allows is shared evenly."""
-    return softmax(np.maximum(scores, -1e300))

@@ -10,9 +10,9 @@ from bothways._core.columns import Columns, Move
 from bothways._core.composite import CompositeForm, Parts
 from bothways._core.dirichlet import Classes, DirichletForm
 from bothways._core.distribution import Distribution
+from bothways._core.earlier import Earlier
 from bothways._core.factor import Factor
 from bothways._core.factors import Factors
-from bothways._core.pooling import Earlier
 from bothways._core.shortcuts import Trait
 from bothways._data.rows import Batch, Sums
 from bothways._util.arrays import Array, Coords, Dims, Matrix, Params, members
@@ -27,6 +27,10 @@ class Components(Parts):
     @property
     def size(self) -> int:
         return self.factors[0].columns.n_components
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        return {"components": self.size}
 
     def resized(self, size: int, mixed: Columns) -> "Components":
         dim, total = mixed.qualified("class_component"), mixed.n_classes * size

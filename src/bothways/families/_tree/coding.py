@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
+from bothways._bins.bins import Bins
 from bothways._core.columns import Columns
 from bothways._data.region import Region, Spans
 from bothways._data.twins import Sample
 from bothways._util.arrays import Array
-from bothways.families._tree.bins import Bins
 from bothways.families._tree.levels import Levels
 
 _MOST_ORDERED = 256  # levels that are smoothed, as many as there may be bins
@@ -28,7 +28,7 @@ class Coding:
         self.ordered[list(self.pools)] = False
 
     @classmethod
-    def learn(cls, sample: Sample, columns: Columns, n_bins: int, *, may_pool: bool) -> Self:
+    def of(cls, sample: Sample, columns: Columns, n_bins: int, *, may_pool: bool) -> Self:
         (X, y, weight), bins, levels = sample.batch, {}, {}
         pooling = may_pool & ~_in_order(columns)
         for j, size in enumerate(columns.sizes.tolist()):

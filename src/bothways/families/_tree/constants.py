@@ -15,7 +15,7 @@ from bothways._util.messages import distinct, listed
 from bothways._util.records import record
 from bothways.families._tree.coding import Coding
 from bothways.families._tree.forest import Forest
-from bothways.families._tree.prior import TablePrior
+from bothways.families._tree.prior import TreePrior
 
 
 @record
@@ -26,7 +26,7 @@ class TreeConstants(Constants):
     forest: Forest
     strength: Array  # of each column's edge to its parent, in nats a row
     unit: Array  # the weight of an observation of each class, or of all
-    prior: TablePrior = TablePrior(np.empty(0), np.empty(0))
+    prior: TreePrior = TreePrior(np.empty(0), np.empty(0))
 
     @classmethod
     def of(cls, coding: Coding, parent: Array, strength: Array, unit: Array) -> Self:
@@ -49,6 +49,10 @@ class TreeConstants(Constants):
     @property
     def novelties(self) -> dict[int, Novelty]:
         return {j: new for j, levels in self.coding.levels.items() if (new := levels.novelty)}
+
+    @property
+    def column_order(self) -> list[int]:
+        return self.forest.order
 
     def as_drawn(self, X: Array) -> Array:
         X = X.copy()

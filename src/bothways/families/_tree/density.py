@@ -5,12 +5,14 @@ from copy import copy
 
 import numpy as np
 
-from bothways._core.distribution import Distribution, LevelGaps, level_pvalues, levels_by_blocks
+from bothways._core.distribution import Distribution, LevelGaps, level_pvalues
 from bothways._data.region import Region
 from bothways._util.arrays import WORK_CELLS, Array, row_blocks
-from bothways._util.scores import log, shares_of_all
+from bothways._util.scores import log, shares
 from bothways.families._tree.coding import Coding
 from bothways.families._tree.forest import Forest, Tables
+
+_LEAST_ENTRY = 1e-30  # that can be divided out of a row's probability again, several at a time
 
 
 class TreeRows(Distribution):
@@ -41,28 +43,34 @@ class TreeRows(Distribution):
             terms[:, j] = log(self.tables.forest.table(self.tables.probability, j)[:, 0] @ kept)
         return terms.transpose(2, 0, 1).reshape(*self._models, *X.shape)
 
-    def mean(self, X: Array) -> Array:
-        n_models, codes = len(self.tables.probability), self.coding.codes(X)
-        filled = np.tile(X, (n_models, 1, 1))
-        for block in row_blocks(len(X), self.tables.cells_per_gappy_row, WORK_CELLS):
-            each = np.ones((block.stop - block.start, n_models))
-            for j, rows, posterior in self.tables.marginals(codes[block], each, self._evidence):
-                if j in self.coding.bins:
-                    filled[:, block.start + rows, j] = (posterior @ self._within.bins[j].means).T
-        return filled.reshape(*self._models, *X.shape)
+    def evidence(self, X: Array) -> Array:
+        return self.discriminants(X)
 
-    def levels(self, X: Array, share: Array, sizes: Array) -> Iterator[LevelGaps]:
-        codes, weight = self.coding.codes(X), share.reshape(-1, len(X)).T
+    def expected(self, X: Array, scores: Array) -> Array:
+        filled = X.copy()
+        for j, rows, probability in self._marginals(X, scores, self.coding.binned):
+            filled[rows, j] = probability @ self._within.bins[j].means
+        return filled
 
-        def of_block(rows: slice) -> Iterator[LevelGaps]:
-            for j, gappy, posterior in self.tables.marginals(codes[rows], weight[rows]):
-                if sizes[j]:
-                    by_code, pool = np.einsum("rms->rs", posterior), self.coding.pools.get(j)
-                    yield j, gappy, pool.spread(by_code) if pool else by_code
+    def levels(self, X: Array, scores: Array, sizes: Array) -> Iterator[LevelGaps]:
+        for j, rows, by_code in self._marginals(X, scores, (sizes > 0) & ~self.coding.binned):
+            pool = self.coding.pools.get(j)
+            for some in row_blocks(len(rows), sizes[j], WORK_CELLS):
+                yield (
+                    j,
+                    rows[some],
+                    pool.level_probabilities(by_code[some]) if pool else by_code[some],
+                )
 
-        return levels_by_blocks(
-            of_block, len(X) * int(sizes.any()), max(self.tables.cells_per_gappy_row, sizes.max())
+    def _marginals(self, X: Array, scores: Array, wanted: Array) -> Iterator[LevelGaps]:
+        return self.tables.marginals(
+            self.coding.codes(X), self._by_model(scores), wanted, self._evidence
         )
+
+    def _by_model(self, scores: Array) -> Array:
+        """Lay scores out as (rows, models)."""
+        n_rows = scores.shape[-1]
+        return np.broadcast_to(scores, (*self._models, n_rows)).reshape(-1, n_rows).T
 
     def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
         codes = self.coding.codes(X)
@@ -77,18 +85,13 @@ class TreeRows(Distribution):
 
     def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
         pvalues, codes, tables = np.ones(X.shape), self.coding.codes(X), self.tables
-        if not tables.probability.all():  # a zero could not be divided out again
-            tables = Tables(tables.forest, np.maximum(tables.probability, 1e-15))
-        term = tables.log_probability(codes).T
-        scores = (scores + term.reshape(*self._models, -1)).reshape(term.shape)
-        for block in row_blocks(len(X), self.tables.cells_per_gappy_row / 8, WORK_CELLS // 4):
-            for j, seen, conditional in tables.conditionals(codes[block]):
-                rows = block.start + seen
-                term = conditional[np.arange(len(rows)), :, codes[rows, j]].T
-                share = shares_of_all((scores[:, rows] - np.log(np.maximum(term, 1e-300)))[None])[0]
-                probability = (share.T[:, None] @ conditional)[:, 0]
-                if shape := self.coding.shapes.get(j):
-                    pvalues[rows, j] = shape.lower_density_mass(X[rows, j], probability)
-                else:
-                    pvalues[rows, j] = level_pvalues(probability, X[rows, j])
+        if tables.probability.min() < _LEAST_ENTRY:
+            tables = Tables(tables.forest, np.maximum(tables.probability, _LEAST_ENTRY))
+        total = tables.log_probability(codes)
+        share = shares(np.add(total, self._by_model(scores), out=total), 1)
+        for j, rows, probability in tables.conditionals(codes, share):
+            if shape := self.coding.shapes.get(j):
+                pvalues[rows, j] = shape.lower_density_mass(X[rows, j], probability)
+            else:
+                pvalues[rows, j] = level_pvalues(probability, X[rows, j])
         return pvalues

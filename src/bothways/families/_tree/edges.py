@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order, connected_components, minimum_spanning_tree
 
+from bothways._bins.lift import kernels, lift
 from bothways._data.rows import Batch
-from bothways._util.arrays import Array, offsets
+from bothways._util.arrays import WORK_CELLS, Array, offsets, row_blocks
 from bothways.families._tree.coding import Coding
-from bothways.families._tree.lift import kernels, lift
 
 MAX_TABLE = 2**22  # entries of one column's table, over all classes
 _CANDIDATES = 8  # partners of each column that are scored in full
@@ -71,30 +71,28 @@ def _candidates(
     codes: Array, y: Array, weight: Array, sizes: Array, ordered: Array
 ) -> list[tuple[int, int]]:
     """Screen a wide table's pairs by chi-square, on coarse bins."""
-    varying = np.flatnonzero(sizes > 1)
-    screened = varying[ordered[varying] | (sizes[varying] <= _MOST_SCREENED_LEVELS)]
-    if len(screened) <= 2 * _CANDIDATES:
-        return list(combinations(varying.tolist(), 2))
-    groups = np.where(ordered, np.minimum(sizes, _COARSE), sizes)[screened]
-    if groups.sum() > _MOST_SCREENED:
-        raise ValueError(
-            f"Learning a tree would compare {groups.sum():,} levels and groups of bins, and the "
-            f"limit is {_MOST_SCREENED:,}. Give edges, or split the columns with Independent."
-        )
+    groups = _coarse_sizes(sizes, ordered)
+    if len(screened := np.flatnonzero(groups > 1)) <= 2 * _CANDIDATES:
+        return list(combinations(np.flatnonzero(sizes > 1).tolist(), 2))
+    groups = groups[screened]
     starts, by_class = offsets(groups), sparse.csr_array((weight, (y, np.arange(len(y)))))
     residuals = np.empty((len(y), groups.sum()), np.float32, order="F")
     for j, start, n in zip(screened, starts, groups, strict=True):
-        coarse = np.where(
-            codes[:, j] > 0, (codes[:, j] * (n - 1) - 1) // (sizes[j] - 1) + 1, codes[:, j]
+        merged = (
+            (codes[:, j] * (n - 1) - 1) // (sizes[j] - 1) + 1 if ordered[j] else codes[:, j] % n
         )
+        coarse = np.where(codes[:, j] > 0, merged, codes[:, j])
         marks = coarse[:, None] == np.arange(n)
         count = by_class @ marks
         share = count / np.maximum(count.sum(1, keepdims=True), 1e-300)
         scaled = (marks - share[y]) / np.sqrt(np.maximum(count.sum(0), 1))
         residuals[:, start : start + n] = scaled * np.sqrt(weight * (coarse >= 0))[:, None]
-    squares = np.square(residuals.T @ residuals) * weight.sum()
-    dof = np.outer(groups - 1, groups - 1)
-    excess = np.add.reduceat(np.add.reduceat(squares, starts, 0), starts, 1) - dof
+    excess = np.empty((len(groups),) * 2)
+    for some in row_blocks(len(groups), groups.max() * groups.sum(), WORK_CELLS):
+        first, end = starts[some.start], starts[some.start] + groups[some].sum()
+        squares = np.square(residuals[:, first:end].T @ residuals)
+        excess[some] = np.add.reduceat(np.add.reduceat(squares, starts[some] - first), starts, 1)
+    excess = excess * weight.sum() - np.outer(groups - 1, groups - 1)
     np.fill_diagonal(excess, -np.inf)
     chosen = np.ones((len(sizes),) * 2, bool)
     bar = np.sort(excess)[:, -_CANDIDATES]
@@ -103,6 +101,25 @@ def _candidates(
     return [
         (i, j) for i, j in np.argwhere(np.triu(chosen, 1)).tolist() if min(sizes[i], sizes[j]) > 1
     ]
+
+
+def _coarse_sizes(sizes: Array, ordered: Array) -> Array:
+    """Count the groups that each column is screened in; 0 has it scored with every other."""
+    groups, is_large = (
+        np.where(ordered, np.minimum(sizes, _COARSE), sizes),
+        sizes > _MOST_SCREENED_LEVELS,
+    )
+    is_large &= ~ordered
+    groups[is_large | (sizes < 2)] = 0
+    if groups.sum() > _MOST_SCREENED and np.count_nonzero(groups) > 2 * _CANDIDATES:
+        raise ValueError(
+            f"Learning a tree would compare {groups.sum():,} levels and groups of bins, and the "
+            f"limit is {_MOST_SCREENED:,}. Give edges, or split the columns with Independent."
+        )
+    if is_large.sum() > 2 * _CANDIDATES:  # too many for that: their levels share what room is left
+        room = (_MOST_SCREENED - groups.sum()) // is_large.sum()
+        groups[is_large] = np.clip(room, _COARSE, _MOST_SCREENED_LEVELS)
+    return groups
 
 
 def _independent(counts: Array) -> Array:

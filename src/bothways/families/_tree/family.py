@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from bothways._core.columns import Columns
-from bothways._core.family import Learning, check_alpha, is_auto
+from bothways._core.family import Learning, check_alpha
 from bothways._data.rows import Batch
 from bothways._data.support import Support
 from bothways._data.twins import Sample
@@ -131,7 +131,7 @@ class Binned(Learning):
             )
         # With given edges or a given alpha, tables stay plain counts that any two fits can merge.
         may_pool = self.alpha == "auto" and getattr(self, "edges", None) is None
-        coding = Coding.learn(sample, columns, self.bins, may_pool=may_pool)
+        coding = Coding.of(sample, columns, self.bins, may_pool=may_pool)
         return TreeConstants.of(coding, *self._edges(columns, coding, sample.batch), sample.unit)
 
     def _edges(self, columns: Columns, coding: Coding, sample: Batch) -> tuple[Array, Array]:
@@ -141,8 +141,7 @@ class Binned(Learning):
     def __post_init__(self) -> None:
         if not (isinstance(self.bins, Integral) and 2 <= self.bins <= 256):
             raise ValueError(f"bins must be a whole number from 2 to 256; got {self.bins!r}.")
-        if not is_auto(self.alpha):
-            check_alpha(self.alpha)
+        check_alpha(self.alpha, or_auto=True)
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bothways._util.arrays import WORK_CELLS, Array, Tensor, class_sums, members, row_blocks
-from bothways._util.scores import draw_index, log
+from bothways._util.arrays import (
+    WORK_CELLS,
+    Array,
+    Tensor,
+    class_sums,
+    members,
+    row_blocks,
+    uneven_blocks,
+)
+from bothways._util.scores import draw_in_parts, draw_index, log, shares
 
 _SAFE_PRODUCTS = 8  # messages that can be multiplied before the result must be rescaled
+_WORTH_A_CALL = 2**12  # products, for which one call of BLAS beats copying a matrix for each row
 
 
 class Forest:
@@ -67,7 +76,8 @@ class _Belief(NamedTuple):
     rows: Array
     likelihood: Array  # of each of its values, up to a scale
     above: Array  # its parent's codes
-    message: Array  # to the parent, in the rows where that is a gap too
+    message: Array  # to the parent, in the rows where that is a gap too; it sums to 1
+    mass: Array  # the likelihood given the parent's code, or else what the message was divided by
 
 
 class Tables:
@@ -75,7 +85,6 @@ class Tables:
 
     def __init__(self, forest: Forest, probability: Array) -> None:
         self.forest, self.probability = forest, probability
-        self.cells_per_gappy_row = len(probability) * int(forest.sizes.sum())
 
     @cached_property
     def log_entries(self) -> Array:
@@ -85,57 +94,121 @@ class Tables:
         with np.errstate(divide="ignore"):
             return np.log(padded, out=padded)
 
+    @cached_property
+    def _by_child(self) -> list[Array]:
+        """Each column's table as (child + 1, models, parent). The last is a gap: all ones."""
+        found = []
+        for j, (size, parent_size) in enumerate(
+            zip(self.forest.sizes, self.forest.parent_sizes, strict=True)
+        ):
+            found.append(np.ones((size + 1, len(self.probability), parent_size)))
+            found[j][:-1] = self.forest.table(self.probability, j).transpose(2, 0, 1)
+        return found
+
+    def blocks(self, gaps: Array) -> Iterator[Array]:
+        """Yield the rows that have gaps, so many at a time that their beliefs stay small."""
+        rows = np.flatnonzero(size := gaps @ self.forest.sizes)
+        cells = len(self.probability) * (size[rows] + 1)
+        return (rows[block] for block in uneven_blocks(cells, WORK_CELLS))
+
     def log_probability(self, codes: Array, evidence: dict[int, Array] | None = None) -> Array:
         """Return (rows, models). `evidence` gives the likelihood of each value of some gaps."""
         total, hidden = self.forest.marks(codes) @ self.log_entries, self._hidden(codes, evidence)
-        gappy = np.flatnonzero(hidden.any(1))
-        for block in row_blocks(len(gappy), self.cells_per_gappy_row, WORK_CELLS):
-            rows, part = gappy[block], total[gappy[block]]
+        for rows in self.blocks(hidden):
+            part = total[rows]
             self._upward(codes[rows], hidden[rows], part, evidence)
             total[rows] = part
         return total
 
     def marginals(
-        self, codes: Array, weight: Array, evidence: dict[int, Array] | None = None
+        self, codes: Array, scores: Array, wanted: Array, evidence: dict[int, Array]
     ) -> Iterator[tuple[int, Array, Array]]:
-        """Yield each column, its gaps' rows, and their posteriors times weight (rows, models)."""
-        beliefs = self._upward(codes, codes < 0, None, evidence)
-        for j, posterior, _ in self._downward(beliefs, weight):
-            yield j, beliefs[j].rows, posterior
+        """Yield each `wanted` column, some rows with a gap in it, and its distribution in each.
 
-    def conditionals(self, codes: Array) -> Iterator[tuple[int, Array, Array]]:
-        """Yield each column, its observed rows, and its distribution given the rest of each."""
+        The models are weighed by their `scores` (rows, models), and by what they make of the row.
+        """
+        asked = ((codes < 0) & wanted).any(1, keepdims=True)
+        known = wanted | np.isin(np.arange(len(wanted)), list(evidence))
+        for rows in self.blocks(gaps := self.forest.hidden(codes, known) & asked):
+            total = self.forest.marks(codes[rows]) @ self.log_entries + scores[rows]
+            beliefs = self._upward(codes[rows], gaps[rows], total, evidence)
+            for j, posterior, _ in self._downward(beliefs, shares(total, 1)):
+                if wanted[j]:
+                    yield j, rows[beliefs[j].rows], np.einsum("rms->rs", posterior)
+
+    def conditionals(self, codes: Array, share: Array) -> Iterator[tuple[int, Array, Array]]:
+        """Yield each column, some rows that have it, and its distribution given the rest of each.
+
+        `share` (rows, models) weighs the models given the whole row, that cell included.
+        """
         forest, gaps = self.forest, codes < 0
-        beliefs, weight = self._upward(codes, gaps), np.ones((len(codes), len(self.probability)))
-        posteriors = {j: posterior for j, posterior, _ in self._downward(beliefs, weight)}
-        for j, parent in enumerate(forest.parent):
-            if not (rows := np.flatnonzero(~gaps[:, j])).size:
-                continue
-            table, above = forest.table(self.probability, j), forest.above(codes, j)[rows]
-            found = table.swapaxes(0, 1)[above]
-            if (open_rows := rows[above < 0]).size:  # the parent's posterior, without this cell
-                without = posteriors[parent][beliefs[parent].rows.searchsorted(open_rows)]
-                without /= np.maximum(self._columns(j, codes[open_rows, j], None), 1e-300)
-                found[above < 0] = _through(without, table)
-            for count, child in enumerate(forest.children[j], start=1):
-                message, hidden = self._columns(child, codes[rows, child], None), gaps[rows, child]
-                if hidden.any():
-                    below = beliefs[child].likelihood[
-                        beliefs[child].rows.searchsorted(rows[hidden])
-                    ]
-                    message[hidden] = _through(below, forest.table(self.probability, child).mT)
-                found *= message
-                if count % _SAFE_PRODUCTS == 0:
-                    _normalise(found)
-            _normalise(found)
-            yield j, rows, found
+        cells = len(self.probability) * (gaps @ forest.sizes + 1) + forest.sizes.max()
+        for block in uneven_blocks(cells, WORK_CELLS):
+            part = codes[block]
+            beliefs = self._upward(part, gaps[block])
+            downward = self._downward(beliefs, np.ones_like(share[block]))
+            posteriors = {j: posterior for j, posterior, _ in downward}
+            for j in np.flatnonzero((part >= 0).any(0)).tolist():
+                rows, found = [], []
+                for first, some, same in self._by_neighbours(j, part):
+                    joint = self._with_neighbours(j, part, first, beliefs, posteriors)
+                    # Dividing by what a model says of the cell as it is takes it out of the share.
+                    own = joint[same, :, part[some, j]]
+                    own += 1e-280
+                    weight = np.divide(share[block][some], own, out=own)
+                    found.append(_through(weight[:, None], joint, same)[:, 0])
+                    rows.append(block.start + some)
+                probability = np.vstack(found)
+                yield j, np.hstack(rows), probability / probability.sum(1, keepdims=True)
+
+    def _by_neighbours(self, j: int, codes: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """Group the rows that have a column by its parent and children, unless they lack one.
+
+        Yield some groups at a time: one row of each, all their rows, and the group of each row.
+        """
+        forest, rows = self.forest, np.flatnonzero(codes[:, j] >= 0)
+        near = np.vstack([forest.above(codes, j), *codes.T[forest.children[j]]])[:, rows]
+        order = np.lexsort(near.astype(np.min_scalar_type(-forest.sizes.max())))
+        rows, near = rows[order], near[:, order]
+        is_first = np.diff(near, prepend=-1).any(0) | (near < 0).any(0)
+        starts, group = np.append(np.flatnonzero(is_first), len(rows)), is_first.cumsum() - 1
+        for groups in row_blocks(len(starts) - 1, len(self.probability) * forest.sizes[j]):
+            some = slice(starts[groups.start], starts[groups.stop])
+            yield rows[starts[groups]], rows[some], group[some] - groups.start
+
+    def _with_neighbours(
+        self,
+        j: int,
+        codes: Array,
+        rows: Array,
+        beliefs: dict[int, _Belief],
+        posteriors: dict[int, Array],
+    ) -> Array:
+        """Return the probability of each value of a seen cell with the rest, to scale."""
+        forest, parent = self.forest, self.forest.parent[j]
+        above = forest.above(codes[rows], j)
+        found = self._given_parent(j, above)
+        if (open_rows := rows[above < 0]).size:  # the parent's posterior, without this cell
+            without = posteriors[parent][beliefs[parent].rows.searchsorted(open_rows)]
+            without /= np.maximum(self._columns(j, codes[open_rows, j], None), 1e-300)
+            _normalise(without)
+            found[above < 0] = _through(without, forest.table(self.probability, j))
+        for count, child in enumerate(forest.children[j], start=1):
+            message = self._columns(child, cells := codes[rows, child], None)
+            if (hidden := cells < 0).any():
+                below = beliefs[child].likelihood[beliefs[child].rows.searchsorted(rows[hidden])]
+                message[hidden] = _through(below, forest.table(self.probability, child).mT)
+            found *= message
+            if count % _SAFE_PRODUCTS == 0:
+                _normalise(found)
+        return found
 
     def expected_counts(self, codes: Array, weight: Array) -> Array:
         """Return what rows with `hidden` gaps add to the counts of their seen pairs."""
         forest, counts = self.forest, np.zeros_like(self.probability)
         beliefs = self._upward(codes, forest.hidden(codes))
         for j, posterior, ratio in self._downward(beliefs, weight):
-            rows, likelihood, above, _ = beliefs[j]
+            rows, likelihood, above, *_ = beliefs[j]
             table = forest.table(counts, j)
             table += _add_by_code(above, posterior, table.shape[1]).swapaxes(0, 1)
             pairs = ratio.transpose(1, 2, 0) @ likelihood[above < 0].swapaxes(0, 1)
@@ -164,10 +237,9 @@ class Tables:
                     (table[model[rows], above[rows]] * likelihood[:, 0]).T, rng
                 )
             if (rows := np.flatnonzero(filled[:, j] < 0)).size:
-                # Every row of a table sums to one, so a single running sum serves all of them.
                 row, size = model[rows] * table.shape[1] + above[rows], table.shape[2]
-                found = table.cumsum().searchsorted(row + rng.random(len(rows)), "right")
-                filled[rows, j] = (found - row * size).clip(0, size - 1)
+                uniform = rng.random(len(rows))
+                filled[rows, j] = draw_in_parts(table.cumsum(), row, row * size, size, uniform)
         return filled
 
     def _hidden(self, codes: Array, evidence: dict[int, Array] | None) -> Array:
@@ -185,6 +257,7 @@ class Tables:
         """Pass messages from the leaves up, and add the gaps' log probability to `total`."""
         forest, beliefs = self.forest, dict[int, _Belief]()
         n_models = len(self.probability) if model is None else 1
+        total = np.zeros((len(codes), n_models)) if total is None else total
         for j in reversed(forest.order):
             if not (rows := np.flatnonzero(gaps[:, j])).size:
                 continue
@@ -192,39 +265,34 @@ class Tables:
                 None if model is None else model[rows],
                 forest.table(self.probability, j),
             )
-            likelihood = np.ones((len(rows), n_models, forest.sizes[j]))
-            if evidence and j in evidence:
-                likelihood *= evidence[j]
-            for count, child in enumerate(children := forest.children[j], start=1):
+            likelihood, above = np.ones(1), forest.above(codes, j)[rows]
+            for count, child in enumerate(forest.children[j]):
                 message = self._columns(child, codes[rows, child], models)
                 if child in beliefs:
                     message[gaps[rows, child]] = beliefs[child].message
-                likelihood *= message
-                if count % _SAFE_PRODUCTS == 0 or count == len(children):
-                    scale = _normalise(likelihood)
-                    if total is not None:
-                        total[rows] += log(scale)
-            above = forest.above(codes, j)[rows]
-            message = _through(
-                likelihood[above < 0], table.mT, None if models is None else models[above < 0]
-            )
-            beliefs[j] = _Belief(rows, likelihood, above, message)
-            if total is not None:
-                top = above >= 0
-                total[rows[top]] += log(
-                    np.einsum("rms,rms->rm", table.swapaxes(0, 1)[above[top]], likelihood[top])
-                )
+                likelihood = np.multiply(likelihood, message, out=message) if count else message
+                if count % _SAFE_PRODUCTS == _SAFE_PRODUCTS - 1:
+                    total[rows] += log(_normalise(likelihood))
+            if evidence and j in evidence:
+                likelihood = likelihood * evidence[j]
+            likelihood = np.broadcast_to(likelihood, (len(rows), n_models, forest.sizes[j]))
+            top, mass = above >= 0, np.ones((len(rows), n_models))
+            message = _through(likelihood[~top], table.mT, None if models is None else models[~top])
+            if models is None and (forest.children[j].size or evidence):
+                mass = np.einsum("rms,rms->rm", self._given_parent(j, above), likelihood)
+            mass[~top] = _normalise(message)
+            total[rows] += log(mass)
+            beliefs[j] = _Belief(rows, likelihood, above, message, mass)
         return beliefs
+
+    def _given_parent(self, j: int, above: Array) -> Array:
+        return self.forest.table(self.probability, j).swapaxes(0, 1)[above]
 
     def _columns(self, j: int, cells: Array, model: Array | None) -> Array:
         """Return the probability of cells given each value of their parent; 1 for a gap."""
-        table = self.forest.table(self.probability, j)
-        if model is not None:
-            found = table[model, :, cells][:, None]
-        elif len(cells) > table.shape[2]:
-            found = np.ascontiguousarray(table.transpose(2, 0, 1)).take(cells, 0)
-        else:
-            found = table.transpose(2, 0, 1)[cells]
+        if model is None:
+            return self._by_child[j].take(cells, 0)
+        found = self.forest.table(self.probability, j)[model, :, cells][:, None]
         found[cells < 0] = 1
         return found
 
@@ -234,14 +302,14 @@ class Tables:
         """Yield each column's weighted posterior, and its parent's without its own message."""
         forest, posteriors = self.forest, dict[int, Array]()
         for j in reversed(beliefs):
-            (rows, likelihood, above, message), parent = beliefs[j], forest.parent[j]
+            (rows, likelihood, above, message, mass), parent = beliefs[j], forest.parent[j]
             table, ratio = forest.table(self.probability, j), message
-            posterior = table.swapaxes(0, 1)[above] * likelihood
-            _normalise(posterior)
-            posterior *= weight[rows, :, None]
+            posterior = self._given_parent(j, above)
+            posterior *= likelihood
+            posterior *= (weight[rows] / np.maximum(mass, 1e-300))[..., None]
             if len(message):
                 ratio = posteriors[parent][beliefs[parent].rows.searchsorted(rows[above < 0])]
-                ratio /= np.maximum(message, 1e-300)
+                ratio /= np.maximum(message * mass[above < 0, :, None], 1e-300)
                 posterior[above < 0] = _through(ratio, table) * likelihood[above < 0]
             posteriors[j] = posterior
             yield j, posterior, ratio
@@ -257,11 +325,15 @@ def _through(vectors: Array, matrices: Array, model: Array | None = None) -> Arr
     """Multiply vectors (rows, models, a) by matrices (models, a, b), or each by its own."""
     if model is None:
         return (vectors.swapaxes(0, 1) @ matrices).swapaxes(0, 1)
-    if len(model) * matrices[0].size < 2**18:
+    if len(model) * matrices[0].size < _WORTH_A_CALL * len(matrices):
         return vectors @ matrices[model]
     product = np.empty((len(model), 1, matrices.shape[2]))
-    for matrix, rows in zip(matrices, members(model), strict=False):
-        product[rows, 0] = vectors[rows, 0] @ matrix
+    order, ends = model.argsort(kind="stable"), np.bincount(model).cumsum().tolist()
+    vectors = vectors[order, 0]
+    parts = zip(matrices, [0, *ends], ends, strict=False)
+    product[order, 0] = np.concatenate(
+        [vectors[start:end].dot(matrix) for matrix, start, end in parts]
+    )
     return product
 
 

@@ -14,22 +14,21 @@ from bothways._core.em import em_steps, step_number
 from bothways._core.shortcuts import Trait
 from bothways._data.rows import Batch
 from bothways._util.arrays import (
-    WORK_CELLS,
     Array,
     Coords,
     Dims,
     Params,
     has_gaps,
     offsets,
-    row_blocks,
 )
 from bothways.families._tree.constants import TreeConstants
 from bothways.families._tree.density import TreeRows
 from bothways.families._tree.forest import Tables
 from bothways.families._tree.levels import Levels
-from bothways.families._tree.prior import table_prior
+from bothways.families._tree.prior import for_storing, tree_prior
 
 _PILOT_STEPS, _STEPS_FOR_A_PRIOR = 12, 2
+_BITS = 21  # of a mixture's counts: six digits, where its EM stops at about three
 
 
 class TreeForm(DirichletForm[Any]):
@@ -55,7 +54,7 @@ class TreeForm(DirichletForm[Any]):
     def calibrated(self, statistics: Array) -> Columns:
         columns, tree = self.columns, self.tree
         counts = statistics / tree.units(len(statistics))
-        prior = table_prior(tree.forest, counts, tree.coding, columns.n_components)
+        prior = tree_prior(tree.forest, counts, tree.coding, columns.n_components)
         typical = float(np.median(prior.alpha)) * tree.usual_weight
         alpha = typical if self.family.alpha == "auto" else columns.alpha
         return replace(columns, alpha=alpha, constants=replace(tree, prior=prior))
@@ -103,6 +102,9 @@ class TreeForm(DirichletForm[Any]):
             codes[rows] = np.where(self.tree.forest.hidden(codes[rows]), drawn, codes[rows])
         return self._counts(codes, batch)
 
+    def to_keep(self, statistics: Array) -> Array:
+        return for_storing(statistics, self.columns.n_components, _BITS)
+
     def _counts(self, codes: Array, batch: Batch) -> Array:
         width, n_classes = self.tree.forest.n_entries + 1, self.columns.n_classes
         position = self.tree.forest.entries(codes) + width * batch.y[:, None]
@@ -113,14 +115,14 @@ class TreeForm(DirichletForm[Any]):
 
     def _hidden_counts(self, codes: Array, share: Array, classes: slice, current: TreeRows) -> Any:
         tables = Tables(self.tree.forest, current.tables.probability[classes])
-        blocks = row_blocks(len(codes), tables.cells_per_gappy_row, WORK_CELLS)
+        blocks = tables.blocks(codes < 0)
         return sum(tables.expected_counts(codes[rows], share[rows]) for rows in blocks)
 
     def read_prior(self, distribution: str, parameters: list[Array]) -> None:
         return None  # these tables have their mode in other coordinates
 
-    def update(self, statistics: Array) -> "TablePosterior":
-        return TablePosterior(self, statistics)
+    def update(self, statistics: Array) -> "TreePosterior":
+        return TreePosterior(self, statistics)
 
     def at(self, params: Params) -> TreeRows:
         return TreeRows(
@@ -182,7 +184,7 @@ class TreeForm(DirichletForm[Any]):
         return {self.columns.qualified(self.outcome_dim): owner}
 
 
-class TablePosterior(Dirichlet):
+class TreePosterior(Dirichlet):
     """Dirichlet tables. The graph is free in their log ratios, where the mode is the mean."""
 
     form: TreeForm

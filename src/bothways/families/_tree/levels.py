@@ -83,13 +83,15 @@ class Levels:
         share = np.divide(self.share * allowed, kept, out=self.share.copy(), where=kept > 0)
         return Levels(self.count, self.bin, share), np.bincount(self.bin, self.share * allowed)
 
-    def spread(self, probability: Array) -> Array:
+    def level_probabilities(self, probability: Array) -> Array:
         """Turn probabilities (rows, codes) into those of the levels."""
         return probability[:, self.bin] * self.share
 
     def lower_density_mass(self, cells: Array, probability: Array) -> Array:
         blocks = row_blocks(len(cells), len(self.bin))
-        return np.hstack([level_pvalues(self.spread(probability[b]), cells[b]) for b in blocks])
+        return np.hstack(
+            [level_pvalues(self.level_probabilities(probability[b]), cells[b]) for b in blocks]
+        )
 
     def draw(self, codes: Array, rng: np.random.Generator) -> Array:
         levels, rare = np.append(np.flatnonzero(~self.rare), -1)[codes], np.flatnonzero(self.rare)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri, xlogy
 
-from bothways._util.arrays import Array
+from bothways._bins.lift import Lift, kernels, lift
+from bothways._util.arrays import Array, shortened
 from bothways.families._tree.coding import Coding
 from bothways.families._tree.forest import Forest
-from bothways.families._tree.lift import Lift, kernels, lift
 
 _UNSEEN = 0.05  # rows that a column's unseen levels share
 _ALPHAS = np.array([0.1, 1, 2, 5, 10, 20, 50, 100, 300])
@@ -24,25 +24,26 @@ _TREND_GRACE = 2.0
 # own slope, and tight edges are seldom normal: one column often fixes the other.
 _STRONG_EDGE = 0.2
 _LEAST_UNEXPLAINED = 0.05  # by a trend, of a column's variance
+_LARGE, _BITS = 2**16, 13  # entries; and four digits, which are plenty for a prior
 _OFF_TREND = 0.02  # the least lift, so that no row is far out
 
 type Sides = tuple[Array | None, Array | None]  # of a table: the parent's, and the child's
 
 
-class TablePrior(NamedTuple):
+class TreePrior(NamedTuple):
     """Each row of each table is Dirichlet(alpha * mean)."""
 
     mean: Array  # (classes, entries)
     alpha: Array  # (columns,)
 
 
-def table_prior(forest: Forest, counts: Array, coding: Coding, n_components: int) -> TablePrior:
+def tree_prior(forest: Forest, counts: Array, coding: Coding, n_components: int) -> TreePrior:
     """Derive the prior from counts (classes * components, entries).
 
     The k-th components of all classes are alike, so that classes differ only where they must.
     """
     ordered = coding.ordered
-    prior = TablePrior(np.empty_like(counts), np.zeros(len(ordered)))
+    prior = TreePrior(np.empty_like(counts), np.zeros(len(ordered)))
     every = np.arange(len(counts))
     by_class, by_component = np.divmod(every, n_components)
     groupings = [by_class, by_component, every] if 1 < n_components < len(counts) else [every]
@@ -74,7 +75,12 @@ def table_prior(forest: Forest, counts: Array, coding: Coding, n_components: int
                 mean, left_out = _refined(mean, left_out, table, by_component, *smoothing)
         forest.table(prior.mean, j)[...] = mean
         prior.alpha[j] = _best_alpha(table, mean * left_out)
-    return prior
+    return prior._replace(mean=for_storing(prior.mean, n_components, _BITS))
+
+
+def for_storing(tables: Array, n_components: int, n_bits: int) -> Array:
+    """Drop meaningless digits from a large mixture's tables, which are most of its file."""
+    return shortened(tables, n_bits) if n_components > 1 and tables.size > _LARGE else tables
 
 
 def _edge(counts: Array, above: Array, below: Array, smoothing: Sides, scores: Sides) -> Lift:

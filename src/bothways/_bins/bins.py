@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from bothways._bins.cycle import EVEN, Even, find_cycle
+from bothways._bins.line import Line, resolution, thresholds
 from bothways._data.descriptions import DateColumn
 from bothways._data.region import Spans
 from bothways._util.arrays import Array, is_whole, members
 from bothways._util.records import record
-from bothways.families._tree.cycle import EVEN, Even, find_cycle
-from bothways.families._tree.line import Line, resolution, thresholds
+from bothways._util.scores import draw_in_parts
 
 LOG_STRAY = -40.0  # the density of what has another sign or resolution, or lies beyond the tails
 
@@ -190,9 +191,10 @@ class Bins:
 
     def draw(self, codes: Array, rng: np.random.Generator) -> Array:
         """Draw a number from each of these bins."""
-        piece = self.share.cumsum().searchsorted(codes + rng.random(len(codes)), "right")
         starts = self.bin.searchsorted(np.arange(len(self) + 1))
-        return self.values(piece.clip(starts[codes], starts[codes + 1] - 1), rng.random(len(codes)))
+        first, sizes = starts[codes], np.diff(starts)[codes]
+        within = draw_in_parts(self.share.cumsum(), codes, first, sizes, rng.random(len(codes)))
+        return self.values(first + within, rng.random(len(codes)))
 
 
 def _binned(knots: Array, mass: Array, cuts: Array) -> tuple[Array, Array, Array]:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from bothways._bins.lift import lift
 from bothways._util.arrays import Array
 from bothways._util.records import record
-from bothways.families._tree.lift import lift
 
 _HOURS, _QUARTERS = 24, 96
 _CLEAR = 6.0  # nats of leave-one-out likelihood; under 1 column in 100 gains so much by chance

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bothways._queries.predictions import interval_tails
+from bothways._util.arguments import interval_tails
 from bothways._util.messages import listed
 
 

@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 from scipy.special import xlogy
 
+from bothways._bins.cycle import EVEN, Even
 from bothways._util.arrays import Array, is_whole, towards_ends
-from bothways.families._tree.cycle import EVEN, Even
 
 _FEWEST_ROWS = 8  # of a bin that is not one value
 _MOST_PIECES = 256  # that are not point masses

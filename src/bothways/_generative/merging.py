@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from bothways._core.earlier import Earlier
 from bothways._core.em import em_steps, step_number
-from bothways._core.pooling import Earlier
 from bothways._core.shortcuts import Trait
 from bothways._data.rows import Rows, Sums
 from bothways._generative.engines import infer, sufficient_statistics
@@ -22,7 +22,7 @@ _MISFIT, _GRACE = 0.5, 100  # nats for each cell, and for this many more
 type Placed = tuple[GenerativeState, Array, Array]  # with its classes' and columns' new positions
 
 
-def pool(
+def merge_fits(
     network: Network, earlier: list[Placed], rows: Rows | None, sampling: Sampling | None
 ) -> GenerativeState:
     """Add up earlier fits and new rows. Bins, edges and components are those of the first fit."""
@@ -39,10 +39,10 @@ def pool(
         )
         exact &= state.is_closed
     if rows is not None:
-        if not earlier and network.features.learn:
+        if not earlier and network.features.need_a_sample:
             return require_statistics(infer(network, rows, False, sampling), "partial_fit")
         new = sufficient_statistics(network.factors, rows)
-        if network.features.learn:
+        if network.features.need_a_sample:
             _warn_of_misfit(rows.sum(network.features.misfit))
         if latent := network.factors.where(lambda factor: factor.name not in new):
             if sampling or len(latent.having(Trait.INCREMENTAL)) < len(latent):

@@ -64,17 +64,17 @@ class Earlier(NamedTuple):
             elif (counts := source.form.level_counts(statistics[source.name])) is not None:
                 tallies += _tallies(counts, move, factor.columns)
 
-        constants = np.full(width, np.nan)
+        unvarying = np.full(width, np.nan)
         if factor.family.support.joint and (same or tallies):
             # Nothing recorded which rows the gaps of a column fell in while it was constant.
             whole = [t for t in tallies if np.allclose(t[2], self.class_count, 1e-9, 0)]
             if len(whole) + sum(len(move.source) for _, move in same) < width:
                 raise cannot_pool(factor.family, factor.columns)
-            constants[[j for j, _, _ in whole]] = [value for _, value, _ in whole]
+            unvarying[[j for j, _, _ in whole]] = [value for _, value, _ in whole]
             tallies = [] if same else [(j, value, self.class_count) for j, value, _ in whole]
         total = factor.form.statistics(_as_rows(tallies, width))
         for summary, move in same:
-            total = total + factor.form.realigned(summary, move._replace(constants=constants))
+            total = total + factor.form.realigned(summary, move._replace(unvarying=unvarying))
         return total
 
 

@@ -1,0 +1,1 @@
+"""A column of numbers as bins with shapes, for trees and links alike."""

@@ -1,0 +1,84 @@
+"""Reading a table as it comes, without its identifiers."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bothways._chain.identifiers import Identifier, forgetting
+from bothways._chain.rules.amounts import Amounts
+from bothways._chain.rules.finding import Texts
+from bothways._chain.rules.kinds import Unique
+from bothways._chain.rules.parsing import read_rule, written_names
+from bothways._data.admission import training_rows
+from bothways._data.identifiers import number_identifiers, text_identifiers
+from bothways._data.rows import Reservoir, Rows
+from bothways._data.schema import Schema
+from bothways._data.support import Request
+from bothways._data.training import Survey
+from bothways._util.messages import listed
+from bothways._util.records import field_values
+
+MOST_COLUMNS = 500
+
+
+@dataclass(frozen=True)
+class ChainSurvey(Survey):
+    """That of a table whose identifiers are forgotten."""
+
+    identifiers: tuple[Identifier, ...]
+
+    @property
+    def uniqueness(self) -> list[str]:
+        """The rules of the identifiers."""
+        return [f"unique({written_names(self.schema)[i.column]})" for i in self.identifiers]
+
+
+def survey_table(sample: Any, request: Request, texts: Texts) -> tuple[ChainSurvey, Rows]:
+    """Survey and encode a table, without the identifiers that are found or that `texts` name."""
+    if (width := len(sample.header.dtypes)) > MOST_COLUMNS:
+        raise ValueError(
+            f"X has {width:,} columns, and the limit of a Chain is {MOST_COLUMNS}. Use Density."
+        )
+    if sample.header.is_sparse:
+        raise TypeError("A Chain needs dense data, and X is sparse. Pass X.toarray().")
+    survey = sample.survey(request)
+    whole = survey.schema
+    if texts == "auto":
+        named = text_identifiers(whole)
+    else:
+        plain = Amounts(whole, *np.ones((2, width), int))
+        rules = (read_rule(text, plain) for text in texts if text.lstrip().startswith("unique"))
+        named = [rule.target for rule in rules if isinstance(rule, Unique)]
+    # Text that never repeats cannot be modelled, whatever the rules.
+    text = sorted(
+        {
+            *(j for j in named if whole.sizes[j]),
+            *(j for j in text_identifiers(whole) if j not in whole.declared),
+        }
+    )
+    if text and forgetting(whole, text).empty.all():
+        raise ValueError("X holds identifiers alone, so there is nothing to model.")
+    survey, rows = training_rows(
+        sample, replace(survey, schema=forgetting(whole, text)), False, text
+    )
+    X = rows.sum(Reservoir.of).batch.X
+    numbers = (
+        number_identifiers(survey.schema, X) if texts == "auto" else sorted(set(named) - set(text))
+    )
+    if repeated := [j for j in named if texts != "auto" and _repeats(whole, j, X)]:
+        raise ValueError(
+            f"rules takes column {listed(whole.named(repeated))} for unique, but its values repeat."
+        )
+    if (schema := forgetting(survey.schema, numbers)).empty.all():
+        schema, numbers = survey.schema, []
+    identifiers = tuple(Identifier.of(whole, j, X[:, j]) for j in sorted([*text, *numbers]))
+    found = ChainSurvey(**field_values(replace(survey, schema=schema)), identifiers=identifiers)
+    return found, sample.encode(schema, survey.target)
+
+
+def _repeats(schema: Schema, j: int, X: Any) -> bool:
+    if schema.sizes[j]:  # as free text may, here and there
+        return bool(schema.sizes[j] < schema.filled.get(j, schema.n_rows) / 4)
+    values = X[~np.isnan(X[:, j]), j]
+    return len(np.unique(values)) < len(values)

@@ -1,0 +1,61 @@
+"""Fitting a `Regressor`: one link, on its own."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bothways._data.outcome import Outcome
+from bothways._data.rows import Batch, Rows
+from bothways._data.schema import Schema
+from bothways._inference.diagnostics import check_draws
+from bothways._inference.settings import Sampling
+from bothways._link.catalogue import Catalogue
+from bothways._link.fitting import OverRows, Study, find_mode, posterior_mean
+from bothways._link.learning import learn_number
+from bothways._link.link import Likelihood, Link
+from bothways._link.search import Effort, Search
+from bothways._link.settling import Loss
+from bothways._link.state import RegressionState
+from bothways._link.terms import Bases
+from bothways._regression.laplace import few_directions
+
+_WORTH_A_PASS = 0.01  # a step of a tenth of a standard error, in all coefficients together
+
+
+def fit_regression(
+    schema: Schema, outcome: Outcome, rows: Rows, sampling: Sampling | None
+) -> RegressionState:
+    """Learn the constants on a sample of the rows, and then the coefficients on all."""
+    study, last = Study.of(rows, schema), schema.n_columns - 1
+    study.require_rows("Regressor")
+    search = Search(Catalogue(schema, study.X, study.weight), range(last), Effort())
+    link, point, laplace, studied = learn_number(search, last, study.weight, study.n_seen)
+    loss: Loss = studied
+    if study.is_whole:
+        mode, laplace = find_mode(link, loss, point, laplace)
+    else:
+        loss = OverRows(rows, link, partial(_likelihood, link, study.unit))
+        mode, laplace = find_mode(link, loss, point, None, _WORTH_A_PASS)
+    state = RegressionState(schema, outcome, link, study.unit, "newton", None, mode[None])
+    if sampling is None:
+        return replace(state, root=laplace.colour(few_directions(len(mode))).astype(np.float32))
+    if sampling.nuts is not None:
+        return by_nuts(state, rows, sampling)
+    sampling = sampling.within(len(mode))
+    noise = laplace.colour(sampling.rng().standard_normal((sampling.total, len(mode))))
+    points = posterior_mean(link, loss, mode, laplace) + noise
+    return replace(state, engine="laplace", sampling=sampling, points=points)
+
+
+def by_nuts(state: Any, rows: Rows, sampling: Sampling) -> Any:
+    """Sample the graph of one link, or of a chain of them."""
+    from bothways._inference.nuts import sample_nuts
+
+    check_draws(draws := sample_nuts(state.graph(rows), sampling, adaptation="low_rank"))
+    return replace(state.with_posterior(draws, sampling), engine="nuts")
+
+
+def _likelihood(link: Link, unit: float, batch: Batch) -> Likelihood:
+    return Likelihood(link.at(Bases(batch.X)), batch.X[:, -1], batch.weight / unit)
