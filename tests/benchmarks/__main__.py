@@ -1,9 +1,9 @@
-"""Print every benchmark as Markdown. docs/performance.md has the command."""
+"""Run benchmarks, and write their parts of docs/measurements.md."""
 
 import os
 import platform
+import re
 import sys
-from contextlib import redirect_stdout
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -11,21 +11,18 @@ from pathlib import Path
 import psutil
 import pytest
 
-BENCHMARKS = (
-    "joints",
-    "outliers",
-    "copies",
-    "imputations",
-    "jobs",
-    "regression",
-    "speed",
-    "costs",
-    "sampling",
-    "scale",
-    "small_data",
-    "gaps",
-    "calibration",
-)
+from tests.support import ROOT
+
+PAGE = ROOT / "docs" / "measurements.md"
+BENCHMARKS = [
+    *("copies", "imputations", "regression", "jobs", "joints", "outliers"),
+    *("small_data", "gaps", "calibration"),
+    *("speed", "sampling", "proportion", "costs", "scale", "cluster"),
+]
+HEADING = """# Measurements
+
+`tests/benchmarks` writes this page; [Performance](performance.md) sums it up, and has the command.
+"""
 PACKAGES = ("bothways", "numpy", "scipy", "scikit-learn", "pymc", "nutpie", "bambi", "dask")
 
 
@@ -40,12 +37,17 @@ def machine():
     )
 
 
+def record(name, report):
+    """Replace one benchmark's part of the page."""
+    _, *pieces = re.split(r"<!-- (\w+) -->\n", PAGE.read_text() if PAGE.exists() else "")
+    parts = dict(zip(pieces[::2], pieces[1::2], strict=True)) | {name: report}
+    written = (f"<!-- {n} -->\n\n{parts[n].strip()}\n" for n in BENCHMARKS if n in parts)
+    PAGE.write_text("\n".join([HEADING, machine(), *written]))
+
+
 if __name__ == "__main__":
-    print(machine())
     for name in sys.argv[1:] or BENCHMARKS:
         try:
-            with redirect_stdout(sys.stderr):  # samplers print their progress
-                report = import_module(f"tests.benchmarks.{name}").report()
-            print(report.rstrip(), end="\n\n", flush=True)
+            record(name, import_module(f"tests.benchmarks.{name}").report())
         except pytest.skip.Exception as reason:
-            print(f"Left out {name}: {reason}\n", flush=True)
+            print(f"Left out {name}: {reason}")

@@ -1,4 +1,4 @@
-"""Work that could cost out of proportion, each beside the least that it could take."""
+"""Other shapes of table, hard jobs, and trees on many rows."""
 
 import sys
 import tracemalloc
@@ -18,10 +18,6 @@ from tests.benchmarks.speed import QDA, dense_table, fastest_peer
 from tests.support import credit_table, hide, packaged_table, reference_table
 
 
-def fit_and_predict(model, X, y):
-    return model.fit(X, y).predict_proba(X)
-
-
 def shapes():
     from sklearn.linear_model import LogisticRegression
 
@@ -37,52 +33,6 @@ def shapes():
             race(*(partial(model.predict_proba, X) for model in linear), budget=0.5),
         ]
         yield [f"{width} columns, {n_classes} classes", *(f"{b / a:.2f}x" for a, b in times)]
-
-
-def floors():
-    rng = np.random.default_rng(0)
-    X, y = dense_table(20_000, 40, 3)
-    gappy, small = np.where(rng.random(X.shape) < 0.2, np.nan, X), rng.normal(size=(20_000, 8, 8))
-    fit = partial(bw.LinearDiscriminantAnalysis().fit, gappy, y)
-    yield (
-        "Default LDA, 20,000 x 40, 20% gaps",
-        fit,
-        "an 8 x 8 inverse a row",
-        partial(np.linalg.inv, small),
-        45,
-    )
-
-    X, y = dense_table(10_000, 10, 2)
-    draws = rng.normal(size=(10, 4000))
-
-    def bounds():
-        return [np.partition(X[i : i + 250] @ draws, 220)[:, 220] for i in range(0, len(X), 250)]
-
-    for model in bw.LogisticRegression(), bw.LinearDiscriminantAnalysis():
-        model.set_params(inference="posterior", random_state=0).fit(X[:2000], y[:2000])
-        work = f"`predict_interval`, {type(model).__name__}, 10,000 rows"
-        yield (
-            work,
-            partial(model.predict_interval, X),
-            "a product and one `np.partition`",
-            bounds,
-            3,
-        )
-
-    codes, y = rng.integers(15_000, size=60_000), np.arange(60_000) % 2
-    marks = sparse.csr_array((np.ones(len(y)), (np.arange(len(y)), codes)))
-    ours, theirs = (
-        partial(fit_and_predict, bw.LogisticRegression(), table, y)
-        for table in (pd.DataFrame({"level": pd.Categorical(codes)}), marks)
-    )
-    yield "Logistic fit and predict, 15,000 levels", ours, "the same, sparse one-hot", theirs, 3
-
-    X = pd.DataFrame(
-        {"level": pd.Categorical(np.arange(100_000) // 2), "x": rng.normal(size=100_000)}
-    )
-    model, row = bw.NaiveBayes().fit(X, np.arange(len(X)) % 2), X[:1].assign(level=None)
-    work = "`impute` of one cell, 50,000 levels"
-    yield work, partial(model.impute, row), "`sample`", partial(model.sample, given=row), 1.5
 
 
 def coins():
@@ -176,31 +126,12 @@ def adult():
         yield [f"{name}, posterior and 1,000 intervals", duration(elapsed), peak]
 
 
-def floor_rows():
-    for work, ours, floor, least, most in floors():
-        mine, theirs = race(ours, least)
-        shown = f"{mine / theirs:.3g}x"
-        yield [
-            work,
-            duration(mine),
-            floor,
-            shown if mine <= most * theirs else f"**{shown}, missed**",
-            f"{most:g}x",
-        ]
-
-
 SECTIONS = {
     "shapes": (
         "Shapes",
-        "Times as fast as scikit-learn on 200,000 rows, on one thread. The aims are 2x, 2x and 1x.",
+        "Times as fast as scikit-learn on 200,000 rows, on one thread.",
         ["Table", "QDA fit", "QDA predict", "Logistic predict"],
         shapes,
-    ),
-    "floors": (
-        "Beside a floor",
-        "Best wall time on one thread, as a multiple of simpler work in the same run.",
-        ["Work", "Time", "Floor", "Multiple", "At most"],
-        floor_rows,
     ),
     "jobs": (
         "Hard jobs",

@@ -23,10 +23,8 @@ def duration(value):
     return f"{value:.3g} s" if value >= 1 else f"{1000 * value:.3g} ms"
 
 
-def against(ratio, target):
-    """Show a ratio beside the least that it should be."""
-    shown = f"{ratio:,.0f}x" if ratio >= 100 else f"{ratio:.3g}x"
-    return [shown if ratio >= target else f"**{shown}, missed**", f"{target:g}x"]
+def times(ratio):
+    return f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.1f}" if ratio >= 2 else f"{ratio:.2f}"
 
 
 def markdown(table):

@@ -6,13 +6,14 @@ from contextlib import redirect_stdout
 from importlib.util import find_spec
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 from sklearn.metrics import mean_pinball_loss, root_mean_squared_error
 from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
 import bothways as bw
-from tests.benchmarks.measure import race, section
+from tests.benchmarks.measure import duration, markdown, race, section, times
 from tests.benchmarks.scale import megabytes
 from tests.benchmarks.tables import (
     boosted,
@@ -130,7 +131,7 @@ def accuracy():
 
 
 def growth():
-    diamonds, rows = real_table("ggplot2/diamonds", 54_000), []
+    diamonds, rows, quantiles = real_table("ggplot2/diamonds", 54_000), [], []
     for n in 4200, 42_000, 420_000:
         X = diamonds.sample(n, replace=n > len(diamonds), random_state=0, ignore_index=True)
         X["depth"] += np.random.default_rng(0).uniform(-0.05, 0.05, n)  # no two rows alike
@@ -145,20 +146,22 @@ def growth():
             lambda model=model, X=X: model.predict_quantiles(X[:20_000], LEVELS),
             lambda trees=trees, new=new: [tree.predict(new) for tree in trees],
         )
+        work = f"`Regressor` of {n:,} rows, five quantiles"
+        quantiles.append([work, duration(mine), "five boosted models", times(theirs / mine)])
         rows.append(
             [
                 f"{n:,}",
                 f"{spent:.1f} s",
                 f"{spent / boosting_time(X):.1f}",
                 f"{peak:.0f} MB",
-                f"{theirs / mine:.1f}",
             ]
         )
-    method = (
-        "The price of diamonds. The last column compares five quantiles with five boosted models."
+    method = "The price of diamonds, on one thread. Quantiles are those of up to 20,000 rows."
+    fits = section(
+        "`Regressor` at scale", method, ["Rows", "Fit", "Ratio to 100 trees", "Peak memory"], rows
     )
-    header = ["Rows", "Fit", "Ratio to 100 trees", "Peak memory", "Predicts, times as fast"]
-    return section("`Regressor` at scale", method, header, rows)
+    speeds = pd.DataFrame(quantiles, columns=["Work", "Time", "Peer", "Times as fast"])
+    return f"{fits}\n{markdown(speeds)}"
 
 
 def report():

@@ -18,9 +18,9 @@ from tests.support import ROOT, credit_table, hide, mixed_table
 
 
 def jobs():
-    for name, model, _, X, y, targets in cases():
+    for name, model, _, X, y, works in cases():
         yield f"{name}, fit", partial(model.fit, X, y)
-        if "predict" in targets:
+        if "predict" in works:
             yield f"{name}, predict", partial(model.predict_proba, X)
             yield f"{name}, one row", partial(model.predict_proba, X[:1])
     X, y = dense_table(5000, 20, 3)

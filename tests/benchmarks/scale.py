@@ -3,10 +3,8 @@
 import tracemalloc
 from functools import partial
 
-import dask.array as da
 import numpy as np
 import pandas as pd
-from distributed import Client, LocalCluster
 
 import bothways as bw
 from tests.benchmarks.measure import duration, race, seconds, section
@@ -45,9 +43,9 @@ def memory():
     elapsed = seconds(lambda: peaks.append(megabytes(interval)[0]))
     method = (
         "Peak memory beyond input and output (`tracemalloc`), as a share of a 500,000 x 50 "
-        "input, for fit / `predict_proba`. The aim is at most 25%. `predict_interval` of LDA on "
-        f"1,000,000 rows with 4,000 draws peaks at {peaks[0]:.0f} MB, output included (aim: "
-        f"under 300), and takes {duration(elapsed)}."
+        "input, for fit / `predict_proba`. `predict_interval` of LDA on "
+        f"1,000,000 rows with 4,000 draws peaks at {peaks[0]:.0f} MB, output included, "
+        f"and takes {duration(elapsed)}."
     )
     return section("Memory", method, ["Model", *inputs], rows)
 
@@ -72,7 +70,7 @@ def growth():
         rows.append([name, f"{sizes[1]:,}", *times])
     method = (
         "The time on all rows as a multiple of that on a tenth of them, with 50 correlated "
-        "columns; the aim is at most 12x. With gaps, nearly every row has its own pattern."
+        "columns. With gaps, nearly every row has its own pattern."
     )
     return section("Growth", method, ["Model", "Rows", "Fit", "Predict"], rows)
 
@@ -83,57 +81,12 @@ def own_column():
     alone, among = race(partial(model.fit, X[:, :1], y), partial(model.fit, X, y))
     return (
         "## A family of your own\n\nThe mode of one Student t column of 2,000 rows takes "
-        f"{duration(alone)}, and {among / alone:.2f} times that among 150 Gaussian columns "
-        "(aim: at most 1.5).\n"
+        f"{duration(alone)}, and {among / alone:.2f} times that among 150 Gaussian columns.\n"
     )
-
-
-def cluster():
-    n_rows, chunk, shift = 50_000_000, 250_000, np.linspace(-0.3, 0.3, 20)
-    y = da.random.default_rng(0).integers(2, size=n_rows, chunks=chunk)
-    X = (
-        da.random.default_rng(1).standard_normal((n_rows, 20), chunks=(chunk, 20))
-        + y[:, None] * shift
-    )
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    rows = []
-    with (
-        LocalCluster(n_workers=2, memory_limit="1GB", **settings) as workers,
-        Client(workers) as client,
-    ):
-        before = client.run(_process)
-        for model in (LDA(), bw.LogisticRegression()):
-            elapsed = seconds(partial(model.fit, X, y))
-            after = client.run(_process)
-            restarts = len({pid for pid, _ in after.values()} - {pid for pid, _ in before.values()})
-            error = np.abs(model.coef_[0] - shift).max()
-            peak = max(peak for _, peak in after.values())
-            rows.append(
-                [
-                    type(model).__name__,
-                    duration(elapsed),
-                    f"{peak:.0f} MB",
-                    restarts,
-                    f"{error:.1e}",
-                ]
-            )
-    method = (
-        "A fit of 50,000,000 x 20 (8 GB, generated anew in every pass) on two worker processes "
-        "limited to 1 GB each. The error is against the coefficients that generated the rows."
-    )
-    return section("Dask", method, ["Model", "Time", "Peak of a worker", "Restarts", "Error"], rows)
-
-
-def _process():
-    import os
-    from pathlib import Path
-
-    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
-    return os.getpid(), int(peak) / 1000
 
 
 def report():
-    return "\n".join([memory(), growth(), own_column(), cluster()])
+    return "\n".join([memory(), growth(), own_column()])
 
 
 if __name__ == "__main__":

@@ -65,9 +65,8 @@ def report() -> str:
     return (
         "## Small data\n\n"
         f"Test log loss of the default posterior fit from {N_ROWS} training rows, averaged over "
-        f"{N_SPLITS} stratified splits, beside scikit-learn's models with Ledoit-Wolf shrinkage. "
-        "The targets for the geometric-mean ratio are at most 1.0 for LDA and 0.8 for QDA.\n\n"
-        + markdown(table.reset_index())
+        f"{N_SPLITS} stratified splits, beside scikit-learn's models with Ledoit-Wolf "
+        "shrinkage.\n\n" + markdown(table.reset_index())
     )
 
 

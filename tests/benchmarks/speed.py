@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.datasets import load_iris
 
 import bothways as bw
-from tests.benchmarks.measure import against, duration, race, seconds, section
+from tests.benchmarks.measure import duration, race, seconds, section, times
 
 SAME = 1e-4  # the largest difference in probability that counts as the same answer
 
@@ -64,24 +64,17 @@ def fastest_peer(ours, peers, X, y):
     return min(timed, key=lambda pair: pair[0])[1]
 
 
-def compare(name, ours, peers, X, y, targets):
+def compare(name, ours, peers, X, y, works):
     peer = fastest_peer(ours.fit(X, y), peers, X, y)
     setting = repr(peer).partition("(")[2].rstrip(")").replace("max_iter=10000, ", "")
-    for work, target in targets.items():
+    for work in works:
         rows = X[:1] if work == "one row" else X
         calls = [
             partial(m.fit, X, y) if work == "fit" else partial(m.predict_proba, rows)
             for m in (ours, peer)
         ]
         mine, theirs = race(*calls)
-        yield [
-            name,
-            work,
-            duration(mine),
-            duration(theirs),
-            *against(theirs / mine, target),
-            setting,
-        ]
+        yield [f"{name}, {work}", duration(mine), "scikit-learn", times(theirs / mine), setting]
 
 
 def cases():
@@ -89,33 +82,33 @@ def cases():
         partial(bw.LinearDiscriminantAnalysis, 0),
         partial(bw.QuadraticDiscriminantAnalysis, 0),
     )
-    twice, once = {"fit": 2, "predict": 2, "one row": 1}, {"fit": 1, "predict": 1, "one row": 1}
+    every = "fit", "predict", "one row"
     X, y = dense_table(500_000, 50, 5)
-    yield "LDA", lda(), LDA, X, y, once | {"fit": 2}
-    yield "QDA", qda(), QDA, X, y, twice
-    yield "Gaussian NB", bw.GaussianNB(0), GAUSSIAN, X, y, twice
-    yield "Bernoulli NB", bw.BernoulliNB(), BERNOULLI, (X > 0) * 1.0, y, twice
+    yield "LDA", lda(), LDA, X, y, every
+    yield "QDA", qda(), QDA, X, y, every
+    yield "Gaussian NB", bw.GaussianNB(0), GAUSSIAN, X, y, every
+    yield "Bernoulli NB", bw.BernoulliNB(), BERNOULLI, (X > 0) * 1.0, y, every
     solvers = logistic("lbfgs", "newton-cholesky", "newton-cg")
-    yield "Logistic, 5 classes", bw.LogisticRegression(), solvers, X, y, once
+    yield "Logistic, 5 classes", bw.LogisticRegression(), solvers, X, y, every
     yield (
         "Logistic, 2 classes",
         bw.LogisticRegression(),
         solvers,
         *dense_table(500_000, 50, 2),
-        once,
+        every,
     )
 
     X, y = text_table()
-    yield "Text, multinomial NB", bw.MultinomialNB(), MULTINOMIAL, X, y, once
-    yield "Text, Bernoulli NB", bw.BernoulliNB(), BERNOULLI, X.sign(), y, once
-    yield "Text, logistic", bw.LogisticRegression(), logistic("lbfgs", "newton-cg"), X, y, once
+    yield "Text, multinomial NB", bw.MultinomialNB(), MULTINOMIAL, X, y, every
+    yield "Text, Bernoulli NB", bw.BernoulliNB(), BERNOULLI, X.sign(), y, every
+    yield "Text, logistic", bw.LogisticRegression(), logistic("lbfgs", "newton-cg"), X, y, every
 
     X, y = load_iris(return_X_y=True)
-    yield "Iris, LDA", lda(), LDA, X, y, {"fit": 1}
-    yield "Iris, QDA", qda(), QDA, X, y, {"fit": 1}
-    yield "Iris, Gaussian NB", bw.GaussianNB(0), GAUSSIAN, X, y, {"fit": 1}
-    yield "Iris, Bernoulli NB", bw.BernoulliNB(), BERNOULLI, (X.mean(0) < X) * 1.0, y, {"fit": 1}
-    yield "Iris, logistic", bw.LogisticRegression(), solvers, X, y, {"fit": 1}
+    yield "Iris, LDA", lda(), LDA, X, y, ["fit"]
+    yield "Iris, QDA", qda(), QDA, X, y, ["fit"]
+    yield "Iris, Gaussian NB", bw.GaussianNB(0), GAUSSIAN, X, y, ["fit"]
+    yield "Iris, Bernoulli NB", bw.BernoulliNB(), BERNOULLI, (X.mean(0) < X) * 1.0, y, ["fit"]
+    yield "Iris, logistic", bw.LogisticRegression(), solvers, X, y, ["fit"]
 
 
 def report(only=""):
@@ -129,7 +122,7 @@ def report(only=""):
         "row and 2 classes; iris is 150 x 4. Gaussian models use `alpha=0`, as the peer does. "
         '"Predict" is `predict_proba` on all rows.'
     )
-    header = ["Model", "Work", "bothways", "scikit-learn", "Ratio", "Aim", "Peer's setting"]
+    header = ["Work", "Time", "Peer", "Times as fast", "Peer's setting"]
     return section("Fit and predict", method, header, rows)
 
 
