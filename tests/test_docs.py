@@ -77,3 +77,34 @@ def test_every_public_name_is_listed_and_has_a_docstring():
     listed = set(re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text()))
     assert set(public) - listed - {"fit_transform"} == set()
     assert [name for name, value in public.items() if not value.__doc__] == []
+
+
+def table_rows(text):
+    """Read every row of every Markdown table as a dict, by the table's own header."""
+    for table in re.findall(r"(?:^\|.*\|\n)+", text, re.MULTILINE):
+        header, _, *rows = (
+            [c.strip() for c in line.split("|")[1:-1]] for line in table.splitlines()
+        )
+        yield from (dict(zip(header, row, strict=True)) for row in rows)
+
+
+def unfounded(text):
+    """List the rows with figures that are not part of a measured row."""
+    measured = list(table_rows((ROOT / "docs" / "measurements.md").read_text()))
+    quoted = [r for r in table_rows(text) if any(re.fullmatch(r"[\d.,]+%?", c) for c in r.values())]
+    assert quoted
+    return [row for row in quoted if not any(row.items() <= other.items() for other in measured)]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/performance.md"])
+def test_quoted_figures_are_those_that_were_measured(page):
+    assert unfounded(text := (ROOT / page).read_text()) == []
+    assert unfounded(text.replace("| 0.9", "| 0.8"))
+
+
+def test_the_coverage_that_warns_against_trees_is_the_measured_one():
+    measured = table_rows((ROOT / "docs" / "measurements.md").read_text())
+    slope = "Slope on age, adjusted for job"
+    (share,) = (row[slope] for row in measured if slope in row and "Trees" in row["Model"])
+    for page in "README.md", "docs/gaps.md":
+        assert f" {share} of the time" in " ".join((ROOT / page).read_text().split())

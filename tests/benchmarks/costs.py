@@ -2,7 +2,6 @@
 
 import sys
 import tracemalloc
-import warnings
 from functools import partial
 from itertools import product
 
@@ -10,10 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from threadpoolctl import threadpool_limits
 
 import bothways as bw
-from tests.benchmarks.measure import duration, race, seconds, section
+from tests.benchmarks.measure import duration, on_one_thread, race, seconds
 from tests.benchmarks.speed import QDA, dense_table, fastest_peer
 from tests.support import credit_table, hide, packaged_table, reference_table
 
@@ -156,9 +154,7 @@ SECTIONS = {
 
 
 def report(*names):
-    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        chosen = (SECTIONS[name] for name in names or SECTIONS)
-        return "\n".join(section(*head, list(rows())) for *head, rows in chosen)
+    return on_one_thread(SECTIONS, names)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """Timing, and the Markdown that every benchmark reports in."""
 
 import time
+import warnings
 
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 
 def seconds(function):
@@ -37,3 +39,10 @@ def markdown(table):
 
 def section(title, method, header, rows):
     return f"## {title}\n\n{method}\n\n{markdown(pd.DataFrame(rows, columns=header))}\n"
+
+
+def on_one_thread(sections, names):
+    """Report some sections, or all: each is a title, a method, a header and a function for rows."""
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        chosen = (sections[name] for name in names or sections)
+        return "\n".join(section(*head, list(rows())) for *head, rows in chosen)

@@ -2,7 +2,6 @@
 
 import sys
 import tempfile
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -10,13 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from synthpop import Synthesiser
-from threadpoolctl import threadpool_limits
 
 import bothways as bw
 from bothways.families import Mixture, Tree
 from tests.benchmarks.copies import correlated
 from tests.benchmarks.imputations import by_chain, by_regressions
-from tests.benchmarks.measure import duration, race, seconds, section, times
+from tests.benchmarks.measure import duration, on_one_thread, race, seconds, times
 from tests.benchmarks.scale import megabytes
 from tests.benchmarks.speed import dense_table
 from tests.benchmarks.tables import real_table
@@ -146,9 +144,7 @@ SECTIONS = {
 
 
 def report(*names):
-    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        chosen = (SECTIONS[name] for name in names or SECTIONS)
-        return "\n".join(section(*head, list(rows())) for *head, rows in chosen)
+    return on_one_thread(SECTIONS, names)
 
 
 if __name__ == "__main__":
