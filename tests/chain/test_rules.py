@@ -216,9 +216,16 @@ def test_an_infinite_side_of_a_rule_equals_nothing_finite(rule):
 
 @pytest.mark.parametrize(
     ("name", "is_key"),
-    [("points_paid", False), ("valid", False), ("paidId", True), ("id_of", True)],
+    [
+        ("points_paid", False),
+        ("valid", False),
+        ("paidId", True),
+        ("updateid", True),
+        ("key_rate", False),
+        ("index_value", False),
+    ],
 )
-def test_only_a_whole_word_names_a_key(name, is_key):
+def test_a_name_tells_a_key_from_a_count_that_trends(name, is_key):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({name: np.arange(60), "effort": np.arange(60) + rng.normal(0, 5, 60)})
     assert (f"unique({name})" in bw.Chain().fit(X).rules_) == is_key
@@ -236,3 +243,8 @@ def test_a_year_is_no_identifier_to_any_model():
 def test_too_few_rows_are_counted_with_their_repeats():
     with pytest.raises(ValueError, match="n_samples=4"):
         bw.Chain().fit(pd.DataFrame({"a": [1.5, 1.5, 2.5, 2.5]}))
+
+
+def test_doses_in_even_steps_are_no_identifier():
+    X = pd.DataFrame({"dose": np.arange(10, 310, 10.0)})
+    assert bw.Chain().fit(X.assign(died=X["dose"] > 150)).links_["column"].isin(["dose"]).any()

@@ -15,6 +15,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
 
 import bothways as bw
 from bothways.families import Categorical, Gaussian, Independent, Table
@@ -285,3 +286,17 @@ def test_the_distribution_of_a_number_given_the_class_equals_quadrature():
     expected = joint / np.trapezoid(joint, found.index)
     assert_allclose(found, expected, atol=0.02 * expected.max())
     assert np.trapezoid(np.abs(found - expected), found.index) < 0.02
+
+
+@pytest.mark.filterwarnings("ignore:The Monte Carlo error")
+@pytest.mark.parametrize("jumps", [False, True], ids=["rare class", "jumps"])
+def test_a_distribution_is_not_smoothed_where_that_would_mislead(jumps):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(2000, 3)), columns=["a", "b", "e"])
+    y = X.eval("a > 0 and b > 0 or b > 2.4" if jumps else "a + b + 0.3 * e > 3").rename("y")
+    conditional = DecisionTreeClassifier(max_depth=4) if jumps else bw.LogisticRegression()
+    model = bw.Joint(conditional, Gaussian(), random_state=0).fit(X[["a", "b"]], y)
+    at, b = np.linspace(-0.3, 2.5, 57), np.linspace(-7, 7, 1401)
+    grid = pd.DataFrame(itertools.product(at, b), columns=["a", "b"])
+    expected = np.exp(model.predict_joint_log_proba(grid)[:, 1]).reshape(len(at), -1).sum(1)
+    found = model.distribution("a", {"y": True}, at=at)
+    assert_allclose(found / found.sum(), expected / expected.sum(), rtol=0.15, atol=1e-4)

@@ -15,9 +15,10 @@ _FEWEST_ROWS = 10
 _DISTINCT, _DISTINCT_TEXT, _WORDS = 0.75, 0.3, 3.5  # shares of the rows; and the words of free text
 _REPEATS = 7.0  # that chance would have given whole numbers which are all different
 _TREND = 0.8  # rank correlation with a measured column, at which a count of rows tells something
-_KEY = re.compile(
-    r"(?i:(^|[\W_])(id|key|index|rownames|unnamed)($|[\W_]))|[a-z](Id|ID|Key)$"
-    r"|(?i:seqn?|number|code|(^|[\W_])(no|nr|num|row|case|subject))$"
+_KEY = re.compile(r"(?i)(id|key|seqn?|number|code|(^|[\W_])(no|nr|num|row|index|case|subject))$")
+_NO_KEY = re.compile(  # words that merely end so
+    r"(?i)(^|[\W_])((un|pre|re)?paid|(in)?valid|aid|bid|acid|fluid|liquid|solid|lipid|grid|kid"
+    r"|humid|hybrid|turkey|hockey|whiskey|monkey)$"
 )
 _MEASURE = re.compile(r"(?i)year|month|week|day|date|time|period|trend|rank|^t$|^age$")
 
@@ -47,13 +48,11 @@ def text_identifiers(schema: Schema) -> list[int]:
     return [j for j, levels in schema.values.items() if is_one(j, levels)]
 
 
-def is_named_as_a_key(name: object) -> bool:
-    """Say whether a column's name is one such as "patient_id"."""
-    return bool(_KEY.search(str(name)))
+def number_identifiers(schema: Schema, X: Array, *, in_any_step: bool = False) -> list[int]:
+    """Find the whole numbers that never repeat, though they lie so close that chance would.
 
-
-def number_identifiers(schema: Schema, X: Array) -> list[int]:
-    """Find the whole numbers that never repeat, though they lie so close that chance would."""
+    Keys may go by tens, but so do doses: `in_any_step` is for a warning, and not for forgetting.
+    """
     found = []
     for j in np.flatnonzero((schema.sizes == 0) & ~schema.empty).tolist():
         values = np.sort(X[~np.isnan(X[:, j]), j])
@@ -71,9 +70,8 @@ def number_identifiers(schema: Schema, X: Array) -> list[int]:
             np.abs((values - values[0]) / np.ptp(values) - np.linspace(0, 1, len(values))).max()
             < 1.5 / len(values) ** 0.5
         )
-        step = np.gcd.reduce(
-            np.minimum(np.diff(values), 2**62).astype(np.int64)
-        )  # ids may go by tens
+        steps = np.minimum(np.diff(values), 2**62).astype(np.int64)
+        step = np.gcd.reduce(steps) if in_any_step else 1
         if (2.0 * step / (values[4:] - values[:-4])).sum() > _REPEATS or (is_long and is_even):
             found.append(j)
     return [j for j in found if not _is_a_measure(schema, j, X, found)]
@@ -81,8 +79,10 @@ def number_identifiers(schema: Schema, X: Array) -> list[int]:
 
 def _is_a_measure(schema: Schema, j: int, X: Array, others: list[int]) -> bool:
     """Tell a year or a rank from a key: by its name, or else by what follows it."""
-    if is_named_as_a_key(name := schema.named([j])[0]) or _MEASURE.search(str(name)):
-        return not is_named_as_a_key(name)
+    if _KEY.search(name := str(schema.named([j])[0])) and not _NO_KEY.search(name):
+        return False
+    if _MEASURE.search(name):
+        return True
     table = pd.DataFrame(X[:1000])
     measured = table.loc[:, (schema.sizes == 0) & (table.nunique() > 0.5 * len(table))]
     measured = measured.drop(columns=[*others, *schema.dates], errors="ignore")

@@ -1,7 +1,9 @@
 """A warning for columns of whole numbers that name their rows, and measure nothing."""
 
+import re
+
 from bothways._core.shortcuts import Trait
-from bothways._data.identifiers import is_named_as_a_key, number_identifiers
+from bothways._data.identifiers import number_identifiers
 from bothways._data.rows import Reservoir, Rows
 from bothways._data.schema import Schema
 from bothways._generative.network import Network
@@ -9,6 +11,7 @@ from bothways._util.arrays import dense
 from bothways._util.messages import listed, warn
 
 _FEWEST_ROWS = 50
+_NAMED_SO = re.compile(r"(^|[\W_])(?i:id|key|index|rownames|unnamed)($|[\W_])|[a-z](Id|ID)$")
 
 
 def warn_of_identifiers(network: Network, rows: Rows, schema: Schema) -> None:
@@ -18,11 +21,11 @@ def warn_of_identifiers(network: Network, rows: Rows, schema: Schema) -> None:
     suspects = {
         j for f in network.features.having(Trait.FLEXIBLE) for j in f.columns.index.tolist()
     }
-    suspects |= {j for j, name in enumerate(schema.names or ()) if is_named_as_a_key(name)}
+    suspects |= {j for j, name in enumerate(schema.names or ()) if _NAMED_SO.search(str(name))}
     if not (numbers := sorted(j for j in suspects if not (schema.sizes[j] or j in schema.dates))):
         return
     X = rows.sum(lambda batch: Reservoir.of(batch._replace(X=dense(batch.X)))).batch.X
-    if found := [j for j in number_identifiers(schema, X) if j in numbers]:
+    if found := [j for j in number_identifiers(schema, X, in_any_step=True) if j in numbers]:
         warn(
             f"Column {listed(schema.named(found))} looks like an identifier: its whole numbers "
             "never repeat. It is modelled as a measure, so generated values repeat and new rows "

@@ -87,16 +87,18 @@ class JointState(RowDistribution):
         """Return log P(y | observed cells) of each row's own class."""
         if self.varying is None or self._enumerates(X[0]) or not np.isnan(X[0, self.inputs]).any():
             return of_class(self._integrate(X, y), y)
-        found = np.full(len(y), -np.inf)
+        found = np.full(len(y), np.nan)
         for k in np.unique(y[is_possible]).tolist():
-            if len(np.unique(X[rows := is_possible & (y == k), self.varying])) < FEWEST_KNOTS:
-                found[rows] = self._integrate(X[rows], y[rows])[k]
-            else:
+            if len(np.unique(X[rows := is_possible & (y == k), self.varying])) >= FEWEST_KNOTS:
                 found[rows] = np.log(self.kept_share_along(X[rows], k, self.varying))
+        if (rest := np.isnan(found)).any():
+            found[rest] = of_class(self._integrate(X[rest], y[rest]), y[rest])
         return found
 
     def along(self, j: int) -> "JointState":
-        return replace(self, varying=j) if self.shares_completions else self
+        # Only this package's conditionals are known not to jump, and then only those without bins.
+        is_smooth = hasattr(self.conditional, "to_arviz") and not hasattr(self.conditional, "bins_")
+        return replace(self, varying=j) if is_smooth and self.shares_completions else self
 
     def restricted(self, region: Region) -> "JointState":
         return replace(self, marginal=self.marginal.restricted(region)) if region else self

@@ -21,6 +21,7 @@ _RELATIVE_ERROR, _MOST_ROUNDS = 0.01, 64
 _LARGE_ERROR = 0.05
 _MOST_REJECTIONS = 2**21
 _ALONG_A_COLUMN, _MOST_KNOTS, FEWEST_KNOTS = 2**17, 512, 16
+_MOST_SMOOTHED_ERROR = 0.1
 
 
 class Completions(NamedTuple):
@@ -80,7 +81,7 @@ class Simulation(ABC):
         """Return the mean chance of a class, for rows that differ only in one column of numbers.
 
         The rows share one budget of completions. Their means are then smoothed along the column,
-        as far as their standard errors allow.
+        as far as their standard errors allow. It is NaN where that budget does not suffice.
         """
         values, first, same = np.unique(X[:, j], return_index=True, return_inverse=True)
         knots = np.unique(np.linspace(0, len(values) - 1, _MOST_KNOTS).astype(int))
@@ -88,12 +89,17 @@ class Simulation(ABC):
         for some in row_blocks(len(knots), each * X.shape[1], WORK_CELLS):
             rows = X[first[knots[some]]].repeat(each, 0)
             found.append(self.chances(self.propose(rows, np.full(len(rows), y), rng))[y])
-        chance = np.concatenate(found).reshape(-1, each) + 1e-150
-        error = chance.std(1) / chance.mean(1) / np.sqrt(each) + 1e-4
-        _warn_if_rough(float(np.median(error)) / np.sqrt(len(knots) / FEWEST_KNOTS))
-        unbiased = np.log(chance.mean(1)) + error**2 / 2
-        curve = splrep(knots, unbiased, 1 / error, k=1, s=len(knots), full_output=True)[0]
-        return np.exp(np.minimum(splev(same, curve), 0))
+        chance = np.concatenate(found).reshape(-1, each)
+        with np.errstate(invalid="ignore"):
+            error = chance.std(1) / chance.mean(1) / np.sqrt(each) + 1e-4
+        # Where few completions carry the mean, neither it nor its error can be trusted.
+        if (sure := error < _MOST_SMOOTHED_ERROR).sum() < FEWEST_KNOTS:
+            return np.full(len(X), np.nan)
+        unbiased = np.log(chance[sure].mean(1)) + error[sure] ** 2 / 2
+        curve = splrep(knots[sure], unbiased, 1 / error[sure], s=sure.sum(), full_output=True)[0]
+        return np.where(
+            np.interp(same, knots, sure) == 1, np.exp(np.minimum(splev(same, curve), 0)), np.nan
+        )
 
     def kept_mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
         """Return the mean of each row's completions, with a relative error for one column."""
