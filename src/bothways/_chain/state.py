@@ -1,6 +1,6 @@
 """A fitted chain, and its answers."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import field, replace
 from functools import cached_property
 from typing import Any
@@ -36,7 +36,7 @@ _WALKS_OF_A_QUESTION = 2**18  # for all of its alternatives together
 _ROUGH = 4  # times the error that is aimed at, where a warning is due
 _SAMPLING_TRIES, _IMPUTING_TRIES = 32, 4
 _REFERENCE = 20, 500  # draws of the parameters, and rows from each
-_REACH, _REDRAWS = 0.25, 8  # beyond a column's span, as a share of it, that a new row may go
+_REACH, _REDRAWS = 0.25, 8  # beyond a column's span, as a share of it, that a drawn cell may go
 _AVERAGED_DRAWS, _DRAWS_OF_AN_INTERVAL = 16, 200
 
 
@@ -159,13 +159,26 @@ class ChainState(RowDistribution, GraphState):
 
     def imputer(self, rng: np.random.Generator, shift: Mapping[int, float]) -> Complete:
         task = Task(self._drawn_points(rng), gaps_tell=True)
+        typical = task._replace(points=self._typical)
+
+        def again(X: Array) -> Array:  # under the fit itself: the parameters' draw may be the cause
+            return completing.draw(self.links, X, typical, rng, _IMPUTING_TRIES).X
 
         def complete(X: Array, y: Array) -> Row:
             drawn = completing.draw(self.links, X, task, rng, _IMPUTING_TRIES).checked()
+            self._keep_in_reach(drawn, X, again)
             moved = drawn + [shift.get(j, 0) for j in range(X.shape[1])]
             return settled(self.links, X, moved, drawn, [*shift]) if shift else drawn, 0 * y
 
         return complete
+
+    def _keep_in_reach(self, drawn: Array, known: Array, draw: Callable[[Array], Array]) -> None:
+        """Draw again the rows that go far beyond the data: such tails are only guesses."""
+        low, high = self.links.reach(_REACH)
+        for _ in range(_REDRAWS):
+            if not (wild := (((low > drawn) | (high < drawn)) & np.isnan(known)).any(1)).any():
+                break
+            drawn[wild] = draw(known[wild])
 
     def weighted_completions(
         self, X: Array, y: Array, n: int
@@ -222,15 +235,10 @@ class ChainState(RowDistribution, GraphState):
     def disguise(
         self, X: Array, spared: list[int], rng: np.random.Generator, *, gaps: bool
     ) -> None:
-        """Turn completed rows into new ones: with other rare levels and, if asked, with gaps.
-
-        The far tails of a small table are guesses, so rows that reach them are drawn again.
-        """
-        low, high = self.links.reach(_REACH)
-        for _ in range(0 if spared else _REDRAWS):
-            if not (wild := ((low > X) | (high < X)).any(1)).any():
-                break
-            X[wild] = self.completer(rng)(np.full((wild.sum(), X.shape[1]), np.nan), np.zeros(0))[0]
+        """Turn completed rows into new ones: with other rare levels and, if asked, with gaps."""
+        if not spared:
+            nothing = np.broadcast_to(np.nan, X.shape)
+            self._keep_in_reach(X, nothing, lambda rows: self.completer(rng)(rows, np.zeros(0))[0])
         rare = {
             j: v for j, v in self._by_column(self.rare).items() if len(v) > 1 and j not in spared
         }
