@@ -163,7 +163,7 @@ def trees(rng, settings, components=1):
 
     tree = Tree(alpha=alpha, edges=[("a", "b"), ("b", "c")])
     family = tree if components == 1 else Mixture(tree, components)
-    with mock.patch.object(form, "table_prior", flat_prior):
+    with mock.patch.object(form, "tree_prior", flat_prior):
         engine, draws = posterior(
             bw.GenerativeClassifier(family, **settings), X.mask(rng.random(X.shape) < 0.2), y
         )

@@ -290,9 +290,12 @@ class Tables:
 
     def _columns(self, j: int, cells: Array, model: Array | None) -> Array:
         """Return the probability of cells given each value of their parent; 1 for a gap."""
-        if model is None:
+        if model is None and self.probability.size <= WORK_CELLS:  # draws are too many to copy
             return self._by_child[j].take(cells, 0)
-        found = self.forest.table(self.probability, j)[model, :, cells][:, None]
+        table = self.forest.table(self.probability, j)
+        found = (
+            table.transpose(2, 0, 1)[cells] if model is None else table[model, :, cells][:, None]
+        )
         found[cells < 0] = 1
         return found
 
