@@ -10,7 +10,7 @@ from bothways._util.messages import warn
 MAX_R_HAT = 1.01
 MIN_ESS_PER_CHAIN = 100
 MAX_PARETO_K = 0.7
-_MOST_CHECKED, _FEW_CHECKED = 256, 3  # entries of one variable; more than that are sampled evenly
+_MOST_CHECKED = 256  # entries of one variable; more than that are sampled evenly
 
 
 def _sampled(value: Array, n_entries: int) -> Array:
@@ -53,14 +53,14 @@ def smooth_importance(log_ratios: Array) -> tuple[Array, Array]:
     return log_weights, np.nan_to_num(k, nan=np.inf, posinf=np.inf)
 
 
-def check_draws(draws: Draws, *, few: bool = False) -> None:
-    """Warn of divergences, a high R-hat and a low effective sample size, if in a `few` entries."""
+def check_draws(draws: Draws, *, one_entry: bool = False) -> None:
+    """Warn of divergences, a high R-hat and a low effective sample size, in all or `one_entry`."""
     from arviz_stats.base import array_stats
 
     problems = []
     if divergences := int(np.sum(draws.stats.get("diverging", 0))):
         problems.append(f"{divergences} divergences (try NUTS(target_accept=0.95))")
-    values = {n: _sampled(v, _FEW_CHECKED) if few else v for n, v in draws.values.items()}
+    values = {n: _sampled(v, 1) if one_entry else v for n, v in draws.values.items()}
     varying = {name: v for name, v in values.items() if (v != v[0]).any()}
     if not varying:
         problems.append("draws that never move")

@@ -23,6 +23,7 @@ from bothways._logistic.state import LogisticState, log_odds_ratios
 from bothways._regression.laplace import few_directions
 from bothways._util.arrays import Array, require_room_for_draws, row_blocks
 from bothways._util.messages import listed, warn
+from bothways._util.threads import borrowed_threads
 
 _NEGLIGIBLE_WIDTH = 0.05  # of groups, in log-odds: there is nothing to integrate
 _NOTABLE_BIAS = 0.5  # standard errors, at which an 89% interval covers 85%
@@ -37,27 +38,34 @@ def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
     if model.widths:
         return _with_widths(model, rows, sampling)
     objective = Objective(model, rows)
+    if sampling is not None and sampling.nuts is None:
+        return _sampled(objective, sampling)
     mode, hessian = find_mode(objective)  # under a flat prior, this also proves it proper
-    if sampling is None:
-        draws = _with_common_part(model, model.labelled(mode[None]), None)
-        return _at_mode(model, draws, covariance_root(hessian), objective.n_steps)
-    if sampling.nuts is not None:
+    if sampling is not None:
         return _by_graph(model, rows, sampling)
-    sampled = Objective(model, rows, jacobian=True)
-    if hessian is not None:
-        mode, hessian = find_mode(sampled, mode)
-    if (root := covariance_root(hessian)) is not None and (
-        found := sample_metropolis(
-            partial(log_posteriors, sampled, mode), mode.ravel(), root.T, sampling
-        )
-    ):
+    draws = _with_common_part(model, model.labelled(mode[None]), None)
+    return _at_mode(model, draws, covariance_root(hessian), objective.n_steps)
+
+
+def _sampled(objective: Objective, sampling: Sampling) -> LogisticState:
+    model, found = objective.model, None
+    sampled = Objective(model, objective.rows, jacobian=True)
+    # Proposals cost mostly exponentials, and BLAS's threads would spin beside those that take them.
+    with borrowed_threads() as n_threads:
+        mode, hessian = find_mode(objective)
+        if hessian is not None:
+            mode, hessian = find_mode(sampled, mode)
+        if (root := covariance_root(hessian)) is not None:
+            density = partial(log_posteriors, sampled, mode, n_threads=n_threads)
+            found = sample_metropolis(density, mode.ravel(), root.T, sampling)
+    if found:
         points, stats = found[0].reshape(-1, *model.shape), found[1]
         engine, draws = "laplace-mh", model.labelled(points, None, sampling.chains, stats)
     else:
         engine, draws = "hmc", _hamiltonian(Whitened(sampled, mode, root), sampling)
     draws = _with_common_part(model, draws, sampling)
     # An independence sampler holds all coordinates equally long, and has checked the worst.
-    check_draws(draws.without(STANDARD), few=engine == "laplace-mh")
+    check_draws(draws.without(STANDARD), one_entry=engine == "laplace-mh")
     return LogisticState(model, engine, sampling, draws, None, objective.n_steps)
 
 

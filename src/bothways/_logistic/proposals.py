@@ -10,25 +10,30 @@ from bothways._data.rows import Batch
 from bothways._logistic.objective import Objective
 from bothways._util.arrays import Array, row_blocks, take_rows
 from bothways._util.scores import log_softmax, log_sum_exp
+from bothways._util.threads import side_by_side
 
 _ROWS, _CELLS = 512, 2**16  # of a block of scores, which stays in the cache
 # Single precision repays its set-up on so many scores. It errs by about 1e-7 for each unit of the
 # root of the squared weights, and its exponentials are safe while no score moves too far.
-_FEWEST_IN_SINGLE, _MOST_ROOT_WEIGHT, _FARTHEST_MOVE = 2**19, 1000, 20
+_FEWEST_IN_SINGLE, _MOST_ROOT_WEIGHT, _FARTHEST_MOVE = 2**18, 1000, 20
 _FACTORS = 4  # that share a logarithm, where the weights allow
 
 
-def log_posteriors(objective: Objective, mode: Array, flat_points: Array) -> Array:
+def log_posteriors(
+    objective: Objective, mode: Array, flat_points: Array, n_threads: int = 1
+) -> Array:
     """Return the log posterior of points that lie about the mode."""
     model, points = objective.model, flat_points.reshape(-1, *mode.shape)
-    likelihoods = partial(_log_likelihoods, objective, mode, points)
+    likelihoods = partial(_log_likelihoods, objective, mode, points, n_threads)
     density = objective.rows.sum(likelihoods, model.design.cells_per_row)
     if objective.jacobian:
         density += log_softmax(model.basis @ points[..., -1:]).sum((1, 2))
     return density - (model.point_precision() * (points - model.point_mean) ** 2).sum((1, 2)) / 2
 
 
-def _log_likelihoods(objective: Objective, mode: Array, points: Array, batch: Batch) -> Array:
+def _log_likelihoods(
+    objective: Objective, mode: Array, points: Array, n_threads: int, batch: Batch
+) -> Array:
     (terms, y, weight), basis = objective.centred(batch), objective.model.basis
     # The rows' own scores are linear in the point, so they need no pass for each point.
     observed = objective.pulled(basis.T.take(y, axis=1) * weight, terms)
@@ -44,7 +49,7 @@ def _log_likelihoods(objective: Objective, mode: Array, points: Array, batch: Ba
             np.linalg.norm(standard, axis=1).max() * np.linalg.norm(moves, axis=1).max()
             < _FARTHEST_MOVE
         ):
-            return total - _softplus_in_single(standard, weight, mode[0], moves)
+            return total - _softplus_in_single(standard, weight, mode[0], moves, n_threads)
     for rows in row_blocks(len(y), 1, _ROWS):
         part = take_rows(terms, rows)
         for some in row_blocks(len(points), part.shape[0] * len(observed), _CELLS):
@@ -68,7 +73,9 @@ def _softplus(scores: Array, weight: Array) -> Array:
     return total + np.log(scores, out=scores) @ weight
 
 
-def _softplus_in_single(terms: Array, weight: Array, mode: Array, moves: Array) -> Array:
+def _softplus_in_single(
+    terms: Array, weight: Array, mode: Array, moves: Array, n_threads: int
+) -> Array:
     """Take the sum at the mode in double precision, and only its changes in single.
 
     A row's change is log(1 - p + p exp(change in its score)), with p as at the mode.
@@ -81,9 +88,11 @@ def _softplus_in_single(terms: Array, weight: Array, mode: Array, moves: Array) 
     p, q, weight, moves = (
         a.astype(np.float32) for a in (expit(at_mode), expit(-at_mode), weight, moves)
     )
-    for rows in row_blocks(len(terms), 1, 2 * _ROWS):
-        part = terms[rows].T.astype(np.float32, order="C")
-        for some in row_blocks(len(moves), part.shape[1], _CELLS):
+    blocks = row_blocks(len(terms), 1, 2 * _ROWS)
+    parts = [(rows, terms[rows].T.astype(np.float32, order="C")) for rows in blocks]
+
+    def add_changes(some: slice) -> None:
+        for rows, part in parts:
             change = moves[some] @ part
             np.exp(change, out=change)
             change *= p[rows]
@@ -91,4 +100,6 @@ def _softplus_in_single(terms: Array, weight: Array, mode: Array, moves: Array) 
             if are_alike:
                 change = change.reshape(len(change), _FACTORS, -1).prod(1)
             total[some] += np.log(change, out=change) @ weight[rows][: change.shape[1]]
+
+    side_by_side(add_changes, [*row_blocks(len(moves), _ROWS, _CELLS)], "Scoring", n_threads)
     return total
