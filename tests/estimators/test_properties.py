@@ -103,7 +103,7 @@ def test_a_table_gets_the_same_sound_answers_or_a_named_refusal(estimator, kinds
         if hasattr(model, "classes_"):
             assert_allclose(found.sum(1), 1)
         other = pl.from_pandas(
-            X[X.columns[::-1]].astype(dict.fromkeys(X.select_dtypes("category"), "str"))
+            X[X.columns[::-1]].astype(dict.fromkeys(X.select_dtypes("category"), "string"))
         )
         assert_allclose(answer(model, other), found)
         if weight is None:  # a category that only weightless rows hold would be declared in one
