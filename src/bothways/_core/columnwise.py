@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bothways._core.distribution import Distribution, removable
+from bothways._core.distribution import Distribution
 from bothways._data.region import Region, Spans
 from bothways._util.arrays import Array, hiding, row_blocks
 from bothways._util.scores import draw_index, log, log_sum_exp, shares, shares_of_all
@@ -24,7 +24,7 @@ class Columnwise(Distribution):
 
     def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
         # Adding all terms, and taking one out again, weighs the classes by the rest of the row.
-        pvalues, terms = np.ones(X.shape), removable(self.terms(X))
+        pvalues, terms = np.ones(X.shape), _removable(self.terms(X))
         total = scores + terms.sum(-1)
         for j in np.flatnonzero(~np.isnan(X).all(0)).tolist():
             # This refuses where a cell cannot be taken out.
@@ -156,3 +156,8 @@ class RestrictedColumns(Distribution):
             sample = self._draw_column(j, y, np.random.default_rng(0))
             points, weights = quadrature(sample, spans.low[0], spans.high[0])
         return shares(self._log_densities(j, points) + log(weights), -1) @ points
+
+
+def _removable(scores: Array) -> Array:
+    """Make the impossible merely negligible, so that it can be subtracted again."""
+    return np.where(scores > -np.inf, scores, -1e5)

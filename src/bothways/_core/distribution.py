@@ -164,11 +164,6 @@ def levels_by_blocks(
             yield j, block.start + rows, probability
 
 
-def removable(scores: Array) -> Array:
-    """Make the impossible merely negligible, so that it can be subtracted again."""
-    return np.where(scores > -np.inf, scores, -1e5)
-
-
 def level_pvalues(probability: Array, cells: Array) -> Array:
     """Add up the levels (rows, levels) that are no more probable than the cell's."""
     bar = probability[np.arange(len(cells)), np.nan_to_num(cells).astype(np.intp), None]

@@ -127,8 +127,8 @@ def _simple_parts(family: Family, columns: Columns, empty: Array | None) -> Assi
     parts: Assignment = []
     for named, part in assign(family, columns.table_names, columns.index):
         used = named if empty is None else named[~empty[columns.index[named]]]
-        index = named if isinstance(part, Composite) and len(used) else used  # it finds its own
-        chosen = part._chosen(used, columns) if isinstance(part, Choosing) else [(index, part)]
+        taken = named if isinstance(part, Composite) and len(used) else used  # it finds its own
+        chosen = part._chosen(used, columns) if isinstance(part, Choosing) else [(taken, part)]
         for index, simple in chosen:
             merges = "closed_form" in vars(type(simple)) and not simple.support.joint
             twin = next(

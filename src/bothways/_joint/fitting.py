@@ -131,21 +131,17 @@ def fit_by_em(
         with warnings.catch_warnings(record=True, action="always") as remarks:
             fitted = fit_conditional(at_mode, completed, schema, classes)
         log_label = of_class(log_conditional(fitted, candidates.X, schema, inputs), candidates.y)
-        change = np.abs(np.exp(log_label) - np.exp(last_log_label)) @ (candidates.weights(share))
+        change = np.abs(np.exp(log_label) - np.exp(last_log_label)) @ candidates.weights(share)
         change /= batch.weight[labelled].sum()
-        if (
-            not _TOLERANCE < change < least_change
-        ):  # it has settled, or is down to its Monte Carlo error
+        # It has settled, or is down to its Monte Carlo error.
+        if not _TOLERANCE < change < least_change:
             break
         if (wanting := candidates.wanting(candidates.shares(marginal, log_label))).size:
             candidates.add(wanting, marginal)
             added = log_conditional(fitted, candidates.X[-len(wanting) :], schema, inputs)
             log_label = np.append(log_label, of_class(added, candidates.y[-len(wanting) :]))
-        share, last_log_label, least_change = (
-            candidates.shares(marginal, log_label),
-            log_label,
-            change,
-        )
+        share = candidates.shares(marginal, log_label)
+        last_log_label, least_change = log_label, change
         if not candidates.by_class:
             weighted = Batch(candidates.X, candidates.y, candidates.weights(share))
             marginal = refit_marginal(batch.take(~gappy).joined(weighted.take(share > 1e-12)))

@@ -63,9 +63,8 @@ def _sampled(objective: Objective, sampling: Sampling) -> LogisticState:
         engine, draws = "laplace-mh", model.labelled(points, None, sampling.chains, stats)
     else:
         engine, draws = "hmc", _hamiltonian(Whitened(sampled, mode, root), sampling)
-    draws = _with_common_part(model, draws, sampling)
     # An independence sampler holds all coordinates equally long, and has checked the worst.
-    check_draws(draws.without(STANDARD), one_entry=engine == "laplace-mh")
+    draws = _checked(_with_common_part(model, draws, sampling), one_entry=engine == "laplace-mh")
     return LogisticState(model, engine, sampling, draws, None, objective.n_steps)
 
 
@@ -152,8 +151,8 @@ def _by_graph(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticSt
     return LogisticState(model, "find-map", None, draws, errors)
 
 
-def _checked(draws: Draws) -> Draws:
-    check_draws(draws.without(STANDARD))
+def _checked(draws: Draws, *, one_entry: bool = False) -> Draws:
+    check_draws(draws.without(STANDARD), one_entry=one_entry)
     return draws
 
 

@@ -10,6 +10,7 @@ from bothways._util.arrays import (
     Array,
     Matrix,
     dense,
+    hiding,
     level_codes,
     require_room,
     row_blocks,
@@ -88,7 +89,7 @@ def _odd_cells(state: RowDistribution, sizes: Array, X: Array, y: Array) -> Arra
         cells, labels, columns = X[rows], y[rows], np.arange(X.shape[1])
         for j in columns:
             alone = _impossible(state, np.where(columns == j, cells, np.nan), labels)
-            rest = _impossible(state, np.where(columns == j, np.nan, cells), labels)
+            rest = _impossible(state, hiding(cells, j), labels)
             X[rows[alone | ~rest], j] = np.nan
         X[rows[_impossible(state, X[rows], labels)]] = np.nan
     if (rows := np.flatnonzero(~np.isnan(X).all(1))).size:
