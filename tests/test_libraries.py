@@ -1,14 +1,23 @@
 """What the package relies on that its libraries do not promise."""
 
+from importlib.metadata import distributions
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
 import sklearn
 from arviz_stats.base import array_stats
+from packaging.version import Version
 from sklearn.utils import _safe_indexing
 
 import bothways as bw
+
+
+def test_no_pre_release_is_installed():
+    assert [
+        f"{d.name} {d.version}" for d in distributions() if Version(d.version).is_prerelease
+    ] == []
 
 
 def test_psislw_negates_its_argument():
