@@ -33,7 +33,7 @@ for name, model in {"naive Bayes": naive, "logistic": logistic}.items():
     loss = log_loss(labels, model.predict_proba(rows))
     print(f"  {name:<12} accuracy {model.score(rows, labels):.3f}   log loss {loss:.3f}")
 
-print("\nThe test penguins that naive Bayes is least sure of, with 89% intervals")
+print("\nThe test penguins that naive Bayes is least sure of, with 95% intervals")
 probability = naive.predict_proba(X_test)
 interval = naive.predict_interval(X_test).values[range(len(X_test)), probability.argmax(1)]
 cases = X_test.assign(truth=y_test, predicted=naive.predict(X_test), p=probability.max(1))

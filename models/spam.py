@@ -38,7 +38,7 @@ for name, model in models.items():
     print(f"  {name:<32} {model.fit(X, y).predict_proba(new)[0, 1]:.4f}")
 
 lower, upper = models["naive Bayes, posterior"].predict_interval(new).values[0, 1]
-print(f"\nTwelve emails leave it between {lower:.2f} and {upper:.2f} (89% interval).")
+print(f"\nTwelve emails leave it between {lower:.2f} and {upper:.2f} (95% interval).")
 smoothed = models["naive Bayes, Laplace smoothing"]
 print(f"With the link unknown: P(spam | gratis) = {smoothed.prob({'spam': 1}, {'gratis': 1}):.4f}")
 

@@ -186,11 +186,11 @@ CASES = {
     "em": Case(bw.GenerativeClassifier(BLOCKS), hide(X, 0.1), hide(y, 0.1, seed=1)),
     "gibbs": Case(bw.QuadraticDiscriminantAnalysis(**FEW), hide(NUMBERS, 0.03), y),
     "family": Case(bw.NaiveBayes(families={"mass": StudentT()}), X, y),
-    "newton": Case(bw.LogisticRegression(), X, y),
-    "metropolis": Case(bw.LogisticRegression(**FEW), NUMBERS, y == "auk"),
+    "newton": Case(bw.LogisticRegression(1), X, y),
+    "metropolis": Case(bw.LogisticRegression(1, **FEW), NUMBERS, y == "auk"),
     "partial": Case(bw.LogisticRegression(coef_prior=partial(pm.Normal, sigma=2)), LEVELS, y),
     "function": Case(bw.LogisticRegression(coef_prior=student_prior), LEVELS, y),
-    "joint": Case(bw.Joint(bw.LogisticRegression(), random_state=0), X, y),
+    "joint": Case(bw.Joint(bw.LogisticRegression(1), random_state=0), X, y),
     "gaps": Case(bw.NaiveBayes(**FEW), hide(X, 0.2), y),
     "blocks": Case(bw.GenerativeClassifier(BLOCKS, **FEW), X, y),
     "twice": Case(bw.NaiveBayes(families=TWICE), WORDS, y, weighted),
@@ -209,10 +209,10 @@ CASES = {
     "subclass": Case(bw.NaiveBayes(families={"ringed": Sceptical()}), X, y),
     "nuts": Case(bw.BernoulliNB(**SHORT), X[["ringed"]], y),
     "family_nuts": Case(bw.NaiveBayes(families={"mass": StudentT()}, **SHORT), X, y),
-    "logistic_nuts": Case(bw.LogisticRegression(**SHORT), LEVELS, y == "auk"),
-    "logistic_sparse": Case(bw.LogisticRegression(fit_intercept=False), COUNTS, y),
+    "logistic_nuts": Case(bw.LogisticRegression(1, **SHORT), LEVELS, y == "auk"),
+    "logistic_sparse": Case(bw.LogisticRegression(1, fit_intercept=False), COUNTS, y),
     "dask": Case(bw.NaiveBayes(), X, y, partitioned),
-    "dask_logistic": Case(bw.LogisticRegression(), X, y, partitioned),
+    "dask_logistic": Case(bw.LogisticRegression(1), X, y, partitioned),
     "streamed": Case(bw.LinearDiscriminantAnalysis(n_components=1), NUMBERS, y, streamed),
     "shifted": Case(bw.NaiveBayes(**FEW), X, y, shifted),
     "converted": Case(bw.LinearDiscriminantAnalysis(), NUMBERS, y, converted),
@@ -223,10 +223,11 @@ CASES = {
     "trees": Case(bw.MixtureOfTrees(2, 4), hide(CREDIT[0], 0.1), hide(CREDIT[1], 0.1, seed=1)),
     "mixture": Case(bw.GenerativeClassifier(Mixture(BLOCKS, 2)), X, y),
     "density": Case(bw.Density(Mixture(Tree(4), 2)), *CREDIT),
-    "smooth": Case(bw.LogisticRegression(smooth=True, class_weight="balanced"), *CROSSED),
-    "groups": Case(bw.LogisticRegression(groups="island", **FEW), X[["island", "ringed"]], y),
+    "smooth": Case(bw.LogisticRegression(1, smooth=True, class_weight="balanced"), *CROSSED),
+    "groups": Case(bw.LogisticRegression(1, groups="island", **FEW), X[["island", "ringed"]], y),
     "joint_trees": Case(
-        bw.Joint(bw.LogisticRegression(smooth=True), Mixture(Tree(4), 2), random_state=0), *CREDIT
+        bw.Joint(bw.LogisticRegression(1, smooth=True), Mixture(Tree(4), 2), random_state=0),
+        *CREDIT,
     ),
     "own_form": Case(bw.GenerativeClassifier(Waiting()), NUMBERS, y, streamed),
     "own_form_mixed": Case(bw.GenerativeClassifier(Mixture(Waiting(), 2)), NUMBERS, y),
@@ -247,8 +248,8 @@ CASES = {
     "mixture_unlabelled": Case(
         bw.GenerativeClassifier(Mixture(Gaussian(), 2)), NUMBERS, hide(y, 0.3)
     ),
-    "groups_mode": Case(bw.LogisticRegression(groups="island"), X, y == "auk"),
-    "joint_gaps": Case(bw.Joint(bw.LogisticRegression(), random_state=0), hide(X, 0.1), y),
+    "groups_mode": Case(bw.LogisticRegression(1, groups="island"), X, y == "auk"),
+    "joint_gaps": Case(bw.Joint(bw.LogisticRegression(1), random_state=0), hide(X, 0.1), y),
     "regressor": Case(bw.Regressor(), WARD.drop(columns="end"), WARD["end"]),
     "regressor_draws": Case(bw.Regressor(**FEW), GAPPY.drop(columns="debt"), CREDIT[0]["debt"]),
     "chain": Case(bw.Chain(), ward(300).assign(share=hide(WARD["share"], 0.2)), None),
@@ -291,10 +292,10 @@ def answers(model, X, y):
     if hasattr(model, "explain"):
         found["explanation"] = model.explain(rows)
     if hasattr(model, "odds_ratios") and model.engine_ != "closed-form" and not model.smooth:
-        found["odds ratios"] = model.odds_ratios()
+        found["odds ratios"] = model.odds_ratios(0.89)
     if hasattr(model, "to_arviz") and model.inference != "map":
         posterior = model.to_arviz().posterior
-        found["intervals~"] = model.predict_interval(rows)
+        found["intervals~"] = model.predict_interval(rows, 0.89)
         found["variables"] = sorted(posterior.data_vars)
         found |= {f"last draw {name}~": value[-1, -1] for name, value in posterior.items()}
     if model.engine_ in ("closed-form", "exact") and is_poolable(model):

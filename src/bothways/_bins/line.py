@@ -29,7 +29,8 @@ def resolution(cells: Array) -> tuple[int, int]:
         scaled = values * scale
         if np.abs(scaled).max() > 2**51:
             break
-        whole = scaled % 1 == 0 if scale == 1 else is_whole(scaled)
+        exact = np.abs(scaled - np.rint(scaled)) <= np.spacing(np.abs(scaled)).clip(0, 1e-3)
+        whole = exact if scale == 1 else is_whole(scaled)
         if whole.all():
             step = np.gcd.reduce(np.rint(scaled).astype(np.int64))
             # A few values have a common factor by chance.

@@ -60,7 +60,7 @@ class Fit(NamedTuple):
 
 def fit_chain(rules: Rules, order: list[int], study: Study, rows: Rows) -> Fit:
     """Learn the constants on the study's rows, and then the coefficients on all."""
-    with borrowed_threads() as n_threads:
+    with borrowed_threads as n_threads:
         fitting = _Fitting(
             rules, order, study, n_threads if len(study.X) >= _ROWS_FOR_THREADS else 1
         )
@@ -87,13 +87,13 @@ class _Fitting:
         self.rng = np.random.default_rng(0)
         self.estimates = dict[int, Estimate]()
         self.missing, self.seen = ~cells.known & ~schema.empty, ~np.isnan(cells.X)
-        self.is_gap = np.isnan(study.X) & (self.missing | self.seen)
+        shown = deduced(replace(rules, lenient=False), order, study.X)
+        applies = (~shown.known & ~schema.empty) | ~np.isnan(shown.X)
+        self.is_gap = np.isnan(study.X) & applies
         guide, self.filled = learn_guide(schema, order, cells.X, self.missing, study.weight)
-        for j in (j for j in order if j in rules.conditional):
+        for j in (j for j in order if j in rules.conditional and not rules.lenient):
             self.filled[rules.excludes(j, self.filled) & self.missing[:, j], j] = np.nan
-        gap_shares = (
-            study.weight @ self.is_gap / (study.weight @ (self.missing | self.seen)).clip(1e-300)
-        )
+        gap_shares = study.weight @ self.is_gap / (study.weight @ applies).clip(1e-300)
         self.links = Links(rules, tuple(order), (None,) * len(order), guide, gap_shares)
         self.catalogue = _warmed(Catalogue(schema, self.filled, study.weight, RARE), order)
         self.free = [j for j in order if j not in rules.derived]

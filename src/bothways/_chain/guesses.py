@@ -50,7 +50,7 @@ def settled(
         if (rows := np.flatnonzero(~cells.known[:, j])).size:
             values = guesses[:, j]
             for limits in filter(
-                None, (rules.limits(j, cells.X, ()), rules.room(j, cells.X, ()).limits)
+                None, (rules.limits(j, cells.X, ()), rules.room(j, cells.X, (), cells.seen).limits)
             ):
                 values = values.clip(*limits)
             if j in on_grid:
@@ -61,5 +61,5 @@ def settled(
                 )
             cells.settle(j, rows, values[rows])
     is_open = [np.isnan(cells.X[:, j]) & ~rules.excludes(j, cells.X) for j in links.order]
-    worse = (rules.breaks(cells.X).sum(0) > rules.breaks(otherwise).sum(0)) | np.any(is_open, 0)
-    return np.where(worse[:, None], otherwise, cells.X)
+    own, other = (rules.breaks(rules.as_seen(v, cells.seen)).sum(0) for v in (cells.X, otherwise))
+    return np.where(((own > other) | np.any(is_open, 0))[:, None], otherwise, cells.X)

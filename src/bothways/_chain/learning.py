@@ -37,7 +37,7 @@ def learn_chain(
     if isinstance(texts, Rules):
         rules = texts
     elif texts == "auto":
-        rules = found_rules(schema, study, rows, survey.uniqueness)
+        rules = replace(found_rules(schema, study, rows, survey.uniqueness), lenient=True)
     else:
         rules = listed_rules(schema, study, rows, texts)
     links, estimates, gaps = fit_chain(
@@ -73,6 +73,7 @@ def learn_chain(
             for j, count in counts.items()
         },
         unit=study.unit,
+        rules_are_found=rules.lenient,
     )
     if sampling is None:
         return state

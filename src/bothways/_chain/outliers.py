@@ -60,13 +60,14 @@ def row_pvalues(links: Links, X: Array, task: Task, seed: int, reference: Array)
     return pvalues
 
 
-def without(links: Links, X: Array, j: int) -> tuple[Array, Array]:
+def without(links: Links, X: Array, j: int, seen: Array | bool = True) -> tuple[Array, Array]:
     """Hide a column and what follows from it. Also mark the rows where it breaks a rule.
 
     In those the other cells stay, as they tell what it should be.
     """
     rules, hidden, changing = links.rules, X.copy(), {j}
-    broken = (rule.breaks(X, rules.amounts) for rule in rules.parsed if j in rule.columns)
+    shown = rules.as_seen(X, seen)
+    broken = (rule.breaks(shown, rules.amounts) for rule in rules.parsed if j in rule.columns)
     is_blamed = np.any([np.zeros(len(X), bool), *broken], 0)
     hidden[:, j] = np.nan
     for k in links.order[links.place[j] :]:
@@ -79,9 +80,10 @@ def without(links: Links, X: Array, j: int) -> tuple[Array, Array]:
 def cell_pvalues(links: Links, X: Array, task: Task, seed: int) -> Array:
     """Draw each cell again, given the rest of its row, and rank its density among the draws'."""
     whole, pvalues = completed(links, X, task, seed), np.ones(X.shape)
-    terms, task = cell_terms(links, whole, task), task._replace(own_terms=True)
+    terms = cell_terms(links, whole, task)
+    task = task._replace(own_terms=True, unseen=links.order)
     for j in progress(links.order, "Judging cells", len(links.order)):
-        hidden, is_blamed = without(links, whole, j)
+        hidden, is_blamed = without(links, whole, j, ~np.isnan(X))
         rows = np.flatnonzero(~np.isnan(X[:, j]) & (is_blamed | (j in links.linked)))
         for n_walks in _WALKS:
             for some, particles in common_walks(links, hidden, rows, task, seed, 0, n_walks):

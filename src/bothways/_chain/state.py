@@ -15,8 +15,10 @@ from bothways._chain.identifiers import Identifier
 from bothways._chain.model import Links, Points
 from bothways._chain.outliers import cell_pvalues, cell_terms, row_pvalues, without
 from bothways._chain.privacy import redraw_rare_levels
+from bothways._chain.rules.kinds import Applies
 from bothways._chain.walk import Task
 from bothways._core.distribution import Predictive
+from bothways._data.incomplete import Incomplete
 from bothways._data.region import Region
 from bothways._data.rows import Complete, Row, Rows
 from bothways._inference.draws import Draws, thinned
@@ -26,7 +28,7 @@ from bothways._link.naming import Names
 from bothways._link.terms import Bases
 from bothways._queries.distribution import FOR_A_GUESS, FOR_A_QUESTION, RowDistribution
 from bothways._util.arrays import Array, Matrix, Params, dense, row_blocks
-from bothways._util.messages import distinct, warn
+from bothways._util.messages import distinct, listed, warn
 from bothways._util.records import record
 from bothways._util.scores import LOG_IMPOSSIBLE, log_mean_exp
 
@@ -37,6 +39,7 @@ _ROUGH = 4  # times the error that is aimed at, where a warning is due
 _SAMPLING_TRIES, _IMPUTING_TRIES = 32, 4
 _REFERENCE = 20, 500  # draws of the parameters, and rows from each
 _REACH, _REDRAWS = 0.25, 8  # beyond a column's span, as a share of it, that a drawn cell may go
+_GLIMPSE = 256  # rows that show whether a question reaches beyond an `if`
 _AVERAGED_DRAWS, _DRAWS_OF_AN_INTERVAL = 16, 200
 
 
@@ -62,7 +65,9 @@ class ChainState(RowDistribution, GraphState):
     novelty: dict[int, float]  # the share of new rows whose level no training row has
     unit: float  # the weight that counts as one row
     stats: Params | None = None
+    rules_are_found: bool = False
     region: Region = field(default_factory=dict)
+    asked: Sequence[int] = ()
     precision: Precision = _FOR_ROWS
 
     likelihood_name = "joint"
@@ -73,6 +78,11 @@ class ChainState(RowDistribution, GraphState):
     def _typical(self) -> Points:
         """The links are independent, so the product of their averages is the predictive."""
         return self._by_column([thinned(points, _AVERAGED_DRAWS) for points in self.points])
+
+    @cached_property
+    def _filling(self) -> Links:
+        """The links as they fill a table, in which a rule that was only found leaves no gap."""
+        return replace(self.links, rules=replace(self.links.rules, lenient=self.rules_are_found))
 
     def _by_column(self, each: Sequence[Array]) -> dict[int, Array]:
         return dict(zip(self.links.linked, each, strict=True))
@@ -86,7 +96,7 @@ class ChainState(RowDistribution, GraphState):
 
     @property
     def _task(self) -> Task:
-        return Task(self._typical, self.region)
+        return Task(self._typical, self.region, unseen=self.asked)
 
     @cached_property
     def steps(self) -> dict[Hashable, float]:
@@ -102,6 +112,20 @@ class ChainState(RowDistribution, GraphState):
 
     def restricted(self, region: Region) -> "ChainState":
         return self._with(region=region) if region else self
+
+    def asked_of(self, columns: Sequence[int], X: Matrix, region: Region) -> "ChainState":
+        rules = self.links.rules
+        if not (rules.lenient and (asked := sorted(rules.conditional.intersection(columns)))):
+            return self
+        state, X = (
+            self._with(asked=asked),
+            np.where(np.isin(range(X.shape[1]), asked), np.nan, X[:]),
+        )
+        some = X[np.linspace(0, len(X) - 1, _GLIMPSE * bool(len(X)), dtype=int)]
+        task, rng = state._task._replace(region=region), np.random.default_rng(self.seed)
+        X = np.vstack([X, completing.draw(self.links, some, task, rng, 1).X])
+        self._warn_of_extrapolation(X, np.isin(range(X.shape[1]), asked)[None])
+        return state
 
     def for_questions(self, n_alternatives: int) -> "ChainState":
         most = min(
@@ -141,13 +165,11 @@ class ChainState(RowDistribution, GraphState):
         return np.ones(len(X), bool)
 
     def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
-        task = Task(self._one_draw(rng.integers(len(self.points[0]))), self.region)
+        task = self._task._replace(points=self._one_draw(rng.integers(len(self.points[0]))))
         if self._answers_a_question:  # these rows only show where a question's answers lie
             return lambda X, y: (completing.draw(self.links, X, task, rng, 1).X, 0 * y)
-        return lambda X, y: (
-            completing.draw(self.links, X, task, rng, _SAMPLING_TRIES).checked(),
-            0 * y,
-        )
+        links = self._filling if given is None else self.links
+        return lambda X, y: (completing.draw(links, X, task, rng, _SAMPLING_TRIES).checked(), 0 * y)
 
     def _drawn_points(self, rng: np.random.Generator) -> Points:
         if self.roots is None:
@@ -158,27 +180,61 @@ class ChainState(RowDistribution, GraphState):
         )
 
     def imputer(self, rng: np.random.Generator, shift: Mapping[int, float]) -> Complete:
-        task = Task(self._drawn_points(rng), gaps_tell=True)
+        links, task = self._filling, Task(self._drawn_points(rng), gaps_tell=True)
         typical = task._replace(points=self._typical)
 
         def again(X: Array) -> Array:  # under the fit itself: the parameters' draw may be the cause
-            return completing.draw(self.links, X, typical, rng, _IMPUTING_TRIES).X
+            return completing.draw(links, X, typical, rng, _IMPUTING_TRIES).X
 
         def complete(X: Array, y: Array) -> Row:
-            drawn = completing.draw(self.links, X, task, rng, _IMPUTING_TRIES).checked()
+            drawn = completing.draw(links, X, task, rng, _IMPUTING_TRIES).checked()
             self._keep_in_reach(drawn, X, again)
             moved = drawn + [shift.get(j, 0) for j in range(X.shape[1])]
-            return settled(self.links, X, moved, drawn, [*shift]) if shift else drawn, 0 * y
+            return settled(links, X, moved, drawn, [*shift]) if shift else drawn, 0 * y
 
         return complete
 
     def _keep_in_reach(self, drawn: Array, known: Array, draw: Callable[[Array], Array]) -> None:
-        """Draw again the rows that go far beyond the data: such tails are only guesses."""
+        """Draw again the rows that go far beyond the data: such tails are only guesses.
+
+        The data do not bound a cell that is never seen in rows like its own.
+        """
         low, high = self.links.reach(_REACH)
         for _ in range(_REDRAWS):
-            if not (wild := (((low > drawn) | (high < drawn)) & np.isnan(known)).any(1)).any():
+            shown = self._filling.rules.as_seen(drawn)
+            if not (wild := (((low > shown) | (high < shown)) & np.isnan(known)).any(1)).any():
                 break
             drawn[wild] = draw(known[wild])
+
+    def _warn_of_extrapolation(self, X: Array, answered: Array) -> None:
+        rules = self._filling.rules
+        guesses = [
+            text
+            for text, rule in zip(rules.texts, rules.parsed, strict=True)
+            if isinstance(rule, Applies)
+            and (rule.where.breaks(X, rules.amounts) & answered[:, rule.target]).any()
+        ]
+        if guesses:
+            warn(
+                f"The training rows keep the rule {listed(guesses)}. Where it fails, the values "
+                "are taken to be missing, and are extrapolated from the other rows. If the column "
+                "does not apply there, list the rule: Chain(rules=chain.rules_)."
+            )
+
+    def remark_on_filling(self, table: Incomplete, cells: Matrix, *, is_final: bool = True) -> None:
+        names, rules = table.encoded.schema.named, self._filling.rules
+        gaps, left = table.gaps, np.isnan(cells)
+        self._warn_of_extrapolation(cells, gaps & ~left)
+        unfilled = [
+            j
+            for j in sorted([*self.links.order, *(i.column for i in self.identifiers)])
+            if (left[:, j] & gaps[:, j] & (rules.lenient | ~rules.excludes(j, cells))).any()
+        ]
+        if unfilled and is_final:
+            warn(
+                f"Gaps stay in column {listed(names(unfilled))}: it is taken for an identifier, or "
+                "a formula gives it no value. See rules_, and list the rules without that one."
+            )
 
     def weighted_completions(
         self, X: Array, y: Array, n: int
@@ -202,12 +258,12 @@ class ChainState(RowDistribution, GraphState):
         guesses, likeliest, errors = X.copy(), X.copy(), np.zeros(len(X))
         task = self._task._replace(gaps_tell=True)
         for rows, completions, weight, error in weighted_completions(
-            self.links, X, task, self.seed, _FOR_GUESSES
+            self._filling, X, task, self.seed, _FOR_GUESSES
         ):
             guesses[rows], errors[rows] = summarised(completions, weight, sizes, strategy), error
             likeliest[rows] = completions[weight.argmax(0), np.arange(len(rows))]
         self._warn_if_rough(errors.mean(), _FOR_GUESSES)
-        return settled(self.links, X, guesses, likeliest)
+        return settled(self._filling, X, guesses, likeliest)
 
     def outlier_pvalues(self, X: Matrix, y: Array) -> Array:
         return row_pvalues(self.links, dense(X), self._task, self.seed, self._reference_terms)
@@ -239,6 +295,7 @@ class ChainState(RowDistribution, GraphState):
         if not spared:
             nothing = np.broadcast_to(np.nan, X.shape)
             self._keep_in_reach(X, nothing, lambda rows: self.completer(rng)(rows, np.zeros(0))[0])
+        X[:] = self._filling.rules.as_seen(X, np.isin(np.arange(X.shape[1]), spared))
         rare = {
             j: v for j, v in self._by_column(self.rare).items() if len(v) > 1 and j not in spared
         }

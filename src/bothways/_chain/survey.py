@@ -47,7 +47,7 @@ def survey_table(sample: Any, request: Request, texts: Texts) -> tuple[ChainSurv
     if texts == "auto":
         named = text_identifiers(whole)
     else:
-        plain = Amounts(whole, *np.ones((2, width), int))
+        plain = Amounts(whole, np.ones(width, int), np.ones(width, int))
         rules = (read_rule(text, plain) for text in texts if text.lstrip().startswith("unique"))
         named = [rule.target for rule in rules if isinstance(rule, Unique)]
     # Text that never repeats cannot be modelled, whatever the rules.

@@ -33,6 +33,7 @@ class Task(NamedTuple):
     own_terms: bool = False  # the `terms` of drawn cells are wanted too
     gaps_tell: bool = False  # the unknown cells are a table's gaps, and not merely unasked
     rough: bool = False  # single precision will do
+    unseen: Sequence[int] = ()  # columns whose known cells are only supposed, as a question's are
 
     @property
     def limited(self) -> Region:
@@ -51,9 +52,12 @@ class Particles(NamedTuple):
 class PartialRows:
     """Rows that are being completed. A known gap is a cell that does not apply."""
 
-    def __init__(self, rules: Rules, X: Array, uniforms: Uniforms) -> None:
+    def __init__(
+        self, rules: Rules, X: Array, uniforms: Uniforms, unseen: Sequence[int] = ()
+    ) -> None:
         self.rules, self.X, self._uniforms = rules, np.array(X, order="F"), uniforms
         self.given = ~np.isnan(self.X)
+        self.seen = self.given & ~np.isin(np.arange(X.shape[1]), unseen)
         self.known, self.log_weight = self.given.copy(order="F"), np.zeros(len(X))
         self._deriving = [rule for rule in rules.parsed if isinstance(rule, Formula | Lookup)]
         self._deduce(self._deriving)
@@ -65,7 +69,7 @@ class PartialRows:
 
     def exclude(self, j: int) -> Array:
         """Empty a column where it does not apply, and mark those rows."""
-        excluded = self.rules.excludes(j, self.X) & ~self.given[:, j]
+        excluded = self.rules.excludes(j, self.X) & ~self.given[:, j] & (not self.rules.lenient)
         if excluded.any():
             self.settle(j, np.flatnonzero(excluded), np.nan)
         return excluded
@@ -138,7 +142,8 @@ def deduced(rules: Rules, order: Sequence[int], X: Array) -> PartialRows:
 
 def walk(links: Links, X: Array, task: Task, uniforms: Uniforms) -> Particles:
     """Complete each row once."""
-    rules, cells = links.rules, PartialRows(links.rules, X, uniforms)
+    rules, cells = links.rules, PartialRows(links.rules, X, uniforms, task.unseen)
+    cells.seen[:, [j for j in task.limited if j not in task.unseen]] = True
     bases, terms = Bases(cells.X), np.zeros(X.shape, order="F")
     asked = cells.known[:, links.order].any(0) | np.isin(links.order, [*task.limited])
     last = (
@@ -151,7 +156,7 @@ def walk(links: Links, X: Array, task: Task, uniforms: Uniforms) -> Particles:
         if excluded.any():
             varies[:, j] &= ~excluded | varies[:, [*rules.needs[j]]].any(1)
         if task.gaps_tell and j in rules.conditional:
-            is_gap = ~cells.given[:, j] & ~excluded
+            is_gap = ~cells.given[:, j] & ~rules.excludes(j, cells.X)
             cells.log_weight += is_gap * np.log(max(links.gap_shares[j], _LEAST_GAP_SHARE))
         if j in links.linked:
             is_free = ~cells.known[:, j]
@@ -161,7 +166,7 @@ def walk(links: Links, X: Array, task: Task, uniforms: Uniforms) -> Particles:
                 cells.log_weight += terms[:, j] * ~is_free
                 strays |= ~cells.given[:, j] & ~is_free & (terms[:, j] < LOG_STRAY)
 
-    broken = rules.breaks(cells.X)
+    broken = rules.breaks(rules.as_seen(cells.X, cells.seen))
     for rule, marks in zip(rules.parsed, broken, strict=True):
         strays |= marks.any() and marks & ~cells.given[:, rule.columns].all(1)
     log_weight = cells.log_weight + LOG_STRAY * broken.sum(0) - links.log_kept
@@ -212,7 +217,8 @@ def _visit(
     placed, is_free = tilted.placed, ~cells.known[rows, j]
     if is_free.any():
         free, at = rows[is_free], slice(None) if is_free.all() else np.flatnonzero(is_free)
-        room = _with_region(links.rules.room(j, cells.X, earlier), task.limited.get(j)).taken(free)
+        room = links.rules.room(j, cells.X, earlier, cells.seen)
+        room = _with_region(room, task.limited.get(j)).taken(free)
         message, numbers = guiding.message(j, free), uniforms(j, free)
         if isinstance(placed, LevelCells):
             values, log_weight = propose_level(placed, probability[:, at], room, message, numbers)

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bothways._util.arguments import interval_tails
-from bothways._util.messages import listed
+from bothways._comparison.analyses import Analysis, read_analysis
+from bothways._util.arguments import interval_name, interval_tails
+from bothways._util.arrays import Array
+from bothways._util.messages import listed, warn
 
 
 def pool(fits: Iterable[Any], prob: float = 0.95) -> pd.DataFrame:
@@ -18,7 +20,8 @@ def pool(fits: Iterable[Any], prob: float = 0.95) -> pd.DataFrame:
     ----------
     fits : iterable of statsmodels results, or of (estimates, variances)
         Two or more. Estimates and variances are numbers, arrays or Series of shape (n_terms,).
-        Pairs have infinite degrees of freedom before imputation.
+        Before imputation a result has the degrees of freedom of its own tests; Cox's model has
+        its events less its terms; z tests and pairs have infinitely many.
     prob : float, default=0.95
         The probability between the bounds.
 
@@ -29,25 +32,16 @@ def pool(fits: Iterable[Any], prob: float = 0.95) -> pd.DataFrame:
         `missing_information`: the share of the information that the gaps cost.
     """
     tail = interval_tails(prob)[1]
-    parts = [*map(_read_fit, fits)] if isinstance(fits, Iterable) else []
-    if (m := len(parts)) < 2:
+    analyses = [*map(read_analysis, fits)] if isinstance(fits, Iterable) else []
+    if (m := len(analyses)) < 2:
         raise ValueError(f"fits must list the analyses of two or more imputations; got {m}.")
-    terms = parts[0][0].index
-    for own, *_ in parts:
-        if odd := listed(set(own.index) ^ set(terms)):
-            raise ValueError(f"fits must have the same terms, but only some have {odd}.")
-    estimates, variances = np.swapaxes([(a.loc[terms], b.loc[terms]) for a, b, _ in parts], 0, 1)
-    if (bad := ~(np.isfinite(estimates + variances) & (variances >= 0)).all(0)).any():
-        raise ValueError(
-            f"fits must have finite estimates, and variances of 0 or more; "
-            f"{listed(terms[bad])} has not."
-        )
+    terms, estimates, variances = _stacked(analyses)
     between = (1 + 1 / m) * estimates.var(0, ddof=1)
     estimate = estimates.mean(0)
     total = variances.mean(0) + between
-    complete = min(part[2] for part in parts)
+    complete = min(own.df for own in analyses)
     with np.errstate(divide="ignore", invalid="ignore"):
-        lost = np.nan_to_num(between / total)
+        lost = np.where(total == 0, 0, between / total)
         seen = (
             (complete + 1) / (complete + 3) * complete * (1 - lost)
             if np.isfinite(complete)
@@ -62,36 +56,33 @@ def pool(fits: Iterable[Any], prob: float = 0.95) -> pd.DataFrame:
         "lower": estimate - reach,
         "upper": estimate + reach,
         "p": p,
+        "missing_information": lost + (1 - lost) * 2 / (df + 3),
     }
-    return pd.DataFrame(columns | {"missing_information": lost + (1 - lost) * 2 / (df + 3)}, terms)
+    return pd.DataFrame(columns, terms).rename_axis(columns=interval_name(prob))
 
 
-def _read_fit(fit: Any) -> tuple[pd.Series, pd.Series, float]:
-    """Return the estimates, their variances, and the degrees of freedom."""
-    if hasattr(fit, "params") and hasattr(fit, "bse"):
-        parts, df = (fit.params, np.square(fit.bse)), getattr(fit, "df_resid", np.inf)
-    elif isinstance(fit, tuple | list | np.ndarray) and len(fit) == 2:
-        parts, df = tuple(fit), np.inf
-    else:
-        raise TypeError(
-            f"fits must hold statsmodels results, or pairs of estimates and variances; got {fit!r}."
-        )
-    estimates, variances = (
-        v.unstack()
-        if isinstance(v, pd.DataFrame)
-        else v
-        if isinstance(v, pd.Series)
-        else pd.Series(np.ravel(v))
-        for v in parts
-    )
-    if len(estimates) != len(variances):
+def _stacked(analyses: list[Analysis]) -> tuple[pd.Index, Array, Array]:
+    """Return the terms, and their estimates and variances as (analyses, terms)."""
+    terms, free = analyses[0].estimates.index, analyses[0].unidentified
+    for own in analyses:
+        if odd := listed(set(own.estimates.index) ^ set(terms)):
+            raise ValueError(f"fits must have the same terms, but only some have {odd}.")
+        if odd := listed(terms[terms.isin(own.unidentified ^ free)]):
+            raise ValueError(
+                f"Only some of the fits can estimate {odd}: in the other tables a level has no "
+                "rows, or columns are collinear. Merge rare levels before imputing."
+            )
+    by_term = [(own.estimates.loc[terms], own.variances.loc[terms]) for own in analyses]
+    estimates, variances = np.swapaxes(by_term, 0, 1)
+    is_free = terms.isin(free)
+    if (bad := ~(np.isfinite(estimates + variances) & (variances >= 0)).all(0) & ~is_free).any():
         raise ValueError(
-            f"fits holds {len(estimates)} estimates with {len(variances)} variances. "
-            "Pass a covariance's diagonal."
+            f"fits must have finite estimates, and variances of 0 or more; "
+            f"{listed(terms[bad])} has not."
         )
-    named = isinstance(parts[1], pd.Series) and set(variances.index) == set(estimates.index)
-    return (
-        estimates.astype(float),
-        (variances if named else variances.set_axis(estimates.index)).astype(float),
-        float(df),
-    )
+    if is_free.any():
+        warn(
+            f"None of the fits can estimate {listed(terms[is_free])}, whose rows are NaN: a level "
+            "has no rows, or columns are collinear."
+        )
+    return terms, *np.where(is_free, np.nan, [estimates, variances])

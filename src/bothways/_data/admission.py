@@ -10,6 +10,7 @@ import numpy as np
 from bothways._data.review import MOST_INTEGER_LEVELS, review, warn_of_packed_dates
 from bothways._data.rows import Rows
 from bothways._data.target import NO_TARGET, Target
+from bothways._data.totals import refuse_totals
 from bothways._data.training import Survey
 from bothways._util.messages import listed, warn
 
@@ -29,6 +30,7 @@ def training_rows(
         require_classes(survey, 2)
         _review_classes(survey.target, survey.schema.n_rows)
     rows = sample.encode(survey.schema, survey.target)
+    refuse_totals(survey.schema, rows)
     warn_of_packed_dates(survey.schema, rows)
     return survey, rows
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Sequence
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
@@ -9,11 +10,13 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from bothways._data.iso import write_iso
 from bothways._data.table import Coded, Column, as_times, is_level
 from bothways._data.times import Times, is_moment
 from bothways._util.arrays import Array
 
 ORDERED = {"ordered": "category", "Enum": "Categorical"}  # each dtype, and that without the order
+_DECIMAL = re.compile(r"decimal\d*\((\d*), (\d+)\)")  # its digits in all, and after the point
 
 
 @lru_cache
@@ -54,15 +57,10 @@ def common_dtype(first: str, second: str) -> str:
     return max(first, second, key=generality)
 
 
-def write_table(
-    container: str,
-    names: Sequence[Hashable],
-    columns: Sequence[Column],
-    dtypes: Sequence[str],
-    index: Any = None,
+def join_columns(
+    container: str, names: Sequence[Hashable], written: Sequence[Any], index: Any = None
 ) -> Any:
-    """Build a dense table. Numbers keep a dtype only where it loses nothing."""
-    written = [write_column(container, *pair) for pair in zip(columns, dtypes, strict=True)]
+    """Build a dense table from what `write_column` gives."""
     if container == "numpy":
         kinds = {"f" if column.dtype.kind in "biu" else column.dtype.kind for column in written}
         return np.stack(written, axis=1, dtype=object if len(kinds) > 1 else None)
@@ -90,7 +88,7 @@ def without_column(frame: Any, name: Any) -> Any:
 
 
 def write_column(container: str, column: Column, dtype: str, name: Hashable = None) -> Any:
-    """Build a 1-D array or a Series."""
+    """Build a 1-D array or a Series. Numbers keep a dtype only where it loses nothing."""
     if container == "pandas" and isinstance(column, Coded) and dtype in ("category", "ordered"):
         categories = pd.CategoricalDtype(list(column.values), ordered=dtype == "ordered")
         return pd.Series(pd.Categorical.from_codes(column.codes, dtype=categories), name=name)
@@ -100,8 +98,13 @@ def write_column(container: str, column: Column, dtype: str, name: Hashable = No
         return pa.chunked_array([pa.array(write_column("pandas", column, dtype))])
     if isinstance(column, Coded) and column.values and all(map(is_moment, column.values)):
         column = as_times(column)
+    if isinstance(column, Times) and column.form.layout:
+        column = write_iso(column)
     if isinstance(column, Times):
         return _write_times(container, column, dtype, name)
+    if digits := _DECIMAL.match(dtype):
+        numbers = column.numbers() if isinstance(column, Coded) else column
+        return _write_decimals(container, numbers, int(digits[1] or 0), int(digits[2]), name)
     values, holds = _cast(
         column,
         dtype,
@@ -145,6 +148,27 @@ def _write_times(container: str, times: Times, dtype: str, name: Hashable) -> An
     if container == "numpy":
         return series.to_numpy(object)
     return series.astype(dtype) if dtype == "object" or dtype.endswith("[pyarrow]") else series
+
+
+def _write_decimals(container: str, numbers: Array, precision: int, scale: int, name: Any) -> Any:
+    """Round to `scale` places. With a `precision` of 0 they are Python's own, and have no limit."""
+    most = Decimal(f"{'9' * precision}e-{scale}" if precision else "Infinity")
+    held = (min(Decimal(repr(abs(v))), most) for v in np.nan_to_num(numbers).tolist())
+    cells = [
+        None if np.isnan(v) else Decimal(f"{'-' * int(v < 0)}{size:.{scale}f}")
+        for v, size in zip(numbers, held, strict=True)
+    ]
+    if container == "numpy":
+        return np.array(cells, object)
+    if not precision:
+        return pd.Series(cells, dtype=object, name=name)
+    backend: Any = "pyarrow" if container == "pandas" else container
+    series = nw.new_series(str(name or ""), cells, backend=backend).cast(
+        nw.Decimal(precision, scale)
+    )
+    if container == "pandas":
+        return pd.Series(pd.arrays.ArrowExtensionArray(series.to_native()), name=name)
+    return series.to_native()
 
 
 def _cast(column: Array | Coded, dtype: str, *, takes_gaps: bool) -> tuple[Array, bool]:

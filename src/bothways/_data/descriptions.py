@@ -15,6 +15,7 @@ import pandas as pd
 
 from bothways._data.calendar import UNITS, Ticks, strays, witnesses
 from bothways._data.disguised import conversion
+from bothways._data.iso import read_iso
 from bothways._data.region import holds
 from bothways._data.table import Coded, Column, as_coded, as_times, is_level, is_missing, recode
 from bothways._data.times import DAY, Form, Times, instants, is_moment, read_moments, wall_clock
@@ -22,7 +23,7 @@ from bothways._util.arrays import Array, level_codes
 from bothways._util.messages import listed
 from bothways._util.records import record
 
-_FEWEST_UNITS = 3  # that a regression's column spans, so that a prior of N(0, 1) leaves it free
+_FEWEST_UNITS = 3  # that a regression's column spans, so that a coefficient for one is easy to read
 
 
 class NumberColumn(NamedTuple):
@@ -154,12 +155,18 @@ class DateColumn:
     def _counting(self) -> tuple[Ticks, str | None]:
         return self.unit or Ticks(DAY), self.form.zone if self.by_wall_clock else None
 
+    @property
+    def tells_time_of_day(self) -> bool:
+        """Whether its ticks are finer than days, on the clocks of a zone."""
+        unit, zone = self._counting
+        return bool(zone and unit.length % DAY)
+
     def encode(self, column: Column) -> Array:
         if (gaps := is_missing(column)).all():
             return np.full(len(gaps), np.nan)
         if isinstance(column, Coded) and all(map(is_moment, column.values)):
             column = as_times(column)
-        if not isinstance(column, Times):
+        if not isinstance(column := read_iso(column), Times):
             found = as_coded(column).present()
             raise ValueError(
                 f"held {self.form.noun} in training, but now holds {listed(found, 3)}. "
@@ -205,22 +212,34 @@ class DateColumn:
             return unit.place(micros if times.form.zone else instants(micros, self.form.zone), rest)
         wall = wall_clock(micros, times.form.zone and zone)
         cells = unit.place(wall, rest)
+        if times.form.zone and self.tells_time_of_day:
+            cells = self.passed_again(cells, micros)
         if self.strays.size:
             stray = np.isin(wall, wall_clock(self.strays, zone)) & ~np.isnan(rest)
             cells[stray] = unit.floor(wall[stray])
         return cells
 
+    def passed_again(self, cells: Array, micros: Array) -> Array:
+        """Set apart the cells of instants in an hour that the clock shows for the second time.
+
+        They lie one float above their tick. No model can tell, and yet the instant is not lost.
+        """
+        unit, zone = self._counting
+        wall = unit.moments(cells)[0]
+        first, second = (np.abs(instants(wall, zone, again) - micros) for again in (False, True))
+        return np.where(second < first, np.nextafter(cells, np.inf), cells)
+
     def recounted(self, cells: Array, other: "DateColumn") -> Array:
         """Restate the cells of another description of this column."""
         if self._counting == other._counting:
             return cells
-        return self.encode(other.decode(cells))
+        return self.encode(other.decode(cells, other.form.exact))
 
     def decode(self, cells: Array, form: Form | None = None) -> Times:
         """Return moments in the form of training, or in that of another table."""
         (unit, zone), form = self._counting, form or self.form
         micros, rest = unit.moments(cells)
-        micros = instants(micros, zone)
+        micros = instants(micros, zone, _is_repeat(cells))
         if self.by_wall_clock and self.strays.size:  # one that has a step to itself comes back
             own, usual = (unit.floor(wall_clock(v, zone)) for v in (self.strays, self.seen))
             for stray, cell in zip(self.strays, own, strict=True):
@@ -241,12 +260,16 @@ class DateColumn:
         ticks = step.place(micros if zone else wall_clock(micros, self.form.zone), rest)
         if self.form.kind == "time":
             ticks = ticks.clip(0, step.floor(np.array(DAY - 1)))
-        nearest = np.rint(ticks)
+        nearest, repeats = np.rint(ticks), drawn.copy()
         for choice in nearest + np.sign(ticks - nearest), nearest:
             wall, rest = step.moments(choice)
             cells = unit.place(wall if zone else instants(wall, self.form.zone), rest)
             drawn = cells if allowed is None else np.where(holds(allowed, cells), cells, drawn)
-        return drawn
+        return np.where(_is_repeat(repeats), repeats, drawn) if zone else drawn
+
+
+def _is_repeat(cells: Array) -> Array:
+    return cells == np.nextafter(np.rint(cells), np.inf)
 
 
 type Description = NumberColumn | LevelColumn | DateColumn

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from bothways._data.containers import with_columns, without_column
-from bothways._data.decoding import decode_into
 from bothways._data.encoding import Encoded, align
+from bothways._data.filling import write_filled
 from bothways._data.reading import read_table
 from bothways._data.schema import Schema
-from bothways._data.table import UserTable, as_coded
+from bothways._data.table import UserTable, as_coded, is_missing
 from bothways._data.target import NO_LABELS, Labels, Target, read_labels, warn_if_shuffled
 from bothways._util.arrays import Array, Matrix
 from bothways._util.messages import no_such_column
@@ -80,9 +80,15 @@ class Incomplete:
         codes = np.full(table.n_rows, -1) if labels is None else target.encode(labels)
         return cls(table, encoded, codes.astype(np.intp), order, partial, frame)
 
+    @property
+    def gaps(self) -> Array:
+        """Mark the cells (rows, columns) that the user left empty."""
+        every = range(len(self.table.dtypes))
+        return np.column_stack([is_missing(self.table.column(j)) for j in every])
+
     def write(self, X: Matrix, *, keeps_dtypes: bool = False) -> Any:
         """Return the user's table with its gaps filled from X."""
-        filled = decode_into(self.table, X, self.encoded.schema, self.order, keeps_dtypes)
+        filled = write_filled(self.table, X, self.encoded.schema, self.order, keeps_dtypes)
         return filled if self.frame is None else with_columns(self.frame, filled)
 
 
@@ -109,4 +115,6 @@ def _widen(table: UserTable, schema: Schema, target: Target) -> tuple[UserTable,
         table.column(position[name]) if name in position else gaps for name in schema.named()
     ]
     dtypes = ["" if name in absent else table.dtypes[position[name]] for name in schema.named()]
-    return replace(table.with_columns(columns), names=tuple(schema.named()), dtypes=dtypes), labels
+    own = dict(zip(position, table.originals, strict=False))
+    table = replace(table.with_columns(columns), names=tuple(schema.named()), dtypes=dtypes)
+    return replace(table, originals=[own.get(name) for name in schema.named()]), labels

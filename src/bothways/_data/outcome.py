@@ -11,6 +11,7 @@ import pandas as pd
 from bothways._data.admission import training_rows
 from bothways._data.containers import dtype_kind, exact_dtype, whole_limits, write_column
 from bothways._data.descriptions import DateColumn, NumberColumn, about
+from bothways._data.iso import read_iso
 from bothways._data.partitions import read_sample
 from bothways._data.reading import is_dask, read_column, read_table
 from bothways._data.rows import Batch, Rows
@@ -60,7 +61,7 @@ def _read_outcome(y: Any, n_rows: int) -> tuple[Column, Any, Any]:
     if len(y) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but y has {len(y)} values.")
     column, dtype = read_column(y, "y")
-    if isinstance(column, Coded):
+    if isinstance(column := read_iso(column), Coded):
         if text := list(filter(is_level, column.present())):
             raise CellError(
                 f"y holds {listed(text, 3)}, and a Regressor predicts numbers or dates. Convert "

@@ -86,6 +86,8 @@ def read_column(values: Any, name: str) -> tuple[Column, Any]:
         raise ValueError(f"Complex data not supported, but {name} holds complex numbers.")
     if dtype.kind in "mM" or str(dtype).startswith(("period", "time")):
         return _as_times(read_times, values, name), dtype
+    if str(dtype).startswith("decimal"):
+        return _read_objects(values, name)[0], dtype
     if isinstance(dtype, pd.ArrowDtype) and str(dtype) == "string[pyarrow]":
         return _read_objects(values, name)[0], "utf8[pyarrow]"  # the other name is ambiguous
     return _read_objects(values, name)
@@ -135,6 +137,9 @@ def _read_objects(values: Any, name: str) -> tuple[Column, Any]:
         held = (codes >= 0).all() and np.array(found).dtype.kind in "iu"
         return np.array(found)[codes] if held else coded, "int object"
     numbers = np.array([*found, np.nan], dtype=float)[codes]
+    if found and all(isinstance(value, Decimal) and value.is_finite() for value in found):
+        places = max(-int(value.as_tuple().exponent) for value in found)
+        return numbers, f"decimal(, {max(places, 0)}) object"
     for kind in (bool, int):
         if found and all(isinstance(value, kind) for value in found):
             return numbers, f"{kind.__name__} object"
@@ -190,9 +195,11 @@ def _read_series(series: Any, name: str) -> tuple[Column, str]:
         dtype.is_integer() and series.null_count() and _beyond_floats(series)
     ):
         return _read_objects(np.array(series.to_list(), object), name)[0], label
+    if isinstance(dtype, nw.Decimal):  # by way of text, which gives the nearest float
+        numbers = series.cast(nw.String).cast(nw.Float64).to_numpy()
+        return numbers, f"decimal({dtype.precision}, {dtype.scale})"
     if dtype.is_numeric() or dtype == nw.Boolean:
-        lossless = not series.null_count() and dtype != nw.Decimal
-        return (series if lossless else series.cast(nw.Float64)).to_numpy(), label
+        return (series.cast(nw.Float64) if series.null_count() else series).to_numpy(), label
     if dtype.is_temporal():
         return _as_times(read_times, series, name), label
     if series.null_count() == len(series):
@@ -245,15 +252,18 @@ def _read_columns(
     n_rows: int,
     index: Any = None,
 ) -> UserTable:
-    read, faults = [], []
+    read, faults, originals = [], [], []
     for name, values in named:
+        originals.append(values)
         try:
             read.append(read_column(values, f"column {name!r}"))
         except ValueError as fault:
             read.append((np.full(n_rows, np.nan), "object"))
             faults.append((canonical(name), str(fault)))
     columns, dtypes = [column for column, _ in read], [dtype for _, dtype in read]
-    return UserTable(container, names, dtypes, n_rows, None, columns, index, tuple(faults))
+    return UserTable(
+        container, names, dtypes, n_rows, None, columns, index, tuple(faults), originals
+    )
 
 
 def _require_two_dimensions(X: Any) -> None:

@@ -12,8 +12,10 @@ import numpy as np
 
 from bothways._data.containers import ORDERED, common_dtype, dtype_kind, whole_limits
 from bothways._data.descriptions import DateColumn, Description, LevelColumn, NumberColumn, about
+from bothways._data.iso import read_iso
 from bothways._data.support import Kind, Request
 from bothways._data.table import Column, UserTable, as_coded, canonical, level_order
+from bothways._data.times import Times
 from bothways._util.arrays import Array, dense, row_blocks
 from bothways._util.messages import listed
 from bothways._util.records import record
@@ -81,7 +83,9 @@ class Schema:
 
         groups = request.kind == Kind.GROUPS
         levelled = groups | (request.kind == Kind.LEVELS)
-        times = table.times
+        as_text = levelled | (request.kind == Kind.BINARY)
+        read = {j: read_iso(c) for j, c in table.coded.items() if not (c.declared or as_text[j])}
+        times = table.times | {j: c for j, c in read.items() if isinstance(c, Times)}
         dates = {j: DateColumn.of(column) for j, column in times.items() if not levelled[j]}
         recast: dict[int, Column] = {
             j: c.numbers() for j, c in table.coded.items() if c.numeric and not levelled[j]

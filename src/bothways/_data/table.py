@@ -59,6 +59,7 @@ class UserTable:
     columns: Sequence[Column] = ()
     index: Any = None  # of a pandas DataFrame
     faults: Faults = ()  # these columns are left empty, for whoever uses them to refuse
+    originals: Sequence[Any] = ()  # the user's own Series or arrays, which `columns` are read from
 
     @property
     def is_sparse(self) -> bool:
@@ -94,7 +95,9 @@ class UserTable:
         dtypes = [self.dtypes[j] for j in order]
         if sparse.issparse(self.matrix):
             return replace(self, matrix=self.matrix[:, order], dtypes=dtypes)
-        return replace(self.with_columns([self.column(j) for j in order]), dtypes=dtypes)
+        originals = [self.originals[j] for j in order] if self.originals else ()
+        columns = [self.column(j) for j in order]
+        return replace(self.with_columns(columns), dtypes=dtypes, originals=originals)
 
     def take(self, keep: Array) -> "UserTable":
         """Keep the rows that a mask marks."""
@@ -102,7 +105,9 @@ class UserTable:
             return self
         matrix = None if self.matrix is None else self.matrix[keep]
         columns = [take_cells(column, keep) for column in self.columns]
-        return replace(self, n_rows=int(keep.sum()), matrix=matrix, columns=columns, index=None)
+        return replace(
+            self, n_rows=int(keep.sum()), matrix=matrix, columns=columns, index=None, originals=()
+        )
 
     def with_columns(self, columns: Sequence[Column]) -> "UserTable":
         return replace(self, matrix=None, columns=columns)

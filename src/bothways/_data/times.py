@@ -32,6 +32,13 @@ class Form(NamedTuple):
     unit: str  # "s", "ms", "us" or "ns"
     zone: str | None = None
     period: str | None = None  # its frequency
+    layout: str | None = None  # of dates that are held as text, such as "####-##-##T##:##Z"
+
+    @property
+    def exact(self) -> "Form":
+        """The same moments, in a form that rounds none of them to a day or a period."""
+        kind = "datetime" if self.has_calendar else self.kind
+        return Form(kind, "ns" if self.unit == "ns" else "us", self.zone)
 
     @property
     def has_calendar(self) -> bool:
@@ -80,19 +87,21 @@ class Times(NamedTuple):
 
     def as_pandas(self) -> pd.Series:
         """Return a Series, of objects where pandas has no dtype: for days, and times of day."""
-        kind, unit, zone, period = self.form
+        kind, unit, zone, period, _ = self.form
         if kind == "duration":
             return pd.Series(self.elapsed)
         stamps = pd.Series(self.elapsed.view(f"M8[{unit}]"))
         if kind in ("date", "time"):
             return getattr(stamps.dt, kind).astype(object).where(stamps.notna(), None)
-        if period:
-            return stamps.dt.to_period(period)
+        if period:  # each stands at its start, so the nearest may be the next
+            own = stamps.dt.to_period(period)
+            is_late = stamps - own.dt.start_time > (own + 1).dt.start_time - stamps
+            return own.mask(is_late, own + 1)
         return stamps.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else stamps
 
     def as_series(self, backend: Any, name: str) -> Any:
         """Return a column of polars or Arrow."""
-        kind, unit, zone, _ = self.form
+        kind, unit, zone, *_ = self.form
         if kind == "time":
             since = nw.new_series(name, self.elapsed.astype("m8[ns]"), backend=backend)
             times = since.cast(nw.Int64).cast(nw.Time).to_native()
@@ -119,13 +128,15 @@ def wall_clock(micros: Array, zone: str | None) -> Array:
     return local.tz_localize(None).asi8 + (micros - inside)
 
 
-def instants(wall: Array, zone: str | None) -> Array:
-    """Undo `wall_clock`. An hour that comes twice is the first, and a skipped one is the next."""
+def instants(wall: Array, zone: str | None, again: Array | bool = False) -> Array:
+    """Undo `wall_clock`. A skipped hour is the next, and a repeated one the first but `again`."""
     if not zone:
         return wall
     inside = wall.clip(_FIRST + DAY, _LAST - DAY)
     local = pd.DatetimeIndex(inside.view("M8[us]")).tz_localize(
-        zone, ambiguous=np.ones(len(wall), bool), nonexistent=pd.Timedelta(hours=1)
+        zone,
+        ambiguous=np.ones(len(wall), bool) & ~np.asarray(again),
+        nonexistent=pd.Timedelta(hours=1),
     )
     return local.as_unit("us").asi8 + (wall - inside)
 

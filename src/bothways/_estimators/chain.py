@@ -63,7 +63,7 @@ class Chain(Unsupervised[ChainState]):
 
     @property
     def rules_(self) -> list[str]:
-        """The rules that every generated and imputed row keeps."""
+        """The rules that new and imputed rows keep; but gaps are filled past a found `if`."""
         return list(self._state.links.rules.texts)
 
     @property

@@ -24,7 +24,7 @@ from bothways._queries.predictions import (
     over_scores,
     scores_over_draws,
 )
-from bothways._util.arguments import interval_tails
+from bothways._util.arguments import interval_name, interval_tails
 from bothways._util.arrays import Array, require_room
 from bothways._util.messages import listed
 from bothways._util.scores import log_softmax, softmax, softmax_quantiles
@@ -102,19 +102,19 @@ class Classifier[S: State](ClassifierMixin, Estimator[S]):
             values, leading | self._coords(X, encoded.n_rows), (*leading, "row", "class")
         )
 
-    def predict_interval(self, X: Any, prob: float = 0.89) -> Any:
+    def predict_interval(self, X: Any, prob: float = 0.95) -> Any:
         """Return an equal-tailed posterior interval of P(y | x), in bounded memory.
 
         Parameters
         ----------
         X : table of shape (n_rows, n_features)
-        prob : float, default=0.89
+        prob : float, default=0.95
             The posterior probability between the bounds.
 
         Returns
         -------
         xarray.DataArray of dims (row, class, bound)
-            `bound` is "lower" or "upper".
+            `bound` is "lower" or "upper". Its attribute `long_name` states the level.
         """
         self._sampling("predict_interval")
         finish = partial(softmax_quantiles, levels=interval_tails(prob))
@@ -122,8 +122,7 @@ class Classifier[S: State](ClassifierMixin, Estimator[S]):
         bounds = self._by_rows(
             X, partial(scores_over_draws, self._state, finish, tail), tail, sized=True
         )
-        coords = self._coords(X, len(bounds)) | {"bound": ["lower", "upper"]}
-        return xr.DataArray(bounds, coords, ("row", "class", "bound"))
+        return labelled_bounds(bounds, prob, self._coords(X, len(bounds)), ("row", "class"))
 
     def explain(self, X: Any) -> Any:
         """Split each row's log-odds into a baseline and a term for each column.
@@ -214,6 +213,14 @@ def decision_function(self: Classifier[Any], X: Any) -> Array:
         return self._classify(X, lambda scores: scores[1] - scores[0], ())
     offset = self._score_offset()
     return self._classify(X, lambda scores: scores.T + offset, self.classes_.shape)
+
+
+def labelled_bounds(bounds: Any, prob: float, coords: dict[str, Any], dims: tuple[str, ...]) -> Any:
+    """Name the two ends of intervals, and state their level."""
+    attrs = {"long_name": interval_name(prob), "prob": float(prob)}
+    return xr.DataArray(
+        bounds, coords | {"bound": ["lower", "upper"]}, (*dims, "bound"), None, attrs
+    )
 
 
 def row_labels(X: Any, n_rows: int) -> Array:

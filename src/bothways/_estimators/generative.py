@@ -17,6 +17,7 @@ from bothways._data.schema import Schema
 from bothways._data.support import Request
 from bothways._data.table import UserTable
 from bothways._data.target import Target, read_labels
+from bothways._data.totals import refuse_totals
 from bothways._data.training import Survey
 from bothways._estimators.classifier import Classifier
 from bothways._estimators.graphical import Graphical
@@ -197,6 +198,8 @@ class GenerativeClassifier(
         if not network.features.are_conjugate:
             raise not_poolable("partial_fit", "a family with a prior or likelihood of its own")
         rows = sample.encode(schema, target) if survey.schema.n_rows else None
+        if rows:
+            refuse_totals(schema, rows)
         if rows and not earlier:
             warn_of_packed_dates(schema, rows)
         parts = [_placed(fit, target) for fit in earlier]

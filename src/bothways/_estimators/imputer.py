@@ -6,13 +6,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from bothways._data.containers import write_table
-from bothways._data.decoding import filled_columns
+from bothways._data.containers import join_columns, write_column
+from bothways._data.filling import filled_column, with_levels, written_over
 from bothways._data.incomplete import Incomplete
 from bothways._data.partitions import read_sample
 from bothways._data.rows import Reservoir
-from bothways._data.schema import column_names
-from bothways._data.table import Coded, Column, is_missing
+from bothways._data.schema import Schema, column_names
+from bothways._data.table import Coded, Column, is_missing, recode
 from bothways._data.target import NO_LABELS, NO_TARGET
 from bothways._data.times import Times
 from bothways._data.training import TrainingSet
@@ -28,8 +28,8 @@ from bothways._util.messages import distinct
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fill every gap from the rest of its row, in a pipeline. For an analysis, use `imputations`.
 
-    A cell that does not apply gets its column's median or commonest level. A column that is not
-    modelled, being empty in training or an identifier, gets 0 or "missing".
+    A cell that a listed `if` rule excludes gets its column's median or commonest level. A column
+    that is not modelled, being empty in training or an identifier, gets 0 or "missing".
 
     Parameters
     ----------
@@ -38,7 +38,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     strategy : {"median", "mean", "draw"}, default="median"
         As in `impute`. A median keeps its column's dtype, and a mean has the least squared error.
     add_indicator : bool, default=False
-        Appends `missingindicator_<name>` for each column that had gaps in training.
+        Appends `missingindicator_<name>`, as floats, for each column that had gaps in training.
+        Names that are not all strings then become `x0`, `x1`, ..., as in scikit-learn.
     random_state : int or numpy.random.Generator, optional
         Seeds the draws, and the model if that has no seed.
 
@@ -121,15 +122,26 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         schema, strategy = (fit := self.model_._fit).schema, read_strategy(self.strategy)
         given = Incomplete.read(X, schema, fit.target, owner="Imputer")
         cells = dense(filled_cells(fit, given, strategy, read_random_state(self.random_state)))
-        table, every = given.table, range(schema.n_columns)
-        marks = [is_missing(table.column(j)) for j in self._indicated]
-        cells = np.where(np.isnan(cells), self._typical, cells)
-        columns, dtypes = filled_columns(table, cells, schema, every, strategy == "median")
-        columns = [_stuffed(c, dtypes[j]) if schema.empty[j] else c for j, c in enumerate(columns)]
-        names = column_names(table.names, every)
-        names += _marks(names, self._indicated)
-        kinds = ["Boolean" if table.container not in ("numpy", "pandas") else "bool"] * len(marks)
-        return write_table(table.container, names, columns + marks, dtypes + kinds, table.index)
+        fit.state.remark_on_filling(given, cells, is_final=False)
+        table, cells = given.table, np.where(np.isnan(cells), self._typical, cells)
+        written, names = [], column_names(table.names, range(schema.n_columns))
+        for j in range(schema.n_columns):
+            column, dtype = filled_column(table, cells[:, j], schema, j, strategy == "median")
+            column = _stuffed(column, dtype) if schema.empty[j] else _with_all(column, schema, j)
+            written.append(written_over(table, j, column, dtype))
+        narrow = all(str(dtype).lower() == "float32" for dtype in table.dtypes)
+        dtype = "float32" if narrow else "float64"
+        for j in self._indicated:
+            marks = is_missing(table.column(j)).astype(dtype)
+            written.append(write_column(table.container, marks, ""))
+        if self._indicated:  # scikit-learn refuses names of mixed types
+            names = (
+                names
+                if all(isinstance(n, str) for n in names)
+                else column_names(None, range(len(names)))
+            )
+            names += _marks(names, self._indicated)
+        return join_columns(table.container, names, written, table.index)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the columns that `transform` gives.
@@ -164,6 +176,15 @@ def _typical(cells: Array, n_levels: int) -> Any:
         if n_levels
         else np.quantile(seen, 0.5, method="lower")
     )
+
+
+def _with_all(column: Column, schema: Schema, j: int) -> Column:
+    """Give categories those of training, so that their codes mean the same in every table."""
+    if not (isinstance(column, Coded) and column.declared and j in schema.declared):
+        return column
+    if (values := with_levels(column.values, schema.levels(j), schema.levels(j))) == column.values:
+        return column
+    return column._replace(codes=recode(column.values, values)[column.codes], values=values)
 
 
 def _stuffed(column: Column, dtype: str) -> Column:

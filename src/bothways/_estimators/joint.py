@@ -137,7 +137,7 @@ class Joint(Queryable[JointState], Classifier[JointState]):
         return self._keep(Fitted(schema, survey.target, state))
 
     @Absent("its conditional has no posterior draws").unless(_offers("predict_proba_draws"))
-    def predict_interval(self, X: Any, prob: float = 0.89) -> Any:
+    def predict_interval(self, X: Any, prob: float = 0.95) -> Any:
         """Return the conditional's posterior interval of P(y | x), averaged over any gaps.
 
         The marginal stays at its mode, and completed training rows count as observed, so the
@@ -146,7 +146,7 @@ class Joint(Queryable[JointState], Classifier[JointState]):
         Parameters
         ----------
         X : table of shape (n_rows, n_features)
-        prob : float, default=0.89
+        prob : float, default=0.95
 
         Returns
         -------

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from bothways._core.family import check_alpha
+from bothways._core.family import check_alpha, is_auto
 from bothways._data.rows import Reweighted, Rows
 from bothways._data.schema import Schema, column_names, locate
 from bothways._data.support import Kind, Request, Support
@@ -26,10 +26,11 @@ from bothways._logistic.model import Logit
 from bothways._logistic.odds import odds_table
 from bothways._logistic.smoothing import with_curves, with_pairs
 from bothways._logistic.state import LogisticState
+from bothways._logistic.units import AUTO_PRIOR_SD, term_units
 from bothways._logistic.widths import without_twins
 from bothways._queries.contrasts import average_at, contrast_table, read_changes
 from bothways._storage.models import storable
-from bothways._util.arguments import interval_tails, read_flag
+from bothways._util.arguments import read_flag
 from bothways._util.arrays import Array, dense
 from bothways._util.messages import Absent, listed, warn
 
@@ -49,9 +50,10 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
 
     Parameters
     ----------
-    alpha : float, default=1
-        The precision of the N(0, 1 / alpha) prior on coefficients, in the columns' own units.
-        0 is maximum likelihood.
+    alpha : "auto" or float, default="auto"
+        "auto" is a weak normal prior on each column's own scale, so that units do not matter.
+        A number is the prior's precision in the columns' units, as in scikit-learn, and 0 is
+        maximum likelihood.
     fit_intercept : bool, default=True
         The intercept has a uniform prior on the class probabilities at the column means.
     coef_prior : callable, optional
@@ -89,7 +91,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
 
     def __init__(
         self,
-        alpha: float = 1.0,
+        alpha: float | Literal["auto"] = "auto",
         *,
         fit_intercept: bool = True,
         coef_prior: Callable[..., Any] | None = None,
@@ -125,8 +127,9 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
 
     @property
     def feature_importances_(self) -> Array:
-        """The length of each column's coefficients, over terms and classes: shape (n_features,)."""
-        return np.sqrt(np.square(self.coef_).sum(0) @ self._state.model.design.owners)
+        """The length of each column's coefficients, in the prior's units: shape (n_features,)."""
+        model = self._state.model
+        return np.sqrt(np.square(self.coef_ * model.unit).sum(0) @ model.design.owners)
 
     @property
     def n_iter_(self) -> Array:
@@ -134,13 +137,13 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         return np.array([self._state.n_steps])
 
     def odds_ratios(
-        self, prob: float = 0.89, per: Mapping[Hashable, Any] | None = None
+        self, prob: float = 0.95, per: Mapping[Hashable, Any] | None = None
     ) -> pd.DataFrame:
         """Return how each term multiplies the odds, with an interval.
 
         Parameters
         ----------
-        prob : float, default=0.89
+        prob : float, default=0.95
             The probability between the bounds: Wald bounds after a MAP fit, and posterior
             quantiles otherwise.
         per : dict of column to float, optional
@@ -155,10 +158,10 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
             their column's first. With more than two classes the index is (class, term),
             against the first class. Curves and groups have no row.
         """
-        return odds_table(self._state, self._fit.target, interval_tails(prob), per)
+        return odds_table(self._state, self._fit.target, prob, per)
 
     def contrast(
-        self, X: Any, changes: Mapping[Hashable, Any], scale: str = "difference", prob: float = 0.89
+        self, X: Any, changes: Mapping[Hashable, Any], scale: str = "difference", prob: float = 0.95
     ) -> pd.DataFrame:
         """Return how the mean probability over X's rows changes, when columns are set to values.
 
@@ -169,7 +172,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
             Several columns change together.
         scale : {"difference", "ratio", "odds_ratio"}, default="difference"
             Odds are those of the mean probabilities, against the first class.
-        prob : float, default=0.89
+        prob : float, default=0.95
             The probability between the bounds: Laplace's after a MAP fit, and posterior
             quantiles otherwise.
 
@@ -178,7 +181,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         pandas.DataFrame
             Columns `estimate`, `lower` and `upper`, with a row for each class but the first.
         """
-        tails, state, target = interval_tails(prob), self._state, self._fit.target
+        state, target = self._state, self._fit.target
         (sides, words), encoded = read_changes(changes, self._fit.schema, scale), self._encode(X)
         blocks = [*encoded.blocks(state.cells_per_row)]
         before, after = (
@@ -192,7 +195,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         first, *events = target.classes.tolist()
         against = f" against {first}" * (len(events) == 1 or scale == "odds_ratio")
         index = pd.Index([f"{target.name}={event}{against}" for event in events], name="event")
-        return contrast_table(before, after, scale, tails, index, words)
+        return contrast_table(before, after, scale, prob, index, words)
 
     @classmethod
     def _of_scores(
@@ -258,16 +261,16 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
 
     def _model(self, survey: Survey, rows: Rows) -> tuple[Logit, Rows]:
         class_weight = self._class_weights(survey.target, rows)
-        check_alpha(self.alpha)
+        check_alpha(self.alpha, or_auto=True)
         if self.coef_prior is not None and not callable(self.coef_prior):
             raise TypeError(
                 f"coef_prior must be called as coef_prior(name, dims=...); got {self.coef_prior!r}."
             )
-        read_flag("fit_intercept", self.fit_intercept)
+        intercept = read_flag("fit_intercept", self.fit_intercept)
         unpenalised = self.alpha == 0 and self.coef_prior is None
         smoothed = self._smoothed(survey.schema)
         design = Design.lay_out(
-            survey.schema, drop_first=unpenalised, intercept=self.fit_intercept, smoothed=smoothed
+            survey.schema, drop_first=unpenalised, intercept=intercept, smoothed=smoothed
         )
         if self.coef_prior is not None and (smoothed or design.groups):
             raise ValueError(
@@ -288,13 +291,15 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
                 f"{survey.n_unlabelled:,} unlabelled rows are set aside: they say nothing of "
                 "P(y | x). A generative model learns from them."
             )
-        settings = float(self.alpha), bool(self.fit_intercept), self.coef_prior, class_weight
-        model = Logit(design, classes, *settings)
-        if self.coef_prior is None:
-            return model, rows
-        from bothways._logistic.graph import read_normal_prior
+        alpha = AUTO_PRIOR_SD**-2 if is_auto(self.alpha) else float(self.alpha)
+        model = Logit(design, classes, alpha, intercept, self.coef_prior, class_weight)
+        if self.coef_prior is not None:
+            from bothways._logistic.graph import read_normal_prior
 
-        return replace(model, normal=read_normal_prior(model)), rows
+            return replace(model, normal=read_normal_prior(model)), rows
+        if is_auto(self.alpha):
+            return replace(model, units=term_units(design, rows, intercept=intercept)), rows
+        return model, rows
 
     def _infer(self, survey: Survey, rows: Rows, sampling: Sampling | None) -> LogisticState:
         return infer(*self._model(survey, rows), sampling)

@@ -95,14 +95,14 @@ class Queryable[S: RowDistribution](Estimator[S]):
         return log_probability(self._fit, values, given)
 
     def prob_interval(
-        self, values: Values, given: Values | None = None, prob: float = 0.89
+        self, values: Values, given: Values | None = None, prob: float = 0.95
     ) -> tuple[float, float]:
         """Return an equal-tailed posterior interval of P(values | given).
 
         Parameters
         ----------
         values, given : dict of column to value, range or set
-        prob : float, default=0.89
+        prob : float, default=0.95
             The posterior probability between the bounds.
 
         Returns
@@ -273,9 +273,11 @@ class Queryable[S: RowDistribution](Estimator[S]):
         y : array-like of shape (n_rows,), optional
             Labels to condition on; some may be missing.
         m : int, default=20
-        shift : dict of column to number or timedelta, optional
+        shift : dict of column to number, timedelta or dict, optional
             Moves that column's imputed cells, to see what gaps that depend on the missing value
-            would do to a result. Rules still hold.
+            would do to a result. Rules still hold. In a column of two values or of ordered
+            levels it is added to the log-odds of each against the one before. Any levels take a
+            dict of level to log-odds.
         random_state : int or numpy.random.Generator, optional
 
         Returns

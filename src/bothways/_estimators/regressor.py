@@ -17,7 +17,7 @@ from bothways._data.rows import Batch, Rows
 from bothways._data.target import warn_if_shuffled
 from bothways._data.training import Survey
 from bothways._data.weights import read_weights
-from bothways._estimators.classifier import row_labels
+from bothways._estimators.classifier import labelled_bounds, row_labels
 from bothways._estimators.graphical import Graphical
 from bothways._inference.settings import Sampling, read_random_state
 from bothways._link.explanation import mean_by_column
@@ -106,23 +106,23 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         """
         return self._quantiles(X, read_shares(q))
 
-    def predict_interval(self, X: Any, prob: float = 0.89) -> Any:
+    def predict_interval(self, X: Any, prob: float = 0.95) -> Any:
         """Return an equal-tailed interval for y itself, after either kind of fit.
 
         Parameters
         ----------
         X : table of shape (n_rows, n_features)
-        prob : float, default=0.89
+        prob : float, default=0.95
             The probability between the bounds.
 
         Returns
         -------
         xarray.DataArray of dims (row, bound)
-            `bound` is "lower" or "upper".
+            `bound` is "lower" or "upper". Its attribute `long_name` states the level.
         """
         bounds = self._quantiles(X, interval_tails(prob), sized=True)
         rows = {} if is_dask(X) else {"row": row_labels(X, len(bounds))}
-        return xr.DataArray(bounds, rows | {"bound": ["lower", "upper"]}, ("row", "bound"))
+        return labelled_bounds(bounds, prob, rows, ("row",))
 
     def log_prob(self, X: Any, y: Any) -> Array:
         """Return log p(y | x), which is never -inf.
@@ -194,7 +194,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         )
 
     def contrast(
-        self, X: Any, changes: Mapping[Hashable, Any], scale: str = "difference", prob: float = 0.89
+        self, X: Any, changes: Mapping[Hashable, Any], scale: str = "difference", prob: float = 0.95
     ) -> pd.DataFrame:
         """Return how the mean prediction over X's rows changes, when columns are set to values.
 
@@ -205,7 +205,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
             Several columns change together.
         scale : {"difference", "ratio", "odds_ratio"}, default="difference"
             The last needs a y between 0 and 1. Dates differ in days.
-        prob : float, default=0.89
+        prob : float, default=0.95
             The probability between the bounds: Laplace's after a MAP fit, and posterior
             quantiles otherwise.
 
@@ -214,7 +214,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         pandas.DataFrame
             One row of `estimate`, `lower` and `upper`.
         """
-        tails, state = interval_tails(prob), self._state
+        state = self._state
         sides, words = read_changes(changes, self._fit.schema, scale)
         if (dates := state.outcome.dates) and dates.form.has_calendar and scale != "difference":
             raise ValueError(f"scale must be 'difference' where y holds dates; got {scale!r}.")
@@ -229,7 +229,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         blocks = self._blocks(X)
         before, after = (_beside_complement(self._average(blocks, side)) for side in sides)
         index = pd.Index([f"{state.outcome.name}" + " in days" * bool(dates)], name="mean")
-        return contrast_table(before, after, scale, tails, index, words)
+        return contrast_table(before, after, scale, prob, index, words)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of y's variance that `predict` explains, on the rows that have a y.

@@ -26,7 +26,7 @@ from bothways._util.messages import listed, warn
 from bothways._util.threads import borrowed_threads
 
 _NEGLIGIBLE_WIDTH = 0.05  # of groups, in log-odds: there is nothing to integrate
-_NOTABLE_BIAS = 0.5  # standard errors, at which an 89% interval covers 85%
+_NOTABLE_BIAS = 0.5  # standard errors, at which a 95% interval covers 92%
 
 
 def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
@@ -51,7 +51,7 @@ def _sampled(objective: Objective, sampling: Sampling) -> LogisticState:
     model, found = objective.model, None
     sampled = Objective(model, objective.rows, jacobian=True)
     # Proposals cost mostly exponentials, and BLAS's threads would spin beside those that take them.
-    with borrowed_threads() as n_threads:
+    with borrowed_threads as n_threads:
         mode, hessian = find_mode(objective)
         if hessian is not None:
             mode, hessian = find_mode(sampled, mode)

@@ -61,7 +61,7 @@ def _normal_coefficients(logit: Logit) -> Tensor:
     fixed = np.flatnonzero(widths.of_term < 0) if widths else np.arange(len(logit.design))
     parts, scale = [], logit.scale[fixed]
     if len(fixed) and logit.alpha:
-        sd = scale / np.sqrt(logit.alpha)
+        sd = scale / np.sqrt(logit.precision()[fixed])
         parts.append(pm.Normal("standard_coef", 0, sd, dims=dims["standard_coef"]) / scale)
     elif len(fixed):
         parts.append(pm.Flat("standard_coef", dims=dims["standard_coef"]) / scale)

@@ -34,6 +34,7 @@ class Logit:
     coef_prior: Any = None
     class_weight: Array | None = None
     normal: tuple[Array, Array] | None = None  # mean and sd, where `coef_prior` is one
+    units: Array | None = None  # of the plain terms, in which `alpha` holds; by default the user's
 
     @property
     def is_binary(self) -> bool:
@@ -71,11 +72,15 @@ class Logit:
             centre[terms] = 0
         return centre
 
+    @cached_property
+    def unit(self) -> Array:
+        """The step of each term for which `alpha` is the prior precision of the coefficient."""
+        plain = np.empty(0) if self.units is None else self.units
+        return np.append(plain, np.ones(len(self.design) - len(plain)))
+
     def precision(self, widths: Array | None = None) -> Array:
         """Return the prior precision of each coefficient, by default at widths of 1."""
-        precision = np.full(
-            len(self.design), self.alpha if self.normal is None else self.normal[1] ** -2.0
-        )
+        precision = self.alpha * self.unit**2 if self.normal is None else self.normal[1] ** -2.0
         if self.widths:
             sd = self.widths.unit if widths is None else self.widths.prior_sd(widths)
             precision[self.widths.terms] = sd**-2

@@ -14,17 +14,18 @@ from bothways._data.target import Target
 from bothways._logistic.design import Design
 from bothways._logistic.objective import MAX_HESSIAN_SIZE
 from bothways._logistic.state import LogisticState, date_units, log_odds_ratios
+from bothways._util.arguments import interval_name, interval_tails
 from bothways._util.arrays import Array
 from bothways._util.messages import listed, warn
 
 _MOST_NAMED = 6
 
 
-def odds_table(state: LogisticState, target: Target, tails: Array, per: Any) -> pd.DataFrame:
+def odds_table(state: LogisticState, target: Target, prob: float, per: Any) -> pd.DataFrame:
     """Return the ratios and their bounds; with `per`, also what each compares."""
     design, logs = state.model.design, log_odds_ratios(state.model, state.stored.values["coef"])
     reported, (first, *events) = design.contrasts()[0], target.classes.tolist()
-    columns, centre = design.column[reported].tolist(), logs.mean(0)
+    columns, centre, tails = design.column[reported].tolist(), logs.mean(0), interval_tails(prob)
     steps = _read_steps(design, columns, {} if per is None else per)
     paired = {j for smooth in design.smooths if len(smooth.columns) > 1 for j in smooth.columns}
     if averaged := sorted(paired.intersection(columns)):
@@ -54,9 +55,14 @@ def odds_table(state: LogisticState, target: Target, tails: Array, per: Any) -> 
         named = [f"{schema.named([j])[0]}={level}" for j, level in references.items()]
         event = f"{target.name}={events[0] if len(events) == 1 else 'class'} against {first}"
         levels = ", ".join(named[:_MOST_NAMED] + ["..."] * (len(named) > _MOST_NAMED))
-        notes = [event, f"reference {levels}" * bool(named), date_units(schema)]
+        notes = [
+            event,
+            f"reference {levels}" * bool(named),
+            date_units(schema),
+            interval_name(prob),
+        ]
         return table.rename_axis(columns="; ".join(filter(None, notes)))
-    return table.assign(
+    return table.rename_axis(columns=interval_name(prob)).assign(
         event=[f"{target.name}={event} against {first}" for event in events for _ in columns],
         per=[_shown(schema, *pair) for pair in zip(columns, steps, strict=True)] * len(events),
         reference=pd.Series([references.get(j) for j in columns] * len(events), index, object),

@@ -1,6 +1,7 @@
 """Questions about one column, answered for each row of a table from the row's other cells."""
 
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -37,8 +38,9 @@ class EachRow:
     """A table in which one column, or the target, is hidden."""
 
     def __init__(self, fit: JointFit, column: Hashable, given: Any) -> None:
-        self.fit, self.column, self.j = fit, column, position(column, fit.schema, fit.target)
+        self.column, self.j = column, position(column, fit.schema, fit.target)
         self.table = Incomplete.read(given, fit.schema, fit.target, partial=True)
+        self.fit = replace(fit, state=fit.state.asked_of([self.j], self.table.encoded, {}))
         self.index, self.has_levels = self.table.encoded.index, bool(levels_of(fit, self.j))
 
     def distribution(self, at: Any = None) -> pd.DataFrame:

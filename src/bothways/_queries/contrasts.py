@@ -13,6 +13,7 @@ from bothways._data.event import Event, position
 from bothways._data.schema import Schema
 from bothways._data.target import NO_TARGET
 from bothways._data.times import spelt
+from bothways._util.arguments import interval_name, interval_tails
 from bothways._util.arrays import Array
 from bothways._util.messages import listed
 
@@ -101,7 +102,7 @@ def contrast_table(
     before: MeanPrediction,
     after: MeanPrediction,
     scale: str,
-    tails: Array,
+    prob: float,
     index: Any,
     heading: str,
 ) -> pd.DataFrame:
@@ -118,7 +119,7 @@ def contrast_table(
             )
         before, after = (a.mapped(np.eye(size)[:, used]).logarithm() for a in (before, after))
         later = later[used]
-    found = after.mapped(later).plus(before.mapped(-later)).with_bounds(tails)
-    columns = pd.Index(["estimate", "lower", "upper"], name=heading)
+    found = after.mapped(later).plus(before.mapped(-later)).with_bounds(interval_tails(prob))
+    columns = pd.Index(["estimate", "lower", "upper"], name=f"{heading}; {interval_name(prob)}")
     with np.errstate(over="ignore"):
         return pd.DataFrame((found if scale == "difference" else np.exp(found)).T, index, columns)

@@ -7,6 +7,7 @@ import numpy as np
 
 from bothways._core.distribution import LevelGaps
 from bothways._core.factors import Factors
+from bothways._data.incomplete import Incomplete
 from bothways._data.region import Region, holds
 from bothways._data.rows import Complete, Row
 from bothways._queries.ranks import Reference, ScoreTail
@@ -67,6 +68,13 @@ class RowDistribution(Simulation):
             return filled + np.isnan(X) * [shift.get(j, 0) for j in range(X.shape[1])], y
 
         return shifted
+
+    def remark_on_filling(self, table: Incomplete, cells: Matrix, *, is_final: bool = True) -> None:
+        """Warn of gaps that a guess bears on and, if the `cells` are final, of those that stay."""
+
+    def asked_of(self, columns: Sequence[int], X: Matrix, region: Region) -> "RowDistribution":
+        """Be ready to answer for some columns, given the rest of some rows and a region."""
+        return self
 
     def for_questions(self, n_alternatives: int) -> "RowDistribution":
         """Be as precise as one question is worth, which has so many answers."""

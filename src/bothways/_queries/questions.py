@@ -1,6 +1,7 @@
 """Questions about one new row, put as dicts of column to value, range or set."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,13 +37,13 @@ _PILOT_ROWS = 10_000
 
 def log_probability(fit: JointFit, values: Values, given: Values | None) -> float:
     """Return log P(values | given)."""
-    condition, evidence = read_condition(fit, given)
+    fit, condition, evidence = _question(fit, values, given)
     return float(log_mass(fit.state, _both(fit, values, given, condition))[0] - evidence)
 
 
 def probability_draws(fit: Fitted[Any], values: Values, given: Values | None) -> Array:
     """Return P(values | given) under each posterior draw."""
-    condition, _ = read_condition(fit, given)
+    fit, condition, _ = _question(fit, values, given)
     both = _both(fit, values, given, condition)
     asked = np.vstack([both.X, condition.X])
     scorer = fit.state.scorer(None if both.region or condition.region else lambda: asked)
@@ -115,7 +116,7 @@ def column_distribution(
     fit: JointFit, column: Hashable, given: Values | None, at: Any = None
 ) -> pd.Series:
     """Return the probability or the density of each of a column's values."""
-    condition, evidence = read_condition(fit, given)
+    fit, condition, evidence = _question(fit, {column: None}, given)
     if (j := position(column, fit.schema, fit.target)) != CLASS and not np.isnan(condition.X[0, j]):
         raise ValueError(f"Column {column!r} is asked for, but given fixes it.")
     cells = (points := Points.of(fit, column, condition, at)).cells
@@ -129,7 +130,7 @@ def column_distribution(
 
 def column_quantile(fit: JointFit, column: Hashable, q: Any, given: Values | None) -> Any:
     """Return one quantile, or a Series of them."""
-    shares, (condition, _) = read_shares(q), read_condition(fit, given)
+    shares, (fit, condition, _) = read_shares(q), _question(fit, {column: None}, given)
     if not (levels := levels_of(fit, j := position(column, fit.schema, fit.target))):
         cells = event_quantiles(fit.state, fit.schema, condition, j, shares)
         found = fit.schema.column(j).values(cells)
@@ -144,14 +145,25 @@ def column_quantile(fit: JointFit, column: Hashable, q: Any, given: Values | Non
 
 def column_mean(fit: JointFit, column: Hashable, given: Values | None) -> Any:
     """Return the mean of numbers, of moments, or of levels that are numbers."""
-    schema, target, (condition, _) = fit.schema, fit.target, read_condition(fit, given)
-    j = position(column, schema, target)
+    fit, condition, _ = _question(fit, {column: None}, given)
+    schema, j = fit.schema, position(column, fit.schema, fit.target)
     if not levels_of(fit, j):
         return schema.value(j, conditional_mean(fit.state, condition, j))
     levels = numeric_levels(fit, column, j)
     if j != CLASS and not np.isnan(cell := condition.X[0, j]):
         return float(levels[int(cell)])
     return float(np.average(levels, weights=column_distribution(fit, column, given)))
+
+
+def _question(fit: Fitted[Any], asked: Values, given: Values | None) -> tuple[Any, Event, float]:
+    """Return the model as it answers for some columns, and then as `read_condition` does."""
+    condition, evidence = read_condition(fit, given)
+    names = (
+        [name for name in asked if name not in (given or ())] if isinstance(asked, Mapping) else []
+    )
+    columns = [position(name, fit.schema, fit.target) for name in names]
+    state = fit.state.asked_of(columns, condition.X, condition.region)
+    return replace(fit, state=state), condition, evidence
 
 
 def read_condition(fit: JointFit, given: Values | None) -> tuple[Event, float]:

@@ -2,25 +2,22 @@
 
 import zlib
 from collections.abc import Mapping
-from datetime import timedelta
-from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from bothways._data.containers import whole_limits
 from bothways._data.decoding import as_held, decode
-from bothways._data.event import Event, position
+from bothways._data.event import Event
 from bothways._data.incomplete import Incomplete, spelt_row
 from bothways._data.region import Region
 from bothways._data.rows import Complete, Row
 from bothways._data.schema import Schema
-from bothways._data.target import NO_TARGET
 from bothways._queries.events import draw_labels, only_class
 from bothways._queries.imputation import best_guess
 from bothways._queries.questions import JointFit, read_condition
+from bothways._queries.shifts import Shift
 from bothways._util.arguments import read_count
 from bothways._util.arrays import WORK_CELLS, Array, Matrix, dense, row_blocks
 from bothways._util.messages import listed, progress
@@ -41,6 +38,7 @@ def draw_rows(
     if n is not None and read_count("n", n) != len(table.y):
         raise ValueError(f"n is {n}, but given is a table of {len(table.y)} rows.")
     X, y = _fill(fit, table, _held(fit.schema, fit.state.completer(rng)))
+    fit.state.remark_on_filling(table, X)
     return table.write(X), target.decode(y, table.encoded.index)
 
 
@@ -67,7 +65,8 @@ def read_strategy(strategy: Any) -> str:
 def imputed(fit: JointFit, X: Any, y: Any, strategy: Any, rng: np.random.Generator) -> Any:
     """Fill each gap with its best guess, or with a draw."""
     strategy, table = read_strategy(strategy), Incomplete.read(X, fit.schema, fit.target, y)
-    return table.write(filled_cells(fit, table, strategy, rng), keeps_dtypes=strategy == "median")
+    fit.state.remark_on_filling(table, cells := filled_cells(fit, table, strategy, rng))
+    return table.write(cells, keeps_dtypes=strategy == "median")
 
 
 def filled_cells(
@@ -96,37 +95,15 @@ def imputations(
     fit: JointFit, X: Any, y: Any, m: Any, shift: Any, rng: np.random.Generator
 ) -> list[Any]:
     """Complete a table m times, each from its own draw of the parameters."""
-    table, moves = Incomplete.read(X, fit.schema, fit.target, y), _read_shift(shift, fit.schema)
-    completers = (
-        _held(fit.schema, fit.state.imputer(rng, moves)) for _ in range(read_count("m", m))
-    )
-    return [
-        table.write(_fill(fit, table, complete)[0])
-        for complete in progress(completers, "Imputations", m)
-    ]
-
-
-def _read_shift(shift: Any, schema: Schema) -> dict[int, float]:
-    if not (shift is None or isinstance(shift, Mapping)):
-        raise TypeError(f"shift must be a dict of column to amount; got {shift!r}.")
-    moves = {}
-    for name, amount in (shift or {}).items():
-        if (dates := schema.dates.get(j := position(name, schema, NO_TARGET))) and isinstance(
-            amount, timedelta | np.timedelta64
-        ):
-            moves[j] = dates.cells_in(pd.Timedelta(amount))
-        elif (
-            dates
-            or schema.sizes[j]
-            or not (isinstance(amount, Real) and np.isfinite(float(amount)))
-        ):
-            raise ValueError(
-                "shift moves a column of numbers by a number, or one of dates by a timedelta; "
-                f"got {amount!r} for {name!r}."
-            )
-        else:
-            moves[j] = float(amount)
-    return moves
+    table, shift = Incomplete.read(X, fit.schema, fit.target, y), Shift.read(shift, fit)
+    tables = []
+    for k in progress(range(read_count("m", m)), "Imputations", m):
+        complete = shift.tilted(fit.state.imputer(rng, shift.moves), rng)
+        cells = _fill(fit, table, _held(fit.schema, complete))[0]
+        if not k:
+            fit.state.remark_on_filling(table, cells)
+        tables.append(table.write(cells))
+    return tables
 
 
 def _held(schema: Schema, draw: Complete, region: Region | None = None) -> Complete:

@@ -45,11 +45,11 @@ type AnyState = GenerativeState | LogisticState | JointState | RegressionState |
 _SUMMARIES = "stem alpha mean sd within_variance n_classes n_components class_dim"
 _FOUND = "prefix arguments dtypes separable axes"
 _TERMS = "column level mean variance total_weight smoothed"
-_LOGIT = "alpha fit_intercept coef_prior class_weight normal"
+_LOGIT = "alpha fit_intercept coef_prior class_weight normal units"
 _BESIDE_COEF = "standard_errors n_steps root root_terms"
 _JOINT = "conditional inputs seed shares_completions"
 _LINKS = "order gap_shares log_kept"
-_CHAIN = "engine points roots strengths given rare novelty unit stats"
+_CHAIN = "engine points roots strengths given rare novelty unit stats rules_are_found"
 _REGRESSION = "unit engine points root stats"
 _SMOOTHS: dict[str, Any] = {"curve": Curve, "marks": Marks, "pair": Pair}
 
@@ -101,7 +101,9 @@ def _model(state: AnyState) -> Document:
     if isinstance(state, ChainState):
         links, shelf = state.links, Shelf()
         records = shelf.put((links.links, links.guide, state.gaps, state.identifiers))
-        rules = _pick(links.rules, "texts tables") | _pick(links.rules.amounts, "step scale")
+        rules = _pick(links.rules, "texts tables lenient") | _pick(
+            links.rules.amounts, "step scale offset"
+        )
         entry = {"kind": "chain", "sampling": sampling, "rules": rules} | _pick(links, _LINKS)
         return entry | {"records": records, "shelf": shelf.entries} | _pick(state, _CHAIN)
     shared = {"engine": state.engine, "sampling": sampling, "draws": field_values(state.stored)}
@@ -160,8 +162,8 @@ def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> AnyState
         )
     if model["kind"] == "chain":
         each, guide, gaps, identifiers = unshelved(model["shelf"], model["records"])
-        amounts = Amounts(schema, **_pick(model["rules"], "step scale"))
-        rules = Rules(amounts, **_pick(model["rules"], "texts tables"))
+        amounts = Amounts(schema, **_pick(model["rules"], "step scale offset"))
+        rules = Rules(amounts, **_pick(model["rules"], "texts tables lenient"))
         links = Links(rules, links=each, guide=guide, **_pick(model, _LINKS))
         return ChainState(
             links, sampling=sampling, gaps=gaps, identifiers=identifiers, **_pick(model, _CHAIN)

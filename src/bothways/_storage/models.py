@@ -69,6 +69,8 @@ def _build(cls: Any, fields: Fields) -> Any:
         arguments = inspect.signature(cls).parameters
         instance = cls(**{name: fields.pop(name) for name in arguments if name in fields})
         if fit := fields.pop("fit", None) or fields.pop("_fitted", None):  # the name in format 1
+            if fit["model"]["kind"] == "chain":  # earlier files say so only in the argument
+                fit["model"].setdefault("rules_are_found", instance.rules == "auto")
             restored = document.restore(fit)
             instance = (
                 instance._keep(restored)

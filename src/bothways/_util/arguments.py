@@ -29,6 +29,11 @@ def interval_tails(prob: Any) -> Array:
     return (1 + np.array([-1, 1]) * float(prob)) / 2
 
 
+def interval_name(prob: float) -> str:
+    """State an interval's level, as tables and plots do."""
+    return f"{100 * float(prob):g}% interval"
+
+
 def read_shares(q: Any) -> Array:
     """Read the argument `q` of quantiles."""
     try:

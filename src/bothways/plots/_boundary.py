@@ -8,6 +8,7 @@ import numpy as np
 from bothways._data.decoding import decode
 from bothways._estimators.classifier import Classifier
 from bothways._estimators.graphical import Graphical
+from bothways._util.arguments import interval_name
 from bothways._util.messages import listed
 from bothways.plots._canvas import (
     GRID,
@@ -27,7 +28,7 @@ def decision_boundary(
     X: Any,
     y: Any,
     columns: Sequence[Hashable] | None = None,
-    prob: float = 0.89,
+    prob: float = 0.95,
     ax: Any = None,
 ) -> Any:
     """Draw the predicted class over two columns of numbers, with its uncertainty.
@@ -43,7 +44,7 @@ def decision_boundary(
     y : array-like of shape (n_rows,)
     columns : pair of column names, optional
         Needed where the model has more than two.
-    prob : float, default=0.89
+    prob : float, default=0.95
         The posterior probability of the intervals.
     ax : matplotlib.axes.Axes, optional
 
@@ -82,7 +83,8 @@ def decision_boundary(
         best = np.arange(len(lower))[:, None] == probability.argmax(1)
         overlap = np.where(best, 0, upper).max(0) - np.where(best, lower, 0).max(0)
         ax.contourf(*mesh, overlap.reshape(GRID, GRID), [0, 1.01], colors="0.3", alpha=0.25)
-        handles += ax.fill([], [], color="0.3", alpha=0.25, label=f"undecided at {prob:.0%}")
+        label = f"{interval_name(prob)}s overlap"
+        handles += ax.fill([], [], color="0.3", alpha=0.25, label=label)
     across.label(ax.xaxis)
     up.label(ax.yaxis)
     titles(ax, *columns)

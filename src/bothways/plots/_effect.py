@@ -13,7 +13,7 @@ from bothways._estimators.logistic import LogisticRegression
 from bothways._estimators.regressor import Regressor
 from bothways._logistic.effects import column_effect
 from bothways._queries.contrasts import average_at
-from bothways._util.arguments import interval_tails
+from bothways._util.arguments import interval_name, interval_tails
 from bothways._util.arrays import Array, dense
 from bothways.plots._canvas import (
     GRID,
@@ -32,7 +32,7 @@ _MOST_MARKED, _MOST_AVERAGED = 500, 100
 
 
 def effect(
-    model: Classifier[Any] | Regressor, X: Any, column: Hashable, prob: float = 0.89, ax: Any = None
+    model: Classifier[Any] | Regressor, X: Any, column: Hashable, prob: float = 0.95, ax: Any = None
 ) -> Any:
     """Draw a column's curve, with its band.
 
@@ -48,7 +48,7 @@ def effect(
     X : table of shape (n_rows, n_features)
     column : column name
         Of a column with more than 20 levels, the 20 most common in X are drawn.
-    prob : float, default=0.89
+    prob : float, default=0.95
         The probability within the band.
     ax : matplotlib.axes.Axes, optional
 
@@ -102,6 +102,8 @@ def effect(
         ax.vlines(marks, 0, 0.03, "0.3", alpha=0.3, lw=0.6, transform=ax.get_xaxis_transform())
     along.label(ax.xaxis)
     titles(ax, column, name)
+    if np.isfinite(band).any():
+        ax.set_title(interval_name(prob), loc="right", fontsize="small")
     if isinstance(model, Regressor):
         Ruler(model._state.outcome.dates).label(ax.yaxis)
     else:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bothways._bins.line import resolution
 from bothways._data.schema import Schema
-from bothways._data.times import DAY
+from bothways._data.times import DAY, wall_clock
 from bothways._util.arrays import Array, level_codes
 from bothways._util.records import record
 
@@ -17,11 +17,16 @@ _ROUNDING = 5e-7  # of a number without a resolution, which may have passed thro
 
 @record
 class Amounts:
-    """Each column's cells are multiples of `step / scale`, or of nothing where `step` is 0."""
+    """Each column's cells are multiples of `step / scale`, or of nothing where `step` is 0.
+
+    Times of day in a zone are all read on one clock that never changes, `offset` microseconds ahead
+    of UTC, so that rules compare their instants. Whole days go by their own calendar.
+    """
 
     schema: Schema
     step: Array
     scale: Array
+    offset: int | None = None  # None reads each on its own wall clock
 
     @classmethod
     def of(cls, schema: Schema, X: Array) -> "Amounts":
@@ -29,7 +34,14 @@ class Amounts:
         for j in np.flatnonzero((schema.sizes == 0) & ~np.isnan(X).all(0)).tolist():
             step, scale = resolution(X[~np.isnan(X[:, j]), j])
             found[j] = (step and scale == 1, 1) if j in schema.dates else (step, scale)
-        return cls(schema, *found.T)
+        zoned = (dates for dates in schema.dates.values() if dates.tells_time_of_day)
+        # The furthest ahead, so that no moment comes before the midnight of its own day.
+        ahead = (int((wall_clock(d.seen, d.form.zone) - d.seen).max()) for d in zoned)
+        return cls(schema, found[:, 0], found[:, 1], max(ahead, default=None))
+
+    def _by_instant(self, j: int) -> bool:
+        dates = self.schema.dates.get(j)
+        return bool(dates and dates.tells_time_of_day and self.offset is not None)
 
     def has_amounts(self, j: int) -> bool:
         levels = self.schema.levels(j)
@@ -38,22 +50,36 @@ class Amounts:
     def of_cells(self, j: int, cells: Array) -> Array:
         if levels := self.schema.levels(j):
             return np.array([*levels, np.nan], float)[level_codes(cells)]
-        if (dates := self.schema.dates.get(j)) and dates.unit:
-            if not (dates.unit.months or dates.unit.weekdays):
-                return (cells * dates.unit.length + dates.unit.offset) / DAY
-            micros, rest = dates.unit.moments(cells)
-            return (micros + rest) / DAY
-        return cells
+        if self._by_instant(j):
+            dates = self.schema.dates[j]
+            micros, rest = dates.decode(cells, dates.form.exact).micros()
+            return (micros + self.offset + rest) / DAY
+        return self._on_own_clock(j, cells)
+
+    def _on_own_clock(self, j: int, cells: Array) -> Array:
+        if not ((dates := self.schema.dates.get(j)) and dates.unit):
+            return cells
+        if not (dates.unit.months or dates.unit.weekdays):
+            return (cells * dates.unit.length + dates.unit.offset) / DAY
+        micros, rest = dates.unit.moments(cells)
+        return (micros + rest) / DAY
 
     def cells(self, j: int, amounts: Array, side: int = 0) -> Array:
         """Return the nearest cells that a column can hold, or the nearest above or below."""
         if levels := self.schema.levels(j):
             nearest = np.abs(amounts[:, None] - np.array(levels, float)).argmin(1)
             return np.where(np.isnan(amounts), np.nan, nearest)
-        cells = amounts
-        if (dates := self.schema.dates.get(j)) and dates.unit:
-            micros = np.rint(np.nan_to_num(amounts).clip(-4e6, 4e6) * DAY).astype(np.int64)
-            cells = np.where(np.isfinite(amounts), dates.unit.place(micros, 0 * micros), amounts)
+        if not ((dates := self.schema.dates.get(j)) and dates.unit):
+            return self._on_grid(j, amounts, side)
+        micros = np.rint(np.nan_to_num(amounts).clip(-4e6, 4e6) * DAY).astype(np.int64)
+        instant = micros - (self.offset or 0)
+        wall = wall_clock(instant, dates.form.zone) if self._by_instant(j) else micros
+        cells = self._on_grid(j, dates.unit.place(wall, 0 * wall), side)
+        if self._by_instant(j):
+            cells = dates.passed_again(cells, instant)
+        return np.where(np.isfinite(amounts), cells, amounts)
+
+    def _on_grid(self, j: int, cells: Array, side: int) -> Array:
         if not self.step[j]:
             return cells
         steps = cells * (self.scale[j] / self.step[j])
@@ -67,7 +93,9 @@ class Amounts:
         """Return one of the `calendar_parts` of dates, or else the cells as they are."""
         if part is None:
             return cells
-        micros = np.rint(np.nan_to_num(self.of_cells(j, cells)) * DAY / 1e3).astype(np.int64) * 1000
+        micros = (
+            np.rint(np.nan_to_num(self._on_own_clock(j, cells)) * DAY / 1e3).astype(np.int64) * 1000
+        )
         return np.where(
             np.isnan(cells), np.nan, getattr(pd.DatetimeIndex(micros.view("M8[us]")), part)
         )

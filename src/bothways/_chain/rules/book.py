@@ -38,11 +38,15 @@ class Room(NamedTuple):
 
 @record
 class Rules:
-    """Rules as they are written, with the table and the part of each lookup."""
+    """Rules as they are written, with the table and the part of each lookup.
+
+    In `lenient` ones an `if` is a guess. Where it fails, a cell has a value that is never seen.
+    """
 
     amounts: Amounts
     texts: tuple[str, ...] = ()
     tables: tuple[tuple[Array, str | None] | None, ...] = ()
+    lenient: bool = False
 
     @cached_property
     def parsed(self) -> list[Rule]:
@@ -126,6 +130,15 @@ class Rules:
     def of_kind[R](self, kind: type[R]) -> list[R]:
         return [rule for rule in self.parsed if isinstance(rule, kind)]
 
+    def as_seen(self, X: Array, seen: Array | bool = False) -> Array:
+        """Empty the cells that lenient rules exclude, but for those that are `seen`."""
+        if not (self.lenient and self.conditional):
+            return X
+        shown, seen = X.copy(), np.broadcast_to(seen, X.shape)
+        for j in TopologicalSorter(self.needs).static_order():
+            shown[self.excludes(j, shown) & ~seen[:, j], j] = np.nan
+        return shown
+
     def breaks(self, X: Array) -> Array:
         """Mark the rules that rows are known to break: (rules, rows)."""
         return np.array([rule.breaks(X, self.amounts) for rule in self.parsed], bool).reshape(
@@ -171,11 +184,16 @@ class Rules:
     def schema(self) -> Schema:
         return self.amounts.schema
 
-    def room(self, j: int, X: Array, earlier: Container[int]) -> Room:
-        """Return what else the rules allow a cell, given what is known of its row."""
+    def room(self, j: int, X: Array, earlier: Container[int], seen: Array) -> Room:
+        """Return what else the rules allow a cell, given what is known of its row.
+
+        A lenient `if` holds only where its column is `seen`.
+        """
         room = Room()
         for condition, target in self._conditions.get(j, ()):
-            idle = np.zeros(1, bool) if target is None else np.isnan(X[:, target])
+            idle = np.zeros(1, bool)
+            if target is not None:
+                idle = ~seen[:, target] if self.lenient else np.isnan(X[:, target])
             if isinstance(condition, Among):
                 room = room if idle.all() else room.among(condition.allowed[:, None] | idle)
             elif isinstance(condition, Comparison) and (
