@@ -30,7 +30,7 @@ def errors(X, y, n_rows):
     first = np.concatenate([order[y[order] == label][:2] for label in np.unique(y)])
     train, test = np.split(np.concatenate([first, order[~np.isin(order, first)]]), [n_rows])
     # The generative model's uncertainty is free. The logistic one is the usual penalised fit.
-    models = bw.GaussianNB(inference="posterior"), bw.LogisticRegression()
+    models = bw.GaussianNB(inference="posterior"), bw.LogisticRegression(alpha=1)
     return [1 - model.fit(X[train], y[train]).score(X[test], y[test]) for model in models]
 
 

@@ -192,7 +192,7 @@ def logistic(rng, settings, n_classes=2):
             "squared length": np.square(coef).sum(-1),
         }
 
-    engine, draws = posterior(bw.LogisticRegression(**settings), X, y)
+    engine, draws = posterior(bw.LogisticRegression(1, **settings), X, y)
     found = [draws[name] for name in ["coef", "intercept"]]
     slope = coef[1] - coef[0]
     return (

@@ -109,7 +109,7 @@ def test_naive_bayes_is_a_logistic_regression():
 
 
 def test_the_penalised_logistic_mode():
-    model = bw.LogisticRegression().fit(X, y)
+    model = bw.LogisticRegression(alpha=1).fit(X, y)
     assert_allclose(model.intercept_, [-0.756028], rtol=0, atol=1e-6)
     assert_allclose(model.coef_, [[0.523586, 0.842827]], rtol=0, atol=1e-6)
     assert model.predict_proba(NEW)[0, 1] == approx(0.648029, abs=1e-6)

@@ -95,7 +95,7 @@ def rate_rows():
     penguins = load_penguins().dropna()
     sizes, species = penguins.filter(regex="_mm|_g"), penguins["species"]
     cancer, diagnosis = load_breast_cancer(return_X_y=True)
-    logistic, flags = bw.LogisticRegression, dense_table(435, 16, 2)
+    logistic, flags = partial(bw.LogisticRegression, 1), dense_table(435, 16, 2)
     for name, estimator, X, y, variable in [
         ("435 x 16, Bernoulli NB", bw.BernoulliNB(), *flags, "probability"),
         ("Penguins, LDA", bw.LinearDiscriminantAnalysis(), sizes, species, "mean"),
@@ -151,7 +151,7 @@ def agreement_rows():
         "Breast cancer": (cancer, diagnosis),
         "Breast cancer, standardised": (scale(cancer), diagnosis),
     }.items():
-        estimator = bw.LogisticRegression()
+        estimator = bw.LogisticRegression(1)
         mine = az.summary(ours(estimator, X, y, 0), ["coef", "intercept"], round_to="none")
         long = on_the_graph(estimator, X, y, 1, draws=5000, target_accept=0.9)
         theirs = az.summary(long, ["coef", "intercept"], round_to="none")
@@ -210,13 +210,14 @@ def report():
                 "from the table to a DataTree; best of two runs with a warm compile cache. "
                 "`pm.sample` runs nutpie with its defaults on `build_model`'s graph, and Bambi "
                 "runs nutpie on the same model, with its columns standardised. `from_pyfunc` "
-                "puts nutpie in the place of the `hmc` engine, on the same density.",
+                "puts nutpie in the place of the `hmc` engine, on the same density. "
+                "Logistic models have `alpha=1`.",
                 ["Work", "Engine", "Draws a second", "Peer", "Times as fast"],
                 rates,
             ),
             section(
                 "The logistic posterior against long NUTS runs",
-                "The default posterior beside 4 x 5,000 NUTS draws: the largest difference over "
+                "The posterior at `alpha=1` beside 4 x 5,000 NUTS draws: the largest difference over "
                 "all coefficients, in posterior standard deviations (and in Monte Carlo errors).",
                 ["Table", "Engine", "Parameters", "Means", "Standard deviations"],
                 agreement,

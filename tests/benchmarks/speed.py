@@ -89,26 +89,22 @@ def cases():
     yield "Gaussian NB", bw.GaussianNB(0), GAUSSIAN, X, y, every
     yield "Bernoulli NB", bw.BernoulliNB(), BERNOULLI, (X > 0) * 1.0, y, every
     solvers = logistic("lbfgs", "newton-cholesky", "newton-cg")
-    yield "Logistic, 5 classes", bw.LogisticRegression(), solvers, X, y, every
-    yield (
-        "Logistic, 2 classes",
-        bw.LogisticRegression(),
-        solvers,
-        *dense_table(500_000, 50, 2),
-        every,
-    )
+    yield "Logistic, 5 classes", bw.LogisticRegression(1), solvers, X, y, every
+    X, y = dense_table(500_000, 50, 2)
+    yield "Logistic, 2 classes", bw.LogisticRegression(1), solvers, X, y, every
+    yield "Logistic, 2 classes, default prior", bw.LogisticRegression(), solvers, X, y, ["fit"]
 
     X, y = text_table()
     yield "Text, multinomial NB", bw.MultinomialNB(), MULTINOMIAL, X, y, every
     yield "Text, Bernoulli NB", bw.BernoulliNB(), BERNOULLI, X.sign(), y, every
-    yield "Text, logistic", bw.LogisticRegression(), logistic("lbfgs", "newton-cg"), X, y, every
+    yield "Text, logistic", bw.LogisticRegression(1), logistic("lbfgs", "newton-cg"), X, y, every
 
     X, y = load_iris(return_X_y=True)
     yield "Iris, LDA", lda(), LDA, X, y, ["fit"]
     yield "Iris, QDA", qda(), QDA, X, y, ["fit"]
     yield "Iris, Gaussian NB", bw.GaussianNB(0), GAUSSIAN, X, y, ["fit"]
     yield "Iris, Bernoulli NB", bw.BernoulliNB(), BERNOULLI, (X.mean(0) < X) * 1.0, y, ["fit"]
-    yield "Iris, logistic", bw.LogisticRegression(), solvers, X, y, ["fit"]
+    yield "Iris, logistic", bw.LogisticRegression(1), solvers, X, y, ["fit"]
 
 
 def report(only=""):
@@ -119,7 +115,8 @@ def report(only=""):
         "Best wall time of alternating runs, input checks included, against scikit-learn's "
         f"fastest setting whose probabilities are within {SAME:g} of ours. Dense tables are "
         "500,000 x 50 with 5 classes unless noted; text is 200,000 x 100,000 with 60 words a "
-        "row and 2 classes; iris is 150 x 4. Gaussian models use `alpha=0`, as the peer does. "
+        "row and 2 classes; iris is 150 x 4. Gaussian models use `alpha=0` and logistic"
+        " ones `alpha=1`, as the peer does. "
         '"Predict" is `predict_proba` on all rows.'
     )
     header = ["Work", "Time", "Peer", "Times as fast", "Peer's setting"]

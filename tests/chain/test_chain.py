@@ -57,6 +57,7 @@ def test_a_posterior_goes_to_arviz_and_back():
     assert upper - lower == pytest.approx(3.92 * np.sqrt(share * (1 - share) / 300), rel=0.25)
 
 
+@pytest.mark.filterwarnings("ignore:The training rows keep the rule", "ignore:Gaps stay")
 @pytest.mark.parametrize("inference", ["map", bw.Posterior(20, 2)])
 def test_a_stored_chain_gives_the_same_answers_and_holds_no_identifier(inference, tmp_path):
     gappy = hide(WARD, 0.05)

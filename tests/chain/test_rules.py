@@ -41,22 +41,31 @@ def test_generated_rows_keep_them_and_have_fresh_identifiers(chain):
     assert not rows[["patient id", "note"]].isin(WARD.to_dict("list")).any(axis=None)
 
 
+@pytest.fixture(scope="module")
+def listed(chain):
+    return bw.Chain(rules=chain.rules_).fit(WARD)
+
+
+@pytest.mark.filterwarnings("ignore:The training rows keep the rule")
 @pytest.mark.parametrize("how", ["mean", "median", "draw", "imputations", "shifted"])
-def test_imputed_rows_keep_them(chain, how):
-    gappy = hide(WARD[:400], 0.2)
-    if how in ("imputations", "shifted"):
-        shift = {"drugs": -100, "end": pd.Timedelta(days=-5)} if how == "shifted" else None
-        (filled,) = chain.imputations(gappy, m=1, shift=shift, random_state=0)
-    else:
-        filled = chain.impute(gappy, strategy=how)
-    assert broken(filled) == {}
+@pytest.mark.parametrize("rules", ["chain", "listed"])
+def test_imputed_rows_keep_them(request, rules, how):
+    chain, gappy = request.getfixturevalue(rules), hide(WARD[:400], 0.2)
+    with pytest.warns(UserWarning, match="Gaps stay in column 'patient id', 'note':"):  # noqa: PT031
+        if how in ("imputations", "shifted"):
+            shift = {"drugs": -100, "end": pd.Timedelta(days=-5)} if how == "shifted" else None
+            (filled,) = chain.imputations(gappy, m=1, shift=shift, random_state=0)
+        else:
+            filled = chain.impute(gappy, strategy=how)
+    assert set(broken(filled)) == ({"condition"} if rules == "chain" else set())
+    assert (filled["children"][gappy["first_birth"].notna()] > 0).all()
     assert (
         filled.where(gappy.notna())
         .astype(object)
         .equals(gappy.astype(object).where(gappy.notna(), filled.where(gappy.notna())))
     )
     assert filled.drop(columns=["patient id", "note", "first_birth"]).notna().all(axis=None)
-    assert filled["first_birth"].isna().equals(filled["children"] == 0)
+    assert filled["first_birth"].isna().equals((filled["children"] == 0) & (rules == "listed"))
 
 
 def test_they_are_found_among_gaps():
@@ -156,9 +165,10 @@ def test_a_year_is_no_identifier_and_text_keys_are_forgotten_without_rules():
     assert bw.Chain(rules=None).fit(WARD[["note", "room"]]).sample(99)["note"].is_unique
 
 
-def test_listed_rules_replace_those_found(chain):
-    same = bw.Chain(rules=chain.rules_).fit(WARD)
-    assert same.sample(50, random_state=0).equals(chain.sample(50, random_state=0))
+def test_listed_rules_replace_those_found():
+    found = bw.Chain().fit(whole := WARD.drop(columns="first_birth"))
+    same = bw.Chain(rules=found.rules_).fit(whole)
+    assert same.sample(50, random_state=0).equals(found.sample(50, random_state=0))
     table = WARD[["room", "drugs", "total", "town", "start"]].rename(
         columns={"room": "a `b` if -> c"}
     )

@@ -171,7 +171,7 @@ def test_psis_for_logistic_regression_equals_quadrature(most_weight):
     prior = np.exp(-(slope**2) / 2) * special.expit(level) * special.expit(-level)
     mass = prior * (chance**weight).prod(1, keepdims=True)
     expected = np.log(mass.sum() / (mass / chance).sum(0)).repeat(weight)
-    result = bw.loo(bw.LogisticRegression(random_state=0), x[:, None], y, weight)
+    result = bw.loo(bw.LogisticRegression(1, random_state=0), x[:, None], y, weight)
     assert_allclose(result.elpd_i, expected, atol=0.04)
     assert result.elpd == pytest.approx(expected.sum(), abs=0.2)
     assert result.p > 5 * 0.2

@@ -315,8 +315,8 @@ def test_cells_that_are_neither_numbers_nor_text_are_refused(model, frame, cells
 
 
 @each(GUESSING)
-@pytest.mark.parametrize("style", ["2020-01-{:02}", "{:02}/01/2020", "2020-01-{:02} 10:30:00"])
-def test_dates_read_as_text_are_refused(model, style):
+@pytest.mark.parametrize("style", ["{:02}/01/2020", "{:02}/01/2020 10:30:00"])
+def test_dates_in_ambiguous_text_are_refused(model, style):
     with pytest.raises(ValueError, match="'odd'"):
         fit_beside_numbers(model, pd.DataFrame, [style.format(day) for day in range(1, 21)])
 

@@ -198,9 +198,9 @@ def test_imputing_keeps_the_categories_of_the_table_it_is_given():
 def test_arrays_come_back_as_arrays(model, dtype, expected):
     X = BITS.astype(dtype)
     fitted = model.fit(X, CODES)
-    for found in (fitted.sample(30, random_state=0)[0], fitted.impute(X)):
-        assert (type(found), found.shape, found.dtype) == (np.ndarray, X.shape, expected)
-    assert_array_equal(fitted.impute(X), X)
+    found = fitted.sample(30, random_state=0)[0]
+    assert (type(found), found.shape, found.dtype) == (np.ndarray, X.shape, expected)
+    assert_array_equal(fitted.impute(X), X, strict=True)
 
 
 @each(SPARSE[:2])

@@ -181,7 +181,10 @@ def test_a_constant_date_and_an_empty_one():
     [
         (lambda X: {"seen": X.seen.dt.tz_localize(None)}, r"'seen'.*tz_localize\('Europe/Oslo'\)"),
         (lambda X: {"admitted": X.seen}, "'admitted' held dates .* with a time zone"),
-        (lambda X: {"admitted": X.admitted.astype(str)}, "'admitted'.*pandas.to_datetime"),
+        (
+            lambda X: {"admitted": X.admitted.dt.strftime("%d/%m/%Y")},
+            "'admitted'.*pandas.to_datetime",
+        ),
         (lambda X: {"admitted": X.age}, "'admitted' held dates"),
         (lambda X: {"stay": X.admitted}, "'stay' held durations .* now holds dates"),
         (lambda X: {"age": X.stay}, "'age' held numbers .* now holds durations"),
@@ -197,7 +200,7 @@ def test_a_column_that_changed_its_meaning_is_refused(change, message):
 
 
 @each(NUMERIC)
-@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%m/%d/%y"])
+@pytest.mark.parametrize("spelling", ["%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%m/%d/%y"])
 def test_dates_as_text_are_refused_with_the_call_that_mends_them(model, spelling):
     X, y = stays()
     column = X.admitted.dt.strftime(spelling)
@@ -228,7 +231,7 @@ def test_whole_numbers_that_are_all_dates_get_a_warning(model):
 def test_one_error_names_every_column_that_cannot_be_read(model, holder):
     X, y = stays()
     odd = {
-        "text": X.admitted.astype(str),
+        "text": X.admitted.dt.strftime("%d/%m/%Y"),
         "tags": [[1, 2]] * len(X),
         "name": [f"patient {i}" for i in X.index],
         "price": [f"{i % 30},5" for i in X.index],

@@ -74,7 +74,7 @@ def test_an_offset_changes_nothing(model, settings, offset):
 @pytest.mark.parametrize("offset", [0, 1e5, 1e9])
 def test_an_offset_does_not_flatten_a_logistic_fit(container, offset):
     X = container(offset + np.arange(6.0)[:, None])
-    fitted = bw.LogisticRegression().fit(X, [0, 0, 1, 0, 1, 1])
+    fitted = bw.LogisticRegression(1).fit(X, [0, 0, 1, 0, 1, 1])
     assert fitted.predict_proba(X)[-1, 1] == approx(0.871874, abs=1e-6)
 
 
@@ -312,7 +312,7 @@ def test_maximum_likelihood_refuses_separable_classes(X, labels, fit_intercept, 
 
 
 def test_a_prior_gives_separable_classes_a_mode_and_a_posterior():
-    model = bw.LogisticRegression(fit_intercept=False, random_state=0)
+    model = bw.LogisticRegression(1, fit_intercept=False, random_state=0)
     assert model.fit(*SEPARATED).coef_[0, 0] == approx(1.006594, abs=1e-6)
     model.set_params(inference=bw.Posterior(draws=10_000)).fit(*SEPARATED)
     assert model.coef_[0, 0] == approx(1.131997, abs=0.02)  # four Monte Carlo errors

@@ -58,7 +58,7 @@ def test_find_map_reaches_the_estimators_mode(case):
         jitter=False,
         return_inferencedata=True,
         progressbar=False,
-        tol=1e-5,
+        tol=1e-6,
         **UNCOMPILED,
     ).posterior
     for name, ours in estimator.fit(*data).params_.items():

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_val_score
@@ -23,7 +24,7 @@ def test_a_table_as_it_comes_keeps_its_dtypes_names_and_index():
     table = table.assign(flag=pd.array(table["share"] > 0.8, "boolean")).set_axis(
         np.arange(400)[::-1] * 2
     )
-    imputer = bw.Imputer().fit(table)
+    imputer = bw.Imputer(bw.Chain(rules=bw.Chain().fit(table).rules_)).fit(table)
     gappy = table.mask(np.random.default_rng(0).random(table.shape) < 0.08)
     filled = imputer.transform(gappy.iloc[:, ::-1].assign(extra=1))
     assert filled.notna().all(axis=None)
@@ -41,7 +42,7 @@ def test_containers_agree_and_indicators_mark_the_gaps_of_training(model):
     imputer = bw.Imputer(model, add_indicator=True).fit(train, y)
     filled = imputer.transform(new)
     assert list(filled) == list(imputer.get_feature_names_out()) == [*X, "missingindicator_age"]
-    assert filled["missingindicator_age"].equals(new["age"].isna())
+    assert filled["missingindicator_age"].equals(1.0 * new["age"].isna())
     assert imputer.transform(pl.from_pandas(new)).equals(pl.from_pandas(filled))
     assert_frame_equal(pickle.loads(pickle.dumps(imputer)).transform(new), filled)
     assert isinstance(imputer.set_output(transform="polars").transform(new), pl.DataFrame)
@@ -93,5 +94,32 @@ def test_empty_text_stays_text_and_indicators_take_any_name():
         {7: np.append(np.arange(29.0) % 9, np.nan), 3: pd.array([None] * 30, "string")}
     )
     filled = bw.Imputer(add_indicator=True).fit_transform(table)
-    assert list(filled) == [7, 3, "missingindicator_7", "missingindicator_3"]
-    assert (filled[3].dtype, set(filled[3])) == ("string", {"missing"})
+    assert list(filled) == ["x0", "x1", "missingindicator_x0", "missingindicator_x1"]
+    assert (filled["x1"].dtype, set(filled["x1"])) == ("string", {"missing"})
+
+
+def test_columns_that_show_little_get_the_dtypes_of_training():
+    rng, grades = np.random.default_rng(0), pd.CategoricalDtype(["lo", "mid", "hi"], ordered=True)
+    codes = rng.integers(3, size=200)
+    table = pd.DataFrame({"grade": pd.Categorical.from_codes(codes, dtype=grades), "code": codes})
+    table["stay"] = pd.to_timedelta(rng.integers(1, 9, 200), "D")
+    upper = pd.Categorical(["mid", None, "hi"], ["mid", "hi"], ordered=True)
+    new = pd.DataFrame({"grade": upper, "code": [1, 0, 2], "stay": pd.NaT})
+    imputer = bw.Imputer().fit(table)
+    for filled in imputer.transform(new), imputer.model_.impute(new, strategy="median"):
+        assert filled.dtypes.equals(table.dtypes)
+        assert filled["grade"].tolist() == ["mid", "lo", "hi"]
+        assert filled["stay"].between(*table["stay"].quantile([0.2, 0.8])).all()
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+@pytest.mark.parametrize("names", [[0, 1, 2], ["a", "b", "c"]], ids=str)
+def test_indicators_pass_through_pipelines_as_simple_imputers_do(names, output):
+    whole = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 3)), columns=names)
+    X, found = hide(whole, 0.1), []
+    for imputer in bw.Imputer(add_indicator=True), SimpleImputer(add_indicator=True):
+        make_pipeline(imputer.set_output(transform=output), Ridge()).fit(X, whole.sum(axis=1))
+        steps = make_column_transformer((imputer, names[:2])).set_output(transform=output)
+        found.append(pd.DataFrame(steps.fit_transform(X)))
+    assert found[0].dtypes.tolist() == found[1].dtypes.tolist()
+    assert_allclose(found[0].iloc[:, 2:], found[1].iloc[:, 2:])

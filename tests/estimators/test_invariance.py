@@ -143,7 +143,9 @@ def test_offsets_change_nothing(name, data, offsets):
 units = st.builds(lambda sign, power: sign * 10**power, st.sampled_from([1, -1]), st.floats(-9, 9))
 
 
-@pytest.mark.parametrize("name", ["GaussianNB", "NaiveBayes", "LDA", "QDA", "Independent"])
+@pytest.mark.parametrize(
+    "name", ["GaussianNB", "NaiveBayes", "LDA", "QDA", "Independent", "logistic"]
+)
 @quick
 @given(data=st.data(), factors=st.tuples(units, units, units))
 def test_units_change_only_the_density_by_their_jacobian(name, data, factors):
@@ -155,8 +157,8 @@ def test_units_change_only_the_density_by_their_jacobian(name, data, factors):
 
 @quick
 @given(case=cases("logistic"), factor=units)
-def test_a_logistic_prior_is_in_the_users_units(case, factor):
-    case = case._replace(X=case.X[NUMBERS])
+def test_a_logistic_prior_of_given_strength_is_in_the_users_units(case, factor):
+    case = case._replace(model=bw.LogisticRegression(1), X=case.X[NUMBERS])
     assert_same(case, Case(bw.LogisticRegression(factor**2), case.X * factor, case.y, case.weight))
 
 

@@ -48,7 +48,7 @@ def test_copies_have_settings_of_their_own():
         assert not isinstance(model.transform(numbers), pd.DataFrame)
     joint = bw.Joint(bw.LogisticRegression(), random_state=0).fit(X, y)
     joint.with_marginal(hide(X, 0.1)).set_params(conditional__alpha=9)
-    assert joint.conditional.alpha == 1
+    assert joint.conditional.alpha == "auto"
 
 
 @pytest.mark.parametrize(

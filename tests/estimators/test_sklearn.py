@@ -164,7 +164,7 @@ PEERS = {
         ["theta_", "var_"],
     ),
     "logistic": (
-        bw.LogisticRegression(),
+        bw.LogisticRegression(1),
         linear_model.LogisticRegression(**LOGISTIC),
         wine,
         LINEAR,
@@ -284,7 +284,7 @@ def test_the_projection_is_scikit_learns_up_to_sign(n_classes, n_components):
             "priors_ scalings_",
         ),
         (
-            bw.LogisticRegression(class_weight="balanced"),
+            bw.LogisticRegression(1, class_weight="balanced"),
             linear_model.LogisticRegression(
                 class_weight="balanced", solver="newton-cholesky", tol=1e-10
             ),

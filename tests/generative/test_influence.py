@@ -17,11 +17,11 @@ def test_columns_that_decide_everything_are_named():
         bw.NaiveBayes().fit(table, labels)
 
 
-def test_a_row_of_totals_is_named():
+def test_a_row_that_decides_the_fit_is_named():
     birds = load_penguins().dropna().sample(40, random_state=0)
     table = birds.filter(regex="_mm|_g")
-    table = pd.concat([table, table.sum().to_frame("total").T])
-    with pytest.warns(UserWarning, match=r"Row 40 \('total'\)"):
+    table = pd.concat([table, (30 * table.mean()).to_frame("wild").T])
+    with pytest.warns(UserWarning, match=r"Row 40 \('wild'\)"):
         bw.NaiveBayes().fit(table, birds["species"].reindex(table.index))
 
 

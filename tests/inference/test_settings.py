@@ -39,4 +39,4 @@ def test_an_interval_among_very_many_levels_is_that_of_its_beta():
     model.fit(table, np.arange(40_000) // 2 % 2)
     # The two classes' totals are all but certain, which leaves a ratio of two gammas.
     found = model.predict_interval(table.iloc[[0, 9001]])[:, 0]
-    assert_allclose(found, [stats.beta(4, 2).interval(0.89)] * 2, atol=0.02)
+    assert_allclose(found, [stats.beta(4, 2).interval(0.95)] * 2, atol=0.02)

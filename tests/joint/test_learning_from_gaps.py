@@ -82,7 +82,7 @@ def test_any_classifiers_are_compared_on_the_same_folds():
     X, y = credit_table(300)
     X, y = hide(X.astype({"job": "category", "marital": "category"}), 0.03), hide(y, 0.1, seed=1)
     models = {
-        "joint": bw.Joint(bw.LogisticRegression(), random_state=0),
+        "joint": bw.Joint(bw.LogisticRegression(1), random_state=0),
         "boosted": HistGradientBoostingClassifier(max_iter=10),
         "guess": DummyClassifier(),
     }

@@ -432,3 +432,12 @@ def test_a_contrast_warns_of_new_levels_and_a_graph_of_a_shuffled_y():
         model.contrast(X.assign(job="student"), {"age": (30, 40)})
     with pytest.warns(UserWarning, match="order"):
         model.build_model(X, y[::-1])
+
+
+@pytest.mark.parametrize("frequency", ["Y", "Q", "M", "W", "D"])
+def test_predicted_periods_are_not_early(frequency):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 20, 1000)
+    y = pd.PeriodIndex.from_ordinals(np.rint(x + rng.normal(size=1000)).astype(int), freq=frequency)
+    found = bw.Regressor().fit(x[:, None], pd.Series(y)).predict(x[:, None])
+    assert np.mean(pd.PeriodIndex(found).asi8 - y.asi8) == pytest.approx(0, abs=0.1)

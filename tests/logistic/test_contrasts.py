@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import bothways as bw
 
-Z = stats.norm.ppf([0.5, 0.055, 0.945])
+Z = stats.norm.ppf([0.5, 0.025, 0.975])
 
 
 def patients(n=1500):

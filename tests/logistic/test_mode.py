@@ -20,7 +20,7 @@ LABELS = {
 
 def assert_same_mode(X, y, weight=None):
     peer = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(X, y, weight)
-    ours = bw.LogisticRegression().fit(X, y, weight)
+    ours = bw.LogisticRegression(1).fit(X, y, weight)
     assert_allclose(ours.coef_, peer.coef_, atol=1e-6)
     assert_allclose(ours.intercept_, peer.intercept_, atol=1e-5)
 

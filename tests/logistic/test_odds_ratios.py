@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 import bothways as bw
 from tests.support import emails, mixed_table
 
-Z = stats.norm.ppf([0.5, 0.055, 0.945])
+Z = stats.norm.ppf([0.5, 0.025, 0.975])
 
 
 @pytest.mark.parametrize("prob", [0.5, 0.95])
@@ -61,7 +61,7 @@ def test_levels_are_contrasted_with_the_first_although_each_has_a_coefficient():
     centre = contrast @ np.column_stack([peer.coef_, peer.intercept_]).ravel()
     error = np.sqrt((contrast @ covariance @ contrast.T).diagonal())
 
-    found = bw.LogisticRegression().fit(X[["island"]], y).odds_ratios()
+    found = bw.LogisticRegression(1).fit(X[["island"]], y).odds_ratios()
     assert found.index.names == ["class", "term"]
     assert found.index[1] == ("gull", "island=west")
     assert_allclose(np.log(found), centre[:, None] + Z * error[:, None], atol=1e-5)
@@ -75,10 +75,10 @@ def test_posterior_bounds_are_quantiles():
     mass *= special.expit(sign * (level[..., None] + slope[..., None] * (x - x.mean()))).prod(-1)
     mass, slope = mass.sum(1) / mass.sum(), slope.ravel()
     expected = [mass @ slope, *np.interp([0.055, 0.945], mass.cumsum() - mass / 2, slope)]
-    model = bw.LogisticRegression(inference=bw.Posterior(10_000), random_state=0).fit(
+    model = bw.LogisticRegression(1, inference=bw.Posterior(10_000), random_state=0).fit(
         X[["link"]], y
     )
-    assert_allclose(np.log(model.odds_ratios().loc["link"]), expected, atol=0.04)
+    assert_allclose(np.log(model.odds_ratios(0.89).loc["link"]), expected, atol=0.04)
 
 
 def test_a_converted_model_has_ratios_and_says_that_it_has_no_bounds():

@@ -231,7 +231,7 @@ def test_nearly_separable_rows_are_sampled_without_compiling(monkeypatch, engine
         monkeypatch.setattr("bothways._logistic.engines.sample_metropolis", lambda *_: None)
     monkeypatch.setattr("pymc.sample", None)
     X, y = load_breast_cancer(return_X_y=True)
-    model = bw.LogisticRegression(inference="posterior", random_state=0).fit(scale(X), y)
+    model = bw.LogisticRegression(1, inference="posterior", random_state=0).fit(scale(X), y)
     assert model.engine_ == engine
     # By parts, the posterior's score times each coefficient has an expectation of -1.
     draws = model.to_arviz().posterior.to_dataset().stack(sample=["chain", "draw"])
@@ -245,7 +245,10 @@ def test_nearly_separable_rows_are_sampled_without_compiling(monkeypatch, engine
 def test_odds_ratios_take_a_step_and_say_what_they_compare():
     model = bw.LogisticRegression().fit(*credit_table())
     plain, stepped = model.odds_ratios(), model.odds_ratios(per={"debt": 1000})
-    assert plain.columns.name == "status=good against bad; reference job=fixed, marital=married"
+    assert (
+        plain.columns.name
+        == "status=good against bad; reference job=fixed, marital=married; 95% interval"
+    )
     assert_allclose(stepped.loc["debt"][:3].astype(float), plain.loc["debt"] ** 1000)
     assert stepped.loc["job=part", ["event", "reference"]].tolist() == [
         "status=good against bad",

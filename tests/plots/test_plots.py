@@ -49,7 +49,7 @@ def test_a_posterior_marks_where_it_is_undecided(ax):
     model = bw.NaiveBayes(inference=bw.Posterior(50), random_state=0).fit(hide(X, 0.1), y)
     bw.plots.decision_boundary(model, hide(X, 0.1), hide(y, 0.1), PAIR, prob=0.5, ax=ax)
     labels = [text.get_text() for text in ax.get_legend().get_texts()]
-    assert labels == ["auk", "gull", "tern", "unlabelled", "undecided at 50%"]
+    assert labels == ["auk", "gull", "tern", "unlabelled", "50% intervals overlap"]
 
 
 @pytest.mark.parametrize("most", [2, 12])

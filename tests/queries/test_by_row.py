@@ -78,7 +78,7 @@ def test_a_table_gets_the_answers_of_its_rows_one_by_one(name):
 
 
 def test_a_chains_intervals_cover_and_skip_what_does_not_apply():
-    table, chain = ward(300, 1), bw.Chain().fit(ward())
+    table, chain = ward(300, 1), bw.Chain(rules=bw.Chain().fit(ward()).rules_).fit(ward())
     bounds = chain.quantile("end", [0.25, 0.75], table[["start"]])
     assert bounds.dtypes.eq(table["end"].dtype).all()
     assert table["end"].between(bounds[0.25], bounds[0.75]).mean() == pytest.approx(

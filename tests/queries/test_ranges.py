@@ -224,7 +224,7 @@ def test_an_interval_has_the_quantiles_of_its_beta():
     model = bw.BernoulliNB(inference=bw.Posterior(25_000), random_state=0).fit(*emails())
     found = model.prob_interval({"gratis": 1}, {"spam": 1}, prob=0.8)
     assert_allclose(found, stats.beta(2 + 4, 2 + 2).interval(0.8), atol=0.004)
-    assert_allclose(model.prob_interval({"spam": 1}), stats.beta(7, 7).interval(0.89), atol=0.004)
+    assert_allclose(model.prob_interval({"spam": 1}), stats.beta(7, 7).interval(0.95), atol=0.004)
     with pytest.raises(ValueError, match="prob_interval needs a posterior"):
         bw.BernoulliNB().fit(*emails()).prob_interval({"spam": 1})
 

@@ -117,10 +117,8 @@ class ChainState(RowDistribution, GraphState):
         rules = self.links.rules
         if not (rules.lenient and (asked := sorted(rules.conditional.intersection(columns)))):
             return self
-        state, X = (
-            self._with(asked=asked),
-            np.where(np.isin(range(X.shape[1]), asked), np.nan, X[:]),
-        )
+        state, X = self._with(asked=asked), np.array(X[:])
+        X[:, asked] = np.nan
         some = X[np.linspace(0, len(X) - 1, _GLIMPSE * bool(len(X)), dtype=int)]
         task, rng = state._task._replace(region=region), np.random.default_rng(self.seed)
         X = np.vstack([X, completing.draw(self.links, some, task, rng, 1).X])

@@ -27,14 +27,14 @@ class _Extremes:
     count: Array
     is_whole: Array
     largest: Array  # (2, columns), the furthest first
-    rows: Array  # (columns, columns): the row that holds each column's furthest
+    row: Array  # a checksum of the row that holds each column's furthest
 
     @classmethod
     def of(cls, columns: Array, batch: Batch) -> "_Extremes":
         cells = np.nan_to_num(np.vstack([dense(batch.X[:, columns]), np.zeros(len(columns))]))
         first = np.abs(cells).argmax(0)
         sums = cells.sum(0), np.count_nonzero(cells, 0), (cells % 1 == 0).all(0)
-        return cls(*sums, _furthest(cells), cells[first])
+        return cls(*sums, _furthest(cells), (cells * np.sqrt(columns + 2)).sum(1)[first])
 
     def __add__(self, other: "_Extremes") -> "_Extremes":
         is_own = np.abs(self.largest[0]) >= np.abs(other.largest[0])
@@ -43,7 +43,7 @@ class _Extremes:
             self.count + other.count,
             self.is_whole & other.is_whole,
             _furthest(np.vstack([self.largest, other.largest])),
-            np.where(is_own[:, None], self.rows, other.rows),
+            np.where(is_own, self.row, other.row),
         )
 
     def chances(self) -> Array:
@@ -67,7 +67,7 @@ def refuse_totals(schema: Schema, rows: Rows) -> None:
     with np.errstate(over="ignore", invalid="ignore"):
         found = rows.sum(partial(_Extremes.of, suspects))
         chances = found.chances()
-    in_its_row = (found.rows == found.rows[chances.argmin()]).all(1) & (chances < 1)
+    in_its_row = (found.row == found.row[chances.argmin()]) & (chances < 1)
     if chances[in_its_row].prod() * numbers.sum() < _CHANCE:
         cells = np.full(schema.n_columns, np.nan)
         cells[summed := suspects[in_its_row]] = found.largest[0, in_its_row]
@@ -84,7 +84,7 @@ def _stand_out(rows: Rows) -> Array | bool:
     stride = -(-rows.X.n_rows * rows.X.schema.n_columns // _GLIMPSED_CELLS)
     parts = (slice(None, -1, stride), slice(-1, None))
     size = np.abs(np.vstack([dense(rows.X[part]) for part in parts]))
-    return np.count_nonzero(_TIMES_THE_NEXT * size >= np.fmax.reduce(size), 0) == 1
+    return np.count_nonzero(size >= np.fmax.reduce(size) / _TIMES_THE_NEXT, 0) == 1
 
 
 def _named(rows: Rows, cells: Array, j: int) -> str:

@@ -253,7 +253,8 @@ class Queryable[S: RowDistribution](Estimator[S]):
         Returns
         -------
         table of shape (n_rows, n_features)
-            Like X, extra columns included. Means and draws of Gaussian columns are float.
+            Like X, extra columns included. Means and draws turn a Gaussian column of whole
+            numbers into floats, if it has gaps.
         """
         return imputed(
             self._fit, X, y, strategy, read_random_state(getattr(self, "random_state", None))

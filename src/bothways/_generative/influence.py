@@ -86,7 +86,7 @@ def warn_of_wild_row(
         warn(
             f"Row {rows.describe(row)} lies so far out, most of all in column "
             f"{listed(schema.named([j]))}, that it decides the fit: without it the training "
-            f"accuracy is {after:.2f} and not {before:.2f}. Drop it if it is a total or an error."
+            f"accuracy is {after:.2f} and not {before:.2f}. Drop it if it is an error."
         )
 
 
