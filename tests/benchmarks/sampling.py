@@ -217,8 +217,9 @@ def report():
             ),
             section(
                 "The logistic posterior against long NUTS runs",
-                "The posterior at `alpha=1` beside 4 x 5,000 NUTS draws: the largest difference over "
-                "all coefficients, in posterior standard deviations (and in Monte Carlo errors).",
+                "The posterior at `alpha=1` beside 4 x 5,000 NUTS draws: the largest difference "
+                "over all coefficients, in posterior standard deviations (and in Monte Carlo "
+                "errors).",
                 ["Table", "Engine", "Parameters", "Means", "Standard deviations"],
                 agreement,
             ),

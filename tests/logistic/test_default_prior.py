@@ -67,6 +67,7 @@ def test_no_answer_depends_on_units(model):
 def test_a_stored_model_keeps_the_prior_that_it_was_fitted_with(tmp_path):
     assert bw.load(STORED / "format_2_24dba29" / "newton.nc").alpha == 1
     (model := bw.LogisticRegression().fit(*rates())).save(tmp_path / "model.nc")
-    assert (stored := bw.load(tmp_path / "model.nc")).alpha == "auto"
+    stored = bw.load(tmp_path / "model.nc")
+    assert stored.alpha == "auto"
     assert_allclose(stored.feature_importances_, model.feature_importances_)
     assert stored.odds_ratios().equals(model.odds_ratios())

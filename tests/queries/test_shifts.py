@@ -7,18 +7,20 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import bothways as bw
+from bothways.families import Categorical, Gaussian, Independent
 
 N = 6000
 CODES = np.random.default_rng(0).choice(3, N, p=[0.5, 0.3, 0.2])
 GRADES = pd.CategoricalDtype(["lo", "mid", "hi"], ordered=True)
-MODELS = [bw.Chain(), bw.Density(inference=bw.Posterior(400, 1), random_state=0)]
+APART = Independent([("v", Categorical()), ("x", Gaussian())])
+MODELS = [bw.Chain(), bw.Density(APART, "posterior", random_state=0)]
 
 
 def shares(model, values, shift):
     """Return the shares of the seen cells, and of those that are imputed."""
     seen = np.arange(N) % 2 == 0
     table = pd.DataFrame({"v": pd.Series(values).where(seen), "x": np.sin(np.arange(N))})
-    tables = model.fit(table[seen]).imputations(table, m=10, shift={"v": shift}, random_state=0)
+    tables = model.fit(table[seen]).imputations(table, m=30, shift={"v": shift}, random_state=0)
     assert all((own["v"][seen] == table["v"][seen]).all() for own in tables)
     imputed = pd.concat(own["v"][~seen] for own in tables)
     return (v.value_counts(normalize=True).sort_index() for v in (table["v"], imputed))

@@ -1,5 +1,6 @@
 """Each term's own unit, in which the default prior is stated."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,7 @@ from bothways._util.arrays import Array, row_blocks, with_cells
 AUTO_PRIOR_SD = 4.0
 _BULK = 0.75  # a side with more of the rows than this has a long tail or outliers opposite it
 _ROUNDING = 1e-6  # in standard deviations
-_BLOCK_CELLS = 2**13  # six temporaries of this size stay in the cache
+_BLOCK_CELLS = 2**14  # a few temporaries of this size stay in the cache
 _FREE = 1e-6  # of a constant's value: the prior leaves a term of this unit practically free
 
 
@@ -25,12 +26,16 @@ def term_units(design: Design, rows: Rows, *, intercept: bool) -> Array:
     stretch it until the prior crushed a real effect; there, it is two sd of the bulk.
     """
     sd = np.sqrt(design.variance)
-    sums = rows.sum(partial(_sides, design, np.where(sd > 0, sd, np.inf)), design.cells_per_row)
-    share, first, second = sums / design.total_weight  # each (below and above, terms)
+    sums = rows.sum(partial(_sums, design, np.where(sd > 0, sd, np.inf)), design.cells_per_row)
+    sign, z, size, signed_square, square = sums / design.total_weight
+    side = np.array([[-1], [1]])  # below and above; a cell at the mean lies half on each
+    share, first = (1 + side * sign / _ROUNDING) / 2, (size + side * z) / 2
+    second = (square + side * signed_square) / 2
     with np.errstate(divide="ignore", invalid="ignore"):
         distance = first / share
         variance = second / share - distance**2
-        bulk = np.sqrt(np.where((share > _BULK) & (variance > _ROUNDING**2), variance, 0).sum(0))
+        is_bulk = (share > _BULK + _ROUNDING) & (variance > _ROUNDING**2)
+        bulk = np.sqrt(np.where(is_bulk, variance, 0).sum(0))
     units = sd * np.where(bulk > 0, 2 * bulk, distance.sum(0))
     # Where there is no intercept, a constant column is meant as one.
     of_constant = np.abs(design.mean) * (1 if intercept else _FREE)
@@ -39,22 +44,25 @@ def term_units(design: Design, rows: Rows, *, intercept: bool) -> Array:
     ]
 
 
-def _sides(design: Design, sd: Array, batch: Batch) -> Array:
-    """Add up the powers 0, 1 and 2 of distances from the mean: (3, below and above, terms)."""
+def _sums(design: Design, sd: Array, batch: Batch) -> Array:
+    """Add up the `_powers` of standardised terms: (5, terms)."""
     terms, weight, inverse = design(batch.X), batch.weight, 1 / sd
     if sparse.issparse(terms):
         stored = _powers((terms.data - design.mean[terms.indices]) * inverse[terms.indices])
         zeros = weight.sum() - weight @ with_cells(terms, np.ones(terms.nnz))
         pairs = zip(stored, _powers(-design.mean * inverse), strict=True)
-        sums = np.array([weight @ with_cells(terms, a) + zeros * b for a, b in pairs])
-    else:
-        sums = np.zeros((6, len(sd)))
-        for rows in row_blocks(len(weight), len(sd), _BLOCK_CELLS):
-            sums += [weight[rows] @ p for p in _powers((terms[rows] - design.mean) * inverse)]
-    return sums.reshape(3, 2, -1)
+        return np.array([weight @ with_cells(terms, a) + zeros * b for a, b in pairs])
+    sums = np.zeros((5, len(sd)))
+    for rows in row_blocks(len(weight), len(sd), _BLOCK_CELLS):
+        z = terms[rows] - design.mean
+        sums += [weight[rows] @ power for power in _powers(np.multiply(z, inverse, out=z))]
+    return sums
 
 
-def _powers(z: Array) -> list[Array]:
-    above = (z + np.abs(z)) / 2
-    below = above - z
-    return [below > _ROUNDING, above > _ROUNDING, below, above, below * below, above * above]
+def _powers(z: Array) -> Iterator[Array]:
+    """Yield a sign that rounding cannot flip, z, |z|, z |z| and z squared. Each is used at once."""
+    yield (held := z.clip(-_ROUNDING, _ROUNDING))
+    yield z
+    yield np.abs(z, out=held)
+    yield np.multiply(held, z, out=held)
+    yield np.square(z, out=held)
