@@ -441,3 +441,12 @@ def test_predicted_periods_are_not_early(frequency):
     y = pd.PeriodIndex.from_ordinals(np.rint(x + rng.normal(size=1000)).astype(int), freq=frequency)
     found = bw.Regressor().fit(x[:, None], pd.Series(y)).predict(x[:, None])
     assert np.mean(pd.PeriodIndex(found).asi8 - y.asi8) == pytest.approx(0, abs=0.1)
+
+
+def test_incomes_in_thousands_are_not_taken_for_percentages():
+    X = credit_table()[0]
+    X["noise"] = np.random.default_rng(0).normal(size=len(X)) + X["age"] / 10
+    income = X.pop("income")
+    assert 80_000 < income.max() < 100_000
+    found, expected = (bw.Regressor().fit(X, y).predict(X) for y in (income / 1000, income))
+    assert_allclose(1000 * found, expected, rtol=0.005)  # the search is in single precision

@@ -14,6 +14,7 @@ _HEADROOM = 3  # times the largest value, where a root or a logarithm stops: its
 _DISCOUNTS, _MOST_REPEATED, _CLEAR = (0.5, 0.9, 2, 4, 16), 2048, 5.0  # the last is in nats
 _COPIES = 16  # of each row, in a simulation of the column
 _LEAK = 8  # simulated rows beyond the last value, at which that is a bound
+_PLAIN_LEAK = 4  # the same beyond 1 or 100, where a mere unit puts none 1 time in 50
 
 
 def find_measure(
@@ -76,7 +77,8 @@ def _bound(last: float, made: Array, each: float, half: float, plain: Array | No
     """Return where a column stops, going up: at 0, or where the anchor's rows would pass it."""
     bounds = [np.inf, *[last + half] * int(np.sum(made > last + half) * each > _LEAK)]
     if plain is not None:
-        bounds += [b + half for b in plain if b >= last and np.sum(made > b + half) * each > 1]
+        leaks = ((b, np.sum(made > b + half) * each) for b in plain if b >= last)
+        bounds += [b + half for b, leak in leaks if leak > _PLAIN_LEAK]
         bounds += [half if last == 0 else -half] * int(last <= 0)
     return max(min(bounds), np.nextafter(last, np.inf))
 
