@@ -36,7 +36,7 @@ from bothways.families import (
     Tree,
 )
 from tests.chain.support import ward
-from tests.support import StudentT, credit_table, hide, mixed_table
+from tests.support import StudentT, credit_table, hide, mixed_table, stays
 
 STORED = Path(__file__).parent / "stored"
 
@@ -48,6 +48,9 @@ CREDIT = credit_table(120)
 GAPPY = hide(CREDIT[0], 0.1)
 CROSSED = CREDIT[0], (CREDIT[0]["age"] > 35) ^ (CREDIT[0]["job"] == "fixed")
 WARD = ward(300).iloc[:, 2:]
+STAYS = stays()[0].assign(left=lambda t: (t["seen"] + t["stay"]).dt.tz_convert("America/New_York"))
+A, B, NOISE = np.random.default_rng(1).normal(size=(3, 400))
+LINES = pd.DataFrame({"a": A, "b": B, "tight": 3 * A + B**2 + NOISE / 5, "loose": A / 3 + NOISE})
 FEW = {"inference": bw.Posterior(draws=300, chains=1), "random_state": 0}
 SHORT = {"inference": bw.NUTS(300, 1, progressbar=False, quiet=True), "random_state": 0}
 BLOCKS = Independent([(["length", "mass"], Gaussian("full")), (["island", "ringed"], Table())])
@@ -254,6 +257,17 @@ CASES = {
     "regressor_draws": Case(bw.Regressor(**FEW), GAPPY.drop(columns="debt"), CREDIT[0]["debt"]),
     "chain": Case(bw.Chain(), ward(300).assign(share=hide(WARD["share"], 0.2)), None),
     "chain_draws": Case(bw.Chain(**FEW), GAPPY[["age", "income", "job"]], None),
+    "regressor_tight": Case(bw.Regressor(), LINES[["a", "b"]], LINES["tight"]),
+    "regressor_logged": Case(bw.Regressor(**FEW), LINES[["a", "b"]], np.exp(LINES["tight"] / 4)),
+    "regressor_loose": Case(bw.Regressor(), LINES[["a", "b"]], LINES["loose"]),
+    "regressor_dates": Case(bw.Regressor(), STAYS, np.sin(STAYS["seen"].dt.hour / 4) + A[:300] / 3),
+    "chain_lines": Case(bw.Chain(), LINES, None),
+    "chain_listed": Case(
+        bw.Chain(rules=["total == room + drugs", "first_birth if children > 0", "start < end"]),
+        WARD[["start", "end", "children", "first_birth", "room", "drugs", "total"]],
+        None,
+    ),
+    "chain_zones": Case(bw.Chain(), STAYS, None),
 }
 
 
