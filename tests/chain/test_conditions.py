@@ -84,7 +84,6 @@ def test_copies_have_the_gaps_and_a_given_value_implies_the_condition(chain):
     assert rows["lab"].isna().equals(rows["age"] < 50)
     for given in {"lab": 6.0}, {"lab": slice(None, 7)}:
         assert chain.sample(200, given, 0)["age"].min() >= 50
-        assert chain.prob({"age": slice(None, 49)}, given) < 1e-9
     assert chain.sample(given=GAPPY[["lab"]].dropna(), random_state=0)["age"].min() >= 50
 
 
@@ -98,6 +97,28 @@ def test_questions_agree_with_imputations_and_warn_only_where_they_extrapolate(c
     assert chain.expect("lab", {"age": slice(50, None)}) == pytest.approx(
         GAPPY["lab"].mean(), abs=0.1
     )
+
+
+@pytest.mark.filterwarnings(f"ignore:{EXTRAPOLATED}")
+def test_probabilities_keep_the_product_rule(chain):
+    young, low = {"age": slice(None, 49)}, {"lab": slice(None, 7)}
+    with pytest.warns(UserWarning, match=EXTRAPOLATED):
+        found = chain.prob(young, given=low)
+    assert found == pytest.approx(chain.prob(young | low) / chain.prob(low), abs=0.01)
+    assert found == pytest.approx((WHOLE["age"][WHOLE["lab"] <= 7] < 50).mean(), abs=0.1)
+
+
+@pytest.mark.filterwarnings(f"ignore:{EXTRAPOLATED}")
+@pytest.mark.parametrize(("start", "slope", "sd", "decimals"), [(0, 0.2, 1, 0), (-38, 1, 3, 1)])
+def test_neither_the_values_nor_the_sign_that_are_seen_bound_the_rest(start, slope, sd, decimals):
+    rng = np.random.default_rng(0)
+    age = rng.integers(20, 80, 600)
+    value = (start + slope * age + rng.normal(0, sd, 600)).round(decimals)
+    gappy = pd.DataFrame({"age": age, "v": np.where(age >= 50, value, np.nan)})
+    tables = (chain := bw.Chain().fit(gappy)).imputations(gappy, random_state=0)
+    found = bw.pool(smf.ols("v ~ age", table).fit() for table in tables).loc["age"]
+    assert abs(found["estimate"] - slope) < min(3 * found["se"], 0.1 * slope)
+    assert chain.sample(100_000, random_state=0)["v"].min() > 0
 
 
 def test_only_a_seen_value_breaks_the_rule(chain):
@@ -117,6 +138,25 @@ def test_the_imputer_fills_pending_values_from_their_row():
     table["q"] = np.where(np.arange(600) < 590, 3 * x + rng.normal(0, 0.3, 600), np.nan)
     with pytest.warns(UserWarning, match=f"{EXTRAPOLATED} .q if day"):
         assert_allclose(bw.Imputer().fit_transform(table)["q"][590:], 3 * x[590:], atol=0.4)
+
+
+def test_a_scale_that_was_added_in_the_second_wave_keeps_its_ends():
+    score = np.clip(np.rint(1.3 * WHOLE["lab"] - 5), 1, 7).where(WHOLE["wave"] == "second")
+    gappy = WHOLE[["wave", "age", "y"]].assign(score=score)
+    with pytest.warns(UserWarning, match=EXTRAPOLATED):
+        tables = bw.Chain().fit(gappy).imputations(gappy, m=5, random_state=0)
+    assert set(pd.concat(tables)["score"]) == set(range(1, 8))
+
+
+def test_a_found_bound_does_not_cap_what_is_extrapolated():
+    rng = np.random.default_rng(0)
+    x = np.append(rng.integers(1, 6, 590), rng.integers(6, 12, 10))
+    table = pd.DataFrame({"x": x, "q": np.where(x < 6, 3 * x + rng.integers(-1, 2, 600), np.nan)})
+    imputer = bw.Imputer().fit(table := table.assign(day=np.arange(600)))
+    assert {"q if x < 6", "q <= 16"} <= set(imputer.model_.rules_)
+    with pytest.warns(UserWarning, match=EXTRAPOLATED):
+        assert_allclose(imputer.transform(table)["q"][590:], 3 * x[590:], atol=1.5)
+    assert imputer.model_.sample(5000, random_state=0)["q"].max() == 16
 
 
 def test_a_stored_chain_knows_whether_its_rules_were_found(chain, tmp_path):

@@ -63,6 +63,14 @@ def test_offsets_that_change_with_the_season_are_instants_and_stay_as_written():
     assert_allclose(model.predict_proba(zoned), model.predict_proba(from_csv(zoned)))
 
 
+@pytest.mark.parametrize("zone", ["America/New_York", "Europe/London", "Australia/Adelaide"])
+def test_new_rows_keep_the_wall_clock_of_such_offsets(zone):
+    days = pd.bdate_range("2021-01-01", "2021-12-31", tz=zone).repeat(2).astype(str)
+    drawn = bw.Chain().fit(pd.DataFrame({"day": days})).sample(1000, random_state=0)["day"]
+    assert drawn.str[11:19].eq("00:00:00").all()
+    assert drawn[drawn.str.startswith("2021")].isin(days).all()
+
+
 def test_a_regression_predicts_them():
     found = bw.Regressor().fit(X[["age"]], from_csv(X)["admitted"]).predict(X[["age"]])
     expected = bw.Regressor().fit(X[["age"]], X["admitted"]).predict(X[["age"]])

@@ -22,6 +22,7 @@ TABLE = pd.DataFrame(
         ),
         "fine": hide(pd.Series([Decimal(f"{v:.25f}") for v in rng.random(N)]), 0.2, 1),
         "large": hide(pd.Series(2**60 + rng.integers(40, size=N), dtype="Int64"), 0.2, 2),
+        "hash": hide(pd.Series(rng.integers(2**64, size=N, dtype="uint64"), dtype="UInt64"), 0.1),
         "whole": rng.integers(1000, size=N),
         "single": hide(pd.Series(rng.normal(size=N), dtype="float32"), 0.2, 3),
         "moment": hide(pd.Series(pd.to_datetime(rng.integers(10**18, size=N))), 0.2, 4),
@@ -58,7 +59,7 @@ def test_every_digit_and_dtype_stays(container, fill):
     for name in TABLE:
         pairs = [*zip(cells(table[name]), cells(filled[name]), strict=True)]
         assert all(repr(own) == repr(new) for own, new in pairs if not pd.isna(own)), name
-        assert not any(pd.isna(new) for _, new in pairs), name
+        assert name == "hash" or not any(pd.isna(new) for _, new in pairs), name
     assert {price.as_tuple().exponent for price in cells(filled["price"])} == {-2}
 
 
@@ -69,6 +70,12 @@ def test_new_rows_have_the_decimals_of_training(container):
     rows = bw.Chain().fit(table).sample(500, random_state=0, gaps=False)
     assert dtypes(rows) == dtypes(table)
     assert float(np.mean(cells(rows["price"]))) == pytest.approx(50, abs=6)
+
+
+def test_decimals_of_over_38_digits_keep_their_dtype():
+    table = HELD["arrow in pandas"][["price", "x"]]
+    table = table.astype({"price": pd.ArrowDtype(pa.decimal256(76, 38))})
+    assert dtypes(bw.Imputer().fit_transform(table)) == dtypes(table)
 
 
 def test_a_column_without_gaps_stays_whole_beside_means():

@@ -23,7 +23,7 @@ def with_totals(table, columns=("cost",)):
 @pytest.mark.parametrize("columns", [["cost"], ["cost", "days"]], ids=str)
 def test_the_row_and_its_columns_are_named(model, columns):
     names = ", ".join(map(repr, columns))
-    with pytest.raises(ValueError, match=f"Row 80 .*total of the other rows in column {names}"):
+    with pytest.raises(ValueError, match=f"Row 80 .*total of other rows in column {names}"):
         model.fit(with_totals(costs(), columns))
 
 
@@ -40,8 +40,19 @@ def test_it_is_found_in_any_place_container_and_role():
         lambda: bw.NaiveBayes().partial_fit(table, labels),
         lambda: bw.Regressor().fit(table[["ward"]], table["cost"]),
     ):
-        with pytest.raises(ValueError, match="total of the other rows"):
+        with pytest.raises(ValueError, match="total of other rows"):
             fit()
+
+
+def test_further_summary_rows_do_not_hide_it():
+    cost = costs()["cost"].to_numpy()
+    first, second = cost[:30], cost[30:]
+    for cells, row in (
+        ([*cost, cost.sum(), cost.mean()], 80),
+        ([*first, first.sum(), *second, second.sum(), cost.sum()], 30),
+    ):
+        with pytest.raises(ValueError, match=f"Row {row} .*total of other rows"):
+            bw.Chain().fit(pd.DataFrame({"cost": cells}))
 
 
 @pytest.mark.filterwarnings("ignore:Row .* lies so far out")

@@ -38,11 +38,22 @@ def test_it_is_a_ridge_on_the_distance_between_the_upper_and_the_lower_mean(cont
     assert_allclose(bw.LogisticRegression().fit(container(X), y).coef_, peer.coef_ / unit, 1e-5)
 
 
-def test_one_far_value_does_not_make_it_strong():
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("far", [[1e4], [1e4, -1e4], [999] * 15], ids=["one", "both sides", "many"])
+def test_far_values_do_not_make_it_strong(far, container):
     X, y = rates(300)
     clean = bw.LogisticRegression().fit(X, y).coef_
-    X.loc[y.argmax(), "rate"] = 1e4
-    assert_allclose(bw.LogisticRegression().fit(X, y).coef_, clean, rtol=0.03)
+    X, y = np.append(X, far)[:, None], np.append(y, np.greater(far, 0))
+    assert_allclose(bw.LogisticRegression().fit(container(X), y).coef_, clean, rtol=0.01)
+
+
+@pytest.mark.parametrize("n", [2000, 100_000])
+def test_long_tails_do_not_make_it_strong(n):
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(0, 3, (n, 1)) * rng.choice([-1, 1], (n, 1))
+    y = x[:, 0] + rng.logistic(size=n) > 0
+    found, free = (bw.LogisticRegression(alpha).fit(x, y).coef_ for alpha in ("auto", 1e-9))
+    assert_allclose(found, free, rtol=0.01)
 
 
 @pytest.mark.parametrize(

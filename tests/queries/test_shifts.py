@@ -44,9 +44,10 @@ def test_imputed_levels_have_the_shifted_odds(model, values, shift, log_odds):
     assert_allclose(imputed, special.softmax(np.log(seen) + log_odds), atol=0.012)
 
 
-def test_numbers_with_two_values_keep_them():
-    seen, imputed = shares(bw.Chain(), 1.0 + (CODES == 1), 1)
-    assert_allclose(imputed[[1, 2]], special.softmax(np.log(seen) + np.arange(2)), atol=0.012)
+@pytest.mark.parametrize("pair", [[1, 2], [-1, 1], [0, 0.5], [10, 20]], ids=str)
+def test_numbers_with_two_values_keep_them(pair):
+    seen, imputed = shares(bw.Chain(), np.where(CODES == 1, *pair[::-1]) * 1.0, 1)
+    assert_allclose(imputed.loc[pair], special.softmax(np.log(seen) + np.arange(2)), atol=0.012)
 
 
 @pytest.mark.parametrize("shift", [0.3, {"d": 1}, {"a": np.inf}])

@@ -16,7 +16,7 @@ _COARSENESS, _DISCOUNTS = (16, 4, 1), (1, 2, 4, 8, 32)
 _INDIFFERENCE = 1.0  # nats, within which wider pieces and then a smaller discount are taken
 _TAIL = np.array([1, 2, 3, 5, 8, 12, 20])  # where the pieces of a tail end, in its own scale
 _ROWS_FOR_A_TAIL = 20  # on fewer, half a row beyond each end would be much of the column
-_BOUNDS = np.array([0, 1, 100])  # that a column does not cross if its values do not
+PLAIN_BOUNDS = np.array([0, 1, 100])  # that a column does not cross if its values do not
 # A stretch is empty if it is so many times as long as the span of so many values beside it: by
 # chance, under 1 in 100,000 are. It keeps so little of a row, to rank what falls into it.
 _EMPTY, _BESIDE, _IN_EMPTY = 4, 12, 1e-3
@@ -209,7 +209,7 @@ class Line:
 
     def _room(self, end: int, sign: int, start: float) -> float:
         """Return how far a tail may go: to a bound, or to the middle of an empty stretch."""
-        room, bounds = np.inf, _BOUNDS if self.values.any() or sign < 0 else _BOUNDS[:0]
+        room, bounds = np.inf, PLAIN_BOUNDS if self.values.any() or sign < 0 else PLAIN_BOUNDS[:0]
         if (
             ahead := bounds[bounds >= sign * self.values[end] * self.unit - 1e-12] / self.unit
         ).size:

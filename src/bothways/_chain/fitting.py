@@ -44,8 +44,6 @@ EFFORT = Effort(
 # an anchor can follow a column beyond the values that were seen. Draws of the parameters add the
 # width that caution would.
 _TO_IMPUTE = EFFORT._replace(lenience=3.0, caution=0.5, loosest=0.85, hopeless=0.9)
-# Past an `if` every value is extrapolated, however little the other columns seem to tell.
-_TO_EXTRAPOLATE = _TO_IMPUTE._replace(loosest=np.inf, hopeless=np.inf)
 _OF_GAPS = EFFORT._replace(rounds=2, most_added=100, least_line=0.0)
 _COMPLETIONS = (1, 1, 2)  # of each row, in each step of EM
 _FEW = 0.02  # share of the rows, in which draws of the guide serve as well as any
@@ -134,8 +132,8 @@ class _Fitting:
     def _learnt(self, catalogue: Catalogue, j: int) -> tuple[Link, Estimate]:
         links, study, schema, X = self.links, self.study, catalogue.schema, catalogue.bases.X
         effort = _TO_IMPUTE if self._share(self.missing[:, j]) > _FEW else EFFORT
-        if links.rules.lenient and j in links.rules.conditional:
-            effort = _TO_EXTRAPOLATE
+        if links.rules.extrapolates(j):
+            effort = _TO_IMPUTE._replace(extrapolates=True)
         search = Search(catalogue, links.order[: links.place[j]], effort)
         weight = study.weight * self.seen[:, j]
         followers = [

@@ -53,6 +53,8 @@ class Links:
             if not self.rules.schema.sizes[j]:
                 seen = coordinate.values[[1, -2]]
                 ends[:, j] = seen + np.array([-margin, margin]) * np.ptp(seen)
+                if self.rules.extrapolates(j) and seen.prod() > 0:  # its link may cross 0
+                    ends[:, j] = ends[:, j].clip(*np.sort([0, seen[0] * np.inf]))
         return ends[0], ends[1]
 
     def limits(self, j: int, X: Array) -> tuple[Array, Array] | None:

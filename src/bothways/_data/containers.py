@@ -131,7 +131,8 @@ def write_column(container: str, column: Column, dtype: str, name: Hashable = No
     else:
         target = getattr(nw, dtype)() if holds and hasattr(nw, dtype) else None
     cells = values.tolist() if values.dtype == object else values
-    series = nw.new_series(str(name or ""), cells, backend=container)  # type: ignore[arg-type]
+    exact = target if dtype_kind(dtype) == "int" else None
+    series = nw.new_series(str(name or ""), cells, exact, backend=container)  # type: ignore[arg-type]
     series = series.fill_nan(None) if series.dtype.is_float() else series
     if container == "pyarrow" and dtype == "Categorical" and not holds:
         return series.to_native().dictionary_encode()
@@ -162,13 +163,13 @@ def _write_decimals(container: str, numbers: Array, precision: int, scale: int, 
         return np.array(cells, object)
     if not precision:
         return pd.Series(cells, dtype=object, name=name)
-    backend: Any = "pyarrow" if container == "pandas" else container
-    series = nw.new_series(str(name or ""), cells, backend=backend).cast(
-        nw.Decimal(precision, scale)
-    )
     if container == "pandas":
-        return pd.Series(pd.arrays.ArrowExtensionArray(series.to_native()), name=name)
-    return series.to_native()
+        import pyarrow as pa
+
+        dtype = (pa.decimal128 if precision <= 38 else pa.decimal256)(precision, scale)
+        return pd.Series(cells, dtype=pd.ArrowDtype(dtype), name=name)
+    series = nw.new_series(str(name or ""), cells, backend=container)  # type: ignore[arg-type]
+    return series.cast(nw.Decimal(precision, scale)).to_native()
 
 
 def _cast(column: Array | Coded, dtype: str, *, takes_gaps: bool) -> tuple[Array, bool]:
@@ -178,7 +179,10 @@ def _cast(column: Array | Coded, dtype: str, *, takes_gaps: bool) -> tuple[Array
         values = np.array([*column.values, None], dtype=object)[column.codes]
         if any(map(is_level, column.values)):
             return values, kind == "other" and bool(dtype)
-        complete = (column.codes >= 0).all()
+        complete, (low, high) = (column.codes >= 0).all(), whole_limits(dtype) or (1, 0)
+        fit = kind == "int" and all(type(v) is int and low <= v <= high for v in column.values)
+        if fit and (complete or takes_gaps):  # not by way of floats, which would round the largest
+            return values.astype(exact_dtype(dtype)) if complete else values, True
         column = np.array(column.values)[column.codes] if complete else values.astype(float)
     if dtype == "int object" and (column % 1 == 0).all():  # Python's own have no limit
         return np.array([int(value) for value in column], object), True

@@ -1,12 +1,13 @@
 """A row of totals, as a spreadsheet ends in. No model should take it for an observation."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from bothways._data.incomplete import spelt_row
-from bothways._data.rows import Batch, LocalRows, Rows
+from bothways._data.rows import Batch, HeldRows, LocalRows, Rows
 from bothways._data.schema import Schema
 from bothways._data.target import NO_TARGET
 from bothways._util.arrays import Array, dense
@@ -15,8 +16,10 @@ from bothways._util.messages import listed
 _FEWEST_PARTS = 8  # cells other than 0; a few small counts often add up to another
 _TIMES_THE_NEXT = 2  # that a total is at least, beside the largest of its parts
 _ROUNDING = 1e-3  # of a total: its parts may have been rounded after they were added
-_CHANCE = 0.01  # that one wild value, in any column, would come as near to the sum
-_GLIMPSED_CELLS = 2**16
+# That one wild value, in any column, would come as near to the sum. It is squared for the sums of
+# the first rows, of which there are many.
+_CHANCE = 0.01
+_GLIMPSED_CELLS, _MOST_HEADS = 2**15, 16
 
 
 @dataclass(frozen=True)
@@ -60,21 +63,32 @@ def _furthest(cells: Array) -> Array:
 
 
 def refuse_totals(schema: Schema, rows: Rows) -> None:
-    """Raise if one row holds the sums of the others."""
-    numbers = (schema.sizes == 0) & ~schema.empty
-    if schema.is_sparse or not (suspects := np.flatnonzero(numbers & _stand_out(rows))).size:
+    """Raise if one row holds the sums of all others, or of those above it."""
+    if schema.is_sparse or not (numbers := (schema.sizes == 0) & ~schema.empty).any():
         return
     with np.errstate(over="ignore", invalid="ignore"):
-        found = rows.sum(partial(_Extremes.of, suspects))
-        chances = found.chances()
-    in_its_row = (found.row == found.row[chances.argmin()]) & (chances < 1)
-    if chances[in_its_row].prod() * numbers.sum() < _CHANCE:
-        cells = np.full(schema.n_columns, np.nan)
-        cells[summed := suspects[in_its_row]] = found.largest[0, in_its_row]
-        raise ValueError(
-            f"{_named(rows, cells, summed[0])} ({spelt_row(cells, -1, schema, NO_TARGET)}) holds "
-            f"the total of the other rows in column {listed(schema.named(summed))}. Drop it."
-        )
+        for part, suspects in *_heads(rows, numbers), (rows, numbers & _stand_out(rows)):
+            if not (columns := np.flatnonzero(suspects)).size:
+                continue
+            chances = (found := part.sum(partial(_Extremes.of, columns))).chances()
+            in_its_row = (found.row == found.row[chances.argmin()]) & (chances < 1)
+            if chances[in_its_row].prod() * numbers.sum() < _CHANCE ** (1 if part is rows else 2):
+                cells = np.full(schema.n_columns, np.nan)
+                cells[summed := columns[in_its_row]] = found.largest[0, in_its_row]
+                raise ValueError(
+                    f"{_named(rows, cells, summed[0])} ({spelt_row(cells, -1, schema, NO_TARGET)}) "
+                    f"holds the total of other rows in column {listed(schema.named(summed))}. "
+                    "Drop it, and any other summary rows."
+                )
+
+
+def _heads(rows: Rows, numbers: Array) -> Iterator[tuple[Rows, Array]]:
+    """Yield the rows down to each one that may be their sum, as more may follow a subtotal."""
+    if isinstance(rows, LocalRows):
+        X = np.nan_to_num(dense(rows.X[: _GLIMPSED_CELLS // len(numbers)]))
+        is_sum = numbers & (np.abs(X.cumsum(0) - 2 * X) < _ROUNDING * np.abs(X))
+        for row in np.flatnonzero(is_sum[_FEWEST_PARTS:].any(1))[:_MOST_HEADS] + _FEWEST_PARTS:
+            yield HeldRows.of(X[: row + 1]), is_sum[row]
 
 
 def _stand_out(rows: Rows) -> Array | bool:

@@ -28,6 +28,7 @@ class Response(NamedTuple):
     n_seen: Array
     step: float  # its resolution, or 0
     has_zero: bool  # one that means something, as that of dates does not
+    beyond: Array  # marks the rows that it is extrapolated to
 
     def weighted(self, weight: Array) -> "Response":
         return self._replace(y=np.where(weight > 0, self.y, self.y[weight > 0][0]), weight=weight)
@@ -117,7 +118,7 @@ class Anchored(NamedTuple):
 
 def find_anchor(search: Search, response: Response, loosest: float) -> Anchored | None:
     """Fit an anchor, unless it would leave more than the `loosest` share of the variance."""
-    (y, weight, n_seen, step, _), (fit, power) = response, _best_power(search, response)
+    (y, weight, n_seen, step, *_), (fit, power) = response, _best_power(search, response)
     # A tilt alone shrinks too hard where it has many coefficients for its rows.
     if (
         len(fit.draft.point) > _MANY * weight.sum()

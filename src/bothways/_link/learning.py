@@ -90,7 +90,8 @@ def learn_number(
         y[used], np.zeros(used.sum(), int), weight[used], n_seen[used], search.effort.n_bins, dates
     )
     has_zero = not (dates and dates.form.has_calendar)
-    response = Response(y, weight, n_seen, bins.step / bins.scale, has_zero).weighted(weight)
+    facts = bins.step / bins.scale, has_zero, ~used & search.effort.extrapolates
+    response = Response(y, weight, n_seen, *facts).weighted(weight)
     values, which = np.unique(y[used], return_inverse=True)
     at = heaps_among(values, count := np.bincount(which, n_seen[used]))
     heaps, heap_share = values[at], np.bincount(which, weight[used])[at] / weight.sum()
@@ -117,7 +118,8 @@ def _loosest(search: Search, n_values: int, n_bins: int, n_rows: float) -> float
     """Return the share of a number's variance that an anchor may leave; 0 if it can have none."""
     if n_values < _FEWEST_VALUES or not search.columns:
         return 0
-    if n_bins < min(n_values, _FEWEST_BINS):  # too few rows for bins of its own
+    # Bins of its own would be too few, or would end where the seen values do.
+    if n_bins < min(n_values, _FEWEST_BINS) or search.effort.extrapolates:
         return np.inf
     # Where most values have a bin, an anchor only serves to carry a line on.
     return (

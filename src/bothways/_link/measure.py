@@ -14,6 +14,7 @@ _HEADROOM = 3  # times the largest value, where a root or a logarithm stops: its
 _DISCOUNTS, _MOST_REPEATED, _CLEAR = (0.5, 0.9, 2, 4, 16), 2048, 5.0  # the last is in nats
 _COPIES = 16  # of each row, in a simulation of the column
 _LEAK = 8  # simulated rows beyond the last value, at which that is a bound
+_ON_A_BOUND = 5  # rows, as for a rule
 _PLAIN_LEAK = 4  # the same beyond 1 or 100, where a mere unit puts none 1 time in 50
 
 
@@ -33,8 +34,15 @@ def find_measure(
     each = count.sum() / len(made)
 
     plain = bins.positions(np.array([1.0, 100])) if response.has_zero else None
-    low = -_bound(-values[0], -made, each, half, None if plain is None else -plain)
-    high = _bound(values[-1], made, each, half, plain)
+    low = -_bounds(-values[0], -made, each, half, None if plain is None else -plain)
+    high = _bounds(values[-1], made, each, half, plain)
+    if response.beyond.any():  # a bound that such rows clearly pass is only one of the seen rows
+        least, most = bins.positions(_extrapolated(response, anchored))
+        ends = np.where(count[[0, -1]] >= _ON_A_BOUND, values[[0, -1]], [-np.inf, np.inf])
+        low, high = np.append(low, ends[0] - half), np.append(high, ends[1] + half)
+        low, high = low[low < least], high[high > most]
+    low = min(low.max(initial=-np.inf), np.nextafter(values[0], -np.inf))
+    high = max(high.min(initial=np.inf), np.nextafter(values[-1], np.inf))
     high = high if anchored.anchor.power.power == 1 else min(high, _HEADROOM * values[-1] + half)
 
     density = _density(made, values, half) * each
@@ -63,6 +71,13 @@ def _simulated(response: Response, anchored: Anchored, remainders: Array) -> Arr
     return np.sort(power.undone(power(response.y[used]) + shift * anchored.spread[used]), axis=None)
 
 
+def _extrapolated(response: Response, anchored: Anchored) -> Array:
+    """Return how low and how high the rows `beyond` go, even a spread short of their guesses."""
+    power, spread = anchored.anchor.power, anchored.spread[response.beyond]
+    guess = (power(response.y) - anchored.remainder * anchored.spread)[response.beyond]
+    return power.undone(np.array([(guess + spread).min(), (guess - spread).max()]))
+
+
 def _density(made: Array, values: Array, half: float) -> Array:
     """Count sorted numbers in a unit about each value."""
     first, last = (made.searchsorted(values) + np.array([[-2], [2]]) * _COPIES).clip(
@@ -73,14 +88,14 @@ def _density(made: Array, values: Array, half: float) -> Array:
     return np.maximum(on_it, (last - first) / np.maximum(width, 1e-12 * np.ptp(values)))
 
 
-def _bound(last: float, made: Array, each: float, half: float, plain: Array | None) -> float:
-    """Return where a column stops, going up: at 0, or where the anchor's rows would pass it."""
+def _bounds(last: float, made: Array, each: float, half: float, plain: Array | None) -> Array:
+    """List where a column stops, going up: at 0, or where the anchor's rows would pass it."""
     bounds = [np.inf, *[last + half] * int(np.sum(made > last + half) * each > _LEAK)]
     if plain is not None:
         leaks = ((b, np.sum(made > b + half) * each) for b in plain if b >= last)
         bounds += [b + half for b, leak in leaks if leak > _PLAIN_LEAK]
         bounds += [half if last == 0 else -half] * int(last <= 0)
-    return max(min(bounds), np.nextafter(last, np.inf))
+    return np.array(bounds)
 
 
 def _kept(count: Array, expected: Array) -> Array:

@@ -37,6 +37,7 @@ class Effort(NamedTuple):
     hopeless: float = np.inf  # share of the variance left by curves, at which no anchor is tried
     loosest: float = 0.6  # share of the variance that an anchor may leave
     least_line: float = 0.0  # of the width of a leading score's line or marks
+    extrapolates: bool = False  # to rows unlike any that show the column
 
 
 class _Proposal(NamedTuple):

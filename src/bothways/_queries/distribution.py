@@ -73,7 +73,7 @@ class RowDistribution(Simulation):
         """Warn of gaps that a guess bears on and, if the `cells` are final, of those that stay."""
 
     def asked_of(self, columns: Sequence[int], X: Matrix, region: Region) -> "RowDistribution":
-        """Be ready to answer for some columns, given the rest of some rows and a region."""
+        """Be ready for a question that names some columns, given some rows and a region."""
         return self
 
     def for_questions(self, n_alternatives: int) -> "RowDistribution":

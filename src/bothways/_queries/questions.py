@@ -157,13 +157,11 @@ def column_mean(fit: JointFit, column: Hashable, given: Values | None) -> Any:
 
 def _question(fit: Fitted[Any], asked: Values, given: Values | None) -> tuple[Any, Event, float]:
     """Return the model as it answers for some columns, and then as `read_condition` does."""
-    condition, evidence = read_condition(fit, given)
-    names = (
-        [name for name in asked if name not in (given or ())] if isinstance(asked, Mapping) else []
-    )
+    event = _event(fit, {} if given is None else given, "given")
+    names = [*(asked if isinstance(asked, Mapping) else ()), *(given or ())]
     columns = [position(name, fit.schema, fit.target) for name in names]
-    state = fit.state.asked_of(columns, condition.X, condition.region)
-    return replace(fit, state=state), condition, evidence
+    fit = replace(fit, state=fit.state.asked_of(columns, event.X, event.region))
+    return fit, *read_condition(fit, given)
 
 
 def read_condition(fit: JointFit, given: Values | None) -> tuple[Event, float]:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bothways._data.event import position
+from bothways._data.incomplete import Incomplete
 from bothways._data.rows import Complete, Row
 from bothways._data.schema import Schema
 from bothways._data.table import canonical, recode
@@ -37,7 +38,7 @@ class Shift(NamedTuple):
     tilts: dict[int, Tilt]
 
     @classmethod
-    def read(cls, shift: Any, fit: JointFit) -> "Shift":
+    def read(cls, shift: Any, fit: JointFit, table: Incomplete) -> "Shift":
         if not (shift is None or isinstance(shift, Mapping)):
             raise TypeError(f"shift must be a dict of column to amount; got {shift!r}.")
         schema, found = fit.schema, cls({}, {})
@@ -45,7 +46,7 @@ class Shift(NamedTuple):
             j = position(name, schema, NO_TARGET)
             if j in schema.dates and isinstance(amount, timedelta | np.timedelta64):
                 found.moves[j] = schema.dates[j].cells_in(pd.Timedelta(amount))
-            elif j not in schema.dates and (cells := _levels(fit, j, name)).size:
+            elif j not in schema.dates and (cells := _levels(fit, j, name, table)).size:
                 log_odds = _log_odds(amount, schema, j, cells)
                 found.tilts[j] = Tilt(cells, log_odds - log_odds.max())
             elif j not in schema.dates and _is_finite(amount):
@@ -89,13 +90,16 @@ def _is_finite(amount: Any) -> bool:
     return isinstance(amount, Real) and bool(np.isfinite(float(amount)))
 
 
-def _levels(fit: JointFit, j: int, name: Hashable) -> Array:
+def _levels(fit: JointFit, j: int, name: Hashable, table: Incomplete) -> Array:
     """List the cells of a column of levels, or of numbers that take only two values."""
     schema, ends = fit.schema, np.array([fit.schema.low[j], fit.schema.high[j]])
     if schema.sizes[j]:
         return np.arange(float(schema.sizes[j]))
-    step = fit.state.steps.get(canonical(name), 0)
-    return ends if step and np.isclose(np.ptp(ends), step, atol=0) else np.empty(0)
+    if (step := fit.state.steps.get(canonical(name))) is None:  # its draws are continuous
+        return np.empty(0)
+    seen = np.unique((cells := table.encoded[:][:, j])[~np.isnan(cells)])
+    has_two = np.array_equal(seen, ends) or (step and np.isclose(np.ptp(ends), step, atol=0))
+    return ends if has_two else np.empty(0)
 
 
 def _log_odds(amount: Any, schema: Schema, j: int, cells: Array) -> Array:

@@ -95,8 +95,8 @@ def imputations(
     fit: JointFit, X: Any, y: Any, m: Any, shift: Any, rng: np.random.Generator
 ) -> list[Any]:
     """Complete a table m times, each from its own draw of the parameters."""
-    table, shift = Incomplete.read(X, fit.schema, fit.target, y), Shift.read(shift, fit)
-    tables = []
+    table = Incomplete.read(X, fit.schema, fit.target, y)
+    shift, tables = Shift.read(shift, fit, table), []
     for k in progress(range(read_count("m", m)), "Imputations", m):
         complete = shift.tilted(fit.state.imputer(rng, shift.moves), rng)
         cells = _fill(fit, table, _held(fit.schema, complete))[0]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bothways._bins.line import PLAIN_BOUNDS
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.expressions import Among, Comparison, Condition, columns_in, evaluate
 from bothways._chain.rules.kinds import Applies, Check, Formula, Lookup, Rule, values_in
@@ -94,6 +95,10 @@ class Rules:
         """The columns that apply only sometimes."""
         return {rule.target for rule in self.of_kind(Applies)}
 
+    def extrapolates(self, j: int) -> bool:
+        """Say whether a column has values in rows unlike any that show it."""
+        return self.lenient and j in self.conditional
+
     @property
     def circle(self) -> list[int]:
         """Columns that each need the next, if there are any."""
@@ -177,7 +182,10 @@ class Rules:
                 and isinstance(condition, Comparison)
                 and all(k in earlier for k in columns_in(condition.right))
             ):
-                room = room.within(*self._ends(j, condition, X))
+                ends = self._ends(j, condition, X)
+                if self.extrapolates(j) and _is_extreme(condition):
+                    ends = tuple(np.where(self.excludes(j, X), np.nan, end) for end in ends)
+                room = room.within(*ends)
         return room.limits
 
     @property
@@ -217,7 +225,7 @@ class Rules:
                     room = room.within(*np.where(idle, np.nan, _keys_of(lookup, values)[:, which]))
         return room
 
-    def _ends(self, j: int, condition: Comparison, X: Array) -> tuple[Array, Array]:
+    def _ends(self, j: int, condition: Comparison, X: Array) -> tuple[Array, ...]:
         bound = np.atleast_1d(evaluate(condition.right, values_in(X, self.amounts)))
         ends = [np.full(len(bound), -np.inf), np.full(len(bound), np.inf)]
         for side, signs in (1, (">", ">=", "==")), (-1, ("<", "<=", "==")):
@@ -229,6 +237,12 @@ class Rules:
                 )
                 ends[0 if side > 0 else 1] = self.amounts.cells(j, bound + side * inside, side)
         return ends[0], ends[1]
+
+
+def _is_extreme(limit: Comparison) -> bool:
+    """Say whether a limit may be no more than the furthest value that happens to be seen."""
+    is_constant = limit.sign != "==" and not columns_in(limit.right)
+    return is_constant and evaluate(limit.right, np.empty) not in PLAIN_BOUNDS
 
 
 def _keys_of(lookup: Lookup, values: Array) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pandas as pd
 
+from bothways._bins.line import PLAIN_BOUNDS
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.expressions import Comparison, evaluate
@@ -17,7 +18,6 @@ from bothways._util.arrays import Array
 _MOST_WRONG = 0.05  # share of the rows
 _SUBSETS = {60: 12, 200: 6, 600: 2}  # so many of each size; some are likely to hold no wrong row
 _FAR_FEWER = 15  # rows break a rule than would by chance, or than lie as near on its other side
-_PLAIN_BOUNDS = 0, 1, 100
 _NEAR = 2  # times the largest error that rounding explains
 _SET_APART, _FEWEST_APART = 0.45, 5  # mean rank in another column, from the middle; and of rows
 
@@ -76,7 +76,7 @@ def _wrong_rows(rule: Rule, amounts: Amounts, X: Array) -> Array:
     if not _are_haphazard(marks, X, rule.columns):
         return marks & False
     match rule:
-        case Check([Comparison(right=float() as bound)]) if bound not in _PLAIN_BOUNDS:
+        case Check([Comparison(right=float() as bound)]) if bound not in PLAIN_BOUNDS:
             usual = 0  # a heap at the end of some rows need be no end of others
         case Check([Comparison(left, sign, right)]) if sign != "==":
             values = values_in(X, amounts)
