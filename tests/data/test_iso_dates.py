@@ -83,8 +83,9 @@ def test_a_regression_predicts_them():
 def test_one_cell_that_is_no_such_date_is_refused(odd):
     text = from_csv(X)
     text.loc[7, "admitted"] = odd
-    with pytest.raises(ValueError, match="'admitted' holds dates as text"):
+    with pytest.raises(ValueError, match="'admitted' holds dates as text") as error:
         bw.NaiveBayes().fit(text, y)
+    assert ("beside 'unknown'" in str(error.value)) == (odd == "unknown")
 
 
 def test_a_copy_of_them_is_judged_and_audited():

@@ -131,8 +131,10 @@ def _refuse_dates(dates: list[str], levels: tuple[Any, ...]) -> None:
 
 
 def _as_text(dates: list[str], levels: tuple[Any, ...]) -> str:
+    others = listed(sorted(set(levels) - set(dates), key=str), 3)
     return (
-        f"holds dates as text ({listed(dates, 3)}). Convert it with {conversion(levels)}. "
+        f"holds dates as text ({listed(dates, 3)}){f' beside {others}' * bool(others)}. "
+        f"Convert it with {conversion(levels)}. "
         "A categorical dtype keeps each date as a level."
     )
 
