@@ -14,8 +14,8 @@ _HEADROOM = 3  # times the largest value, where a root or a logarithm stops: its
 _DISCOUNTS, _MOST_REPEATED, _CLEAR = (0.5, 0.9, 2, 4, 16), 2048, 5.0  # the last is in nats
 _COPIES = 16  # of each row, in a simulation of the column
 _LEAK = 8  # simulated rows beyond the last value, at which that is a bound
-_ON_A_BOUND = 5  # rows, as for a rule
 _PLAIN_LEAK = 4  # the same beyond 1 or 100, where a mere unit puts none 1 time in 50
+_ON_A_BOUND = 5  # rows, as for a rule
 
 
 def find_measure(
