@@ -29,8 +29,10 @@ def resolution(cells: Array) -> tuple[int, int]:
         scaled = values * scale
         if np.abs(scaled).max() > 2**51:
             break
-        exact = np.abs(scaled - np.rint(scaled)) <= np.spacing(np.abs(scaled)).clip(0, 1e-3)
-        whole = exact if scale == 1 else is_whole(scaled)
+        if scale == 1:  # to within one float, by which a repeated hour of the clock is set apart
+            whole = np.abs(scaled - np.rint(scaled)) <= np.spacing(np.abs(scaled)).clip(0, 1e-3)
+        else:
+            whole = is_whole(scaled)
         if whole.all():
             step = np.gcd.reduce(np.rint(scaled).astype(np.int64))
             # A few values have a common factor by chance.

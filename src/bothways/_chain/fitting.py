@@ -91,8 +91,8 @@ class _Fitting:
         applies = (~shown.known & ~schema.empty) | ~np.isnan(shown.X)
         self.is_gap = np.isnan(study.X) & applies
         guide, self.filled = learn_guide(schema, order, cells.X, self.missing, study.weight)
-        for j in (j for j in order if j in rules.conditional and not rules.lenient):
-            self.filled[rules.excludes(j, self.filled) & self.missing[:, j], j] = np.nan
+        for j in (j for j in order if j in rules.conditional):
+            self.filled[rules.empties(j, self.filled) & self.missing[:, j], j] = np.nan
         gap_shares = study.weight @ self.is_gap / (study.weight @ applies).clip(1e-300)
         self.links = Links(rules, tuple(order), (None,) * len(order), guide, gap_shares)
         self.catalogue = _warmed(Catalogue(schema, self.filled, study.weight, RARE), order)

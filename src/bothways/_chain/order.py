@@ -19,10 +19,7 @@ def chain_order(rules: Rules, X: Array, first: Sequence[int]) -> list[int]:
     schema, order = rules.schema, list[int]()
 
     def rank(j: int) -> tuple[float, ...]:
-        size, gaps = (
-            schema.sizes[j],
-            np.mean(np.isnan(X[:, j]) & (rules.lenient | ~rules.excludes(j, X))),
-        )
+        size, gaps = schema.sizes[j], np.mean(np.isnan(X[:, j]) & ~rules.empties(j, X))
         if size > _MANY_LEVELS and not schema.ordered[j]:
             return -1, -size
         return np.ceil(3 * gaps) * (gaps > _FEW_GAPS), not size, -size, len(np.unique(X[:, j]))

@@ -27,7 +27,7 @@ from bothways._inference.settings import Sampling
 from bothways._link.naming import Names
 from bothways._link.terms import Bases
 from bothways._queries.distribution import FOR_A_GUESS, FOR_A_QUESTION, RowDistribution
-from bothways._util.arrays import Array, Matrix, Params, dense, row_blocks
+from bothways._util.arrays import Array, Matrix, Params, dense, hiding, row_blocks
 from bothways._util.messages import distinct, listed, warn
 from bothways._util.records import record
 from bothways._util.scores import LOG_IMPOSSIBLE, log_mean_exp
@@ -117,8 +117,7 @@ class ChainState(RowDistribution, GraphState):
         rules = self.links.rules
         if not (rules.lenient and (asked := sorted(rules.conditional.intersection(columns)))):
             return self
-        state, X = self._with(asked=asked), np.array(X[:])
-        X[:, asked] = np.nan
+        state, X = self._with(asked=asked), hiding(X[:], asked)
         some = X[np.linspace(0, len(X) - 1, _GLIMPSE * bool(len(X)), dtype=int)]
         task, rng = state._task._replace(region=region), np.random.default_rng(self.seed)
         X = np.vstack([X, completing.draw(self.links, some, task, rng, 1).X])
@@ -223,12 +222,14 @@ class ChainState(RowDistribution, GraphState):
         names, rules = table.encoded.schema.named, self._filling.rules
         gaps, left = table.gaps, np.isnan(cells)
         self._warn_of_extrapolation(cells, gaps & ~left)
+        if not is_final:
+            return
         unfilled = [
             j
             for j in sorted([*self.links.order, *(i.column for i in self.identifiers)])
-            if (left[:, j] & gaps[:, j] & (rules.lenient | ~rules.excludes(j, cells))).any()
+            if (left[:, j] & gaps[:, j] & ~rules.empties(j, cells)).any()
         ]
-        if unfilled and is_final:
+        if unfilled:
             warn(
                 f"Gaps stay in column {listed(names(unfilled))}: it is taken for an identifier, or "
                 "a formula gives it no value. See rules_, and list the rules without that one."

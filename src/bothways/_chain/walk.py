@@ -69,7 +69,7 @@ class PartialRows:
 
     def exclude(self, j: int) -> Array:
         """Empty a column where it does not apply, and mark those rows."""
-        excluded = self.rules.excludes(j, self.X) & ~self.given[:, j] & (not self.rules.lenient)
+        excluded = self.rules.empties(j, self.X) & ~self.given[:, j]
         if excluded.any():
             self.settle(j, np.flatnonzero(excluded), np.nan)
         return excluded

@@ -260,12 +260,12 @@ class DateColumn:
         ticks = step.place(micros if zone else wall_clock(micros, self.form.zone), rest)
         if self.form.kind == "time":
             ticks = ticks.clip(0, step.floor(np.array(DAY - 1)))
-        nearest, repeats = np.rint(ticks), drawn.copy()
+        nearest, before = np.rint(ticks), drawn
         for choice in nearest + np.sign(ticks - nearest), nearest:
             wall, rest = step.moments(choice)
             cells = unit.place(wall if zone else instants(wall, self.form.zone), rest)
             drawn = cells if allowed is None else np.where(holds(allowed, cells), cells, drawn)
-        return np.where(_is_repeat(repeats), repeats, drawn) if zone else drawn
+        return np.where(_is_repeat(before), before, drawn) if zone else drawn
 
 
 def _is_repeat(cells: Array) -> Array:

@@ -134,13 +134,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         for j in self._indicated:
             marks = is_missing(table.column(j)).astype(dtype)
             written.append(write_column(table.container, marks, ""))
-        if self._indicated:  # scikit-learn refuses names of mixed types
-            names = (
-                names
-                if all(isinstance(n, str) for n in names)
-                else column_names(None, range(len(names)))
-            )
-            names += _marks(names, self._indicated)
+        if self._indicated and not all(isinstance(name, str) for name in names):
+            names = column_names(None, range(len(names)))  # scikit-learn refuses mixed types
+        names += _marks(names, self._indicated)
         return join_columns(table.container, names, written, table.index)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:

@@ -115,6 +115,10 @@ class Anchored(NamedTuple):
     left_out: Array  # z, from a fit without the row
     step: Array  # the column's resolution, in z
 
+    def location(self, y: Array) -> Array:
+        """Return the anchor's guess for each of the rows that it was fitted to, as a power of y."""
+        return self.anchor.power(y) - self.remainder * self.spread
+
 
 def find_anchor(search: Search, response: Response, loosest: float) -> Anchored | None:
     """Fit an anchor, unless it would leave more than the `loosest` share of the variance."""

@@ -208,7 +208,7 @@ def of_remainders(
     cells = NumberCells(measure, edges, heaps, anchored.anchor)
     if by_value:  # as it is in a typical row
         power, used = anchored.anchor.power, weight > 0
-        guess = power(response.y) - anchored.remainder * anchored.spread
+        guess = anchored.location(response.y)
         seen = middle.clip(anchored.remainder[used].min(), anchored.remainder[used].max())
         values = power.undone(np.median(guess[used]) + np.median(anchored.spread[used]) * seen)
         lesser |= make.orthonormal({"value": values - values[0]}, [])

@@ -6,6 +6,7 @@ import numpy as np
 
 from bothways._bins.bins import LOG_STRAY, Bins
 from bothways._bins.cycle import Cycle
+from bothways._bins.line import PLAIN_BOUNDS
 from bothways._link.anchor import Anchored, Response
 from bothways._util.arrays import Array
 
@@ -33,7 +34,7 @@ def find_measure(
     count, span = np.bincount(which, response.n_seen[used]), np.ptp(values)
     each = count.sum() / len(made)
 
-    plain = bins.positions(np.array([1.0, 100])) if response.has_zero else None
+    plain = bins.positions(1.0 * PLAIN_BOUNDS[1:]) if response.has_zero else None
     low = -_bounds(-values[0], -made, each, half, None if plain is None else -plain)
     high = _bounds(values[-1], made, each, half, plain)
     if response.beyond.any():  # a bound that such rows clearly pass is only one of the seen rows
@@ -74,7 +75,7 @@ def _simulated(response: Response, anchored: Anchored, remainders: Array) -> Arr
 def _extrapolated(response: Response, anchored: Anchored) -> Array:
     """Return how low and how high the rows `beyond` go, even a spread short of their guesses."""
     power, spread = anchored.anchor.power, anchored.spread[response.beyond]
-    guess = (power(response.y) - anchored.remainder * anchored.spread)[response.beyond]
+    guess = anchored.location(response.y)[response.beyond]
     return power.undone(np.array([(guess + spread).min(), (guess - spread).max()]))
 
 

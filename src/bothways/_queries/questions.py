@@ -157,16 +157,23 @@ def column_mean(fit: JointFit, column: Hashable, given: Values | None) -> Any:
 
 def _question(fit: Fitted[Any], asked: Values, given: Values | None) -> tuple[Any, Event, float]:
     """Return the model as it answers for some columns, and then as `read_condition` does."""
-    event = _event(fit, {} if given is None else given, "given")
+    event = _given(fit, given)
     names = [*(asked if isinstance(asked, Mapping) else ()), *(given or ())]
     columns = [position(name, fit.schema, fit.target) for name in names]
     fit = replace(fit, state=fit.state.asked_of(columns, event.X, event.region))
-    return fit, *read_condition(fit, given)
+    return fit, *_with_evidence(fit, event, given)
 
 
 def read_condition(fit: JointFit, given: Values | None) -> tuple[Event, float]:
     """Read what is given, and find its log probability."""
-    event = _event(fit, {} if given is None else given, "given")
+    return _with_evidence(fit, _given(fit, given), given)
+
+
+def _given(fit: JointFit, given: Values | None) -> Event:
+    return _event(fit, {} if given is None else given, "given")
+
+
+def _with_evidence(fit: JointFit, event: Event, given: Values | None) -> tuple[Event, float]:
     evidence = 0.0 if event.is_certain else float(log_mass(fit.state, event)[0])
     if evidence == -np.inf and event.region:
         event = _at_nearest_values(fit, event)

@@ -155,6 +155,10 @@ class Rules:
         wheres = (r.where.breaks(X, self.amounts) for r in self.of_kind(Applies) if r.target == j)
         return np.any([np.zeros(len(X), bool), *wheres], 0)
 
+    def empties(self, j: int, X: Array) -> Array:
+        """Mark the rows in which a column has no value at all, not even an unseen one."""
+        return np.zeros(len(X), bool) if self.lenient else self.excludes(j, X)
+
     @cached_property
     def _conditions(self) -> dict[int, list[tuple[Condition, int | None]]]:
         """Those that bear on each column, with any column whose value makes them hold."""

@@ -7,6 +7,7 @@ from numbers import Real
 import numpy as np
 from scipy.special import betaln, gammaln, logsumexp
 
+from bothways._bins.line import PLAIN_BOUNDS
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.kinds import Lookup
 from bothways._chain.rules.parsing import written_names
@@ -251,7 +252,7 @@ def with_bounds(rules: Rules, X: Array, count: Array) -> Rules:
         ):
             plain = [
                 b
-                for b in ((0, 1, 100) if side > 0 else (0,))
+                for b in (PLAIN_BOUNDS.tolist() if side > 0 else [0])
                 if side * (b - values[end]) >= 0
                 and rows @ (np.abs(values - b) <= _NEAR * np.ptp(values)) >= _CROWD
             ]
