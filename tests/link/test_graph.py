@@ -15,8 +15,8 @@ from sklearn.pipeline import make_pipeline
 
 import bothways as bw
 from bothways._link import fitting
-from bothways._link.draft import Prior
-from bothways._regression.laplace import Curvature
+from bothways._regression.hessian import Hessian
+from bothways._regression.smoothing import rough_laplace
 from bothways._util.symbolic import interpret
 
 KINDS = ["loose", "tight", "heaped", "levels", "dates"]
@@ -155,6 +155,6 @@ def test_a_centre_is_left_out():
 
 def test_a_hessian_that_rounding_made_indefinite_still_gives_a_step():
     collinear = 1e5 * np.array([[1, 1 + 3e-5], [1 + 3e-5, 1]])
-    curvature = Curvature(collinear, np.zeros((0, 1, 2)), np.zeros((0, 1, 1)))
-    laplace = Prior(np.ones(2), np.zeros(2), np.zeros(2)).laplace(curvature)
+    curvature = Hessian(collinear, np.zeros((0, 1, 2)), np.zeros((0, 1, 1)))
+    laplace = rough_laplace(curvature, np.ones(2))
     assert_allclose(laplace.solve(np.full(2, 2e5)), 1, rtol=1e-3)

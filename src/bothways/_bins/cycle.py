@@ -86,7 +86,9 @@ class Cycle(Even):
         return (length[1] - length[0]) * self.weight, (moment[1] - moment[0]) * self.weight
 
     def measure(self, knots: Array) -> Array:
-        return np.maximum(self._moments(knots)[0].sum(1), np.diff(knots) * self.weight.min())
+        start, lengths = (knots[:-1] + 0.5) % self._period - 0.5, np.diff(knots)
+        weighed = self.warped(start + lengths) - self.warped(start)
+        return np.maximum(weighed, lengths * self.weight.min())
 
     def centres(self, knots: Array, widths: Array) -> Array:
         return knots[:-1] + (self._moments(knots)[1].sum(1) / self.measure(knots)).clip(0, widths)

@@ -9,10 +9,14 @@ from bothways._chain.completing import draw
 from bothways._chain.model import Links
 from bothways._chain.walk import Task
 from bothways._data.rows import Batch, Rows, Sums, row_digest
-from bothways._link.link import Likelihood, Link
-from bothways._link.terms import Bases
-from bothways._regression.laplace import Curvature, Laplace
+from bothways._link.fitting import laplace_at
+from bothways._link.likelihood import OfLink
+from bothways._link.link import Link
+from bothways._regression.hessian import Hessian
+from bothways._regression.laplace import Laplace
 from bothways._regression.newton import descend
+from bothways._regression.smoothing import rough_laplace
+from bothways._regression.terms import Bases
 from bothways._util.arrays import Array
 
 TRIES = 4  # proposals for each completion
@@ -44,14 +48,14 @@ class Completed:
         self.links, self.bases, self.gaps = links, Bases(np.asfortranarray(drawn.X)), gaps[rows]
         self.weight = weight / counts[rows] * ~drawn.astray
 
-    def likelihood(self, j: int) -> Likelihood:
+    def likelihood(self, j: int) -> OfLink:
         links, X = self.links, self.bases.X
         # A cell that is missing with all after it says nothing of its link.
         idle = self.gaps[:, links.order[links.place[j] :]].all(1) | np.isnan(X[:, j])
-        tilted = links.linked[j].at(self.bases, links.limits(j, X))
-        return Likelihood(tilted.rough, np.nan_to_num(X[:, j]), self.weight * ~idle)
+        rows = self.bases, np.nan_to_num(X[:, j]), self.weight * ~idle
+        return links.linked[j].likelihood(*rows, links.limits(j, X), np.float32)
 
-    def seen(self, likelihood: Likelihood) -> Array:
+    def seen(self, likelihood: OfLink) -> Array:
         """Return the weight of a link's rows in which each column was not drawn."""
         return likelihood.weight @ ~(self.gaps & ~np.isnan(self.bases.X))
 
@@ -59,12 +63,12 @@ class Completed:
 def maximised(completed: Completed, estimates: dict[int, Estimate], j: int) -> Estimate:
     """Go to a link's mode on completed rows."""
     link, likelihood, estimate = completed.links.linked[j], completed.likelihood(j), estimates[j]
-    laplace = link.prior.laplace(likelihood.curvature(estimate.point))
+    laplace = laplace_at(link, likelihood, estimate.point)
     found = descend(
-        link.prior.beside(likelihood.slope), laplace, estimate.point, _TOLERANCE, _MOST_STEPS
+        link.prior.beside(likelihood.gradient), laplace, estimate.point, _TOLERANCE, _MOST_STEPS
     )
     seen = completed.seen(likelihood) / max(likelihood.n_rows, 1e-300)
-    inflation = _inflation(link, laplace, j, seen)
+    inflation = _inflation(link, found.point, laplace, j, seen)
     return estimate._replace(point=found.point, laplace=laplace, inflation=inflation)
 
 
@@ -75,11 +79,11 @@ def stepped(
     found = []
     by_link = rows.sum(partial(_derivatives, links, task, unit, step), links.cells_per_row / 32)
     for (j, link), sums in zip(links.linked.items(), by_link.values(), strict=True):
-        laplace = link.prior.laplace(Curvature(*(sums[part] for part in Curvature._fields)))
-        point = estimates[j].point
-        move = laplace.solve(sums["slope"] + link.prior.slope(point)[1])
+        hessian, point = Hessian(*(sums[part] for part in Hessian._fields)), estimates[j].point
+        laplace = rough_laplace(hessian, link.prior.precision(point))
+        move = laplace.solve(sums["gradient"] + link.prior.beside(lambda _: (0, 0))(point)[1])
         move /= max(1, np.abs(move[: link.n_cells]).max() / _LONGEST_STEP)
-        inflation = _inflation(link, laplace, j, sums["seen"] / max(sums["total"], 1e-300))
+        inflation = _inflation(link, point, laplace, j, sums["seen"] / max(sums["total"], 1e-300))
         found.append(
             estimates[j]._replace(point=point - move, laplace=laplace, inflation=inflation)
         )
@@ -92,20 +96,19 @@ def _derivatives(links: Links, task: Task, unit: float, step: int, batch: Batch)
     for j, (point,) in task.points.items():
         likelihood = completed.likelihood(j)
         found[j] = Sums(
-            likelihood.curvature(point)._asdict(),
-            slope=likelihood.slope(point)[1],
+            likelihood.hessian(point)._asdict(),
+            gradient=likelihood.gradient(point)[1],
             seen=completed.seen(likelihood),
             total=likelihood.n_rows,
         )
     return found
 
 
-def _inflation(link: Link, laplace: Laplace, j: int, seen: Array) -> Array:
+def _inflation(link: Link, point: Array, laplace: Laplace, j: int, seen: Array) -> Array:
     """Widen each standard error as if only the rows that show its columns had told of it."""
-    equations, seen = link.equations, seen.clip(0.05)
-    terms = [term for _, term in equations.used] + [
-        e for e in equations.effects for _ in range(equations.n_leading)
-    ]
-    of_term = np.array([seen[list(term.columns)].prod() for term in terms])[equations.group]
-    from_rows = (1 - laplace.variances / link.prior.sd**2).clip(0)  # the prior's part stays
+    predictor, seen = link.predictor, seen.clip(0.05)
+    of_term = np.array([seen[list(t.columns)].prod() for _, t in predictor.owners])[predictor.group]
+    from_rows = (1 - laplace.variances * link.prior.precision(point)).clip(
+        0
+    )  # the prior's part stays
     return (1 - from_rows * (1 - seen[j] * np.append(np.ones(link.n_cells), of_term))) ** -0.5

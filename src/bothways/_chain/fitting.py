@@ -16,35 +16,23 @@ from bothways._chain.rules.book import Rules
 from bothways._chain.walk import Task, at_random, deduced, walk
 from bothways._data.rows import Batch, Rows
 from bothways._data.times import spelt
-from bothways._link.catalogue import Catalogue
 from bothways._link.fitting import Study, find_mode
-from bothways._link.learning import learn_levels, learn_number
+from bothways._link.learning import Purpose, X, learn_levels, learn_number
 from bothways._link.link import Link
-from bothways._link.search import Effort, Search
+from bothways._regression.catalogue import FEW_ROWS, Catalogue
+from bothways._regression.search import Effort, Search
 from bothways._util.arrays import Array
 from bothways._util.messages import distinct, progress
 from bothways._util.threads import borrowed_threads, side_by_side
 
-RARE = 5  # rows, below which a level tells nothing of a new row
-EFFORT = Effort(
-    rounds=3,
-    pairs_a_round=5,
-    n_paired=12,
-    most_added=200,
-    n_bins=40,
-    most_lines=400,
-    effect_bar=2.0,
-    most_coupled=2**17,
-    keeps_moments=True,
-    hopeless=0.75,
-    loosest=0.5,
-    least_line=0.7,
-)
+# A chain has many links, and each searches less than a `Regressor`. Its slopes are hardly shrunken,
+# so that an analysis of its rows finds them.
+_EFFORT = Effort(rounds=3, most_added=200, least_line=0.7, is_thrifty=True)
+_TO_COPY = _EFFORT, Purpose(n_bins=40, least_gain=X("CG", 0.35), keeps_moments=True)
 # Where cells are drawn, a pair that is left out biases them, and one too many does little. And only
-# an anchor can follow a column beyond the values that were seen. Draws of the parameters add the
-# width that caution would.
-_TO_IMPUTE = EFFORT._replace(lenience=3.0, caution=0.5, loosest=0.85, hopeless=0.9)
-_OF_GAPS = EFFORT._replace(rounds=2, most_added=100, least_line=0.0)
+# a location can follow a column beyond the values that were seen.
+_TO_IMPUTE = _EFFORT._replace(lenience=3.0), _TO_COPY[1]._replace(least_gain=X("IG", 0.08))
+_OF_GAPS = Effort(rounds=2, most_added=100, is_thrifty=True)
 _COMPLETIONS = (1, 1, 2)  # of each row, in each step of EM
 _FEW = 0.02  # share of the rows, in which draws of the guide serve as well as any
 _TRIAL_ROWS, _ROWS_FOR_THREADS, _NOTABLE, _TOLERANCE = 2048, 2000, 0.1, 1e-5
@@ -68,9 +56,9 @@ def fit_chain(rules: Rules, order: list[int], study: Study, rows: Rows) -> Fit:
         if blurred := [
             j
             for j in fitting.doubted()
-            if fitting.links.linked[j].histogram.cells.anchor and fitting.reads_drawn(j) > _FEW
+            if fitting.links.linked[j].histogram.cells.placing and fitting.reads_drawn(j) > _FEW
         ]:
-            # An anchor that was fitted to the guide's draws is no sharper than they are.
+            # A location that was fitted to the guide's draws is no sharper than they are.
             fitting.learn(blurred, draw(fitting.links, study.X, fitting.task, fitting.rng, TRIES).X)
         fitting.refit(rows)
         links = replace(fitting.links, log_kept=fitting.log_kept())
@@ -95,7 +83,7 @@ class _Fitting:
             self.filled[rules.empties(j, self.filled) & self.missing[:, j], j] = np.nan
         gap_shares = study.weight @ self.is_gap / (study.weight @ applies).clip(1e-300)
         self.links = Links(rules, tuple(order), (None,) * len(order), guide, gap_shares)
-        self.catalogue = _warmed(Catalogue(schema, self.filled, study.weight, RARE), order)
+        self.catalogue = _warmed(Catalogue(schema, self.filled, study.weight, FEW_ROWS), order)
         self.free = [j for j in order if j not in rules.derived]
 
     @property
@@ -131,9 +119,7 @@ class _Fitting:
 
     def _learnt(self, catalogue: Catalogue, j: int) -> tuple[Link, Estimate]:
         links, study, schema, X = self.links, self.study, catalogue.schema, catalogue.bases.X
-        effort = _TO_IMPUTE if self._share(self.missing[:, j]) > _FEW else EFFORT
-        if links.rules.extrapolates(j):
-            effort = _TO_IMPUTE._replace(extrapolates=True)
+        effort, purpose = _TO_IMPUTE if self._share(self.missing[:, j]) > _FEW else _TO_COPY
         search = Search(catalogue, links.order[: links.place[j]], effort)
         weight = study.weight * self.seen[:, j]
         followers = [
@@ -149,23 +135,17 @@ class _Fitting:
                 weight,
                 names,
                 ordered=schema.ordered[j],
-                fewest=RARE,
+                fewest=FEW_ROWS,
                 followers=followers,
             )
         else:
-            learnt = learn_number(
-                search,
-                j,
-                weight,
-                study.n_seen,
-                links.limits(j, X),
-                followers,
-            )
-        link, point, laplace, likelihood = learnt
+            known = weight, study.n_seen, self.missing[:, j], links.limits(j, X)
+            learnt = learn_number(search, purpose, j, *known, followers)
+        link, point, laplace, likelihood, _ = learnt
         if study.is_whole and not self._needs_em(j, link.columns):
             point, laplace = find_mode(link, likelihood, point, laplace, _TOLERANCE)
         size = learnt.importance()
-        given = sorted((k for k in size if size[k] > _NOTABLE), key=lambda k: -size[k])
+        given = sorted(np.flatnonzero(size > _NOTABLE).tolist(), key=(-size).__getitem__)
         return link, Estimate(point, laplace, np.ones(1), learnt.strength(), given)
 
     def refit(self, rows: Rows) -> None:
@@ -194,7 +174,7 @@ class _Fitting:
         X, order = self.study.X, list(self.links.order)
         if not (patterns := gap_patterns(order, X, self.is_gap)):
             return ()
-        seen = _warmed(Catalogue(self.catalogue.schema, X, self.study.weight, RARE), order)
+        seen = _warmed(Catalogue(self.catalogue.schema, X, self.study.weight, FEW_ROWS), order)
         return tuple(
             side_by_side(partial(_learn_gaps, seen), patterns, "Fitting gaps", self.n_threads)
         )
@@ -203,7 +183,7 @@ class _Fitting:
 def _warmed(catalogue: Catalogue, columns: Iterable[int]) -> Catalogue:
     """Make each term before threads ask for it, as they must all get the same one."""
     for offer in map(catalogue.offer, columns):
-        _ = offer.plain, offer.smooth, offer.fine, offer.side, offer.effect
+        _ = offer.plain, offer.smooth, offer.fine, offer.factor, offer.intercepts
     return catalogue
 
 

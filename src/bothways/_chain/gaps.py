@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bothways._link.link import Link
-from bothways._link.terms import Bases
+from bothways._regression.terms import Bases
 from bothways._util.arrays import Array, group_rows, members
 from bothways._util.records import record
 
@@ -44,6 +44,5 @@ class Gaps:
 
     def punch(self, bases: Bases, spared: list[int], rng: np.random.Generator) -> None:
         """Empty cells of the rows that `bases` holds."""
-        tilted = self.link.at(bases)
-        rows = np.flatnonzero(tilted.draw(tilted.probability(self.point[None]), rng))
+        rows = np.flatnonzero(self.link.at(bases, self.point[None]).draw(rng))
         bases.X[np.ix_(rows, np.setdiff1d(self.columns, spared))] = np.nan

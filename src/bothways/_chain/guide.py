@@ -93,10 +93,13 @@ class Guide:
             [c.at(cells) for c, cells in zip(self.coordinates, ordered.T, strict=True)]
         )
 
-    def message(self, place: int, scores: Array, later_known: Array) -> tuple[Array, Array]:
+    def message(
+        self, place: int, scores: Array, later_known: Array
+    ) -> tuple[Array, Array, Array, float]:
         """Return what later cells say of a column's coordinates t, as -t'At / 2 + h't.
 
         `scores` (dims, rows) are 0 where unknown. A is (rows, dims, dims), and h (rows, dims).
+        Also return the mean and the precision of the first, given the earlier cells.
         """
         last = place + 1 + np.flatnonzero(later_known.any(0))[-1]
         start, stop, end = self.owner.searchsorted([place, place + 1, last + 1])
@@ -109,7 +112,9 @@ class Guide:
         if hidden.any():
             beside = np.broadcast_to(own[:, stop:], (len(first), stop - start, end - stop))
             weights = own - _solved(rest[:, stop:], hidden, beside) @ rest
-        return weights[same, :, start:stop], -np.einsum("rad,dr->ra", weights[same], scores[:end])
+        h, first = -np.einsum("rad,dr->ra", weights[same], scores[:end]), self.root[start]
+        mean = -first[:start] @ scores[:start] / first[start]
+        return weights[same, :, start:stop], h, mean, _TEMPER * first[start] ** 2
 
 
 def _solved(precision: Array, hidden: Array, vectors: Array, noise: Array | None = None) -> Array:

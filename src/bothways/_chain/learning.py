@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bothways._chain.fitting import RARE, fit_chain
+from bothways._chain.fitting import fit_chain
 from bothways._chain.order import chain_order
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.finding import Texts, found_rules, listed_rules
@@ -14,6 +14,7 @@ from bothways._data.rows import Rows
 from bothways._inference.settings import Sampling
 from bothways._link.fitting import Study
 from bothways._link.regression import by_nuts
+from bothways._regression.catalogue import FEW_ROWS
 from bothways._regression.laplace import few_directions
 from bothways._util.messages import listed
 
@@ -65,7 +66,7 @@ def learn_chain(
         gaps=gaps,
         identifiers=survey.identifiers,
         rare=tuple(
-            np.flatnonzero(((count := counts.get(j, np.empty(0))) > 0) & (count < RARE))
+            np.flatnonzero(((count := counts.get(j, np.empty(0))) > 0) & (count < FEW_ROWS))
             for j in estimates
         ),
         novelty={

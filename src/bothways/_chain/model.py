@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from functools import cached_property
 
-import numpy as np
-
 from bothways._chain.guide import Guide
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.kinds import Check
 from bothways._link.link import Link
 from bothways._util.arrays import Array
+from bothways._util.messages import distinct
 from bothways._util.records import record
 
 _CELLS_OF_ONE_LINK = 400  # for a row: its logits, edges and their temporaries
@@ -46,16 +45,13 @@ class Links:
             for j, link in self.linked.items()
         }
 
-    def reach(self, margin: float) -> tuple[Array, Array]:
-        """Return each column's least and greatest value, each a share of their span further."""
-        ends = np.array([[-np.inf], [np.inf]]).repeat(len(self.gap_shares), 1)
-        for j, coordinate in zip(self.order, self.guide.coordinates, strict=True):
-            if not self.rules.schema.sizes[j]:
-                seen = coordinate.values[[1, -2]]
-                ends[:, j] = seen + np.array([-margin, margin]) * np.ptp(seen)
-                if self.rules.extrapolates(j) and seen.prod() > 0:  # its link may cross 0
-                    ends[:, j] = ends[:, j].clip(*np.sort([0, seen[0] * np.inf]))
-        return ends[0], ends[1]
+    @cached_property
+    def variable_names(self) -> list[str]:
+        """The names of the columns, as PyMC takes them."""
+        names = self.rules.schema.named()
+        texts = (str(name).replace("/", "∕").replace(":", "꞉") or "unnamed" for name in names)
+        taken = "row", "chain", "draw", "kept", "row_weight"
+        return distinct([*taken, *texts])[len(taken) :]
 
     def limits(self, j: int, X: Array) -> tuple[Array, Array] | None:
         """Return what the rules allow a column in each row, given the columns before it."""
@@ -66,7 +62,7 @@ class Links:
 
     @cached_property
     def cells_per_row(self) -> float:
-        terms = {term for link in self.linked.values() for term in link.equations.terms}
+        terms = {term for link in self.linked.values() for term in link.predictor.terms}
         return sum(len(term) for term in terms if len(term.columns) == 1) + _CELLS_OF_ONE_LINK
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from bothways._chain.model import Links
 from bothways._chain.rules.kinds import Lookup
-from bothways._link.cells import LevelCells
+from bothways._link.cells import Levels
 from bothways._util.arrays import Array, group_rows
 
 
@@ -14,7 +14,7 @@ def redraw_rare_levels(
     """Draw each `rare` level again, among those that the rules allow in its place."""
     for j, levels in rare.items():
         cells, rows = links.linked[j].histogram.cells, np.flatnonzero(np.isin(X[:, j], levels))
-        assert isinstance(cells, LevelCells)
+        assert isinstance(cells, Levels)
         lookups = (rule for rule in links.rules.of_kind(Lookup) if rule.key == j)
         kind = group_rows(
             np.column_stack(

@@ -6,62 +6,71 @@ Each draw comes with the log of its probability under the link over that under t
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import ndtr
 
 from bothways._chain.guide import Coordinate
 from bothways._chain.rules.book import Room
-from bothways._link.cells import LevelCells, PlacedNumbers
+from bothways._link.cells import TINY, Levels, PlacedNumbers
 from bothways._util.arrays import Array
 from bothways._util.scores import softmax
 
-_UNGUIDED = 0.12  # share of the draws that ignore the guide, so that no weight is huge
-_DEGREES = 9  # of freedom of the message's tails
-_TINY = 1e-300
+# The share of the draws that follow the link alone, so that no weight is huge; and as many follow
+# the guide alone, so that a number is found where its link has only a far tail.
+_DEFENSIVE = 0.1
+# The guide's normal for a number is cut at so many standard deviations, into slices.
+_CUTS = np.array([-5, -2.4, -1.3, -0.45, 0.45, 1.3, 2.4, 5])[:, None]
 
 
 class Message(NamedTuple):
-    """The guide's -t'At / 2 + h't, for each row."""
+    """What the guide's later cells say of a column's coordinates t, as -t'At / 2 + h't.
+
+    Its earlier cells give the first coordinate a `mean` in each row, and a `precision`.
+    """
 
     coordinate: Coordinate
     A: Array
     h: Array
+    mean: Array
+    precision: float
 
 
-def _picked(weight: Array, guided: Array | None, uniform: Array) -> tuple[Array, Array]:
-    """Pick a cell (cells, rows) by its weight times the guide's factor."""
-    if guided is not None:
-        total = weight.sum(0) + _TINY
-        guided = _UNGUIDED + (1 - _UNGUIDED) * guided * (total / ((weight * guided).sum(0) + _TINY))
-        weight = weight * guided
-    cumulative = np.empty_like(weight)
+def _picked(weight: Array, uniform: Array) -> tuple[Array, Array, Array]:
+    """Pick by weights (options, rows). Also return their total, and a new uniform number."""
+    cumulative = np.empty(weight.shape)
     cumulative[0] = weight[0]
     for k in range(1, len(weight)):  # several times as fast as `cumsum` along this axis
         np.add(cumulative[k - 1], weight[k], out=cumulative[k])
-    cell = (cumulative < ((uniform + _TINY) * cumulative[-1]).astype(weight.dtype)).sum(0, np.int32)
-    factor = 1 if guided is None else guided[cell, np.arange(len(cell))]
-    return cell, np.log(cumulative[-1] + _TINY) - np.log(factor)
+    point = (uniform + TINY) * cumulative[-1]
+    at = (cumulative[:-1] < point).sum(0, np.int32), np.arange(len(point))
+    rest = 1 - (cumulative[at] - point) / (weight[at] + np.float64(TINY**2))
+    return at[0], cumulative[-1] + TINY**2, rest.clip(0, 1)
+
+
+def _shares(weight: Array) -> Array:
+    return (weight := weight + TINY**2) / weight.sum(0)
 
 
 def propose_level(
-    cells: LevelCells, probability: Array, room: Room, message: Message | None, uniform: Array
+    cells: Levels, probability: Array, room: Room, message: Message | None, uniform: Array
 ) -> tuple[Array, Array]:
     """Return levels and their log weights, from `uniform` numbers (2, rows)."""
-    guided, by_level = None, room.mask is not None
+    factor, by_level = np.ones(probability.shape[1:]), room.mask is not None
     if room.mask is not None:
-        probability = (
-            probability[cells.cell] * cells.share[:, None] * np.maximum(room.mask, _TINY**0.1)
-        )
+        of_levels = probability[cells.cell] * cells.share[:, None]
+        probability = of_levels * np.maximum(room.mask, TINY**0.2)
     if message:
         scores = message.coordinate.scores
         if not by_level:
-            scores = np.array(
-                [np.bincount(cells.cell, cells.share * score) for score in scores.T]
-            ).T
+            scores = np.array([np.bincount(cells.cell, cells.share * s) for s in scores.T]).T
         squares = (scores[:, None] * scores[..., None]).reshape(len(scores), -1)
         guided = softmax(
             scores @ message.h.T - squares @ message.A.reshape(len(message.h), -1).T / 2
         )
-    cell, log_weight = _picked(probability, guided, uniform[0])
+        guided *= probability.sum(0) / ((probability * guided).sum(0) + TINY**2)
+        factor = _DEFENSIVE + (1 - _DEFENSIVE) * guided
+        probability = probability * factor
+    cell, total, _ = _picked(probability, uniform[0])
+    log_weight = np.log(total / (factor[cell, np.arange(len(cell))] if message else 1))
     return (1.0 * cell if by_level else cells.values(cell, uniform[1])), log_weight
 
 
@@ -69,46 +78,43 @@ def propose_number(
     placed: PlacedNumbers, probability: Array, room: Room, message: Message | None, uniform: Array
 ) -> tuple[Array, Array]:
     """Return numbers and their log weights, from `uniform` numbers (2, rows)."""
+
+    def cut(limits: tuple[Array, Array]) -> tuple[PlacedNumbers, Array]:
+        part = placed.within(limits)
+        return part, probability * np.clip(part.allowed / placed.allowed, TINY**0.2, 1)
+
     if room.limits is not None:
-        whole, placed = placed, placed.within(room.limits)
-        probability = probability * np.maximum(placed.share_of(whole), _TINY**0.1)
-    if not message:
-        cell, log_weight = _picked(probability, None, uniform[0])
-        return placed.values(cell, uniform[1]), log_weight
-
-    precision = np.maximum(message.A[:, 0, 0], 1e-6)
-    centre, sd = message.h[:, 0] / precision, precision**-0.5
-    measure, scores = placed.cells.measure, message.coordinate.at
-    ends = (scores(measure.numbers(placed.edges))[0] - centre) / sd
-    heaps = (scores(placed.cells.heaps)[0][:, None] - centre) / sd
-    width = np.vstack([0 * heaps, np.diff(ends, axis=0)])
-    # About the mean of a t density over each cell: its value near the nearer end, if that is wide.
-    apart = (
-        np.abs(np.vstack([heaps, (ends[1:] + ends[:-1]) / 2])) - width**2 / (2 + 2 * width)
-    ).clip(0)
-    kernel = 1 / (1 + apart**2 / _DEGREES)
-    kernel *= np.square(np.square(kernel)) / np.sqrt(1 + width**2 / (2 * np.pi))
-    cell, log_weight = _picked(probability, kernel, uniform[0])
-
-    share = uniform[1].copy()
-    narrow = (width[cell, np.arange(len(cell))] > 2) & (cell >= placed.n_heaps)
-    if narrow.any():
-        around = measure.positions(message.coordinate.cells(centre + sd * np.array([[-1], [1]])))
-        half = 0.5 * bool(measure.step) * np.array([[-1], [1]])
-        low, high = (end[narrow] for end in placed.span_of(cell))
-        first, last = (placed.cells.below((around + half)[:, narrow]) - low) / (high - low + _TINY)
-        share[narrow], density = _within_cell(
-            (first + last) / 2, 0.3 * (last - first), share[narrow]
-        )
-        log_weight[narrow] -= np.log(density)
-    return placed.values(cell, share), log_weight
+        placed, probability = cut(room.limits)
+    first, log_share = uniform[0], 0
+    if message:
+        limits, log_share, first = _sliced(placed, probability, message, first)
+        placed, probability = cut(limits)
+    cell, total, _ = _picked(probability, first)
+    return placed.values(cell, uniform[1]), np.log(total) - log_share
 
 
-def _within_cell(centre: Array, scale: Array, uniform: Array) -> tuple[Array, Array]:
-    """Draw between 0 and 1 from a logistic, or now and then evenly; also return the density."""
-    centre, scale = centre.clip(0, 1), scale.clip(1e-9, 10)
-    low, high = expit(-centre / scale), expit((1 - centre) / scale)
-    level = low + (high - low) * ((uniform - _UNGUIDED) / (1 - _UNGUIDED)).clip(1e-12, 1 - 1e-12)
-    share = np.where(uniform < _UNGUIDED, uniform / _UNGUIDED, centre + scale * logit(level))
-    at = expit((share - centre) / scale)
-    return share, _UNGUIDED + (1 - _UNGUIDED) * at * (1 - at) / (scale * (high - low))
+def _sliced(
+    placed: PlacedNumbers, probability: Array, message: Message, uniform: Array
+) -> tuple[tuple[Array, Array], Array, Array]:
+    """Pick a slice by its mass times the message. Also return its log chance, and a new number."""
+    precision = message.precision + message.A[:, 0, 0]
+    cuts = (
+        message.precision * message.mean + message.h[:, 0]
+    ) / precision + _CUTS * precision**-0.5
+    edges, total = message.coordinate.cells(cuts), probability.sum(0, float)
+    mass = np.diff(placed.cdf(probability, edges), axis=0, prepend=0, append=total[None])
+    mass *= mass > 1e-13 * total  # less is rounding, and may lie where there is no value
+    # The message's mean over a slice is its share after the message, over that before.
+    z = (cuts - message.mean) * message.precision**0.5
+    side = np.where(z[len(z) // 2] > 0, -1, 1)  # that of the nearer tail, whose digits count
+    before = np.abs(np.diff(ndtr(side * z), axis=0, prepend=[side < 0], append=[side > 0]))
+    after = np.diff(ndtr(_CUTS), axis=0, prepend=0, append=1)
+    chance = (1 - 2 * _DEFENSIVE) * _shares(mass * after / (before + TINY))
+    chance += _DEFENSIVE * (_shares(mass) + _shares(after * (mass > 0)))
+    at, _, rest = _picked(chance, uniform)
+    ends, rows = (
+        np.pad(edges, ((1, 1), (0, 0)), constant_values=(-np.inf, np.inf)),
+        np.arange(len(at)),
+    )
+    limits = np.nextafter(ends[at, rows], np.inf), ends[at + 1, rows]
+    return limits, np.log(chance[at, rows]), rest

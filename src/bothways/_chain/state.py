@@ -1,6 +1,6 @@
 """A fitted chain, and its answers."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import field, replace
 from functools import cached_property
 from typing import Any
@@ -25,10 +25,10 @@ from bothways._inference.draws import Draws, thinned
 from bothways._inference.fitted import GraphState
 from bothways._inference.settings import Sampling
 from bothways._link.naming import Names
-from bothways._link.terms import Bases
 from bothways._queries.distribution import FOR_A_GUESS, FOR_A_QUESTION, RowDistribution
+from bothways._regression.terms import Bases
 from bothways._util.arrays import Array, Matrix, Params, dense, hiding, row_blocks
-from bothways._util.messages import distinct, listed, warn
+from bothways._util.messages import listed, warn
 from bothways._util.records import record
 from bothways._util.scores import LOG_IMPOSSIBLE, log_mean_exp
 
@@ -38,7 +38,6 @@ _WALKS_OF_A_QUESTION = 2**18  # for all of its alternatives together
 _ROUGH = 4  # times the error that is aimed at, where a warning is due
 _SAMPLING_TRIES, _IMPUTING_TRIES = 32, 4
 _REFERENCE = 20, 500  # draws of the parameters, and rows from each
-_REACH, _REDRAWS = 0.25, 8  # beyond a column's span, as a share of it, that a drawn cell may go
 _GLIMPSE = 256  # rows that show whether a question reaches beyond an `if`
 _AVERAGED_DRAWS, _DRAWS_OF_AN_INTERVAL = 16, 200
 
@@ -178,30 +177,13 @@ class ChainState(RowDistribution, GraphState):
 
     def imputer(self, rng: np.random.Generator, shift: Mapping[int, float]) -> Complete:
         links, task = self._filling, Task(self._drawn_points(rng), gaps_tell=True)
-        typical = task._replace(points=self._typical)
-
-        def again(X: Array) -> Array:  # under the fit itself: the parameters' draw may be the cause
-            return completing.draw(links, X, typical, rng, _IMPUTING_TRIES).X
 
         def complete(X: Array, y: Array) -> Row:
             drawn = completing.draw(links, X, task, rng, _IMPUTING_TRIES).checked()
-            self._keep_in_reach(drawn, X, again)
             moved = drawn + [shift.get(j, 0) for j in range(X.shape[1])]
             return settled(links, X, moved, drawn, [*shift]) if shift else drawn, 0 * y
 
         return complete
-
-    def _keep_in_reach(self, drawn: Array, known: Array, draw: Callable[[Array], Array]) -> None:
-        """Draw again the rows that go far beyond the data: such tails are only guesses.
-
-        The data do not bound a cell that is never seen in rows like its own.
-        """
-        low, high = self.links.reach(_REACH)
-        for _ in range(_REDRAWS):
-            shown = self._filling.rules.as_seen(drawn)
-            if not (wild := (((low > shown) | (high < shown)) & np.isnan(known)).any(1)).any():
-                break
-            drawn[wild] = draw(known[wild])
 
     def _warn_of_extrapolation(self, X: Array, answered: Array) -> None:
         rules = self._filling.rules
@@ -291,9 +273,6 @@ class ChainState(RowDistribution, GraphState):
         self, X: Array, spared: list[int], rng: np.random.Generator, *, gaps: bool
     ) -> None:
         """Turn completed rows into new ones: with other rare levels and, if asked, with gaps."""
-        if not spared:
-            nothing = np.broadcast_to(np.nan, X.shape)
-            self._keep_in_reach(X, nothing, lambda rows: self.completer(rng)(rows, np.zeros(0))[0])
         X[:] = self._filling.rules.as_seen(X, np.isin(np.arange(X.shape[1]), spared))
         rare = {
             j: v for j, v in self._by_column(self.rare).items() if len(v) > 1 and j not in spared
@@ -321,11 +300,7 @@ class ChainState(RowDistribution, GraphState):
     @cached_property
     def names(self) -> dict[int, Names]:
         """Those of each link's block in the graph."""
-        schema = self.links.rules.schema
-        texts = (
-            str(name).replace("/", "∕").replace(":", "꞉") or "unnamed" for name in schema.named()
-        )
-        names = distinct(["row", "chain", "draw", "kept", *texts])[4:]
+        schema, names = self.links.rules.schema, self.links.variable_names
         return {
             j: Names(link, schema, names[j], f"{names[j]}::")
             for j, link in self.links.linked.items()
@@ -347,7 +322,8 @@ class ChainState(RowDistribution, GraphState):
         return 1 / self.unit
 
     def observed(self, X: Matrix) -> Draws:
-        values = {names.value: X[None, :, j] for j, names in self.names.items()}
+        in_days = self.links.rules.schema.in_days
+        values = {names.value: in_days(j, X[:, j])[None] for j, names in self.names.items()}
         return Draws(values, dict.fromkeys(values, ("row",)), {})
 
     def replicated(self, X: Matrix, y: Array, rng: np.random.Generator) -> Iterator[Params]:
@@ -413,8 +389,9 @@ class _AtDraws(Predictive):
                     if (
                         used := matters[rows, links.place[j]] & ~np.isnan(particles.X[..., j])
                     ).any():
-                        tilted = link.at(bases, links.limits(j, bases.X))
-                        each = tilted.log_density(self.points[j], np.nan_to_num(bases.X[:, j]))
+                        at_points = link.each(bases, self.points[j], links.limits(j, bases.X))
+                        y = np.nan_to_num(bases.X[:, j])
+                        each = np.array([at.log_density(y) for at in at_points])
                         total = total + (
                             (each.reshape(-1, *used.shape) - particles.terms[..., j]) * used
                         ).swapaxes(0, 1)

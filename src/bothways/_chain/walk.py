@@ -14,8 +14,9 @@ from bothways._chain.proposals import Message, propose_level, propose_number
 from bothways._chain.rules.book import Room, Rules
 from bothways._chain.rules.kinds import Formula, Lookup
 from bothways._data.region import Region, Spans, holds
-from bothways._link.cells import LevelCells, taken
-from bothways._link.terms import Bases
+from bothways._link.cells import Levels
+from bothways._link.measure import taken
+from bothways._regression.terms import Bases
 from bothways._util.arrays import Array
 
 type Uniforms = Callable[[int, Array], Array]  # of a column and some rows: (2, rows)
@@ -210,17 +211,20 @@ def _visit(
     """Draw a column in those of some rows where it is free. Return the log density there."""
     earlier, every = links.earlier(j), len(rows) == len(cells.X)
     limits = links.rules.limits(j, cells.X, earlier)
-    tilted = links.linked[j].at(
-        bases, limits and taken(limits, rows), slice(None) if every else rows
+    placed, probability = links.linked[j].at(
+        bases,
+        task.points[j],
+        limits and taken(limits, rows),
+        slice(None) if every else rows,
+        dtype=np.float32 if task.rough else float,
     )
-    probability = (tilted.rough if task.rough else tilted).probability(task.points[j])
-    placed, is_free = tilted.placed, ~cells.known[rows, j]
+    is_free = ~cells.known[rows, j]
     if is_free.any():
         free, at = rows[is_free], slice(None) if is_free.all() else np.flatnonzero(is_free)
         room = links.rules.room(j, cells.X, earlier, cells.seen)
         room = _with_region(room, task.limited.get(j)).taken(free)
         message, numbers = guiding.message(j, free), uniforms(j, free)
-        if isinstance(placed, LevelCells):
+        if isinstance(placed, Levels):
             values, log_weight = propose_level(placed, probability[:, at], room, message, numbers)
         else:
             values, log_weight = propose_number(
@@ -230,7 +234,7 @@ def _visit(
         cells.settle(j, free, values)
     if is_free.all() and not task.own_terms:
         return np.zeros(len(rows))
-    return tilted.log_density_from(probability, cells.X[rows, j])
+    return placed.log_density(probability, cells.X[rows, j])
 
 
 def _with_region(room: Room, allowed: Spans | Array | None) -> Room:

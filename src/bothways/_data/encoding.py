@@ -106,6 +106,8 @@ class Encoded:
                 self._refuse_gaps()
                 self._gaps_unchecked = False
         self._require_support(block)
+        for j in self.unseen_cells.keys() & self.schema.takes_gaps:
+            block[self.unseen_cells[j][rows], j] = -1
         if checks.thresholded.any():
             threshold = self._per_cell(checks.threshold, block)
             if self._sparse and np.all(threshold < 1) and (cells == 1).all():
@@ -225,12 +227,14 @@ class Encoded:
             gappy = np.unique(table.matrix.indices[np.isnan(table.matrix.data)]).tolist()
         else:
             used = np.flatnonzero(~schema.empty & (schema.kind != Kind.GROUPS)).tolist()
-            gappy = [j for j in used if is_missing(table.column(j)).any()]
+            gappy = [
+                j for j in used if j not in schema.takes_gaps and is_missing(table.column(j)).any()
+            ]
         if gappy:
             raise ValueError(
                 f"Column {listed(schema.named(gappy), 20)} has gaps (NaN), and a conditional "
-                "model has no P(x) to integrate them over. Use "
-                "bothways.Joint(LogisticRegression()) or a generative model."
+                "model has no P(x) to integrate them over. With smooth=True a gap is a value of "
+                "its column; bothways.Joint(LogisticRegression()) or a generative model sums it out."
             )
 
 

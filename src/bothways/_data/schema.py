@@ -48,7 +48,8 @@ class Schema:
     `low` and `high` bound only as many rows as it took to tell that a numeric column varies,
     and are NaN where it is empty. `values` holds the levels of the columns that list theirs;
     a binary column of numbers does not. `filled` counts their observed cells. `dates` describes
-    the columns of moments that are read as numbers.
+    the columns of moments that are read as numbers. A model that needs `complete` rows `takes_gaps`
+    in some columns as values, and a new level of those has the code -1.
     """
 
     container: str
@@ -67,6 +68,7 @@ class Schema:
     filled: dict[int, int]
     declared: tuple[int, ...]
     dates: dict[int, DateColumn] = field(default_factory=dict)
+    takes_gaps: tuple[int, ...] = ()
 
     @classmethod
     def survey(cls, table: UserTable, request: Request, weight: Array) -> "Schema":
@@ -211,6 +213,17 @@ class Schema:
     def value(self, j: int, cell: float) -> Any:
         """Return what an encoded cell stands for."""
         return self.column(j).values(np.array([cell], float))[0]
+
+    def in_days(self, j: int, cells: Array) -> Array:
+        """Restate moments in days, as graphs and ArviZ have them. Other cells stay."""
+        return self.dates[j].in_days().recounted(cells, self.dates[j]) if j in self.dates else cells
+
+    def from_days(self, j: int, values: Array) -> Array:
+        """Undo `in_days`, and its rounding."""
+        if j not in self.dates:
+            return values
+        whole = np.rint(cells := self.dates[j].recounted(values, self.dates[j].in_days()))
+        return np.where(np.abs(cells - whole) < 1e-5 + 4 * np.spacing(np.abs(whole)), whole, cells)
 
     @cached_property
     def ordered(self) -> Array:

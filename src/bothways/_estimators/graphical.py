@@ -167,9 +167,10 @@ class Graphical[S: GraphState](Estimator[S], ABC):
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:
         sample = read_sample(X, y, sample_weight)
-        return training_rows(
-            sample, sample.survey(self._request(sample.header)), y is not NO_LABELS
-        )
+        return training_rows(sample, self._survey(sample), y is not NO_LABELS)
+
+    def _survey(self, sample: Any) -> Survey:
+        return sample.survey(self._request(sample.header))
 
     @abstractmethod
     def _build(self, survey: Survey, rows: Rows) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any, Literal
 
@@ -24,11 +25,11 @@ from bothways._logistic.design import Design
 from bothways._logistic.engines import infer
 from bothways._logistic.model import Logit
 from bothways._logistic.odds import odds_table
-from bothways._logistic.smoothing import with_curves, with_pairs
+from bothways._logistic.scales import without_twins
+from bothways._logistic.smoothing import with_smooths
 from bothways._logistic.state import LogisticState
 from bothways._logistic.units import AUTO_PRIOR_SD, term_units
-from bothways._logistic.widths import without_twins
-from bothways._queries.contrasts import average_at, contrast_table, read_changes
+from bothways._queries.contrasts import Contrast, average_at
 from bothways._storage.models import storable
 from bothways._util.arguments import read_flag
 from bothways._util.arrays import Array, dense
@@ -66,7 +67,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         Multiplies each row's weight. "balanced" gives every class the same total.
     smooth : bool or list of columns, default=False
         Gives a number a line and a penalised curve, and a column of levels shrunken effects, with
-        widths that are learnt, so that units and `alpha` do not matter. A few pairs of these
+        scales that are learnt, so that units and `alpha` do not matter. A few pairs of these
         columns get an interaction, where the evidence is strong. Ordered levels get a trend too.
     groups : list of columns, optional
         Each of their values has its own intercept, normal with a learnt `group_sd`. That of an
@@ -161,15 +162,20 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         return odds_table(self._state, self._fit.target, prob, per)
 
     def contrast(
-        self, X: Any, changes: Mapping[Hashable, Any], scale: str = "difference", prob: float = 0.95
+        self,
+        X: Any,
+        changes: Mapping[Hashable, Any] | None = None,
+        scale: str = "difference",
+        prob: float = 0.95,
     ) -> pd.DataFrame:
         """Return how the mean probability over X's rows changes, when columns are set to values.
 
         Parameters
         ----------
         X : table of shape (n_rows, n_features)
-        changes : dict of column to (before, after)
-            Several columns change together.
+        changes : dict of column to (before, after), optional
+            Several columns change together. Without it, each number has a row for its mean
+            slope, and each level in X has one against the commonest of its column.
         scale : {"difference", "ratio", "odds_ratio"}, default="difference"
             Odds are those of the mean probabilities, against the first class.
         prob : float, default=0.95
@@ -179,14 +185,11 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         Returns
         -------
         pandas.DataFrame
-            Columns `estimate`, `lower` and `upper`, with a row for each class but the first.
+            Columns `estimate`, `lower`, `upper` and `se`, for each class but the first.
         """
         state, target = self._state, self._fit.target
-        (sides, words), encoded = read_changes(changes, self._fit.schema, scale), self._encode(X)
-        blocks = [*encoded.blocks(state.cells_per_row)]
-        before, after = (
-            average_at(state, (dense(encoded[rows]) for rows in blocks), side) for side in sides
-        )
+        asked, encoded = Contrast.read(self._fit.schema, changes, scale, prob), self._encode(X)
+        blocks = [dense(encoded[rows]) for rows in encoded.blocks(state.cells_per_row)]
         encoded.warn_of_unseen()
         if state.sampling is None and state.root is None:
             warn(
@@ -195,7 +198,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         first, *events = target.classes.tolist()
         against = f" against {first}" * (len(events) == 1 or scale == "odds_ratio")
         index = pd.Index([f"{target.name}={event}{against}" for event in events], name="event")
-        return contrast_table(before, after, scale, prob, index, words)
+        return asked.table(partial(average_at, state.average), blocks, index)
 
     @classmethod
     def _of_scores(
@@ -223,6 +226,12 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
             raise TypeError("smooth and groups need dense data, and X is sparse.")
         supports: Any = [(slice(None), Support()), (np.array(groups, int), Support("groups"))]
         return Request.of(supports, len(header.dtypes), complete=True)
+
+    def _survey(self, sample: Any) -> Survey:
+        survey = super()._survey(sample)
+        return replace(
+            survey, schema=replace(survey.schema, takes_gaps=self._smoothed(survey.schema))
+        )
 
     @property
     def _smooths(self) -> bool:
@@ -268,10 +277,9 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
             )
         intercept = read_flag("fit_intercept", self.fit_intercept)
         unpenalised = self.alpha == 0 and self.coef_prior is None
-        smoothed = self._smoothed(survey.schema)
-        design = Design.lay_out(
-            survey.schema, drop_first=unpenalised, intercept=intercept, smoothed=smoothed
-        )
+        smoothed = survey.schema.takes_gaps
+        layout = {"drop_first": unpenalised, "intercept": intercept}
+        design = Design.lay_out(survey.schema, smoothed=smoothed, gappy=(), **layout)
         if self.coef_prior is not None and (smoothed or design.groups):
             raise ValueError(
                 "coef_prior cannot be combined with smooth or groups, which bring their own "
@@ -285,7 +293,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         rows = rows if class_weight is None else Reweighted(rows, class_weight)
         design = design.measured(rows)  # which also refuses what no curve could be fitted to
         if smoothed:
-            design = with_curves(design, rows, len(classes) - 1).measured(rows)
+            design = with_smooths(design, rows, len(classes), **layout)
         if survey.n_unlabelled:
             warn(
                 f"{survey.n_unlabelled:,} unlabelled rows are set aside: they say nothing of "
@@ -308,7 +316,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         from bothways._logistic.graph import build_graph
 
         model, rows = self._model(survey, rows)
-        return build_graph(with_pairs(model, rows)[0] if model.widths else model, rows.whole())
+        return build_graph(model, rows.whole())
 
 
 def _locate(columns: Any, names: Any, width: int, argument: str) -> list[int]:

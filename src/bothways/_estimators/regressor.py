@@ -23,8 +23,8 @@ from bothways._inference.settings import Sampling, read_random_state
 from bothways._link.explanation import mean_by_column
 from bothways._link.regression import fit_regression
 from bothways._link.state import RegressionState
-from bothways._link.terms import Bases
-from bothways._queries.contrasts import MeanPrediction, average_at, contrast_table, read_changes
+from bothways._queries.contrasts import Contrast, MeanPrediction, average_at
+from bothways._regression.terms import Bases
 from bothways._storage.models import storable
 from bothways._util.arguments import interval_tails, read_shares
 from bothways._util.arrays import Array, dense, require_room
@@ -141,8 +141,8 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         (encoded, values, _), state = self._with_outcome(X, y), self._state
 
         def of_block(rows: slice) -> Array:
-            tilted = state.link.at(Bases(_inputs(encoded, rows)))
-            return log_mean_exp(tilted.log_density(state.few_points, np.nan_to_num(values[rows])))
+            known = _inputs(encoded, rows), np.nan_to_num(values[rows])
+            return log_mean_exp(state.log_densities(*known, state.few_points))
 
         found = encoded.map(of_block, state.cells_per_row, ())
         encoded.warn_of_unseen(_UNSEEN)
@@ -166,7 +166,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         point = rng.choice(state.points, 1)
 
         def draw(X: Array) -> Array:
-            return (tilted := state.link.at(Bases(X))).draw(tilted.probability(point), rng)
+            return state.link.at(Bases(X), point).draw(rng)
 
         return state.outcome.column(self._over_blocks(draw, (), np.asarray, encoded), encoded.index)
 
@@ -194,15 +194,20 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         )
 
     def contrast(
-        self, X: Any, changes: Mapping[Hashable, Any], scale: str = "difference", prob: float = 0.95
+        self,
+        X: Any,
+        changes: Mapping[Hashable, Any] | None = None,
+        scale: str = "difference",
+        prob: float = 0.95,
     ) -> pd.DataFrame:
         """Return how the mean prediction over X's rows changes, when columns are set to values.
 
         Parameters
         ----------
         X : table of shape (n_rows, n_features)
-        changes : dict of column to (before, after)
-            Several columns change together.
+        changes : dict of column to (before, after), optional
+            Several columns change together. Without it, each number has a row for its mean
+            slope, and each level in X has one against the commonest of its column.
         scale : {"difference", "ratio", "odds_ratio"}, default="difference"
             The last needs a y between 0 and 1. Dates differ in days.
         prob : float, default=0.95
@@ -212,24 +217,19 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         Returns
         -------
         pandas.DataFrame
-            One row of `estimate`, `lower` and `upper`.
+            Columns `estimate`, `lower`, `upper` and `se`.
         """
-        state = self._state
-        sides, words = read_changes(changes, self._fit.schema, scale)
+        state, asked = self._state, Contrast.read(self._fit.schema, changes, scale, prob)
         if (dates := state.outcome.dates) and dates.form.has_calendar and scale != "difference":
             raise ValueError(f"scale must be 'difference' where y holds dates; got {scale!r}.")
-        beyond = [
-            j for side in sides for j, cell in side.items() if state.link.stops_before(j, cell)
-        ]
-        if beyond:
+        cells = (cell for side in asked.sides for cell in side.items())
+        if beyond := sorted({j for j, cell in cells if state.link.stops_before(j, cell)}):
             warn(
-                f"changes takes column {listed(self._fit.schema.named(sorted(set(beyond))))} "
-                "beyond its training rows, where its effect is held at its last value."
+                f"changes takes column {listed(self._fit.schema.named(beyond))} beyond its "
+                "training rows, where its effect is held at its last value."
             )
-        blocks = self._blocks(X)
-        before, after = (_beside_complement(self._average(blocks, side)) for side in sides)
         index = pd.Index([f"{state.outcome.name}" + " in days" * bool(dates)], name="mean")
-        return contrast_table(before, after, scale, prob, index, words)
+        return asked.table(self._mean_at, self._blocks(X), index)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of y's variance that `predict` explains, on the rows that have a y.
@@ -263,18 +263,15 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         (encoded := self._encode(X)).warn_of_unseen(_UNSEEN)
         return [_inputs(encoded, rows) for rows in encoded.blocks(self._state.cells_per_row)]
 
-    def _average(self, blocks: list[Array], cells: Mapping[int, float]) -> MeanPrediction:
-        found, amounts = average_at(self._state, blocks, cells), self._state.outcome.amounts
-        if found.is_drawn:
-            return MeanPrediction(amounts(found.value), amounts(found.varied), True)
-        value = amounts(found.value)
-        return MeanPrediction(
-            value,
-            amounts(found.value + found.varied) - value
-            if self._state.outcome.dates
-            else found.varied,
-            False,
-        )
+    def _mean_at(self, *where: Any) -> MeanPrediction:
+        """Average in y's units, and put 1 - mean first, as a share has its other class."""
+        value, varied, is_drawn = average_at(self._state.average, *where)
+        if (outcome := self._state.outcome).dates:
+            mean = outcome.amounts(value)
+            varied = outcome.amounts(varied) if is_drawn else outcome.amounts(value + varied) - mean
+            value = mean
+        both = np.append(1 - value, value), np.hstack([is_drawn - varied, varied])
+        return MeanPrediction(*both, is_drawn)
 
     def _quantiles(self, X: Any, levels: Array, *, sized: bool = False) -> Array:
         state = self._state
@@ -340,9 +337,3 @@ def _inputs(encoded: Encoded, rows: slice) -> Array:
 
 def _transposed(function: Callable[[Array], Array], X: Array) -> Array:
     return function(X).T
-
-
-def _beside_complement(mean: MeanPrediction) -> MeanPrediction:
-    """Put 1 - mean first, as a share has its other class."""
-    varied = np.hstack([mean.is_drawn - mean.varied, mean.varied])
-    return MeanPrediction(np.append(1 - mean.value, mean.value), varied, mean.is_drawn)

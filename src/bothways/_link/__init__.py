@@ -1,1 +1,1 @@
-"""P(one column | others): a histogram, tilted by smooth effects. `Regressor` is one link."""
+"""P(one column | others): a histogram that the columns move and tilt. `Regressor` is one link."""

@@ -1,44 +1,104 @@
-"""The cells of a link's histogram: levels, bins of a number, or bins of its remainder.
+"""The cells of a link's histogram, and what they are in each row.
 
-Within a bin a number follows a `Bins`, whose shares serve as a measure. That keeps the column's
-resolution, its repeated values and any rhythm of its dates.
+Cells are constants of the graph. Given the rows' sums of terms they are `Placed`, and then turn
+the cells' probabilities (cells, rows) into densities, means, quantiles and draws.
 """
 
-from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from bothways._bins.bins import LOG_STRAY, Bins
-from bothways._link.anchor import Anchor
+from bothways._bins.bins import Bins
+from bothways._link.measure import Limits, Measure, taken
+from bothways._regression.terms import Bases
 from bothways._util.arrays import Array
 from bothways._util.records import record
 
-type Limits = tuple[Array, Array] | None  # the least and the greatest value of each row
+TINY = 1e-150  # stands in for no room, so that a row without any keeps a finite density
 
-_TINY = 1e-150
-_MANY_KNOTS, _MOST_STEPS = 32, 2**12
+
+class Placed:
+    """Cells at some rows. Arrays are (cells, rows), or (cells, 1) where the rows are alike."""
+
+    @property
+    def room(self) -> Array | None:
+        """What multiplies each cell's probability: the share of it that limits leave."""
+        return None
+
+    @property
+    def gain(self) -> Array | float:
+        """What multiplies each output's sum in the tilts."""
+        return 1.0
+
+    def units(self, n_outputs: int) -> Array:
+        """Return a small change of each sum, and then of each offset."""
+        return np.full((n_outputs, 1), 0.1)
+
+    def codes(self, y: Array) -> Array:
+        """Return the cell of each row's value."""
+        raise NotImplementedError
+
+    def log_shape(self, y: Array) -> Array:
+        """Return the log density of each value in its cell, plus the cell's log `room`."""
+        raise NotImplementedError
+
+    def log_density(self, probability: Array, y: Array) -> Array:
+        own = np.take_along_axis(probability, codes := self.codes(y)[None], 0)
+        if self.room is not None:
+            room = np.take_along_axis(self.room, codes, 0)
+            own = np.where(room > TINY**0.7, own / room, np.minimum(own / room, 1))
+        return np.log(own[0]) + self.log_shape(y)
+
+    def values(self, codes: Array, uniform: Array) -> Array:
+        """Return the values that lie these shares of the way through these cells."""
+        raise NotImplementedError
+
+
+class Cells:
+    """By default the sums only tilt them."""
+
+    @property
+    def placing(self) -> list[int]:
+        """The outputs that move the cells."""
+        return []
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        """Those that `offsets` reads."""
+        return ()
+
+    def described(self, name: object) -> str:
+        return str(name)
+
+    def offsets(self, bases: Bases) -> Array:
+        """Return what else places the cells, and has no coefficient: (offsets, rows)."""
+        return np.empty((0, len(bases.X)))
+
+    def offsets_by_column(self, bases: Bases) -> Array:
+        return np.empty((0, *bases.X.shape))
+
+    def place(self, sums: Array, offsets: Array, limits: Limits, variances: Any = None) -> Any:
+        """Lay the cells out for rows, given their sums, and any `variances` of those that place."""
+        raise NotImplementedError
 
 
 @record
-class LevelCells:
+class Levels(Cells, Placed):
     """The `cell` of each level, and its `share` of that cell. Rare levels have one together."""
 
     cell: Array
     share: Array
 
-    anchor, room, spread = None, None, None
-
-    def place(self, sums: Array, limits: Limits = None) -> "LevelCells":
-        """Every row has the same cells."""
+    def place(self, sums: Array, offsets: Array, limits: Limits, variances: Any = None) -> Self:
         return self
 
-    def codes(self, y: Any, xp: Any = np) -> Any:
-        return xp.take(self.cell, y.astype("int64"))
+    def codes(self, y: Array) -> Array:
+        return self.cell[y.astype(int)]
 
-    def log_shape(self, y: Any, codes: Any, xp: Any = np) -> Any:
-        return xp.take(np.log(self.share), y.astype("int64"))
+    def log_shape(self, y: Array) -> Array:
+        return np.log(self.share)[y.astype(int)]
 
     def values(self, codes: Array, uniform: Array) -> Array:
         order = self.cell.argsort(stable=True)
@@ -46,218 +106,145 @@ class LevelCells:
         return order[at] * 1.0
 
 
-@record
-class NumberCells:
-    """The `heaps`, and then the bins between `edges`: of an anchor's remainder, if there is one."""
+@dataclass(frozen=True)
+class PlacedNumbers(Placed):
+    """Any `heaps`, and then cells that spread along the axis of a `measure`, within `limits`."""
 
-    measure: Bins
-    edges: Array
+    measure: Measure
     heaps: Array
-    anchor: Anchor | None = None
-    usual_stretch: float = 0.0  # of the anchor, where the value itself is a score
+    limits: Limits
+
+    def _below(self, places: Array) -> Array:
+        """Return how much of each cell that spreads lies below a place in each row."""
+        raise NotImplementedError
+
+    def _place_in(self, codes: Array, uniform: Array) -> Array:
+        raise NotImplementedError
+
+    def _place_of(self, probability: Array, levels: Array) -> Array:
+        """Return the places (levels, rows) below which the cells that spread hold so much."""
+        raise NotImplementedError
+
+    @property
+    def means(self) -> Array:
+        """That of each cell."""
+        raise NotImplementedError
 
     @cached_property
-    def _totals(self) -> tuple[Array, Array]:
-        """The knots, and the measure up to each from the smallest piece, where digits count."""
-        share, knots = self.measure.share, self.measure.knots
-        middle = np.diff(knots).argmin() if self.anchor else 0
-        totals = np.hstack([-share[:middle][::-1].cumsum()[::-1], 0, share[middle:].cumsum()])
-        return self.measure.cycle.warped(knots), totals
-
-    def below(self, positions: Array) -> Array:
-        """Return the measure of the values that lie below each position."""
-        if not self.measure.step:
-            return self._interpolated(positions)
-        (first, table), steps = self._table, np.ceil(positions - 1e-7)
-        if not len(table):
-            return self._interpolated(steps - 0.5)
-        at = np.fmax(np.fmin(steps - first, len(table) - 1), 0)
-        below, beyond = table.take(at.astype(np.intp)), at != steps - first
-        below[beyond] = self._interpolated(steps[beyond] - 0.5)
-        return below
-
-    def _interpolated(self, positions: Array) -> Array:
-        inside = positions.clip(*self.measure.knots[[0, -1]])
-        return np.interp(self.measure.cycle.warped(inside), *self._totals)
+    def span(self) -> tuple[Array, Array]:
+        return self.measure.span(self.limits)
 
     @cached_property
-    def _table(self) -> tuple[float, Array]:
-        """A first step, and `below` from there on: quicker than a search among many knots."""
-        first, last = np.ceil(np.quantile(self.measure.knots, [0.2, 0.8], method="nearest"))
-        pays = len(self.measure.knots) > _MANY_KNOTS and last - first < _MOST_STEPS
-        first -= 2 * _MOST_STEPS
-        return first, self._interpolated(first + np.arange(5 * _MOST_STEPS * pays) - 0.5)
+    def _left(self) -> Array:
+        """What limits leave of each cell that spreads."""
+        return np.maximum(self._below(self.span[1]) - self._below(self.span[0]), TINY)
 
-    def pieces(self, below: Array) -> tuple[Array, Array]:
-        """Undo `below`: the piece of the measure, and the share of the way through it."""
-        piece = self._totals[1][1:-1].searchsorted(below, "right")
-        return piece, ((below - self._totals[1][piece]) / self.measure.share[piece]).clip(
-            0, 1 - 1e-12
-        )
+    def beside_heaps(self, of_heaps: Array, of_others: Array) -> Array:
+        if not len(self.heaps):
+            return of_others
+        return np.vstack([of_heaps + 0 * of_others[:1], of_others + 0 * of_heaps[:1]])
 
-    def place(self, sums: Array, limits: Limits = None) -> "PlacedNumbers":
-        """Lay the cells out for rows, given their anchor's sums."""
-        return PlacedNumbers(self, sums, limits)
-
-
-class PlacedNumbers:
-    """Each row's cells. Arrays are (cells, rows), or (cells, 1) where the rows are alike."""
-
-    def __init__(self, cells: NumberCells, sums: Array, limits: Limits) -> None:
-        self.cells, self.n_heaps, self.limits = cells, len(cells.heaps), limits
-        self.edges, self.spread, measure = cells.edges[:, None], None, cells.measure
-        if anchor := cells.anchor:
-            location, self.spread = sums[0], anchor.spread(sums[0], sums[1:])
-            low, high = self._reach
-            with np.errstate(divide="ignore", invalid="ignore"):
-                location = np.fmin(np.fmax(location, anchor.power(low)), anchor.power(high))
-            self.location = location
-            self.edges = measure.positions(anchor.power.around(location, self.spread, cells.edges))
+    def within_limits(self, values: Array) -> Array:
+        low, high = self.limits or (-np.inf, np.inf)
+        return (low <= values[:, None]) & (values[:, None] <= high)
 
     @cached_property
-    def _reach(self) -> tuple[Array, Array]:
-        measure = self.cells.measure
-        low, high = measure.numbers(
-            measure.knots[[0, -1]] + np.array([0.5, -0.5]) * bool(measure.step)
-        )
-        if self.limits is None:
-            return np.array([low]), np.array([high])
-        return self.limits[0].clip(low, high), self.limits[1].clip(low, high)
+    def allowed(self) -> Array:
+        """What limits leave of each cell."""
+        return self.beside_heaps(np.maximum(self.within_limits(self.heaps), TINY), self._left)
 
-    @cached_property
-    def below(self) -> Array:
-        """The measure below each edge, within the limits."""
-        below, measure = self.cells.below(self.edges), self.cells.measure
-        if self.limits is None:
-            return below
-        low, high = map(measure.positions, self.limits)
-        high = np.floor(high + 1e-6) + 0.5 if measure.step else np.nextafter(high, np.inf)
-        return below.clip(self.cells.below(low), self.cells.below(high))
-
-    @cached_property
-    def _size(self) -> Array:
-        """What the measure of each bin would be, were there no limits and no repeated values."""
-        return (
-            np.maximum(np.diff(self.edges, axis=0), _TINY)
-            if self.cells.anchor
-            else np.ones((len(self.edges) - 1, 1))
-        )
-
-    @cached_property
+    @property
     def room(self) -> Array | None:
-        """What multiplies each cell's probability."""
-        if self.limits is None and not self.cells.anchor:
-            return None
-        room = np.diff(self.below, axis=0)
-        room /= self._size
-        room = np.vstack([self._heaps_allowed(room.shape[1]), room]) if self.n_heaps else room
-        return np.maximum(room, _TINY, out=room)
+        return None if self.limits is None else self.allowed
 
-    def taken(self, rows: Array | slice) -> "PlacedNumbers":
-        """Keep some of the rows."""
-        part = object.__new__(PlacedNumbers)
-        part.cells, part.n_heaps, part.spread = self.cells, self.n_heaps, None
-        part.edges, part.below = (
-            v if v.shape[1] == 1 else v[:, rows] for v in (self.edges, self.below)
-        )
-        part.limits = self.limits and taken(self.limits, rows)
-        return part
+    def taken(self, rows: Array | slice) -> Self:
+        return replace(self, limits=self.limits and taken(self.limits, rows))
 
-    def within(self, limits: tuple[Array, Array]) -> "PlacedNumbers":
+    def within(self, limits: tuple[Array, Array]) -> Self:
         """Cut the same cells at further limits."""
-        part, (low, high) = copy(self), self.limits or limits
-        part.limits = np.maximum(low, limits[0]), np.minimum(high, limits[1])
-        for cached in "below", "room", "means", "_reach":
-            vars(part).pop(cached, None)
-        return part
+        low, high = self.limits or limits
+        return replace(self, limits=(np.maximum(low, limits[0]), np.minimum(high, limits[1])))
 
-    def share_of(self, whole: "PlacedNumbers") -> Array:
-        """Return how much of each cell is left of what it is in the `whole`."""
-        share = np.diff(self.below, axis=0) / np.maximum(np.diff(whole.below, axis=0), _TINY)
-        return np.vstack([self._heaps_allowed(share.shape[1]), share])
+    def _spread_below(self, probability: Array, places: Array) -> Array:
+        weight, start = probability[len(self.heaps) :] / self._left, self._below(self.span[0])
+        each = (self._below(at) - start for at in places.clip(*self.span))
+        return np.array([np.einsum("kr,kr->r", *np.broadcast_arrays(weight, b)) for b in each])
 
-    def _heaps_allowed(self, n_rows: int) -> Array:
-        heaps, (low, high) = self.cells.heaps[:, None], self.limits or (-np.inf, np.inf)
-        return np.ones(n_rows) * ((low <= heaps) & (heaps <= high))
-
-    # These two serve the graph too, with `xp` as pytensor.tensor.
-
-    def codes(self, y: Any, xp: Any = np) -> Any:
-        """Return the cell of each row's value."""
-        if not self.cells.anchor:
-            return self.cells.measure.codes(y, xp)
-        at = self.cells.measure.positions(y) + 1e-7 * bool(self.cells.measure.step)
-        codes = self.n_heaps + (at >= self.edges[1:-1]).sum(0)
-        for code, heap in enumerate(self.cells.heaps):
-            codes = xp.where(abs(y - heap) <= 1e-12 * abs(heap), code, codes)
-        return codes
-
-    def log_shape(self, y: Any, codes: Any, xp: Any = np) -> Any:
-        """Return the log density of each value in its cell, plus the cell's log `room`."""
-        density = self.cells.measure.log_shape(y, xp)
-        if not self.cells.anchor:
-            return density
-        bin, at = xp.maximum(codes - self.n_heaps, 0), self.cells.measure.positions(y)
-        density -= xp.take(
-            np.log(self._size).T.ravel(), np.arange(self._size.shape[1]) * len(self._size) + bin
-        )
-        beyond = xp.maximum(xp.maximum(self.edges[0] - at, at - self.edges[-1]), 0)
-        density += (beyond > 0) * (LOG_STRAY - 2 * xp.log1p(beyond / self._size.sum(0)))
-        return xp.where(codes < self.n_heaps, 0, density)
-
-    def _of_bin(self, table: Array, bin: Array) -> Array:
-        return np.take_along_axis(table, np.atleast_2d(bin), 0).reshape(bin.shape)
-
-    def span_of(self, codes: Array) -> tuple[Array, Array]:
-        """Return the measure below the two ends of some bins."""
-        bin = (codes - self.n_heaps).clip(0)
-        return self._of_bin(self.below, bin), self._of_bin(self.below, bin + 1)
+    def cdf(self, probability: Array, at: Array) -> Array:
+        """Return the probability of the values up to some numbers: (numbers, rows)."""
+        on_heaps = (self.heaps[:, None, None] <= at) * probability[: len(self.heaps), None]
+        return self._spread_below(probability, self.measure.up_to(at)) + on_heaps.sum(0)
 
     def values(self, codes: Array, uniform: Array) -> Array:
-        """Return the numbers that lie these shares of the way through these cells (..., rows)."""
-        low, high = self.span_of(codes)
-        values = self.cells.measure.values(
-            *self.cells.pieces(low + (high - low) * uniform.clip(1e-6, 1 - 1e-6))
-        )
-        if self.n_heaps:
-            values = np.where(
-                codes < self.n_heaps, self.cells.heaps.take(codes, mode="clip"), values
-            )
+        spreading = (codes - len(self.heaps)).clip(0)
+        return self._values_at(self._place_in(spreading, uniform.clip(1e-6, 1 - 1e-6)), codes)
+
+    def _values_at(self, places: Array, codes: Array) -> Array:
+        values = self.measure.values(places)
+        if len(self.heaps):
+            values = np.where(codes < len(self.heaps), self.heaps.take(codes, mode="clip"), values)
         return values if self.limits is None else values.clip(*self.limits)
 
-    @cached_property
-    def means(self) -> Array:
-        """The mean of each cell. For a narrow bin, its median serves."""
-        measure = self.cells.measure
-        if self.room is None:
-            return measure.means[:, None]
-        piece, share = self.cells.pieces((self.below[1:] + self.below[:-1]) / 2)
-        middle = measure.numbers(
-            measure.cycle.through(measure.knots[piece], measure.widths[piece], share)
-        )
-        return np.vstack([self.cells.heaps[:, None].repeat(middle.shape[1], 1), middle])
-
     def quantiles(self, probability: Array, levels: Array) -> Array:
-        """Return (levels, rows) from the cells' probabilities."""
-        total = np.vstack([0 * probability[0], probability[self.n_heaps :].cumsum(0)])
-        rest = levels[:, None].clip(1e-12, 1 - 1e-12) + 0 * total[0]
-        found = np.full((len(levels), total.shape[1]), -1)
-        for code, heap in enumerate(self.cells.heaps):  # each steps in where it lies
-            at = self.cells.below(self.cells.measure.positions(heap[None]))
-            under = (at - self.below[:-1]) / np.maximum(np.diff(self.below, axis=0), _TINY)
-            over = rest - (probability[self.n_heaps :] * under.clip(0, 1)).sum(0)
-            found[(found < 0) & (over > 0) & (over <= probability[code])] = code
+        """Return (levels, rows)."""
+        rest = levels[:, None].clip(1e-12, 1 - 1e-12) + 0 * probability[0]
+        found = np.full(rest.shape, n_heaps := len(self.heaps))
+        for code, heap in enumerate(self.heaps):  # each steps in where it lies
+            over = rest - self._spread_below(probability, self.measure.under(heap[None, None]))
+            found[(found == n_heaps) & (over > 0) & (over <= probability[code])] = code
             rest = rest - over.clip(0, probability[code])
-        rest = np.minimum(rest, total[-1] * (1 - 1e-15))
-        bin = np.array([(total[1:-1] < level).sum(0) for level in rest])
-        low, high = self._of_bin(total, bin), self._of_bin(total, bin + 1)
-        return self.values(
-            np.where(found < 0, bin + self.n_heaps, found),
-            (rest - low) / np.maximum(high - low, _TINY),
-        )
+        return self._values_at(self._place_of(probability[n_heaps:], rest), found)
 
 
-def taken(limits: tuple[Array, Array], rows: Array | slice) -> tuple[Array, Array]:
-    """Keep the limits of some rows. One limit may serve for all."""
-    low, high = (end if len(end) == 1 else end[rows] for end in limits)
-    return low, high
+@dataclass(frozen=True)
+class PlacedBins(PlacedNumbers):
+    """Cells that are even between `edges` on the measure's axis."""
+
+    edges: Array
+
+    def _below(self, places: Array) -> Array:
+        lengths = np.maximum(np.diff(self.edges, axis=0), TINY)
+        return ((places - self.edges[:-1]) / lengths).clip(0, 1)
+
+    def codes(self, y: Array) -> Array:
+        return self.measure.bins.codes(y)
+
+    def log_shape(self, y: Array) -> Array:
+        return self.measure.bins.log_shape(y)
+
+    def _place_in(self, codes: Array, uniform: Array) -> Array:
+        low, high = (_of_cell(self.edges, codes + side).clip(*self.span) for side in range(2))
+        return low + (high - low) * uniform
+
+    def _place_of(self, probability: Array, levels: Array) -> Array:
+        total = np.vstack([0 * probability[0], probability.cumsum(0)])
+        levels = np.minimum(levels, total[-1] * (1 - 1e-15))
+        codes = np.array([(total[1:-1] < level).sum(0) for level in levels])
+        low, high = _of_cell(total, codes), _of_cell(total, codes + 1)
+        share = (levels - low) / np.maximum(high - low, TINY)
+        return self._place_in(codes, share.clip(1e-6, 1 - 1e-6))
+
+    @property
+    def means(self) -> Array:
+        return self.measure.bins.means[:, None]
+
+
+def _of_cell(table: Array, codes: Array) -> Array:
+    return np.take_along_axis(table, np.atleast_2d(codes), 0).reshape(codes.shape)
+
+
+@record
+class Binned(Cells):
+    """A number's own bins. Their shapes keep its resolution, its repeated values and any cycle."""
+
+    bins: Bins
+
+    @cached_property
+    def _measure(self) -> Measure:
+        return Measure(self.bins, np.append(0, self.bins.share.cumsum()))
+
+    def place(
+        self, sums: Array, offsets: Array, limits: Limits, variances: Any = None
+    ) -> PlacedBins:
+        first = self.bins.bin.searchsorted(np.arange(len(self.bins) + 1))
+        return PlacedBins(self._measure, np.empty(0), limits, self._measure.totals[first, None])

@@ -1,66 +1,198 @@
-"""The PyMC graph of a link."""
+"""The PyMC graph of a link: its priors, and its column given the variables of its parents.
 
+All that depends on the parameters is written in PyTensor. What follows from the data alone, such
+as a basis or the cell of a value, is a node that NumPy works out.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bothways._link.link import Link, Tilted
+from bothways._data.schema import Schema
+from bothways._link.kernels import FARTHEST, LEAST_ROOM, Kernels
+from bothways._link.link import Link
+from bothways._link.measure import Limits
 from bothways._link.naming import Names
+from bothways._regression.predictor import DesignMatrix
+from bothways._regression.terms import Bases
 from bothways._util.arrays import Array, Tensor
+from bothways._util.numpy_op import InNumPy
 from bothways._util.symbolic import in_float64
+
+
+@dataclass(frozen=True)
+class Node:
+    """A column of a table, with the `parents` that the graph hands it as (rows, parents).
+
+    In a graph, dates are days. A table's rules may set `limits`, or say that the column `is_empty`.
+    """
+
+    schema: Schema
+    j: int
+    parents: list[int]
+    limits: Callable[[Array], Limits] = lambda X: None
+    is_empty: Callable[[Array], Any] = lambda X: False
+
+    def rows(self, parents: Array) -> Array:
+        """Return encoded rows in which only the parents are known."""
+        X = np.full((len(parents), self.schema.n_columns), np.nan, order="F")
+        for j, values in zip(self.parents, parents.T, strict=True):
+            X[:, j] = self.schema.from_days(j, values)
+        return X
+
+    def cells(self, values: Array) -> Array:
+        cells = np.nan_to_num(self.schema.from_days(self.j, values))
+        if (size := self.schema.sizes[self.j]) and not np.isin(cells, range(size)).all():
+            name = self.schema.named([self.j])[0]
+            raise ValueError(f"In a graph, column {name!r} holds the codes 0 to {size - 1}.")
+        return cells
 
 
 @in_float64
 def declare(link: Link, names: Names) -> tuple[Tensor, Tensor]:
     """Add the priors to the open model; return the histogram's heights and the coefficients."""
     pm.modelcontext(None).add_coords(names.coords)
-    (sd, start), n = (link.prior.sd, -link.prior.centre), link.n_cells
+    sd, n = link.prior.sd, link.n_cells
     heights = pm.Normal(names.histogram, 0, sd[:n], dims=names.cell)
-    return heights, pm.Normal(names.coef, 0, sd[n:], dims=names.term, initval=start[n:])
+    coef = pm.Normal(names.coef, 0, sd[n:], dims=names.term)
+    return heights, link.prior.points(pt.concatenate([heights, coef]), pt)[n:]
+
+
+def data(name: str, values: Array, dims: Any = "row") -> Tensor:
+    """Add values to the open model. PyMC would refuse their gaps, or make variables of them."""
+    shared = pm.Data(name, np.nan_to_num(values), dims=dims)
+    shared.set_value(np.array(values, float))
+    return shared
 
 
 @in_float64
-def observe(link: Link, names: Names, tilted: Tilted, y: Array, weight: Array) -> None:
-    """Add a link to the open model, with the values of its column observed."""
-    (heights, coef), histogram, placed = declare(link, names), link.histogram, tilted.placed
-    if link.prior.centre.any():  # the tilt is what the coefficients add to the anchor's
-        width = link.prior.lean @ pt.concatenate([heights, coef])
-        coef += link.prior.centre[link.n_cells :] * (1 - width)
-    tilt = _sums(names, tilted, coef) * tilted.scale.T
-    logits = histogram.base + heights + tilt @ histogram.scores.T
-    log_room = 0 if placed.room is None else np.log(placed.room.T)
+def observe(
+    link: Link, names: Names, node: Node, parents: Tensor, cells: Array, weight: Tensor | None
+) -> Tensor:
+    """Add a link to the open model, with the cells of its column observed."""
+    heights, coef = declare(link, names)
+    is_moved = isinstance(link.histogram.cells, Kernels)
+    of_rows = partial(_in_kernels if is_moved else _in_cells, link, node)
 
-    def log_density(value: Tensor, logits: Tensor) -> Tensor:
-        cell = placed.codes(value, pt)
-        own = logits[pt.arange(len(y)), cell] - pt.logsumexp(logits + log_room, -1)
-        return weight * (own + placed.log_shape(value, cell, pt))
+    def log_density(
+        value: Tensor, heights: Tensor, sums: Tensor, parents: Tensor, *weight: Tensor
+    ) -> Tensor:
+        each = of_rows(value, parents, link.histogram.base + heights.ravel(), sums)
+        return pt.switch(pt.isnan(value), 0, each * weight[0] if weight else each)
 
-    def draw(logits: Array, rng: Any = None, size: Any = None) -> Array:
-        return tilted.draw(tilted.normalised(logits.T.copy())[0], rng)
+    def draw(heights: Array, sums: Array, parents: Array, *_: Array, rng: Any, size: Any) -> Array:
+        X = node.rows(parents)
+        offsets = link.histogram.cells.offsets(Bases(X))
+        drawn = link.given(heights.ravel(), sums.T, offsets, node.limits(X)).draw(rng)
+        return np.where(node.is_empty(X), np.nan, node.schema.in_days(node.j, drawn))
 
-    observed = pm.Data(names.observed, y, dims="row")
-    pm.CustomDist(
+    observed = data(names.observed, node.schema.in_days(node.j, cells))
+    value = pm.CustomDist(
         names.value,
-        logits,
+        *(heights, _sums(link, node, parents, coef), parents),
+        *([] if weight is None else [weight]),
         logp=log_density,
         random=draw,
-        signature="(cell)->()",
-        class_name="TiltedHistogram",
+        signature="(cell),(output),(parent)" + ",()" * (weight is not None) + "->()",
+        class_name="LocationScale" if is_moved else "TiltedHistogram",
         observed=observed,
         dims="row",
     )
+    return value
 
 
-def _sums(names: Names, tilted: Tilted, coef: Tensor) -> Tensor:
-    """Add the rows' terms to the open model, and return each score's sum: (rows, scores)."""
-    inputs, equations = tilted.inputs, tilted.inputs.equations
-    table = pt.zeros((equations.n_scores, len(inputs.functions)))
-    table = table[equations.places].set(coef[: equations.n_core])
-    sums = pm.Data(names.inputs, inputs.functions.T, dims=("row", names.function)) @ table.T
-    if inputs.marks is None:
+def _sums(link: Link, node: Node, parents: Tensor, coef: Tensor) -> Tensor:
+    """Return each output's sum of terms: (rows, outputs)."""
+    predictor = link.predictor
+
+    def basis(parents: Array) -> tuple[Array, Array]:
+        X, start, levels = node.rows(parents), 1, []
+        for term in predictor.intercepts:
+            levels.append(np.where((at := term.places(X)) < 0, 0, start + at))
+            start += len(term)
+        return DesignMatrix(predictor, Bases(X)).functions.T, np.reshape(levels, (-1, len(X)))
+
+    functions, levels = InNumPy(basis, 2, 2, name="basis")(parents)
+    table = pt.zeros((predictor.lengths.sum(), predictor.n_outputs))
+    sums = functions @ table[predictor.places[::-1]].set(coef[: predictor.n_core])
+    if not predictor.intercepts:
         return sums
-    marks = inputs.marks.tocoo()
-    levels = coef[equations.n_core :].reshape((-1, equations.n_leading))
-    return sums[marks.col, : equations.n_leading].inc(marks.data[:, None] * levels[marks.row])
+    intercepts = pt.concatenate([pt.zeros(predictor.n_leading), coef[predictor.n_core :]])
+    by_level = intercepts.reshape((-1, predictor.n_leading))[levels.astype("int64")]
+    return sums[:, : predictor.n_leading].inc(by_level.sum(0))
+
+
+def _placed(link: Link, node: Node, parents: Array) -> tuple[Any, Array]:
+    """Place the cells as if all sums were 0; also return the rows' offsets."""
+    cells, X = link.histogram.cells, node.rows(parents)
+    offsets, sums = cells.offsets(Bases(X)), np.zeros((link.predictor.n_outputs, len(X)))
+    return cells.place(sums, offsets, node.limits(X)), offsets
+
+
+def _in_cells(
+    link: Link, node: Node, value: Tensor, parents: Tensor, heights: Tensor, sums: Tensor
+) -> Tensor:
+    """A softmax over the cells, times the density within the one that a value is in."""
+
+    def locate(values: Array, parents: Array) -> tuple[Array, ...]:
+        placed, y = _placed(link, node, parents)[0], node.cells(values)
+        room = np.ones((link.n_cells, len(y))) * (1 if placed.room is None else placed.room)
+        gain = np.ones((link.predictor.n_outputs, len(y))) * placed.gain
+        return placed.codes(y), placed.log_shape(y), np.log(room).T, gain.T
+
+    cell, log_shape, log_room, gain = InNumPy(locate, 1, 1, 2, 2, name="cell")(value, parents)
+    logits = heights + (sums * gain) @ link.histogram.scores.T
+    own = logits[pt.arange(value.shape[0]), cell.astype("int64")]
+    return own - pt.logsumexp(logits + log_room, -1) + log_shape
+
+
+def _in_kernels(
+    link: Link, node: Node, value: Tensor, parents: Tensor, heights: Tensor, sums: Tensor
+) -> Tensor:
+    """The mass of a value's stretch and of its heap, over that of all values within the limits."""
+    kernels = link.histogram.cells
+    assert isinstance(kernels, Kernels)
+    n_heaps = len(kernels.heaps)
+
+    def locate(values: Array, parents: Array) -> tuple[Array, ...]:
+        (placed, offsets), stretch = (
+            _placed(link, node, parents),
+            kernels.stretch(node.cells(values)),
+        )
+        ends = [kernels.transformed(end) + 0 * stretch.low for end in placed.span]
+        is_on = np.arange(n_heaps)[:, None] == stretch.heap
+        allowed = placed.within_limits(kernels.heaps) & np.ones(len(values), bool)
+        return np.array([*stretch[:5], *ends, offsets[0]]), is_on.T, allowed.T
+
+    known, is_on, allowed = InNumPy(locate, 2, 2, 2, name="stretch")(value, parents)
+    low, high, length, log_factor, log_floor, least, most, novelty = (known[k] for k in range(8))
+    location, log_sd, log_scale = (sums[:, r, None] for r in kernels.placing)
+    log_scale = log_sd + log_scale * kernels.damping(log_scale, pt)
+    scale = pt.sqrt(pt.exp(2 * log_scale) + novelty[:, None])
+    if kernels.usual_stretch:
+        sums = pt.concatenate(
+            [sums[:, :-1], sums[:, -1:] * kernels.by_value(location, scale, pt)], 1
+        )
+    share = pt.special.softmax(heights + sums @ link.histogram.scores.T, -1)
+
+    def mass(low: Tensor, high: Tensor, length: Tensor) -> Tensor:
+        """Return F(high) - F(low) of each logistic kernel, in a form that keeps its digits."""
+        low, high = (
+            (((end[:, None] - location) / scale).clip(-FARTHEST, FARTHEST) - kernels.centres)
+            / kernels.widths
+            for end in (low, high)
+        )
+        within = -pt.expm1(-length[:, None] / scale / kernels.widths)
+        return pt.sigmoid(high) * pt.sigmoid(-low) * within
+
+    of_heaps, of_kernels = share[:, :n_heaps], share[:, n_heaps:]
+    own = (of_kernels * mass(low, high, length)).sum(-1) * pt.exp(log_factor)
+    total = (of_kernels * (mass(least, most, most - least) + LEAST_ROOM)).sum(-1)
+    if n_heaps:
+        own, total = own + (of_heaps * is_on).sum(-1), total + (of_heaps * allowed).sum(-1)
+    return pt.log(own / total + pt.exp(log_floor))

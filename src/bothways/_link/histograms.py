@@ -2,46 +2,66 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import logit, ndtr, ndtri
+from scipy.special import ndtri
 
 from bothways._bins.bins import LOG_STRAY, Bins
-from bothways._link.anchor import Anchored, Response
-from bothways._link.cells import LevelCells, NumberCells
-from bothways._link.equations import level_marks
-from bothways._link.measure import find_measure
-from bothways._link.search import Search
-from bothways._link.squares import HUBER
+from bothways._link.cells import Binned, Cells, Levels, Placed
+from bothways._link.kernels import Kernels
+from bothways._link.location_scale import Response
+from bothways._regression.catalogue import FEW_ROWS
+from bothways._regression.predictor import indicator_matrix
+from bothways._regression.search import Search
 from bothways._util.arrays import Array, weighted_quantiles
 from bothways._util.records import record
 
 _LEAST_NEW = 0.03  # share of a score's variance that the earlier scores must leave
-_REMAINDER_BINS, _TAIL = 32, np.array([0.5, 1.25, 2.5, 5, 10])  # the last, in the tail's own scale
-_FARTHEST_SCORE = 5.0
-_MOST_LEVELS, _FEW_LEVELS, _LESSER_LEVELS = 96, 6, 12  # with cells, with leading and lesser scores
-_MOST_FOLLOWERS = 3
-_MOST_SCORES, _RIDGE = 6, 5.0  # the second is in rows
+# These bound the work: levels with cells, with leading scores, and with lesser ones.
+_MOST_LEVELS, _MOST_SCORES, _LESSER_LEVELS = 96, 6, 12
+# A bin at the end of a column has so much of it beyond, thinning out over ten spans. That is never
+# drawn by chance, yet other columns can tell that a value lies there.
+_BEYOND, _SPANS = 1e-7, np.array([0.25, 0.5, 1, 2, 4, 10])
 
 
 @record
 class Histogram:
-    """Cells, their log probabilities before any tilt, and their scores (cells, scores)."""
+    """Cells, their log probabilities before any tilt, and each output's score (cells, outputs)."""
 
-    cells: LevelCells | NumberCells
+    cells: Cells
     base: Array
     scores: Array
-    names: tuple[str, ...]  # of the scores
+    names: tuple[str, ...]  # of the outputs
     n_leading: int  # that have a line for every column
+
+    def logits(self, heights: Array, tilts: Array, dtype: Any = float) -> Array:
+        logits = self.scores.astype(dtype) @ tilts.astype(dtype, copy=False)
+        logits += (self.base + heights).astype(dtype)[:, None]
+        return logits
+
+    def tilted(self, placed: Placed, heights: Array, sums: Array, dtype: Any = float) -> Array:
+        """Return the cells' probabilities (cells, rows). Single precision does for a draw."""
+        return normalised(self.logits(heights, sums * placed.gain, dtype), placed.room)[0]
 
     @property
     def unseen(self) -> Array:
         """The levels that no training row had."""
         cells = self.cells
-        assert isinstance(cells, LevelCells)
+        assert isinstance(cells, Levels)
         return np.flatnonzero(cells.share * np.exp(self.base[cells.cell]) < 2e-7)
+
+
+def normalised(logits: Array, room: Array | None) -> tuple[Array, Array]:
+    """Turn logits into the cells' probabilities, in place; also return log Z."""
+    if room is not None:  # a cell without room may be tilted far above the rest
+        logits += np.log(room).astype(logits.dtype, copy=False)
+    logits -= (peak := logits.max(0))
+    least = np.log(np.finfo(logits.dtype).tiny) * 0.6  # so that no product is subnormal, and slow
+    probability = np.exp(np.maximum(logits, least, out=logits), out=logits)
+    probability *= 1 / (total := probability.sum(0))
+    return probability, peak + np.log(total)
 
 
 class _Scores(NamedTuple):
@@ -52,7 +72,7 @@ class _Scores(NamedTuple):
         return cls((count + 1e-6) / (count + 1e-6).sum())
 
     def histogram(
-        self, cells: LevelCells | NumberCells, leading: dict[str, Array], lesser: dict[str, Array]
+        self, cells: Cells, leading: dict[str, Array], lesser: dict[str, Array]
     ) -> Histogram:
         leading = leading or {"location": 0 * self.share}  # of a single cell
         scores = leading | lesser
@@ -95,9 +115,24 @@ def of_numbers(bins: Bins, response: Response, heaps: Array, *, by_value: bool) 
     leading = make.orthonormal({"location": make.normal}, [*marks.values()]) | marks
     leading |= make.orthonormal({"value": value} if by_value else {}, [*leading.values()])
     lesser = {"value": value, "spread": make.normal**2, "skew": make.normal**3}
-    cuts = bins.knots[1:-1][np.diff(bins.bin) > 0]
-    cells = NumberCells(bins, np.hstack([bins.knots[0], cuts, bins.knots[-1]]), np.empty(0))
+    cells = Binned(_with_far_tails(bins, make.share, has_zero=response.has_zero))
     return make.histogram(cells, leading, make.orthonormal(lesser, [*leading.values()]))
+
+
+def _with_far_tails(bins: Bins, mass: Array, *, has_zero: bool) -> Bins:
+    """Let each end go on, though not across 0."""
+    knots, bin, share = bins.knots, bins.bin, bins.share
+    reach = np.ptp(knots) * _SPANS if knots[-1] - knots[0] > 1e-6 * abs(knots[0]) else _SPANS[:0]
+    for _ in range(2):  # the second turn puts them back in order
+        knots, bin, share = -knots[::-1], bin[::-1], share[::-1]
+        far = knots[-1] + (np.ceil(reach) if bins.step else reach)
+        if has_zero and knots[-1] <= 0.5 * bool(bins.step):
+            far = np.minimum(far, -0.5 * bool(bins.step))
+        far = np.unique(far[far > knots[-1]])
+        tail = np.full(len(far), min(_BEYOND / mass[bin[-1]], _BEYOND**0.5) / len(_SPANS))
+        share = np.append(share * (1 - tail.sum() * (bin == bin[-1])), tail)
+        knots, bin = np.append(knots, far), np.append(bin, [bin[-1]] * len(far)).astype(int)
+    return replace(bins, knots=knots, bin=bin, share=share)
 
 
 def with_followers(histogram: Histogram, y: Array, weight: Array, followers: Array) -> Histogram:
@@ -105,13 +140,13 @@ def with_followers(histogram: Histogram, y: Array, weight: Array, followers: Arr
     if not len(followers):
         return histogram
     cells, make, n = histogram.cells, _Scores(np.exp(histogram.base)), histogram.n_leading
-    codes, means = cells.place(np.empty(0)).codes(y), {}
+    codes, means = cells.place(y, y, None).codes(y), {}
     for k, values in enumerate(followers, start=1):
         seen = weight * ~np.isnan(values)
         centred = np.nan_to_num(values - np.nansum(values * seen) / max(seen.sum(), 1e-300))
         sums, count = (np.bincount(codes, v, len(make.share)) for v in (centred * seen, seen))
         means[f"follower {k}"] = sums / count.clip(1e-300)
-    new = dict([*make.orthonormal(means, [*histogram.scores.T[:n]]).items()][:_MOST_FOLLOWERS])
+    new = dict([*make.orthonormal(means, [*histogram.scores.T[:n]]).items()][: _MOST_SCORES // 2])
     scores = np.column_stack([histogram.scores[:, :n], *new.values(), histogram.scores[:, n:]])
     names = (*histogram.names[:n], *new, *histogram.names[n:])
     return Histogram(cells, histogram.base, scores, names, n + len(new))
@@ -126,7 +161,7 @@ def of_levels(
     cell, count = np.full(len(names), len(common)), count + 1e-9
     cell[common] = np.arange(len(common))
     make = _Scores.of(total := np.bincount(cell, count))
-    cells = LevelCells(cell, count / np.bincount(cell, count)[cell])
+    cells = Levels(cell, count / np.bincount(cell, count)[cell])
     own = _Scores(make.share[: len(common)])
     marks = {
         names[common[c]]: own.centred(1.0 * (np.arange(len(common)) == c))
@@ -135,7 +170,7 @@ def of_levels(
     lesser: dict[str, Array] = {}
     if len(common) <= 2:
         leading = dict([*marks.items()][: len(common) - 1])
-    elif len(common) <= _FEW_LEVELS and not ordered:
+    elif len(common) <= _MOST_SCORES and not ordered:
         leading = marks
     else:
         first, lesser = dict([*marks.items()][:1]), dict([*marks.items()][1:_LESSER_LEVELS])
@@ -163,11 +198,11 @@ def _told(search: Search, cell: Array, weight: Array, count: Array) -> dict[str,
         functions = np.vstack([*map(catalogue.bases, terms)])
         functions = functions - np.average(functions, 1, weight)[:, None]
         scatter, sums = (functions * weight) @ functions.T, marks @ functions.T
-        between += sums @ np.linalg.solve(scatter + np.eye(len(scatter)) * _RIDGE, sums.T)
-    for effect in filter(None, (catalogue.offer(j).effect for j in search.columns)):
-        table = (marks @ level_marks(effect, catalogue.bases.X).T).toarray()
+        between += sums @ np.linalg.solve(scatter + np.eye(len(scatter)) * FEW_ROWS, sums.T)
+    for effect in filter(None, (catalogue.offer(j).intercepts for j in search.columns)):
+        table = (marks @ indicator_matrix(effect, catalogue.bases.X).T).toarray()
         table -= np.outer(count / count.sum(), size := table.sum(0))
-        between += (table / (size + _RIDGE)) @ table.T
+        between += (table / (size + FEW_ROWS)) @ table.T
     sizes, directions = np.linalg.eigh(between / np.sqrt(np.outer(count, count)))
     best = (
         directions[:, ::-1][:, : min(_MOST_SCORES, np.sum(sizes > 1e-9))] / np.sqrt(count)[:, None]
@@ -178,80 +213,14 @@ def _told(search: Search, cell: Array, weight: Array, count: Array) -> dict[str,
     }
 
 
-def of_remainders(
-    bins: Bins,
-    response: Response,
-    anchored: Anchored,
-    heaps: Array,
-    heap_share: Array,
-    *,
-    by_value: bool,
-) -> tuple[Histogram, float]:
-    """Bin what the anchor leaves of rows that it has not seen.
-
-    Also return how much more those rows spread than the anchor's own do, by the spread's score.
-    """
-    weight = response.weight
-    edges, share = _smoothed(anchored, weight, response.n_seen[weight > 0].sum())
-    middle, make = (edges[1:] + edges[:-1]) / 2, _Scores(share)
-    pull, far = middle.clip(-HUBER, HUBER), middle.clip(-_FARTHEST_SCORE, _FARTHEST_SCORE)
-    location, loss = make.centred(pull), pull * (far - pull / 2)
-    lesser = make.orthonormal({"spread": loss, "skew": loss * np.sign(pull)}, [location])
-    new, own = (
-        np.interp(z, middle, lesser.get("spread", 0 * middle))
-        for z in (anchored.left_out, anchored.remainder)
-    )
-
-    measure = find_measure(
-        bins, response, anchored, np.array([np.append(0, share.cumsum()), edges]), heaps
-    )
-    cells = NumberCells(measure, edges, heaps, anchored.anchor)
-    if by_value:  # as it is in a typical row
-        power, used = anchored.anchor.power, weight > 0
-        guess = anchored.location(response.y)
-        seen = middle.clip(anchored.remainder[used].min(), anchored.remainder[used].max())
-        values = power.undone(np.median(guess[used]) + np.median(anchored.spread[used]) * seen)
-        lesser |= make.orthonormal({"value": values - values[0]}, [])
-        stretch = np.sqrt(np.average(power.stretch(guess, anchored.spread) ** 2, weights=weight))
-        cells = replace(cells, usual_stretch=float(stretch))
-    every = _Scores(np.append(heap_share, share * (1 - heap_share.sum())))
-    marks = {
-        f"heap {k + 1}": every.centred(1.0 * (np.arange(len(every.share)) == k))
-        for k in range(len(heaps))
-    }
-    leading, lesser = (
-        {name: np.pad(v, (len(heaps), 0)) for name, v in s.items()}
-        for s in ({"location": location}, lesser)
-    )
-    histogram = every.histogram(cells, leading | marks, lesser)
-    return histogram, float(weight @ (new - own))
-
-
-def _smoothed(anchored: Anchored, weight: Array, n_rows: float) -> tuple[Array, Array]:
-    """Return edges, and the share between each two, of a kernel estimate with long tails."""
-    z, step, weight = (values[weight > 0] for values in (anchored.left_out, anchored.step, weight))
-    low, middle, high = weighted_quantiles(z, weight, np.array([0.16, 0.5, 0.84]))
-    even = (np.arange(8) + 0.5) / 8
-    noise = logit(even) * max((high - low) / 2, 0.05) * 0.4 * n_rows**-0.2
-    # Each value also stands for the whole of its step, or a few values would make spikes.
-    points = (
-        middle
-        + (z[:, None] - middle + noise) / np.sqrt(1 + noise.var())
-        + step[:, None] * (even - 0.5)
-    )
-    levels = ndtr(np.linspace(1, -1, _REMAINDER_BINS + 1) * ndtri(np.clip(1 / n_rows, 1e-3, 0.05)))
-    apart = 1e-3 * np.arange(len(levels))
-    inner = (
-        np.maximum.accumulate(
-            weighted_quantiles(points.ravel(), weight.repeat(len(even)), levels) - apart
-        )
-        + apart
-    )
-    tails = []
-    for sign, ends in (-1, inner[:5][::-1]), (1, inner[-5:]):
-        scale = max(abs(ends[-1] - ends[0]) / np.log(levels[4] / levels[0]), 0.5)
-        far = max((sign * z).max() - sign * ends[-1] + scale, _TAIL[-1] * scale)
-        tails.append(ends[-1] + sign * np.append(_TAIL[:-1] * scale, far))
-    outer = -np.diff(np.exp(-np.append(0, _TAIL))) * levels[0]
-    share = np.hstack([outer[::-1], np.diff(levels), outer])
-    return np.hstack([tails[0][::-1], inner, tails[1]]), share / share.sum()
+def of_kernels(
+    kernels: Kernels, share: Array, heap_share: Array, values: Array | None
+) -> Histogram:
+    """Tilt each heap by a mark, and the kernels by their `values` in a usual row, if given."""
+    every, n_heaps = _Scores(np.append(heap_share, share * (1 - heap_share.sum()))), len(heap_share)
+    cell = np.arange(len(every.share))
+    marks = {f"heap {k + 1}": every.centred(1.0 * (cell == k)) for k in range(n_heaps)}
+    lesser = _Scores(share).orthonormal({} if values is None else {"value": values}, [])
+    lesser = {name: np.pad(score, (n_heaps, 0)) for name, score in lesser.items()}
+    moving = dict.fromkeys(["log sd", "scale"], 0.0 * cell)
+    return every.histogram(kernels, {"location": 0.0 * cell} | marks, moving | lesser)

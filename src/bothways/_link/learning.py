@@ -1,37 +1,37 @@
-"""Learning a link's constants from rows: its cells, its terms and their widths."""
+"""Learning a link's constants from rows: its cells, its terms and their prior scales."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bothways._bins.bins import Bins
-from bothways._link.anchor import Anchored, Response, find_anchor
-from bothways._link.catalogue import heaps_among
-from bothways._link.cells import Limits
-from bothways._link.draft import Draft
-from bothways._link.equations import Equations
-from bothways._link.histograms import (
-    Histogram,
-    of_levels,
-    of_numbers,
-    of_remainders,
-    with_followers,
-)
-from bothways._link.link import Likelihood, Link, Tilted
-from bothways._link.search import Search
-from bothways._link.settling import settle
-from bothways._link.terms import One
-from bothways._link.widths import INTERCEPT_WIDTH
+from bothways._link.histograms import Histogram, of_levels, of_numbers, with_followers
+from bothways._link.kernel_start import start_kernels
+from bothways._link.likelihood import OfLink
+from bothways._link.link import Link
+from bothways._link.location_scale import Response, Start
+from bothways._link.measure import Limits
+from bothways._regression.catalogue import FEW_ROWS, heaps_among
+from bothways._regression.draft import FEW_INDICATORS, INTERCEPT_SCALE, Draft
 from bothways._regression.laplace import Laplace
+from bothways._regression.search import Search
+from bothways._regression.terms import Intercept
 from bothways._util.arrays import Array
 
-_FEWEST_VALUES, _FEWEST_BINS, _NEARLY_EXACT = 5, 6, 0.01
-_HEIGHT_WIDTH = 2.0  # of the log heights of a column's own histogram, about their shares
-_VALUE_WIDTH, _FEW_MARKS = 0.1, 16
-_FIRST_UPDATES, _UPDATES = 4, 2
+_OF_BINS = 2.0  # the prior scale of the log heights of bins and levels, about their shares
+_TIGHT = 2.3  # nats: the columns leave 1% of the variance
+import os
+
+X = lambda k, d: type(d)(os.environ.get(k, d))
+
+
+class Purpose(NamedTuple):
+    """How a number is modelled."""
+
+    n_bins: int = 64
+    least_gain: float = X("LG", 0.25)  # nats a row that a location and a scale must tell
+    keeps_moments: bool = False  # whether every line also tilts bins by their value
 
 
 class Learnt(NamedTuple):
@@ -40,93 +40,68 @@ class Learnt(NamedTuple):
     link: Link
     point: Array
     laplace: Laplace
-    likelihood: Likelihood
+    likelihood: OfLink
+    gain: float = 0.0  # nats a row that a location and a scale tell
 
-    def importance(self) -> dict[int, float]:
-        """Return how far each column moves the tilts or the anchor, in standard deviations."""
-        tilted, size = self.likelihood.tilted, dict[int, float]()
-        equations, weight = self.link.equations, self.likelihood.weight / self.likelihood.n_rows
-        table, levels = equations.laid_out(self.link.prior.offset(self.point)[self.link.n_cells :])
-        table *= np.median(tilted.scale, 1)[:, None]
-        parts = zip(equations.terms, np.split(table, equations.lengths.cumsum(), 1), strict=False)
-        for term, coef in parts:
-            effects = coef[coef.any(1)] @ tilted.bases(term)
-            for j in term.columns:
-                size[j] = size.get(j, 0) + (effects**2 @ weight - (effects @ weight) ** 2).sum()
-        for effect, own in zip(
-            equations.effects,
-            np.split(levels, np.cumsum([*map(len, equations.effects)], dtype=int)),
-            strict=False,
-        ):
-            size[effect.column] = (
-                size.get(effect.column, 0)
-                + np.square(own * np.median(tilted.scale[0])).mean(0).sum()
-            )
-        return {j: float(np.sqrt(max(value, 0))) for j, value in size.items()}
+    def importance(self) -> Array:
+        """Return how far each column moves the outputs, in standard deviations."""
+        link, likelihood = self.link, self.likelihood
+        coef = link.prior.variables(self.point)[link.n_cells :]
+        return np.sqrt(link.predictor.sizes(coef, likelihood.bases, likelihood.weight).sum(0))
 
     def strength(self) -> float:
         """Return about how many nats a row the columns tell."""
-        likelihood, spread = self.likelihood, self.likelihood.tilted.placed.spread
-        weight, codes = likelihood.weight, likelihood.observed_at[0]
-        gain = -(likelihood.slope(self.point)[0] + weight @ self.link.histogram.base[codes])
-        if spread is not None:
-            gain -= weight @ (np.log(spread) * (codes >= likelihood.tilted.placed.n_heaps))
-        return max(float(gain / weight.sum()), 0)
+        return max(float(self.gain + self.likelihood.gain(self.point)), 0)
 
 
 def learn_number(
     search: Search,
+    purpose: Purpose,
     j: int,
     weight: Array,
     n_seen: Array,
+    missing: Array | None = None,
     limits: Limits = None,
     followers: Sequence[int] = (),
 ) -> Learnt:
     """Learn the link of a column of numbers. Rows of weight 0 take no part."""
-    used = weight > 0
-    dates = search.catalogue.schema.dates.get(j)
-    y = search.catalogue.bases.X[:, j]
-    bins = Bins.of(
-        y[used], np.zeros(used.sum(), int), weight[used], n_seen[used], search.effort.n_bins, dates
-    )
-    has_zero = not (dates and dates.form.has_calendar)
-    facts = bins.step / bins.scale, has_zero, ~used & search.effort.extrapolates
-    response = Response(y, weight, n_seen, *facts).weighted(weight)
+    used, X = weight > 0, search.catalogue.bases.X
+    dates, y = search.catalogue.schema.dates.get(j), X[:, j]
+    bins = Bins.of(y[used], 0 * used[used], weight[used], n_seen[used], purpose.n_bins, dates)
+    facts = bins.step / bins.scale, not (dates and dates.form.has_calendar)
+    missing = np.zeros(len(y), bool) if missing is None else missing
+    response = Response(y, weight, n_seen, *facts, missing).weighted(weight)
     values, which = np.unique(y[used], return_inverse=True)
     at = heaps_among(values, count := np.bincount(which, n_seen[used]))
     heaps, heap_share = values[at], np.bincount(which, weight[used])[at] / weight.sum()
     rest = response.weighted(weight * ~np.isin(y, heaps))
-    loosest = _loosest(search, len(values), len(bins), count.sum())
-    if not (anchored := loosest and find_anchor(search, rest, loosest)):
-        own = of_numbers(bins, response, heaps, by_value=search.effort.keeps_moments)
-        own = with_followers(own, response.y, weight, search.catalogue.bases.X.T[list(followers)])
-        return learn_tilts(search, own, response.y, weight, limits)
-    histogram, optimism = of_remainders(
-        bins, rest, anchored, heaps, heap_share, by_value=search.effort.keeps_moments
-    )
-    return learn_tilts(
-        search,
-        histogram,
-        response.y,
-        weight,
-        limits,
-        _from_anchor(search, histogram, anchored, optimism),
-    )
+    # Where most values have a bin, a location only serves to carry a line on.
+    is_coarse = len(values) <= purpose.n_bins and count.sum() > 4 * len(values)
+    least_gain = X_TIGHT if is_coarse else purpose.least_gain if len(bins) > FEW_ROWS else -np.inf
+    if search.columns and len(values) >= FEW_ROWS and (start := _start(search, rest, least_gain)):
+        known = search, bins, start, heaps, heap_share
+        histogram, draft = start_kernels(*known, by_value=purpose.keeps_moments)
+        draft = _with_lines(search, histogram, draft)
+        learnt = _learn_tilts(search, histogram, draft, response.y, weight, limits)
+        return learnt._replace(gain=sum(start.gains) * (1 - heap_share.sum()))
+    own = of_numbers(bins, response, heaps, by_value=purpose.keeps_moments)
+    own = with_followers(own, response.y, weight, X.T[list(followers)])
+    return _learn_tilts(search, own, _first_draft(search, own), response.y, weight, limits)
 
 
-def _loosest(search: Search, n_values: int, n_bins: int, n_rows: float) -> float:
-    """Return the share of a number's variance that an anchor may leave; 0 if it can have none."""
-    if n_values < _FEWEST_VALUES or not search.columns:
-        return 0
-    # Bins of its own would be too few, or would end where the seen values do.
-    if n_bins < min(n_values, _FEWEST_BINS) or search.effort.extrapolates:
-        return np.inf
-    # Where most values have a bin, an anchor only serves to carry a line on.
-    return (
-        _NEARLY_EXACT
-        if n_values <= search.effort.n_bins and n_rows > 4 * n_values
-        else search.effort.loosest
-    )
+X_TIGHT = X("TIGHT", 2.3)
+
+
+def _start(search: Search, response: Response, least_gain: float) -> Start | None:
+    """Fit a location and a scale, if they tell enough or missing values lie beyond the seen."""
+    start = Start.of(search, response)
+    low, high = start.reach
+    if low < response.y.min() or high > response.y.max() or start.gains[1] > X("SG", 0.7):
+        return start.refined(search)
+    # Pairs seldom gain more than curves have.
+    if start.gains[0] < X("HOPE", 0.4) * least_gain:
+        return None
+    return start if (start := start.refined(search)).gains[0] >= least_gain else None
 
 
 def learn_levels(
@@ -143,100 +118,48 @@ def learn_levels(
     y = np.where(weight > 0, y, 0)
     own = of_levels(search, y, weight, names, fewest, ordered=ordered)
     own = with_followers(own, y, weight, search.catalogue.bases.X.T[list(followers)])
-    return learn_tilts(search, own, y, weight)
+    return _learn_tilts(search, own, _first_draft(search, own), y, weight)
 
 
-def learn_tilts(
+def _learn_tilts(
     search: Search,
     histogram: Histogram,
+    draft: Draft,
     y: Array,
     weight: Array,
     limits: Limits = None,
-    draft: Draft | None = None,
 ) -> Learnt:
-    """Choose the terms of each score, round by round, with their widths."""
-    effort, is_anchored = search.effort, bool(histogram.cells.anchor)
-    tilted = Tilted.of(histogram, Equations.none(), search.catalogue.bases, limits)
-    if draft is None:
-        draft = search.with_effects(_with_lines(search, histogram, _own_histogram(histogram), 0))
-    # An anchor has chosen the terms of these, and a tilt by the value itself serves for the skew.
-    known = ["location", "spread", "value"] if is_anchored else []
-    if is_anchored and effort.keeps_moments:
-        known.append("skew")
-    open_scores = [r for r, name in enumerate(histogram.names) if name not in known]
-    n_rounds = (effort.rounds if histogram.n_leading > is_anchored else 1) * bool(
-        open_scores and search.columns
-    )
-    for round in range(n_rounds + 1):
-        likelihood = Likelihood(replace(tilted, equations=draft.equations).rough, y, weight)
-        draft, laplace, _ = settle(
-            likelihood, draft, _UPDATES if round else _FIRST_UPDATES, effort.least_line
-        )
-        if round == n_rounds:
-            break
-        grow = partial(search.grown, draft, *likelihood.residuals(draft.point), weight, open_scores)
-        if (grown := grow(pairs=round > 0)) is draft and (
-            round or (grown := grow(pairs=True)) is draft
-        ):
-            break
-        draft = grown
-    likelihood = Likelihood(replace(tilted, equations=draft.equations), y, weight)
-    return Learnt(Link(histogram, draft.equations, draft.prior), draft.point, laplace, likelihood)
+    """Choose the terms of the outputs that tilt the cells."""
+
+    def likelihood(draft: Draft, dtype: Any = np.float32) -> OfLink:
+        link = Link(histogram, draft.predictor, draft.prior)
+        return link.likelihood(search.catalogue.bases, y, weight, limits, dtype)
+
+    outputs = _tilting(histogram)
+    rounds = range(search.effort.rounds if min(outputs, default=0) < histogram.n_leading else 1)
+    draft, found, _ = search.run(draft, likelihood, weight, outputs, rounds)
+    link = Link(histogram, draft.predictor, draft.prior)
+    return Learnt(link, draft.point, found.laplace, likelihood(draft, float))
 
 
-def _own_histogram(histogram: Histogram) -> Draft:
-    draft = Draft.empty(len(histogram.names), histogram.n_leading, len(histogram.base))
-    draft.widths[0], draft.fixed[0] = _HEIGHT_WIDTH, True
-    return draft
+def _tilting(histogram: Histogram) -> list[int]:
+    """List the outputs whose terms are still to be chosen."""
+    known = ("location", "log sd", "scale", "value") if histogram.cells.placing else ()
+    return [r for r, name in enumerate(histogram.names) if name not in known]
 
 
-def _with_lines(search: Search, histogram: Histogram, draft: Draft, first: int) -> Draft:
-    """Give scores from the `first` on an intercept, and the leading ones every line."""
-    draft = draft.including(
-        [(r, One()) for r in range(first, len(histogram.names))], INTERCEPT_WIDTH
-    )
-    n_lined = min(
-        histogram.n_leading, search.effort.most_lines // max(sum(map(len, search.plain)), 1) + 1
-    )
+def _first_draft(search: Search, histogram: Histogram) -> Draft:
+    draft = Draft.empty(len(histogram.names), histogram.n_leading, len(histogram.base), _OF_BINS)
+    return search.with_intercepts(_with_lines(search, histogram, draft))
+
+
+def _with_lines(search: Search, histogram: Histogram, draft: Draft) -> Draft:
+    """Give the outputs that tilt an intercept, and the leading ones every line, as room allows."""
+    outputs, plain = _tilting(histogram), search.plain
+    leading = [r for r in outputs if r < histogram.n_leading]
+    draft = draft.including([(r, Intercept()) for r in outputs], INTERCEPT_SCALE, fixed=True)
+    n_lined = 2 * search.effort.most_added // max(sum(map(len, plain)), 1) + 1
     lines = [
-        (r, t) for r in range(first, n_lined) for t in search.plain if not r or len(t) <= _FEW_MARKS
+        (r, t) for r in leading[:n_lined] for t in plain if not r or len(t) <= 2 * FEW_INDICATORS
     ]
-    return draft.including(lines, search.first_width)
-
-
-def _from_anchor(
-    search: Search, histogram: Histogram, anchored: Anchored, optimism: float
-) -> Draft:
-    """Give the location the anchor's terms, so that its tilt is what they add to the anchor.
-
-    The anchor was fitted to these same rows. So the prior is centred where the tilt would undo
-    it, which lies the nearer the wider the histogram is. That leaning is scaled to the `optimism`,
-    and makes the mode as wide as new rows are.
-    """
-    known, n_cells = anchored.draft, len(histogram.base)
-    uses = known.equations.used
-    draft = _own_histogram(histogram).with_effects(
-        known.equations.effects, is_coupled=known.equations.is_coupled
-    )
-    draft = _with_lines(
-        search, histogram, draft.including(uses, known.widths[1 : 1 + len(uses)]), 1
-    )
-    of_effects = (
-        1
-        + len(draft.equations.uses)
-        + histogram.n_leading * np.arange(len(known.equations.effects))
-    )
-    draft.widths[of_effects], draft.widths[0] = known.widths[1 + len(uses) :], 0.2
-    draft.fixed[0], draft.fixed[1 : 1 + len(uses)], draft.fixed[of_effects] = False, True, True
-    draft.centre[draft.fixed[draft.group]] = -known.point  # only the anchor's are fixed so far
-    if "value" in histogram.names:
-        lines = [(histogram.names.index("value"), t) for t in search.plain if len(t) <= _FEW_MARKS]
-        draft = draft.including(lines, _VALUE_WIDTH, fixed=True)
-    lean = np.zeros(len(draft.point))
-    if "spread" in histogram.names:
-        r, share = histogram.names.index("spread"), np.exp(histogram.base)
-        lean[:n_cells] = share * histogram.scores[:, r] / (share @ histogram.scores[:, r] ** 2)
-        lean[n_cells + np.flatnonzero(draft.equations.places[0] == r)] = 1
-        optimism *= search.effort.caution
-        lean *= optimism / max(np.square(known.point / known.prior.sd).sum(), 1)
-    return replace(draft, lean=lean)
+    return draft.including(lines, search.first_scale)

@@ -1,110 +1,69 @@
-"""What values a number with an anchor can take: its bounds, and those that repeat."""
+"""How much each value of a column counts: its resolution, its bounds and the values that repeat."""
 
-from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from bothways._bins.bins import LOG_STRAY, Bins
-from bothways._bins.cycle import Cycle
-from bothways._bins.line import PLAIN_BOUNDS
-from bothways._link.anchor import Anchored, Response
+from bothways._bins.bins import Bins
+from bothways._bins.cycle import Even
 from bothways._util.arrays import Array
+from bothways._util.records import record
 
-_FAR = np.array([1, 1e2, 1e4, 1e6])  # times a column's span, at which its measure has knots
-_HEADROOM = 3  # times the largest value, where a root or a logarithm stops: its tail has no mean
-_DISCOUNTS, _MOST_REPEATED, _CLEAR = (0.5, 0.9, 2, 4, 16), 2048, 5.0  # the last is in nats
-_COPIES = 16  # of each row, in a simulation of the column
-_LEAK = 8  # simulated rows beyond the last value, at which that is a bound
-_PLAIN_LEAK = 4  # the same beyond 1 or 100, where a mere unit puts none 1 time in 50
-_ON_A_BOUND = 5  # rows, as for a rule
+type Limits = tuple[Array, Array] | None  # the least and the greatest value of each row
 
 
-def find_measure(
-    bins: Bins, response: Response, anchored: Anchored, remainders: Array, heaps: Array
-) -> Bins:
-    """Spread evenly between the column's bounds, but for values that repeat beyond chance.
+@record
+class Measure:
+    """An axis on which each piece of some `bins` is as long as its share.
 
-    Both are judged by the values that the anchor makes, with `remainders` (2, edges) as the
-    quantiles of z. The `heaps` have cells of their own, and so no measure.
+    `totals` are the knots on that axis. Where the column has a resolution, each of its values is
+    a stretch of the axis; where it has none, only a repeated one is.
     """
-    used, half = response.weight > 0, 0.5 * bool(bins.step)
-    at = bins.positions(response.y[used])
-    made = bins.positions(_simulated(response, anchored, remainders))
-    values, which = np.unique(np.rint(at) if half else at, return_inverse=True)
-    count, span = np.bincount(which, response.n_seen[used]), np.ptp(values)
-    each = count.sum() / len(made)
 
-    plain = bins.positions(1.0 * PLAIN_BOUNDS[1:]) if response.has_zero else None
-    low = -_bounds(-values[0], -made, each, half, None if plain is None else -plain)
-    high = _bounds(values[-1], made, each, half, plain)
-    if response.beyond.any():  # a bound that such rows clearly pass is only one of the seen rows
-        least, most = bins.positions(_extrapolated(response, anchored))
-        ends = np.where(count[[0, -1]] >= _ON_A_BOUND, values[[0, -1]], [-np.inf, np.inf])
-        low, high = np.append(low, ends[0] - half), np.append(high, ends[1] + half)
-        low, high = low[low < least], high[high > most]
-    low = min(low.max(initial=-np.inf), np.nextafter(values[0], -np.inf))
-    high = max(high.min(initial=np.inf), np.nextafter(values[-1], np.inf))
-    high = high if anchored.anchor.power.power == 1 else min(high, _HEADROOM * values[-1] + half)
+    bins: Bins
+    totals: Array
 
-    density = _density(made, values, half) * each
-    kept = _kept(count, density * (1 if half else 1e-9 * span)) * (
-        not isinstance(bins.cycle, Cycle)
-    )
-    repeated, apart = values[kept > 0], np.rint(bins.positions(heaps)) if half else np.empty(0)
-    points = np.append(repeated, apart)
-    far = np.hstack([values[0] - span * _FAR, values[[0, -1]], values[-1] + span * _FAR])
-    knots = (
-        (np.floor(far) + half, points - half, points + half)
-        if half
-        else (far, points, np.nextafter(points, np.inf))
-    )
-    edges = np.unique(np.hstack(knots).clip(low, high))
-    mass = bins.cycle.measure(edges) * (1 - kept.sum() / count.sum())
-    mass[edges.searchsorted(repeated, "right") - 1] += (kept / density)[kept > 0]
-    mass[edges.searchsorted(apart[(low < apart) & (apart < high)]) - 1] = np.exp(LOG_STRAY)
-    return replace(bins, knots=edges, bin=np.zeros(len(mass), int), share=np.maximum(mass, 1e-300))
+    @cached_property
+    def _warped_knots(self) -> Array:
+        return self.bins.cycle.warped(self.bins.knots)
 
+    def at(self, positions: Array) -> Array:
+        inside = positions.clip(*self.bins.knots[[0, -1]])
+        return np.interp(self.bins.cycle.warped(inside), self._warped_knots, self.totals)
 
-def _simulated(response: Response, anchored: Anchored, remainders: Array) -> Array:
-    used, power = response.weight > 0, anchored.anchor.power
-    levels = np.arange(_COPIES)[:, None] + (np.arange(used.sum()) * (5**0.5 - 1) / 2) % 1
-    shift = np.interp(levels / _COPIES, *remainders) - anchored.left_out[used]
-    return np.sort(power.undone(power(response.y[used]) + shift * anchored.spread[used]), axis=None)
+    def under(self, cells: Array) -> Array:
+        """Return where the values under some numbers end."""
+        at = self.bins.positions(cells)
+        return self.at(np.ceil(at - 1e-7) - 0.5 if self.bins.step else at)
 
+    def up_to(self, cells: Array) -> Array:
+        """Return where the values up to some numbers end."""
+        at = self.bins.positions(cells)
+        return self.at(np.floor(at + 1e-6) + 0.5 if self.bins.step else np.nextafter(at, np.inf))
 
-def _extrapolated(response: Response, anchored: Anchored) -> Array:
-    """Return how low and how high the rows `beyond` go, even a spread short of their guesses."""
-    power, spread = anchored.anchor.power, anchored.spread[response.beyond]
-    guess = anchored.location(response.y)[response.beyond]
-    return power.undone(np.array([(guess + spread).min(), (guess - spread).max()]))
+    def span(self, limits: Limits) -> tuple[Array, Array]:
+        """Return the stretch of the values within limits."""
+        if limits is None:
+            return self.totals[:1], self.totals[-1:]
+        return (low := self.under(limits[0])), np.maximum(low, self.up_to(limits[1]))
+
+    def _pieces(self, places: Array) -> tuple[Array, Array]:
+        piece = self.totals[1:-1].searchsorted(places, "right")
+        return piece, ((places - self.totals[piece]) / self.bins.share[piece]).clip(0, 1 - 1e-12)
+
+    def positions(self, places: Array) -> Array:
+        """Undo `at`."""
+        if type(self.bins.cycle) is Even:
+            return np.interp(places, self.totals, self.bins.knots)
+        piece, share = self._pieces(places)
+        return self.bins.cycle.through(self.bins.knots[piece], self.bins.widths[piece], share)
+
+    def values(self, places: Array) -> Array:
+        """Return the values whose stretches hold some places."""
+        return self.bins.values(*self._pieces(places))
 
 
-def _density(made: Array, values: Array, half: float) -> Array:
-    """Count sorted numbers in a unit about each value."""
-    first, last = (made.searchsorted(values) + np.array([[-2], [2]]) * _COPIES).clip(
-        0, len(made) - 1
-    )
-    width = np.maximum(made[last], values + half) - np.minimum(made[first], values - half)
-    on_it = made.searchsorted(values + half) - made.searchsorted(values - half)
-    return np.maximum(on_it, (last - first) / np.maximum(width, 1e-12 * np.ptp(values)))
-
-
-def _bounds(last: float, made: Array, each: float, half: float, plain: Array | None) -> Array:
-    """List where a column stops, going up: at 0, or where the anchor's rows would pass it."""
-    bounds = [np.inf, *[last + half] * int(np.sum(made > last + half) * each > _LEAK)]
-    if plain is not None:
-        leaks = ((b, np.sum(made > b + half) * each) for b in plain if b >= last)
-        bounds += [b + half for b, leak in leaks if leak > _PLAIN_LEAK]
-        bounds += [half if last == 0 else -half] * int(last <= 0)
-    return np.array(bounds)
-
-
-def _kept(count: Array, expected: Array) -> Array:
-    """Return the part of each value's count that stays on it, as leave-one-out asks."""
-    best, gain = 0 * count, _CLEAR
-    common = count > np.sort(count)[::-1][_MOST_REPEATED:].max(initial=1.5)
-    for discount in _DISCOUNTS:
-        kept = (count - discount).clip(0) * common
-        found = count @ np.log(1 - kept.sum() / count.sum() + (kept - 1).clip(0) / expected)
-        best, gain = (kept, found) if found > gain else (best, gain)
-    return best
+def taken(limits: tuple[Array, Array], rows: Array | slice) -> tuple[Array, Array]:
+    """Keep the limits of some rows. One limit may serve for all."""
+    low, high = (end if len(end) == 1 else end[rows] for end in limits)
+    return low, high

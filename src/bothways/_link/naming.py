@@ -16,29 +16,23 @@ class Names:
 
     def __init__(self, link: Link, schema: Schema, value: str = "y", prefix: str = "") -> None:
         self._link, self._schema, self.value = link, schema, value
-        self.histogram, self.coef, self.inputs = (prefix + n for n in ("histogram", "coef", "x"))
+        self.histogram, self.coef = prefix + "histogram", prefix + "coef"
+        self.cell, self.term = prefix + "cell", prefix + "term"
         self.observed = f"{prefix}observed" if prefix else f"{value}_observed"
-        self.cell, self.term, self.function = (prefix + n for n in ("cell", "term", "function"))
 
     @cached_property
     def coords(self) -> Coords:
-        equations, scores = self._link.equations, self._link.histogram.names
-        labels = {term: term.labels(self._schema) for term in equations.terms}
-        terms = [f"{scores[r]}: {label}" for r, term in equations.used for label in labels[term]]
-        levels = [label for effect in equations.effects for label in effect.labels(self._schema)]
-        terms += [
-            f"{score}: {label}" for label in levels for score in scores[: equations.n_leading]
-        ]
-        return {
-            self.cell: list(range(self._link.n_cells)),
-            self.term: distinct(terms),
-            self.function: distinct(label for each in labels.values() for label in each),
-        }
+        predictor, outputs = self._link.predictor, self._link.histogram.names
+        labels = {term: term.labels(self._schema) for term in predictor.terms}
+        terms = [f"{outputs[r]}: {label}" for r, term in predictor.uses for label in labels[term]]
+        levels = [label for term in predictor.intercepts for label in term.labels(self._schema)]
+        terms += [f"{name}: {label}" for label in levels for name in outputs[: predictor.n_leading]]
+        return {self.cell: list(range(self._link.n_cells)), self.term: distinct(terms)}
 
     def labelled(self, points: Array, chains: int = 1) -> Draws:
-        heights, coef = np.split(self._link.prior.offset(points), [self._link.n_cells], 1)
-        dims: Dims = {self.histogram: (self.cell,), self.coef: (self.term,)}
-        return Draws({self.histogram: heights, self.coef: coef}, dims, self.coords, chains)
+        heights, coef = np.split(self._link.prior.variables(points), [self._link.n_cells], 1)
+        dims: Dims = {self.coef: (self.term,), self.histogram: (self.cell,)}
+        return Draws({self.coef: coef, self.histogram: heights}, dims, self.coords, chains)
 
     def points(self, values: Params) -> Array:
         return self._link.prior.points(np.hstack([values[self.histogram], values[self.coef]]))

@@ -11,17 +11,16 @@ from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema
 from bothways._inference.diagnostics import check_draws
 from bothways._inference.settings import Sampling
-from bothways._link.catalogue import Catalogue
-from bothways._link.fitting import OverRows, Study, find_mode, posterior_mean
-from bothways._link.learning import learn_number
-from bothways._link.link import Likelihood, Link
-from bothways._link.search import Effort, Search
-from bothways._link.settling import Loss
+from bothways._link.fitting import NEAR, OverRows, Study, find_mode, posterior_mean
+from bothways._link.learning import Purpose, learn_number
+from bothways._link.likelihood import OfLink
+from bothways._link.link import Link
 from bothways._link.state import RegressionState
-from bothways._link.terms import Bases
+from bothways._regression.catalogue import Catalogue
 from bothways._regression.laplace import few_directions
-
-_WORTH_A_PASS = 0.01  # a step of a tenth of a standard error, in all coefficients together
+from bothways._regression.search import Effort, Search
+from bothways._regression.smoothing import Likelihood
+from bothways._regression.terms import Bases
 
 
 def fit_regression(
@@ -31,13 +30,15 @@ def fit_regression(
     study, last = Study.of(rows, schema), schema.n_columns - 1
     study.require_rows("Regressor")
     search = Search(Catalogue(schema, study.X, study.weight), range(last), Effort())
-    link, point, laplace, studied = learn_number(search, last, study.weight, study.n_seen)
-    loss: Loss = studied
+    link, point, laplace, studied, _ = learn_number(
+        search, Purpose(), last, study.weight, study.n_seen
+    )
+    loss: Likelihood = studied
     if study.is_whole:
         mode, laplace = find_mode(link, loss, point, laplace)
     else:
         loss = OverRows(rows, link, partial(_likelihood, link, study.unit))
-        mode, laplace = find_mode(link, loss, point, None, _WORTH_A_PASS)
+        mode, laplace = find_mode(link, loss, point, None, NEAR)
     state = RegressionState(schema, outcome, link, study.unit, "newton", None, mode[None])
     if sampling is None:
         return replace(state, root=laplace.colour(few_directions(len(mode))).astype(np.float32))
@@ -51,11 +52,15 @@ def fit_regression(
 
 def by_nuts(state: Any, rows: Rows, sampling: Sampling) -> Any:
     """Sample the graph of one link, or of a chain of them."""
+    from pymc.model.transform.optimization import freeze_dims_and_data
+
     from bothways._inference.nuts import sample_nuts
 
-    check_draws(draws := sample_nuts(state.graph(rows), sampling, adaptation="low_rank"))
+    # With its data frozen, all that follows from them alone is worked out before it compiles.
+    draws = sample_nuts(freeze_dims_and_data(state.graph(rows)), sampling, adaptation="low_rank")
+    check_draws(draws := draws.without(draws.values.keys() - state.needed_variables()))
     return replace(state.with_posterior(draws, sampling), engine="nuts")
 
 
-def _likelihood(link: Link, unit: float, batch: Batch) -> Likelihood:
-    return Likelihood(link.at(Bases(batch.X)), batch.X[:, -1], batch.weight / unit)
+def _likelihood(link: Link, unit: float, batch: Batch) -> OfLink:
+    return link.likelihood(Bases(batch.X), batch.X[:, -1], batch.weight / unit)

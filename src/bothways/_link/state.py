@@ -16,10 +16,10 @@ from bothways._inference.fitted import GraphState
 from bothways._inference.settings import Sampling
 from bothways._link.link import Link
 from bothways._link.naming import Names
-from bothways._link.terms import Bases, Bend, Rhythm
 from bothways._queries.contrasts import MeanPrediction
+from bothways._regression.terms import Bases, Fourier, Spline, within_range
 from bothways._util.arrays import Array, Matrix, Params
-from bothways._util.messages import listed
+from bothways._util.messages import distinct, listed
 from bothways._util.records import record
 
 _PREDICTING_DRAWS, _AVERAGING_DRAWS = 64, 400
@@ -55,22 +55,22 @@ class RegressionState(GraphState):
         return self.link.cells_per_row / 4
 
     def means(self, X: Array) -> Array:
-        return (tilted := self.link.at(Bases(X))).mean(tilted.probability(self.few_points))
+        return self.link.at(Bases(X), self.few_points).mean()
 
     def quantiles(self, X: Array, levels: Array) -> Array:
-        return (tilted := self.link.at(Bases(X))).placed.quantiles(
-            tilted.probability(self.few_points), levels
-        )
+        return self.link.at(Bases(X), self.few_points, root=self.root).quantiles(levels)
 
-    def average(self, X: Array) -> MeanPrediction:
-        tilted = self.link.at(Bases(X))
+    def log_densities(self, X: Array, y: Array, points: Array) -> Array:
+        """Return (points, rows)."""
+        return np.array([at.log_density(y) for at in self.link.each(Bases(X), points)])
+
+    def average(self, X: Array, weight: Array) -> MeanPrediction:
         if self.root is None:
             points = thinned(self.points, _AVERAGING_DRAWS)
-            each = [tilted.mean(p).sum() for p in tilted.probabilities(points)]
+            each = [at.mean() @ weight for at in self.link.each(Bases(X), points)]
             return MeanPrediction(np.mean(each)[None], np.array(each)[:, None], True)
-        mean = tilted.mean(probability := tilted.probability(self.points))
-        slope = tilted.pulled(probability * (tilted.placed.means - mean))
-        return MeanPrediction(mean.sum()[None], self.root @ slope[:, None], False)
+        mean, gradient = self.link.mean_and_gradient(Bases(X), self.points[0], weight)
+        return MeanPrediction(np.array([mean]), self.root @ gradient[:, None], False)
 
     def parameters(self) -> Draws:
         draws = self._names.labelled(self.points, self.sampling.chains if self.sampling else 1)
@@ -89,9 +89,8 @@ class RegressionState(GraphState):
         return Draws({"y": self.outcome.amounts(X[None, :, -1])}, {"y": ("row",)}, {})
 
     def replicated(self, X: Matrix, y: Array, rng: np.random.Generator) -> Iterator[Params]:
-        tilted = self.link.at(Bases(X))
-        for probability in tilted.probabilities(self.points):
-            yield {"y": self.outcome.amounts(tilted.draw(probability, rng)[None])}
+        for at in self.link.each(Bases(X), self.points):
+            yield {"y": self.outcome.amounts(at.draw(rng)[None])}
 
     def needed_variables(self) -> list[str]:
         return [self._names.histogram, self._names.coef]
@@ -114,31 +113,31 @@ class RegressionState(GraphState):
     def graph(self, rows: Rows) -> Any:
         import pymc as pm
 
-        from bothways._link.graph import observe
+        from bothways._link.graph import Node, data, observe
+        from bothways._util.symbolic import row_weights
 
-        X, _, weight = rows.whole()
-        with pm.Model(coords={"row": np.arange(len(X))}, model=None) as model:
-            observe(self.link, self._names, self.link.at(Bases(X)), X[:, -1], weight / self.unit)
+        (X, _, weight), schema = rows.whole(), self.schema
+        node = Node(schema, last := schema.n_columns - 1, [*range(last)])
+        coords = {"row": np.arange(len(X)), "column": distinct(schema.named(node.parents))}
+        with pm.Model(coords=coords, model=None) as model:
+            cells = np.column_stack([schema.in_days(j, X[:, j]) for j in node.parents])
+            x = data("x", cells, ("row", "column"))
+            observe(self.link, self._names, node, x, X[:, -1], row_weights(weight / self.unit))
         return model
 
     def column_dims(self) -> dict[str, Array]:
         return {}
 
     def facts(self) -> dict[str, str]:
-        histogram = self.link.histogram
-        terms = (*self.link.equations.terms, *self.link.equations.effects)
-        name, anchor = self.outcome.name, histogram.cells.anchor
-        if anchor:
-            name = {1: "{}", 0.5: "sqrt({})", 0: "log({})"}[anchor.power.power].format(
-                name
-            ) + " less its first guess"
+        histogram, predictor = self.link.histogram, self.link.predictor
+        terms, name = [*map(within_range, predictor.terms)], self.outcome.name
         pairs = [
             " & ".join(map(str, self.schema.named(t.columns))) for t in terms if len(t.columns) > 1
         ]
-        curves = {t.column: None for t in terms if isinstance(t, Bend | Rhythm)}
+        curves = {t.column: None for t in terms if isinstance(t, Spline | Fourier)}
         facts = {
-            "histogram": f"{self.link.n_cells} cells of {name}",
-            "tilted in": ", ".join(histogram.names),
+            "histogram": f"{self.link.n_cells} cells of {histogram.cells.described(name)}",
+            "equations": ", ".join(histogram.names),
             "curves": listed(self.schema.named(curves)),
             "pairs": listed(pairs),
             "posterior": "normal, by Laplace's method about its mean" * (self.engine == "laplace"),
@@ -151,4 +150,4 @@ class _AtDraws(Predictive):
         self.state, self.cells_per_row = state, state.link.cells_per_row + len(state.points) // 8
 
     def log_density(self, X: Matrix) -> Array:
-        return self.state.link.at(Bases(X)).log_density(self.state.points, X[:, -1])[:, None]
+        return self.state.log_densities(X, X[:, -1], self.state.points)[:, None]

@@ -12,7 +12,7 @@ from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Kind
 from bothways._data.times import spelt
-from bothways._regression.curves import Curve, Marks, Pair
+from bothways._regression.terms import Contrasts, Term, is_gap
 from bothways._util.arrays import Array, Matrix, has_gaps, level_codes, offsets, with_cells
 from bothways._util.messages import distinct, listed
 from bothways._util.records import record
@@ -30,8 +30,9 @@ class Design:
     mean: Array
     variance: Array
     total_weight: float = 0.0
-    smoothed: tuple[int, ...] = ()  # columns whose terms have learnt widths
-    smooths: tuple[Curve | Marks | Pair, ...] = ()
+    smoothed: tuple[int, ...] = ()  # columns whose terms have learnt scales
+    smooths: tuple[Term, ...] = ()
+    gappy: tuple[int, ...] = ()  # smoothed columns that have a term for their gaps
 
     @classmethod
     def lay_out(
@@ -41,12 +42,14 @@ class Design:
         drop_first: bool = False,
         intercept: bool = True,
         smoothed: tuple[int, ...] = (),
+        gappy: tuple[int, ...] = (),
     ) -> "Design":
         """Give two levels one term, and more levels one each unless `drop_first`."""
         sizes, groups = schema.sizes, schema.kind == Kind.GROUPS
         fixed = ~groups
         fixed[list(smoothed)] = False
         skipped = (sizes > 0) & ((sizes <= 2) | (drop_first & fixed)) & ~groups
+        skipped[list(gappy)] = False  # or a gap would start from the first level
         constant_column = drop_first and schema.low[schema.constant & (sizes == 0)].any()
         if not (intercept or constant_column):  # then nothing else stands for a first level
             levelled = [j for j in sorted(schema.values) if not groups[j]]
@@ -55,7 +58,9 @@ class Design:
         column = np.arange(len(sizes)).repeat(counts)
         within = np.arange(len(column)) - offsets(counts)[column]
         level = np.where(sizes[column], within + skipped[column], -1)
-        return cls(schema, column, level, np.zeros(len(column)), np.ones(len(column)), 0, smoothed)
+        # Any value of a number serves for its gaps, until it is measured.
+        mean = np.where(level < 0, schema.low[column], 0) * np.isin(column, smoothed)
+        return cls(schema, column, level, mean, np.ones(len(column)), 0, smoothed, (), gappy)
 
     def measured(self, rows: Rows) -> "Design":
         """Find the terms' means and variances. A group's mark is measured about zero."""
@@ -96,7 +101,7 @@ class Design:
     @cached_property
     def _is_identity(self) -> bool:
         in_order = np.array_equal(self.column, np.arange(self.schema.n_columns))
-        return in_order and bool((self.level != 0).all()) and not self.smooths
+        return in_order and bool((self.level != 0).all()) and not (self.smoothed or self.smooths)
 
     @cached_property
     def has_levels(self) -> bool:
@@ -123,7 +128,21 @@ class Design:
 
     def numbers(self, X: Array) -> Array:
         """Return the `number_terms`: all but the marks."""
-        return np.hstack([X[:, self.column[self.level < 0]], *(s.basis(X) for s in self.smooths)])
+        lines = self._filled(X)[:, self.column[self.level < 0]]
+        return np.hstack([lines, *(s.basis(X) for s in self.smooths)])
+
+    def _filled(self, X: Array) -> Array:
+        """Put a smoothed number's mean in its gaps, as every smooth term is 0 there."""
+        if not (self.smoothed and has_gaps(X)):
+            return X
+        means = np.full(X.shape[1], np.nan)
+        means[self.column[self.level < 0]] = self.mean[: len(self.level)][self.level < 0]
+        return np.where(np.isnan(X), means, X)
+
+    def is_new(self, X: Array) -> Array:
+        """Mark the cells that count as the average level: new ones, and gaps without a term."""
+        is_level = self.schema.sizes > 0
+        return is_level & ((X == -1) | (np.isnan(X) & ~np.isin(range(len(is_level)), self.gappy)))
 
     def marks(self, X: Array) -> Array:
         """Return the term that each column of levels marks, or -1: (rows, those columns)."""
@@ -141,7 +160,7 @@ class Design:
             return np.nan_to_num(X) if self.has_levels and has_gaps(X) else X
         X = X.toarray() if sparse.issparse(X) else X
         if not self.is_mostly_marks:
-            cells = X[:, self.column]
+            cells = self._filled(X)[:, self.column]
             plain = np.where(self.level < 0, cells, cells == self.level)
             return (
                 np.hstack([plain, *(s.basis(X) for s in self.smooths)]) if self.smooths else plain
@@ -172,7 +191,7 @@ class Design:
             f"{columns[j]}={spelt(levels[j][level])}" if j in levels else columns[j]
             for j, level in zip(self.column.tolist(), self.level, strict=True)
         ]
-        names += [f"{s.name(columns)} {k + 1}" for s in self.smooths for k in range(len(s))]
+        names += [label for smooth in self.smooths for label in smooth.labels(self.schema)]
         pairs = zip(names, distinct(names), strict=True)
         return [name if str(name) == text else text for name, text in pairs]
 
@@ -180,14 +199,15 @@ class Design:
         """Add to the mark of each ordered level what its trends give it: (..., terms)."""
         coef, ends = coef.copy(), len(self.column) + np.cumsum([*map(len, self.smooths)], dtype=int)
         for smooth, end in zip(self.smooths, ends, strict=True):
-            if isinstance(smooth, Marks):
+            if isinstance(smooth, Contrasts):
                 marks = np.flatnonzero(self.column == smooth.column)
                 coef[..., marks] += coef[..., end - len(smooth) : end] @ smooth.weights[:-1].T
         return coef
 
     def contrasts(self) -> tuple[Array, Array]:
         """Return the terms that have an odds ratio, and the term each is set against, or -1."""
-        varying = [*self.groups, *(s.column for s in self.smooths if isinstance(s, Curve))]
+        curved = (s.columns[0] for s in self.smooths if len(s.columns) == 1 and not is_gap(s))
+        varying = [*self.groups, *(j for j in curved if not self.schema.sizes[j])]
         first = self.column.searchsorted(self.column)
         reported = np.flatnonzero((self.level != 0) & ~np.isin(self.column, varying))
         return reported, np.where(self.level[first] == 0, first, -1)[reported]

@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.special import ndtri
 
 from bothways._data.rows import Batch, HeldRows
-from bothways._logistic.laplace import LogitLaplace, Split
+from bothways._logistic.laplace import LogitLaplace, OfClasses
 from bothways._logistic.objective import Objective
 from bothways._logistic.state import LogisticState
 from bothways._util.arrays import Array, dense
@@ -28,10 +28,12 @@ def column_effect(
     # The Hessian needs no labels, so any rows like those of training will do.
     weight = np.full(len(cells), model.design.total_weight / len(cells))
     X = sparse.csr_array(cells) if model.design.schema.is_sparse else cells
-    split = Split(Objective(model, HeldRows(Batch(X, np.zeros(len(cells), int), weight))))
-    curvature = split.curvature(softmax(state.point.discriminants(X)[0]))
-    widths = model.widths.joined(values)[0] if model.widths else None
-    laplace = LogitLaplace(split, curvature, model.point_precision(widths) + 1e-9)
+    split = OfClasses(Objective(model, HeldRows(Batch(X, np.zeros(len(cells), int), weight))))
+    hessian = split.hessian_given(softmax(state.point.discriminants(X)[0]))
+    scales = model.scales.joined(values)[0] if model.scales else None
+    laplace = LogitLaplace(
+        split, hessian, np.broadcast_to(model.point_precision(scales) + 1e-9, model.shape)
+    )
     slopes = np.pad(terms / model.scale, [(0, 0), (0, int(model.fit_intercept))])
     whitened = laplace.whiten(model.basis[:, None, :, None] * slopes[:, None])
     return draws[0], draws[0] + ndtri(tails)[:, None, None] * np.linalg.norm(whitened, axis=(2, 3))

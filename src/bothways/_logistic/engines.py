@@ -11,21 +11,20 @@ from bothways._inference.draws import Draws
 from bothways._inference.hamiltonian import sample_hamiltonian
 from bothways._inference.metropolis import sample_metropolis
 from bothways._inference.settings import Sampling
-from bothways._logistic.evidence import Mode, determinant_tilt, find_widths
+from bothways._logistic.evidence import Mode, find_scales
 from bothways._logistic.model import STANDARD, Logit
 from bothways._logistic.newton import covariance_root, find_mode
 from bothways._logistic.objective import MAX_HESSIAN_SIZE, Objective
 from bothways._logistic.posterior import Hierarchical, Whitened
 from bothways._logistic.proposals import log_posteriors
 from bothways._logistic.quadrature import NODES, integrate_groups
-from bothways._logistic.smoothing import with_pairs
 from bothways._logistic.state import LogisticState, log_odds_ratios
 from bothways._regression.laplace import few_directions
 from bothways._util.arrays import Array, require_room_for_draws, row_blocks
 from bothways._util.messages import listed, warn
 from bothways._util.threads import borrowed_threads
 
-_NEGLIGIBLE_WIDTH = 0.05  # of groups, in log-odds: there is nothing to integrate
+_NEGLIGIBLE_SCALE = 0.05  # of groups, in log-odds: there is nothing to integrate
 _NOTABLE_BIAS = 0.5  # standard errors, at which a 95% interval covers 92%
 
 
@@ -35,8 +34,8 @@ def infer(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
         require_room_for_draws(sampling.total, {"coef": np.broadcast_to(0, (1, *model.shape))})
     if model.coef_prior is not None and model.normal is None:
         return _by_graph(model, rows, sampling)
-    if model.widths:
-        return _with_widths(model, rows, sampling)
+    if model.scales:
+        return _with_scales(model, rows, sampling)
     objective = Objective(model, rows)
     if sampling is not None and sampling.nuts is None:
         return _sampled(objective, sampling)
@@ -68,12 +67,11 @@ def _sampled(objective: Objective, sampling: Sampling) -> LogisticState:
     return LogisticState(model, engine, sampling, draws, None, objective.n_steps)
 
 
-def _with_widths(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
-    model, point, widths = with_pairs(model, rows)
-    mode = find_widths(objective := Objective(model, rows, jacobian=True), point, widths)
+def _with_scales(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticState:
+    mode = find_scales(objective := Objective(model, rows, jacobian=True))
     if sampling is None:
-        point, widths, root = _with_groups_integrated(objective, mode)
-        draws = model.labelled(point[None], widths[None])
+        point, scales, root = _with_groups_integrated(objective, mode)
+        draws = model.labelled(point[None], scales[None])
         return _at_mode(model, draws, root, objective.n_steps)
     if sampling.nuts is not None:
         return _by_graph(model, rows, sampling)
@@ -84,17 +82,14 @@ def _with_widths(model: Logit, rows: Rows, sampling: Sampling | None) -> Logisti
 def _with_groups_integrated(objective: Objective, mode: Mode) -> tuple[Array, Array, Array | None]:
     """Mend what Laplace's method does to small groups, or else warn of it."""
     model, design = objective.model, objective.model.design
-    if not design.groups or mode.widths[-len(design.groups) :].max() < _NEGLIGIBLE_WIDTH:
-        return mode.point, mode.widths, _core_root(model, mode)
+    if not design.groups or mode.scales[-len(design.groups) :].max() < _NEGLIGIBLE_SCALE:
+        return mode.point, mode.scales, _core_root(model, mode)
     n_others = model.shape[0] * (model.shape[1] - design.schema.sizes[design.groups[0]])
     if len(design.groups) == 1 and model.shape[0] in NODES and n_others <= MAX_HESSIAN_SIZE:
         return integrate_groups(objective, mode)
     # To first order, the joint mode lies this far from that with the effects integrated out.
-    bias = (
-        np.abs(determinant_tilt(objective, mode.laplace, mode.probability))
-        / 2
-        / np.sqrt(mode.laplace.variances)
-    )
+    skew = mode.laplace.split.skew(mode.point, mode.laplace)
+    bias = np.abs(skew) / 2 / np.sqrt(mode.laplace.variances)
     reported = design.contrasts()[0]
     if (biased := reported[bias[:, reported].max(0) > _NOTABLE_BIAS]).size:
         warn(
@@ -102,18 +97,18 @@ def _with_groups_integrated(objective: Objective, mode: Mode) -> tuple[Array, Ar
             f"Laplace's method: the coefficient of {listed(design.named(biased))} is too near "
             "zero, and its interval misleads. Use inference='posterior'."
         )
-    return mode.point, mode.widths, _core_root(model, mode)
+    return mode.point, mode.scales, _core_root(model, mode)
 
 
 def _hamiltonian(target: Whitened | Hierarchical, sampling: Sampling) -> Draws:
     standard, stats = sample_hamiltonian(target, target.size, sampling)
     points = standard[:, : np.prod(target.model.shape)]
-    widths = standard[:, np.prod(target.model.shape) :]
+    scales = standard[:, np.prod(target.model.shape) :]
     for some in row_blocks(len(standard), target.size):  # in place, to hold the draws once
         found, learnt = target.parameters(standard[some])
-        points[some], widths[some] = found.reshape(len(found), -1), 0 if learnt is None else learnt
+        points[some], scales[some] = found.reshape(len(found), -1), 0 if learnt is None else learnt
     points = points.reshape(-1, *target.model.shape)
-    return target.model.labelled(points, widths, sampling.chains, stats)
+    return target.model.labelled(points, scales, sampling.chains, stats)
 
 
 def _with_common_part(model: Logit, draws: Draws, sampling: Sampling | None) -> Draws:
@@ -142,10 +137,10 @@ def _by_graph(model: Logit, rows: Rows, sampling: Sampling | None) -> LogisticSt
         draws = sample_nuts(graph, sampling, adaptation="low_rank")
         return LogisticState(model, "nuts", sampling, _checked(draws))
     surface = Surface(graph)
-    mode, width = surface.find_mode()
+    mode, scale = surface.find_mode()
     draws, errors = surface.as_draws(mode), None
     if len(mode) <= MAX_HESSIAN_SIZE:
-        values, vectors = np.linalg.eigh(surface.covariance(mode, width, "coef"))
+        values, vectors = np.linalg.eigh(surface.covariance(mode, scale, "coef"))
         root = (vectors * np.sqrt(np.abs(values))).T
         errors = _spread(model, root.reshape(-1, *draws.values["coef"].shape[1:]))
     return LogisticState(model, "find-map", None, draws, errors)
@@ -169,7 +164,7 @@ def _at_mode(model: Logit, draws: Draws, root: Array | None, n_steps: int) -> Lo
 
 
 def _core_root(model: Logit, mode: Mode) -> Array | None:
-    """Return a root of the covariance given the widths, unless a reported term is not in it."""
+    """Return a root of the covariance given the scales, unless a reported term is not in it."""
     in_core = np.isin(model.design.contrasts()[0], mode.laplace.split.core).all()
     small = mode.point.size * len(mode.laplace.split.core) <= 2**25
     return mode.laplace.core_root() if in_core and small else None

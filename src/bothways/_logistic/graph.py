@@ -10,8 +10,8 @@ from scipy import sparse
 from bothways._data.rows import Batch
 from bothways._logistic.design import Design
 from bothways._logistic.model import Logit
-from bothways._logistic.widths import GROUP_SCALE, Widths
-from bothways._regression.widths import SMOOTH_MEDIAN, SMOOTH_SPREAD
+from bothways._logistic.scales import Scales
+from bothways._regression.hyperprior import GROUP_SCALE, SMOOTH_MEDIAN, SMOOTH_SPREAD
 from bothways._util.arrays import Array, Matrix, Tensor
 from bothways._util.messages import plain_labels
 from bothways._util.symbolic import (
@@ -57,27 +57,27 @@ def declare(logit: Logit) -> tuple[Any, Tensor, Tensor]:
 
 
 def _normal_coefficients(logit: Logit) -> Tensor:
-    dims, widths = logit.dims(), logit.widths
-    fixed = np.flatnonzero(widths.of_term < 0) if widths else np.arange(len(logit.design))
+    dims, scales = logit.dims(), logit.scales
+    fixed = np.flatnonzero(scales.of_term < 0) if scales else np.arange(len(logit.design))
     parts, scale = [], logit.scale[fixed]
     if len(fixed) and logit.alpha:
         sd = scale / np.sqrt(logit.precision()[fixed])
         parts.append(pm.Normal("standard_coef", 0, sd, dims=dims["standard_coef"]) / scale)
     elif len(fixed):
         parts.append(pm.Flat("standard_coef", dims=dims["standard_coef"]) / scale)
-    if widths:
-        sd = widths.prior_sd(_widths(widths))
+    if scales:
+        sd = scales.prior_sd(_scales(scales))
         parts.append(sd * pm.Normal("standard_effect", dims=dims["standard_effect"]))
-        parts = [pt.concatenate(parts, axis=-1)[..., np.append(fixed, widths.terms).argsort()]]
+        parts = [pt.concatenate(parts, axis=-1)[..., np.append(fixed, scales.terms).argsort()]]
     coef = parts[0] if logit.is_binary else logit.basis @ parts[0]
     return pm.Deterministic("coef", coef, dims=dims["coef"])
 
 
-def _widths(widths: Widths) -> Tensor:
+def _scales(scales: Scales) -> Tensor:
     parts = []
-    if widths.n_smooth:
+    if scales.n_smooth:
         parts.append(pm.LogNormal("smooth_sd", np.log(SMOOTH_MEDIAN), SMOOTH_SPREAD, dims="smooth"))
-    if widths.is_group.any():
+    if scales.is_group.any():
         parts.append(pm.HalfNormal("group_sd", GROUP_SCALE, dims="group"))
     return pt.concatenate(parts)
 

@@ -1,21 +1,25 @@
-"""The Laplace approximation of a logistic regression."""
+"""A logistic regression with learnt prior scales, as a likelihood of the regression engine."""
 
 import numpy as np
 from scipy import sparse
 
-from bothways._logistic.objective import Objective, gram, row_curvatures
-from bothways._regression.laplace import Curvature, Laplace
-from bothways._util.arrays import WORK_CELLS, Array, dense, row_blocks, take_rows
+from bothways._logistic.newton import not_identified
+from bothways._logistic.objective import Objective, row_curvatures
+from bothways._regression.hessian import Hessian, hessian_of
+from bothways._regression.laplace import Laplace
+from bothways._regression.smoothing import Likelihood
+from bothways._util.arrays import Array
 
 MAX_CORE = 8192
+_STALE = 1.0  # nats
 
 
-class Split:
-    """A model's standardised terms, as the core and the marks of its largest column."""
+class OfClasses(Likelihood):
+    """Over points (contrasts, terms + 1), whose terms are the core and the largest column's."""
 
     def __init__(self, objective: Objective) -> None:
-        model = objective.model
-        self.model, self.weight = model, objective.held.weight
+        self.objective, self.model = objective, (model := objective.model)
+        self.stale = _STALE / (100 if model.design.groups else 1)
         self.marked = model.many_levels[0] if model.many_levels else np.empty(0, int)
         self.core = np.setdiff1d(np.arange(model.shape[1]), self.marked)
         if (size := len(self.core) * model.shape[0]) > MAX_CORE:
@@ -23,36 +27,57 @@ class Split:
                 f"Apart from its column of most levels the model has {size:,} coefficients, and "
                 f"with smooth or groups the limit is {MAX_CORE:,}. Name fewer columns in them."
             )
-        self.terms = objective.standardised_terms(self.core)
-        self.marks = sparse.csr_array(objective.held.X[:, self.marked]) / model.scale[self.marked]
+        self._functions = objective.standardised_terms(self.core).T
+        indicators = sparse.csr_array(objective.held.X[:, self.marked]) / model.scale[self.marked]
+        self._indicators = indicators.T.tocsr() if len(self.marked) else None
 
-    def curvature(self, probability: Array) -> Curvature:
-        """Return the likelihood's Hessian: of the core, across, and of each level."""
-        n_contrasts, size, n_levels = self.model.shape[0], len(self.core), len(self.marked)
-        core = np.zeros((n_contrasts, size, n_contrasts, size))
-        across = np.empty((n_levels, n_contrasts, n_contrasts, size))
-        levels = np.empty((n_levels, n_contrasts, n_contrasts))
-        for a, b, by_row in row_curvatures(self.model.basis, probability, self.weight):
-            for rows in row_blocks(
-                len(by_row), 0 if sparse.issparse(self.terms) else size, WORK_CELLS
-            ):
-                core[a, :, b] += gram(take_rows(self.terms, rows), by_row[rows], positive=a == b)
-            core[b, :, a] = core[a, :, b]
-            if n_levels:
-                across[:, a, b] = across[:, b, a] = dense((self.marks.T * by_row) @ self.terms)
-                levels[:, a, b] = levels[:, b, a] = by_row @ self.marks**2
-        flat = n_contrasts * size
-        return Curvature(
-            core.reshape(flat, flat), across.reshape(n_levels, n_contrasts, flat), levels
+    def gradient(self, point: Array) -> tuple[float, Array]:
+        return self.objective.gradient(point)[:2]
+
+    def hessian(self, point: Array) -> Hessian:
+        self.objective.n_steps += 1
+        return self.hessian_given(self.objective.gradient(point)[2])
+
+    def hessian_given(self, probability: Array) -> Hessian:
+        n, size, weight = self.model.shape[0], len(self.core), self.objective.held.weight
+        weights = np.empty((n, n, len(weight)))
+        for a, b, by_row in row_curvatures(self.model.basis, probability, weight):
+            weights[a, b] = weights[b, a] = by_row
+        blocks = [(a * size + np.arange(size), self._functions) for a in range(n)]
+        return hessian_of(blocks, self._indicators, n, len(self.marked), weights)
+
+    def laplace(self, hessian: Hessian, precision: Array) -> "LogitLaplace":
+        model = self.model
+        flat = np.flatnonzero(np.tile(precision[self.core] == 0, model.shape[0]))
+        if model.is_flat:
+            values, vectors = np.linalg.eigh(hessian.core[np.ix_(flat, flat)])
+            free = (np.abs(vectors[:, values < 1e-13 * model.design.total_weight]) > 1e-3).any(1)
+            if (terms := self.core[flat[free] % len(self.core)]).size:
+                raise not_identified(model, np.isin(np.arange(len(model.design)), terms))
+        return LogitLaplace(self, hessian, np.broadcast_to(precision, model.shape))
+
+    def skew(self, point: Array, laplace: Laplace) -> Array | float:
+        """Without it, many small groups get too low a scale. A curve has rows enough."""
+        if not self.model.design.groups:
+            return 0.0
+        basis, held, probability = (
+            self.model.basis,
+            self.objective.held,
+            self.objective.gradient(point)[2],
         )
+        deviation = basis - (probability.T @ basis)[:, None]
+        covariances = laplace.covariances_of_sums(self._functions, self._indicators)
+        spread = ((deviation @ covariances) * deviation).sum(2).T
+        by_class = probability * (spread - (probability * spread).sum(0)) * held.weight
+        return laplace.solve(self.objective.pulled(basis.T @ by_class, held.X))
 
 
 class LogitLaplace(Laplace):
     """Over points (..., contrasts, terms + 1)."""
 
-    def __init__(self, split: Split, curvature: Curvature, precision: Array) -> None:
+    def __init__(self, split: OfClasses, hessian: Hessian, precision: Array) -> None:
         self.split = split
-        super().__init__(curvature, np.broadcast_to(precision, split.model.shape))
+        super().__init__(hessian, precision)
 
     def _parts(self, points: Array) -> tuple[Array, Array]:
         core = points[..., self.split.core].reshape(*points.shape[:-2], -1)
@@ -63,22 +88,3 @@ class LogitLaplace(Laplace):
         points[..., self.split.core] = core.reshape(*points.shape[:-1], -1)
         points[..., self.split.marked] = levels.mT
         return points
-
-    def score_covariances(self) -> Array:
-        """Return the covariance of each row's scores: (rows, contrasts, contrasts)."""
-        split, (n_levels, n_contrasts), size = self.split, self._levels.shape[:2], len(self._core)
-        by_term = (
-            self._core.T.reshape(n_contrasts, -1, size)
-            .swapaxes(0, 1)
-            .reshape(-1, n_contrasts * size)
-        )
-        by_level = self._levels_by_core.reshape(n_levels, n_contrasts * size)
-        of_level = split.marks**2 @ (self._levels.mT @ self._levels).reshape(
-            n_levels, n_contrasts**2
-        )
-        found = of_level.reshape(-1, n_contrasts, n_contrasts)
-        for rows in row_blocks(len(found), n_contrasts * size, WORK_CELLS):
-            root = take_rows(split.terms, rows) @ by_term + take_rows(split.marks, rows) @ by_level
-            root = root.reshape(-1, n_contrasts, size)
-            found[rows] += np.einsum("nak,nbk->nab", root, root)
-        return found

@@ -9,7 +9,7 @@ from scipy.linalg import helmert
 
 from bothways._inference.draws import Draws
 from bothways._logistic.design import Design
-from bothways._logistic.widths import Widths
+from bothways._logistic.scales import Scales
 from bothways._util.arrays import Array, Coords, Dims, Params
 from bothways._util.messages import plain_labels
 from bothways._util.records import record
@@ -50,9 +50,9 @@ class Logit:
         return np.array([[0.0], [1.0]]) if self.is_binary else helmert(len(self.classes)).T
 
     @cached_property
-    def widths(self) -> Widths | None:
-        """The widths that are learnt, if any."""
-        return Widths(self.design) if self.design.smoothed or self.design.groups else None
+    def scales(self) -> Scales | None:
+        """The scales that are learnt, if any."""
+        return Scales(self.design) if self.design.smoothed or self.design.groups else None
 
     @property
     def is_flat(self) -> bool:
@@ -60,7 +60,7 @@ class Logit:
 
     @cached_property
     def many_levels(self) -> list[Array]:
-        """The terms of each column that has many levels and a learnt width, the largest first."""
+        """The terms of each column that has many levels and a learnt scale, the largest first."""
         sizes, learnt = self.design.schema.sizes, (*self.design.smoothed, *self.design.groups)
         columns = sorted((j for j in learnt if sizes[j] > _MANY_LEVELS), key=lambda j: -sizes[j])
         return [np.flatnonzero(self.design.column == j) for j in columns]
@@ -78,25 +78,25 @@ class Logit:
         plain = np.empty(0) if self.units is None else self.units
         return np.append(plain, np.ones(len(self.design) - len(plain)))
 
-    def precision(self, widths: Array | None = None) -> Array:
-        """Return the prior precision of each coefficient, by default at widths of 1."""
+    def precision(self, scales: Array | None = None) -> Array:
+        """Return the prior precision of each coefficient, by default at scales of 1."""
         precision = self.alpha * self.unit**2 if self.normal is None else self.normal[1] ** -2.0
-        if self.widths:
-            sd = self.widths.unit if widths is None else self.widths.prior_sd(widths)
-            precision[self.widths.terms] = sd**-2
+        if self.scales:
+            sd = self.scales.unit if scales is None else self.scales.prior_sd(scales)
+            precision[self.scales.terms] = sd**-2
         return precision
 
     @cached_property
     def scale(self) -> Array:
-        """A unit for each term in which its coefficient has about the same width as any other."""
+        """A unit for each term in which its coefficient has about the same scale as any other."""
         design = self.design
         square = design.variance + (design.mean - self.centre) ** 2
         scale = np.sqrt(square + 4 * self.precision() / (design.total_weight or 1))
         return np.where(scale > 0, scale, 1)
 
-    def point_precision(self, widths: Array | None = None) -> Array:
+    def point_precision(self, scales: Array | None = None) -> Array:
         """Return the prior precision along a point's last axis; the intercept has none."""
-        return np.append(self.precision(widths) / self.scale**2, 0)[: self.shape[1]]
+        return np.append(self.precision(scales) / self.scale**2, 0)[: self.shape[1]]
 
     @cached_property
     def point_mean(self) -> Array:
@@ -117,7 +117,7 @@ class Logit:
     def coords(self) -> Coords:
         contrasts = list(range(len(self.classes) - 1))
         coords: Coords = {"class": list(self.classes), "contrast": contrasts}
-        named = {"term": self.design.named()} | (self.widths.coords() if self.widths else {})
+        named = {"term": self.design.named()} | (self.scales.coords() if self.scales else {})
         return coords | {dim: plain_labels(labels) for dim, labels in named.items()}
 
     def dims(self) -> Dims:
@@ -125,7 +125,7 @@ class Logit:
         contrast = () if self.is_binary else ("contrast",)
         return {
             "coef": (*self.class_dims, "term"),
-            "standard_coef": (*contrast, "fixed_term" if self.widths else "term"),
+            "standard_coef": (*contrast, "fixed_term" if self.scales else "term"),
             "standard_effect": (*contrast, "effect"),
             "intercept": self.class_dims,
             "probability_at_mean": self.class_dims,
@@ -136,7 +136,7 @@ class Logit:
     def labelled(
         self,
         points: Array,
-        widths: Array | None = None,
+        scales: Array | None = None,
         chains: int = 1,
         stats: Params | None = None,
     ) -> Draws:
@@ -148,8 +148,8 @@ class Logit:
             at_centre = points[..., -1] @ self.basis.T
             values["intercept"] = at_centre[:, shown] - values["coef"] @ self.centre
             values["probability_at_mean"] = softmax(at_centre, axis=-1)[:, shown]
-        if self.widths and widths is not None:
-            values |= self.widths.named(widths)
+        if self.scales and scales is not None:
+            values |= self.scales.named(scales)
         values = {name: np.ascontiguousarray(value) for name, value in values.items()}
         # Naming a hundred thousand terms takes longer than some fits: the state does it late.
         return Draws(values, self.dims(), {}, chains, stats or {})
@@ -159,9 +159,9 @@ class Logit:
         if self.coef_prior is not None:
             return {}
         coef = values["coef"] if self.is_binary else self.basis.T @ values["coef"]
-        if not (widths := self.widths):
+        if not (scales := self.scales):
             return {"standard_coef": coef * self.scale}
-        sd = widths.prior_sd(widths.joined(values))
-        effect = coef[..., widths.terms] / (sd if self.is_binary else sd[:, None])
-        fixed = coef[..., widths.of_term < 0] * self.scale[widths.of_term < 0]
+        sd = scales.prior_sd(scales.joined(values))
+        effect = coef[..., scales.terms] / (sd if self.is_binary else sd[:, None])
+        fixed = coef[..., scales.of_term < 0] * self.scale[scales.of_term < 0]
         return {"standard_effect": effect} | ({"standard_coef": fixed} if fixed.size else {})

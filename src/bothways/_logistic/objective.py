@@ -10,14 +10,8 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from bothways._data.rows import Batch, Rows, Sums
 from bothways._logistic.model import Logit
-from bothways._util.arrays import (
-    Array,
-    Matrix,
-    dense,
-    dot_rows,
-    require_room,
-    with_cells,
-)
+from bothways._regression.hessian import gram
+from bothways._util.arrays import Array, Matrix, dense, dot_rows, require_room
 from bothways._util.scores import log_softmax, log_sum_exp, softmax
 
 MAX_HESSIAN_SIZE = 1024
@@ -61,9 +55,9 @@ class Objective:
         require_room(shape, "The terms of all rows", "Fit fewer rows, or smooth fewer columns.")
         return self.centred(batch)
 
-    def slope(self, point: Array) -> tuple[float, Array, Array]:
+    def gradient(self, point: Array) -> tuple[float, Array, Array]:
         """Return minus the log likelihood, its gradient, and P(y | x) as (classes, rows)."""
-        return self._slope(point, self.held)
+        return self._gradient(point, self.held)
 
     def likelihoods(self, points: Array, *, density: bool) -> tuple[Array, Array]:
         """Return the log likelihood of several points, or else zeros, and its gradients."""
@@ -118,7 +112,7 @@ class Objective:
         prior_loss = (self._precision * offset**2).sum() / 2
         prior_gradient = self._precision * offset
         if self.is_wide:
-            loss, gradient, probability = self.slope(point)
+            loss, gradient, probability = self.gradient(point)
             solve = partial(self._conjugate_gradients, self.held, probability)
             return Evaluation(loss + prior_loss, gradient + prior_gradient, solve=solve)
         block_sums = partial(self._sums, point, curvature)
@@ -168,7 +162,7 @@ class Objective:
         total = weights.sum(-1, keepdims=True)
         return np.concatenate([weights @ terms - total * self._remainder, total], axis=-1)
 
-    def _slope(self, point: Array, batch: Batch) -> tuple[float, Array, Array]:
+    def _gradient(self, point: Array, batch: Batch) -> tuple[float, Array, Array]:
         terms, y, weight = batch
         basis, rows = self.model.basis, np.arange(len(y))
         log_probability = log_softmax(basis @ self.scores(point, terms))
@@ -184,7 +178,7 @@ class Objective:
         return Batch(np.tile(centre, (n_classes, 1)), np.arange(n_classes), np.ones(n_classes))
 
     def _centred_sums(self, point: Array, curvature: bool, batch: Batch) -> Sums:
-        loss, gradient, probability = self._slope(point, batch)
+        loss, gradient, probability = self._gradient(point, batch)
         hessian = self._hessian(batch, probability) if curvature else 0
         return Sums(loss=loss, gradient=gradient, hessian=hessian)
 
@@ -195,7 +189,7 @@ class Objective:
         hessian = np.empty((basis.shape[1], basis.shape[1], size, size))
         for a, b, curvature in row_curvatures(basis, probability, batch.weight):
             block, edge = hessian[a, b], self._products(curvature, terms)
-            block[:-1, :-1] = gram(terms, curvature, positive=a == b)
+            block[:-1, :-1] = gram(terms.T, curvature, None if a == b else terms.T)
             cross = np.outer(self._remainder, edge[:-1] + edge[-1] * self._remainder / 2)
             block[:-1, :-1] -= cross + cross.T
             block[-1] = block[:, -1] = edge
@@ -235,13 +229,3 @@ def row_curvatures(
     weighted = deviation * (probability * weight)
     for a, b in zip(*np.tril_indices(len(deviation)), strict=True):
         yield int(a), int(b), np.einsum("kn,kn->n", weighted[a], deviation[b])
-
-
-def gram(terms: Matrix, weight: Array, *, positive: bool) -> Array:
-    """Return terms' diag(weight) terms."""
-    if sparse.issparse(terms):
-        return dense(terms.T @ with_cells(terms, terms.data * weight.repeat(np.diff(terms.indptr))))
-    if not positive:
-        return (terms.T * weight) @ terms
-    scaled = terms * np.sqrt(weight)[:, None]
-    return scaled.T @ scaled  # BLAS does a symmetric product in half the time

@@ -6,19 +6,19 @@ import numpy as np
 
 from bothways._logistic.evidence import Mode
 from bothways._logistic.objective import Objective
-from bothways._regression.widths import SMOOTH_SPREAD
+from bothways._regression.hyperprior import SMOOTH_SPREAD
 from bothways._util.arrays import Array
 
 
 class Whitened:
-    """Coefficients under fixed widths, measured from the mode by the Laplace approximation."""
+    """Coefficients under fixed scales, measured from the mode by the Laplace approximation."""
 
     def __init__(self, objective: Objective, mode: Array, root: Array | None) -> None:
         self.objective, self.model, self.size = objective, objective.model, mode.size
         self._mode, self._precision = mode.ravel(), objective.model.point_precision()
         self._times: Callable[[Array, Array], Array] = np.multiply if root is None else np.matmul
         if root is None:
-            root = objective.rough_diagonal(objective.slope(mode)[2]).ravel() ** -0.5
+            root = objective.rough_diagonal(objective.gradient(mode)[2]).ravel() ** -0.5
         self._root = root
 
     def parameters(self, standard: Array) -> tuple[Array, None]:
@@ -33,28 +33,28 @@ class Whitened:
 
 
 class Hierarchical:
-    """Coefficients and then log widths, with no funnel between them.
+    """Coefficients and then log scales, with no funnel between them.
 
-    As a width moves, each coefficient's centre and spread follow as they would in a normal model
+    As a scale moves, each coefficient's centre and spread follow as they would in a normal model
     of that coefficient alone. One that the data fix is thus centred, and one that they do not
     is not.
     """
 
     def __init__(self, objective: Objective, mode: Mode) -> None:
         model = objective.model
-        assert model.widths is not None
-        self.objective, self.model, self.mode, self.learnt = objective, model, mode, model.widths
-        self.size = mode.point.size + len(mode.widths)
-        self._precision = model.point_precision(mode.widths)
+        assert model.scales is not None
+        self.objective, self.model, self.mode, self.learnt = objective, model, mode, model.scales
+        self.size = mode.point.size + len(mode.scales)
+        self._precision = model.point_precision(mode.scales)
         self._of_term = np.append(self.learnt.of_term, -1)[: model.shape[1]]
         self._from_prior = (self._precision * mode.laplace.variances).clip(0, 1) * (
             self._of_term >= 0
         )
-        self._count = self._by_width(np.ones(model.shape))
-        information = 2 * self._by_width((1 - self._from_prior) ** 2)
+        self._count = self._by_scale(np.ones(model.shape))
+        information = 2 * self._by_scale((1 - self._from_prior) ** 2)
         self._spread = (information + np.where(self.learnt.is_group, 1, SMOOTH_SPREAD**-2)) ** -0.5
 
-    def _by_width(self, values: Array) -> Array:
+    def _by_scale(self, values: Array) -> Array:
         return self.learnt.sums(values.sum(-2)[..., self.learnt.terms])
 
     def _transform(self, standard: Array) -> tuple[Array, Array, Array, Array, Array]:
@@ -68,21 +68,21 @@ class Hierarchical:
 
     def parameters(self, standard: Array) -> tuple[Array, Array]:
         shift, _, _, centre, offset = self._transform(standard)
-        return centre + offset, self.mode.widths * np.exp(shift)
+        return centre + offset, self.mode.scales * np.exp(shift)
 
     def __call__(self, standard: Array, *, density: bool) -> tuple[Array, Array]:
         shift, tighter, square, centre, offset = self._transform(standard)
         total, gradient = self.objective.likelihoods(points := centre + offset, density=density)
         pull = self._precision * tighter * points
         gradient -= pull
-        prior, slope = self.learnt.log_prior(np.log(self.mode.widths) + shift)
+        prior, slope = self.learnt.log_prior(np.log(self.mode.scales) + shift)
         if density:
             total += (np.log(square) - pull * points).sum((1, 2)) / 2 + (
                 prior - self._count * shift
             ).sum(1)
-        follows = self._from_prior * tighter * square  # d log factor / d log width
+        follows = self._from_prior * tighter * square  # d log factor / d log scale
         slope += (
-            self._by_width(pull * points + follows * (1 + gradient * (centre + points)))
+            self._by_scale(pull * points + follows * (1 + gradient * (centre + points)))
             - self._count
         )
         by_offset = self.mode.laplace.whiten(gradient * np.sqrt(square)).reshape(len(points), -1)

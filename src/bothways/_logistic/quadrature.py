@@ -13,8 +13,9 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from bothways._logistic.evidence import Mode
-from bothways._logistic.objective import Evaluation, Objective, gram, row_curvatures
-from bothways._logistic.widths import GROUP_SCALE
+from bothways._logistic.objective import Evaluation, Objective, row_curvatures
+from bothways._regression.hessian import gram
+from bothways._regression.hyperprior import GROUP_SCALE
 from bothways._util.arrays import Array, dense
 from bothways._util.messages import progress, warn
 from bothways._util.scores import log_softmax, log_sum_exp, of_class, softmax
@@ -28,14 +29,14 @@ class Integrated(NamedTuple):
     """A point whose effects are at their conditional modes, and the covariance of the rest."""
 
     point: Array
-    widths: Array
+    scales: Array
     root: Array  # points whose outer products add up to that covariance
 
 
 class _Groups:
-    """Minus the log posterior of the other coefficients and, last, the groups' width.
+    """Minus the log posterior of the other coefficients and, last, the groups' scale.
 
-    Effects are measured in that width, so their prior is a standard normal.
+    Effects are measured in that scale, so their prior is a standard normal.
     """
 
     def __init__(self, objective: Objective, mode: Mode) -> None:
@@ -48,48 +49,50 @@ class _Groups:
         self.terms = dense(objective.standardised_terms(self.core))
         self.marks = sparse.csr_array(terms[:, self.marked])
         self.by_group = self.marks.T.tocsr()
-        self.effects = (mode.point[:, self.marked] / model.scale[self.marked]).T / mode.widths[-1]
-        precision = model.point_precision(mode.widths)
+        self.effects = (mode.point[:, self.marked] / model.scale[self.marked]).T / mode.scales[-1]
+        precision = model.point_precision(mode.scales)
         self.precision = np.append(np.tile(precision[self.core], model.shape[0]), GROUP_SCALE**-2)
         # The effects that the other coefficients use up: as in REML, they are no evidence.
-        self.used_up = self._used_up(mode, precision[self.marked])
+        self.used_up = self._used_up(
+            mode, objective.gradient(mode.point)[2], precision[self.marked]
+        )
         nodes, weights = hermegauss(NODES[size := model.shape[0]])
         self.nodes = np.array(list(product(nodes, repeat=size)))
         self.log_weights = (
             np.log(list(product(weights, repeat=size))).sum(1) + (self.nodes**2).sum(1) / 2
         )
 
-    def _used_up(self, mode: Mode, precision: Array) -> float:
+    def _used_up(self, mode: Mode, probability: Array, precision: Array) -> float:
         """Add up how much wider the effects are than they would be, were the rest known."""
-        hessian = self._hessians(mode.probability, mode.widths[-1])
+        hessian = self._hessians(probability, mode.scales[-1])
         given_rest = np.square(inverse_root(hessian)).sum()
         return max(float(mode.laplace.variances[:, self.marked].sum(0) @ precision - given_rest), 0)
 
-    def _hessians(self, probability: Array, width: float) -> Array:
+    def _hessians(self, probability: Array, scale: float) -> Array:
         hessian = np.empty((*self.effects.shape, self.effects.shape[1]))
         for a, b, by_row in row_curvatures(self.basis, probability, self.weight):
-            hessian[:, a, b] = hessian[:, b, a] = (a == b) + width**2 * (self.by_group @ by_row)
+            hessian[:, a, b] = hessian[:, b, a] = (a == b) + scale**2 * (self.by_group @ by_row)
         return hessian
 
-    def _rows(self, fixed: Array, width: float, effects: Array) -> tuple[Array, Array, Array]:
+    def _rows(self, fixed: Array, scale: float, effects: Array) -> tuple[Array, Array, Array]:
         """Return each group's log density, P(y | x), and the weighted residuals by contrast."""
-        logs = log_softmax(self.basis @ (fixed + width * (self.marks @ effects).T))
+        logs = log_softmax(self.basis @ (fixed + scale * (self.marks @ effects).T))
         probability, fit = np.exp(logs), self.weight * of_class(logs, self.y)
         residual = (self.basis.T[:, self.y] - self.basis.T @ probability) * self.weight
         density = self.by_group @ fit - (effects**2).sum(1) / 2
         return np.append(density, fit.sum() - self.by_group.sum(0) @ fit), probability, residual
 
-    def _adapt(self, fixed: Array, width: float) -> Array:
+    def _adapt(self, fixed: Array, scale: float) -> Array:
         """Move the effects to their modes, and return the roots of their covariances there."""
-        density, probability, residual = self._rows(fixed, width, self.effects)
+        density, probability, residual = self._rows(fixed, scale, self.effects)
         for _ in range(_MAX_ITERATIONS):
-            root = inverse_root(self._hessians(probability, width))
-            slope = width * (self.by_group @ residual.T) - self.effects
+            root = inverse_root(self._hessians(probability, scale))
+            slope = scale * (self.by_group @ residual.T) - self.effects
             if np.abs(whitened := np.einsum("gab,gb->ga", root, slope)).max() < 1e-6:
                 break
             step = np.einsum("gab,ga->gb", root, whitened)
             for _ in range(30):
-                found, probability, residual = self._rows(fixed, width, self.effects + step)
+                found, probability, residual = self._rows(fixed, scale, self.effects + step)
                 if not (worse := (found < density - 1e-9 * (1 - density))[:-1]).any():
                     break
                 step[worse] /= 2
@@ -98,17 +101,17 @@ class _Groups:
 
     def evaluate(self, values: Array) -> Evaluation:
         """Take derivatives as Louis does: from the mean and the variance over the nodes."""
-        fixed, width = values[:-1].reshape(self.basis.shape[1], -1) @ self.terms.T, values[-1]
-        root = self._adapt(fixed, width)
+        fixed, scale = values[:-1].reshape(self.basis.shape[1], -1) @ self.terms.T, values[-1]
+        root = self._adapt(fixed, scale)
         at_nodes = self.effects + np.einsum("gab,ka->kgb", root, self.nodes)
-        logs = np.array([self._rows(fixed, width, effects)[0] for effects in at_nodes])
+        logs = np.array([self._rows(fixed, scale, effects)[0] for effects in at_nodes])
         ungrouped, logs = logs[0, -1], logs[:, :-1] + self.log_weights[:, None]
         likelihood = ungrouped + (log_sum_exp(logs, 0) + log_diagonal(root)).sum()
         size, alone = len(fixed), 1 - self.by_group.sum(0)
         mean, hessian = np.zeros((len(self.effects), len(values))), np.diag(self.precision)
         curvature, along = np.zeros((size, size, len(alone))), np.zeros((size, len(alone)))
         for effects, share in zip(at_nodes, softmax(logs, 0), strict=True):
-            _, probability, residual = self._rows(fixed, width, effects)
+            _, probability, residual = self._rows(fixed, scale, effects)
             scores = np.hstack(
                 [
                     *((self.by_group * r) @ self.terms for r in residual),
@@ -116,7 +119,7 @@ class _Groups:
                 ]
             )
             mean += share[:, None] * scores
-            hessian -= gram(scores, share, positive=True)
+            hessian -= gram(scores.T, share)
             of_row, weight = (
                 (self.marks @ effects).T,
                 self.weight * (self.marks @ share + alone / len(logs)),
@@ -128,19 +131,19 @@ class _Groups:
                     hessian[-1, -1] += by_row @ (of_row[i] * of_row[j])
         hessian += mean.T @ mean
         hessian[:-1, :-1] += np.block(
-            [[gram(self.terms, c, positive=False) for c in row] for row in curvature]
+            [[gram(self.terms.T, c, self.terms.T) for c in row] for row in curvature]
         )
         hessian[-1, :-1] = hessian[:-1, -1] = hessian[-1, :-1] + (along @ self.terms).ravel()
-        hessian[-1, -1] += self.used_up / width**2
-        slope = mean.sum(0) + np.append((residual * alone) @ self.terms, self.used_up / width)
-        loss = self.precision @ values**2 / 2 - likelihood - self.used_up * np.log(width)
+        hessian[-1, -1] += self.used_up / scale**2
+        slope = mean.sum(0) + np.append((residual * alone) @ self.terms, self.used_up / scale)
+        loss = self.precision @ values**2 / 2 - likelihood - self.used_up * np.log(scale)
         return Evaluation(float(loss), self.precision * values - slope, hessian)
 
 
 def integrate_groups(objective: Objective, mode: Mode) -> Integrated:
-    """Go on from Laplace's mode by Newton's method. The widths of any smooths stay as they are."""
+    """Go on from Laplace's mode by Newton's method. The scales of any smooths stay as they are."""
     model, groups = objective.model, _Groups(objective, mode)
-    here = groups.evaluate(values := np.append(mode.point[:, groups.core], mode.widths[-1]))
+    here = groups.evaluate(values := np.append(mode.point[:, groups.core], mode.scales[-1]))
     for _ in progress(range(_MAX_ITERATIONS), "Integrating the groups"):
         objective.n_steps += 1
         assert here.hessian is not None
@@ -164,4 +167,4 @@ def integrate_groups(objective: Objective, mode: Mode) -> Integrated:
         len(points), model.shape[0], -1
     )
     points[0][:, groups.marked] = values[-1] * groups.effects.T * model.scale[groups.marked]
-    return Integrated(points[0], np.append(mode.widths[:-1], values[-1]), points[1:])
+    return Integrated(points[0], np.append(mode.scales[:-1], values[-1]), points[1:])

@@ -74,10 +74,10 @@ class Scores(Predictive):
 
     def log_odds(self, X: Matrix) -> Array:
         """Return the log-odds of two classes, or else every class's score."""
-        scores = dot_rows(self.coef, self.model.design(X))
+        scores = dot_rows(self.coef, (design := self.model.design)(X))
         scores += self.intercept
-        if self.model.design.has_levels and has_gaps(X):
-            scores += dot_rows(self._unseen, np.isnan(X) * 1.0)
+        if design.has_levels and (design.smoothed or has_gaps(X)):
+            scores += dot_rows(self._unseen, design.is_new(X) * 1.0)
         return scores
 
     def discriminants(self, X: Matrix) -> Array:
@@ -170,23 +170,21 @@ class LogisticState(GraphClassifier):
             np.log(probability) if probability.min() > 1e-290 else log_mean_exp(log_softmax(scores))
         )
 
-    def average(self, X: Array) -> MeanPrediction:
-        probability = softmax(self.scores(X))
+    def average(self, X: Array, weight: Array) -> MeanPrediction:
+        mean = (probability := softmax(self.scores(X))) @ weight
         if self.sampling is not None:
             over_draws = (
-                softmax(self.scorer().discriminants(X[rows])).sum(-1)
+                softmax(self.scorer().discriminants(X[rows])) @ weight[rows]
                 for rows in row_blocks(len(X), self._scorer.cells_per_row, WORK_CELLS)
             )
-            return MeanPrediction(probability.sum(1), sum(over_draws, np.zeros(1)), True)
+            return MeanPrediction(mean, sum(over_draws, np.zeros(1)), True)
         if self.root is None:
-            return MeanPrediction(probability.sum(1), np.full((1, len(probability)), np.nan), False)
-        objective = Objective(
-            self.model, HeldRows(Batch(X, np.zeros(len(X), int), np.ones(len(X))))
-        )
+            return MeanPrediction(mean, np.full((1, len(mean)), np.nan), False)
+        objective = Objective(self.model, HeldRows(Batch(X, np.zeros(len(X), int), weight)))
         deviation = self.model.basis[..., None] - self.model.basis.T @ probability
-        slopes = objective.pulled(deviation * probability[:, None], objective.held.X)
-        varied = np.tensordot(self.root, slopes[..., self.root_terms], ((1, 2), (1, 2)))
-        return MeanPrediction(probability.sum(1), varied, False)
+        gradients = objective.pulled(deviation * (probability * weight)[:, None], objective.held.X)
+        varied = np.tensordot(self.root, gradients[..., self.root_terms], ((1, 2), (1, 2)))
+        return MeanPrediction(mean, varied, False)
 
     def class_scores(self) -> Array:
         return self.point.for_every_class(
@@ -199,7 +197,7 @@ class LogisticState(GraphClassifier):
         marked_mean, found = design.mean * ~np.isin(np.arange(len(design)), design.number_terms), []
         for weights in (design.owners[:, used] * of_class[:, None] for of_class in coef):
             effects = dense(terms @ weights) - design.mean @ weights
-            found.append(effects + np.isnan(dense(X[:, used])) * (marked_mean @ weights))
+            found.append(effects + design.is_new(dense(X))[:, used] * (marked_mean @ weights))
         by_column = self.point.for_every_class(np.array([found]))[0]
         baseline = np.broadcast_to(self.class_scores()[:, None], (*by_column.shape[:2], 1))
         return np.concatenate([baseline, by_column], axis=-1)
@@ -215,10 +213,10 @@ class LogisticState(GraphClassifier):
         return 1.0 if self.model.class_weight is None else self.model.class_weight[y]
 
     def needed_variables(self) -> list[str]:
-        widths = (
-            self.model.widths.named(self.model.widths.start()[None]) if self.model.widths else {}
+        scales = (
+            self.model.scales.named(self.model.scales.start()[None]) if self.model.scales else {}
         )
-        return ["coef", *["intercept"] * self.model.fit_intercept, *widths]
+        return ["coef", *["intercept"] * self.model.fit_intercept, *scales]
 
     def with_posterior(self, draws: Draws, sampling: Sampling) -> "LogisticState":
         return LogisticState(self.model, "given", sampling, draws)

@@ -1,9 +1,9 @@
 """How the mean prediction over some rows changes when columns are set to other values."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,15 @@ from scipy.special import ndtri
 
 from bothways._data.event import Event, position
 from bothways._data.schema import Schema
+from bothways._data.support import Kind
 from bothways._data.target import NO_TARGET
 from bothways._data.times import spelt
 from bothways._util.arguments import interval_name, interval_tails
-from bothways._util.arrays import Array
+from bothways._util.arrays import Array, level_codes
 from bothways._util.messages import listed
 
 SCALES = ("difference", "ratio", "odds_ratio")
+_REACH = 0.25  # standard deviations each way, over which a slope is taken: less follows noise
 
 
 class MeanPrediction(NamedTuple):
@@ -48,36 +50,36 @@ class MeanPrediction(NamedTuple):
         """Return the estimate, the lower bound and the upper: (3, outcomes)."""
         if self.is_drawn:
             return np.vstack([self.value, np.quantile(self.varied, tails, axis=0)])
-        return self.value + np.append(0, ndtri(tails))[:, None] * np.linalg.norm(
-            self.varied, axis=0
-        )
+        return self.value + np.append(0, ndtri(tails))[:, None] * self.se
+
+    @property
+    def se(self) -> Array:
+        return self.varied.std(0) if self.is_drawn else np.linalg.norm(self.varied, axis=0)
 
 
-class Averaging(Protocol):
-    """A conditional model."""
-
-    def average(self, X: Array) -> MeanPrediction: ...
+type Average = Callable[[Array, Array], MeanPrediction]  # adds up some rows, with their weights
 
 
 def average_at(
-    state: Averaging, blocks: Iterable[Array], cells: Mapping[int, float]
+    average: Average,
+    blocks: Sequence[Array],
+    cells: Mapping[int, Array | float],
+    weight: Array | None = None,
 ) -> MeanPrediction:
-    """Return the mean prediction of rows that are given these cells."""
-    parts, n_rows = [], 0
-    for block in blocks:
-        block, n_rows = block.copy(), n_rows + len(block)
-        block[:, list(cells)] = list(cells.values())
-        parts.append(state.average(block))
-    if not n_rows:
+    """Return the mean prediction of rows that are given these cells, one for all or one each."""
+    if not (n_rows := sum(map(len, blocks))):
         raise ValueError("X has no rows to average over.")
-    total = reduce(MeanPrediction.plus, parts)
-    return total.mapped(np.eye(len(total.value)) / n_rows)
+    weight, parts, start = np.ones(n_rows) if weight is None else weight, [], 0
+    for block in blocks:
+        block, rows = block.copy(), slice(start, start := start + len(block))
+        for j, values in cells.items():
+            block[:, j] = np.broadcast_to(values, n_rows)[rows]
+        parts.append(average(block, weight[rows] / weight.sum()))
+    return reduce(MeanPrediction.plus, parts)
 
 
-def read_changes(changes: Any, schema: Schema, scale: Any) -> tuple[list[dict[int, float]], str]:
+def _read_changes(changes: Any, schema: Schema) -> tuple[list[dict[int, float]], str]:
     """Return the cells before and after, and the change in words."""
-    if not (isinstance(scale, str) and scale in SCALES):
-        raise ValueError(f"scale must be one of {listed(SCALES)}; got {scale!r}.")
     if not (
         isinstance(changes, Mapping)
         and changes
@@ -98,28 +100,91 @@ def read_changes(changes: Any, schema: Schema, scale: Any) -> tuple[list[dict[in
     return sides, ", ".join(words)
 
 
-def contrast_table(
-    before: MeanPrediction,
-    after: MeanPrediction,
-    scale: str,
-    prob: float,
-    index: Any,
-    heading: str,
-) -> pd.DataFrame:
-    """Set the later outcomes of one average against another's. Odds are against the first."""
-    size = len(before.value)
-    later = np.eye(size)[:, 1:] - (scale == "odds_ratio") * np.eye(size, 1)
-    if scale != "difference":
-        used = slice(scale == "ratio", None)
-        if not all(a.is_positive(used) for a in (before, after)):
-            needed = "above 0" if scale == "ratio" else "between 0 and 1"
-            raise ValueError(
-                f"scale={scale!r} needs mean predictions {needed}, "
-                f"and they are {before.value[-1]:g} and {after.value[-1]:g}, give or take."
+class Contrast(NamedTuple):
+    """What is asked of a conditional model: two `sides`, or else the effect of every column."""
+
+    schema: Schema
+    sides: list[dict[int, float]]
+    words: str
+    scale: str
+    prob: float
+
+    @classmethod
+    def read(cls, schema: Schema, changes: Any, scale: Any, prob: float) -> "Contrast":
+        interval_tails(prob)
+        if not (isinstance(scale, str) and scale in SCALES):
+            raise ValueError(f"scale must be one of {listed(SCALES)}; got {scale!r}.")
+        if changes is not None:
+            return cls(schema, *_read_changes(changes, schema), scale, prob)
+        if scale != "difference":
+            raise ValueError(f"scale={scale!r} needs changes, such as {{'age': (40, 50)}}.")
+        return cls(schema, [], "", scale, prob)
+
+    def table(
+        self, mean_at: Callable[..., MeanPrediction], blocks: Sequence[Array], outcomes: pd.Index
+    ) -> pd.DataFrame:
+        """Set the later outcomes of averages against each other. `mean_at` is as `average_at`."""
+        if self.sides:
+            found = self._compared(*(mean_at(blocks, side) for side in self.sides))
+            return self._framed([found], outcomes, [self.words])
+        if not sum(map(len, blocks)):
+            raise ValueError("X has no rows to average over.")
+        rows = {}
+        for j in np.flatnonzero(~self.schema.empty & (self.schema.kind != Kind.GROUPS)).tolist():
+            cells, name = (
+                np.concatenate([block[:, j] for block in blocks]),
+                self.schema.named([j])[0],
             )
-        before, after = (a.mapped(np.eye(size)[:, used]).logarithm() for a in (before, after))
-        later = later[used]
-    found = after.mapped(later).plus(before.mapped(-later)).with_bounds(interval_tails(prob))
-    columns = pd.Index(["estimate", "lower", "upper"], name=f"{heading}; {interval_name(prob)}")
-    with np.errstate(over="ignore"):
-        return pd.DataFrame((found if scale == "difference" else np.exp(found)).T, index, columns)
+            if levels := self.schema.levels(j):
+                count = np.bincount(level_codes(cells) + 1, minlength=len(levels) + 1)[1:]
+                before = mean_at(blocks, {j: (usual := int(count.argmax()))})
+                for code in np.flatnonzero(count * (np.arange(len(count)) != usual)).tolist():
+                    after = mean_at(blocks, {j: code})
+                    rows[f"{name}={spelt(levels[code])}", j] = self._compared(before, after)
+            elif not np.isnan(cells).all():
+                ends = _neighbours(cells)
+                rate = np.nan_to_num(
+                    1 / np.subtract(*(self.schema.in_days(j, e) for e in ends[::-1]))
+                )
+                found = self._compared(*(mean_at(blocks, {j: end}, rate) for end in ends))
+                rows[name, j] = found * rate[rate > 0].mean()
+        index = pd.Index([name for name, _ in rows], name="term", tupleize_cols=False)
+        notes = [*outcomes] * (len(outcomes) == 1) + ["dates per day"] * bool(self.schema.dates)
+        if len(outcomes) > 1:
+            index = pd.MultiIndex.from_product([index, outcomes])
+        return self._framed([*rows.values()], index, notes)
+
+    def _compared(self, before: MeanPrediction, after: MeanPrediction) -> Array:
+        """Return the estimates, their bounds and their standard errors. Odds are against the first."""
+        size, scale = len(before.value), self.scale
+        later = np.eye(size)[:, 1:] - (scale == "odds_ratio") * np.eye(size, 1)
+        if scale != "difference":
+            used = slice(scale == "ratio", None)
+            if not all(a.is_positive(used) for a in (before, after)):
+                needed = "above 0" if scale == "ratio" else "between 0 and 1"
+                raise ValueError(
+                    f"scale={scale!r} needs mean predictions {needed}, "
+                    f"and they are {before.value[-1]:g} and {after.value[-1]:g}, give or take."
+                )
+            before, after = (a.mapped(np.eye(size)[:, used]).logarithm() for a in (before, after))
+            later = later[used]
+        change = after.mapped(later).plus(before.mapped(-later))
+        found = change.with_bounds(interval_tails(self.prob))
+        if scale == "difference":
+            return np.vstack([found, change.se]).T
+        with np.errstate(over="ignore"):
+            return np.vstack([found := np.exp(found), found[0] * change.se]).T
+
+    def _framed(self, rows: list[Array], index: pd.Index, notes: list[str]) -> pd.DataFrame:
+        name = "; ".join([*notes, interval_name(self.prob)])
+        columns = pd.Index(["estimate", "lower", "upper", "se"], name=name)
+        return pd.DataFrame(np.reshape(rows, (-1, 4)), index, columns)
+
+
+def _neighbours(cells: Array) -> Array:
+    """Return a number under each and one over it, within their range unless they have none."""
+    values = np.unique(seen := cells[~np.isnan(cells)])
+    if len(values) == 1:
+        return cells + np.array([[-1], [1]]) * 1e-3 * max(abs(values[0]), 1e-3)
+    reach = max(np.diff(values).min(), _REACH * seen.std())
+    return (cells + np.array([[-reach], [reach]])).clip(values[0], values[-1])

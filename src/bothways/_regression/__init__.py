@@ -1,1 +1,1 @@
-"""What logistic regression and a link share: curves, their evidence, widths and Laplace."""
+"""The engine of every additive model: terms, their search, smoothing and Laplace's method."""

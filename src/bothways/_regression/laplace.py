@@ -6,27 +6,19 @@ that is linear in their number. The other coefficients are the core.
 
 from functools import cached_property
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
-from bothways._util.arrays import Array, Matrix
+from bothways._regression.hessian import Hessian
+from bothways._util.arrays import WORK_CELLS, Array, Matrix, dense, row_blocks
 from bothways._util.triangular import inverse_root
-
-
-class Curvature(NamedTuple):
-    """The parts of a Hessian. Levels beyond those in `across` count as apart from the core."""
-
-    core: Array  # (core, core)
-    across: Array  # (the first levels, scores, core)
-    levels: Array  # (levels, scores, scores)
 
 
 class Laplace:
     """A root R of the covariance R R'. A point holds the core, and then level after level."""
 
-    def __init__(self, curvature: Curvature, precision: Array) -> None:
-        core, across, levels = curvature
+    def __init__(self, hessian: Hessian, precision: Array) -> None:
+        core, across, levels = hessian
         self._n_core, self._level_shape, self._n_coupled = len(core), levels.shape[:2], len(across)
         of_core, of_levels = self._parts(precision)
         self._levels = inverse_root(levels + of_levels[..., None] * np.eye(levels.shape[1]))
@@ -76,15 +68,25 @@ class Laplace:
         """Return points whose outer products add up to the covariance of the core."""
         return self._joined(self._core, np.zeros((len(self._core), *self._level_shape)))
 
-    def variances_of(self, terms: Array, marks: Matrix | None) -> Array:
-        """Return the variance of one score at rows of terms (core, rows) and of marks."""
-        root = terms.T @ self._core.T.astype(terms.dtype)
-        if marks is None:
-            return np.einsum("ij,ij->i", root, root)
-        root += marks[: self._n_coupled].T.astype(root.dtype) @ self._levels_by_core[:, 0].astype(
-            root.dtype
-        )
-        return np.einsum("ij,ij->i", root, root) + marks.T @ self._levels[:, 0, 0] ** 2
+    def covariances_of_sums(self, functions: Matrix, indicators: Matrix | None) -> Array:
+        """Return (rows, outputs, outputs), where all outputs have the same functions.
+
+        Those are (functions, rows), and the indicators (levels, rows).
+        """
+        (n_levels, n_outputs), size = self._level_shape, len(self._core)
+        by_function = np.hstack(np.split(self._core.T, n_outputs)).astype(functions.dtype)
+        by_level = self._levels_by_core.reshape(-1, n_outputs * size).astype(functions.dtype)
+        found = np.zeros((functions.shape[1], n_outputs, n_outputs))
+        if indicators is not None:
+            own = (self._levels.mT @ self._levels).reshape(n_levels, n_outputs**2)
+            found += (indicators.T**2 @ own).reshape(found.shape)
+        for rows in row_blocks(len(found), n_outputs * size, WORK_CELLS):
+            root = dense(functions[:, rows].T @ by_function)
+            if indicators is not None:
+                root += indicators[: self._n_coupled, rows].T.astype(root.dtype) @ by_level
+            root = root.reshape(-1, n_outputs, size)
+            found[rows] += np.einsum("nak,nbk->nab", root, root)
+        return found
 
 
 def few_directions(size: int, most: int = 256) -> Array:

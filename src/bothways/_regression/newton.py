@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bothways._regression.laplace import Laplace
 from bothways._util.arrays import Array
 
-type Slope = Callable[[Array], tuple[float, Array]]  # a loss, and its gradient
+type Loss = Callable[[Array], tuple[float, Array]]  # its value, and its gradient
 
-_MOST_SHORTENINGS = 60
+_SHORTEST = 1e-18  # share of a step
 
 
 def backtrack[E: tuple[Any, ...]](
@@ -23,7 +25,7 @@ def backtrack[E: tuple[Any, ...]](
 
     The gain that is asked of it shrinks with it. Where none is, rounding may raise the loss.
     """
-    for _ in range(_MOST_SHORTENINGS):
+    for _ in range(int(-np.log(_SHORTEST) / np.log(shrink))):
         if (there := evaluate(point - step))[0] <= loss - (least_gain or -1e-12 * abs(loss)):
             return step, there
         step, least_gain = step / shrink, least_gain / shrink
@@ -40,7 +42,7 @@ class Descent(NamedTuple):
 
 
 def descend(
-    slope: Slope,
+    evaluate: Loss,
     laplace: Laplace,
     point: Array,
     tolerance: float,
@@ -48,22 +50,23 @@ def descend(
     dispersion: Callable[[float], float] = lambda _: 1,
 ) -> Descent:
     """Take Newton's steps. The Hessian may be rough: the gradients mend it, as in L-BFGS."""
-    (loss, gradient), memory = slope(point), list[tuple[Array, Array]]()
+    (loss, gradient), memory = evaluate(point), list[tuple[Array, Array]]()
     first = loss
     for _ in range(most):
         rest, shares = gradient, []
         for move, change in reversed(memory):
-            shares.append(move @ rest / (move @ change))
+            shares.append(np.vdot(move, rest) / np.vdot(move, change))
             rest = rest - shares[-1] * change
         step = laplace.solve(rest)
         for move, change in memory:
-            step += move * (shares.pop() - change @ step / (move @ change))
-        if (decrement := step @ gradient) <= max(tolerance * dispersion(loss), 1e-13 * abs(loss)):
+            step += move * (shares.pop() - np.vdot(change, step) / np.vdot(move, change))
+        decrement = float(np.vdot(step, gradient))
+        if decrement <= max(tolerance * dispersion(loss), 1e-13 * abs(loss)):
             return Descent(point, loss, first - loss, True)
-        if not (found := backtrack(slope, point, step, loss, 1e-4 * decrement, shrink=3)):
+        if not (found := backtrack(evaluate, point, step, loss, 1e-4 * decrement, shrink=3)):
             break
         step, (trial, there) = found
-        if step @ (gradient - there) > 0:
+        if np.vdot(step, gradient - there) > 0:
             memory.append((step, gradient - there))
         point, loss, gradient = point - step, trial, there
     return Descent(point, loss, first - loss, False)

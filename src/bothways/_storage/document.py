@@ -34,7 +34,7 @@ from bothways._logistic.design import Design
 from bothways._logistic.model import Logit
 from bothways._logistic.state import LogisticState
 from bothways._queries.ranks import ScoreTail
-from bothways._regression.curves import Curve, Marks, Pair
+from bothways._regression.terms import Continued, Contrasts, Interaction, Linear, Spline
 from bothways._storage.constants import flattened, with_records
 from bothways._storage.records import Shelf, unshelved
 from bothways._util.records import field_values
@@ -44,14 +44,13 @@ type AnyState = GenerativeState | LogisticState | JointState | RegressionState |
 
 _SUMMARIES = "stem alpha mean sd within_variance n_classes n_components class_dim"
 _FOUND = "prefix arguments dtypes separable axes"
-_TERMS = "column level mean variance total_weight smoothed"
+_TERMS = "column level mean variance total_weight smoothed gappy"
 _LOGIT = "alpha fit_intercept coef_prior class_weight normal units"
 _BESIDE_COEF = "standard_errors n_steps root root_terms"
 _JOINT = "conditional inputs seed shares_completions"
 _LINKS = "order gap_shares log_kept"
 _CHAIN = "engine points roots strengths given rare novelty unit stats rules_are_found"
 _REGRESSION = "unit engine points root stats"
-_SMOOTHS: dict[str, Any] = {"curve": Curve, "marks": Marks, "pair": Pair}
 
 
 def _pick(source: Any, keys: str) -> Document:
@@ -108,7 +107,10 @@ def _model(state: AnyState) -> Document:
         return entry | {"records": records, "shelf": shelf.entries} | _pick(state, _CHAIN)
     shared = {"engine": state.engine, "sampling": sampling, "draws": field_values(state.stored)}
     if isinstance(state, LogisticState):
-        smooths = {"smooths": [*map(_smooth, state.model.design.smooths)]}
+        smooths = {
+            "smooths": (shelf := Shelf()).put(state.model.design.smooths),
+            "shelf": shelf.entries,
+        }
         terms = {"kind": "logistic", "terms": _pick(state.model.design, _TERMS) | smooths}
         return shared | terms | _pick(state.model, _LOGIT) | _pick(state, _BESIDE_COEF)
     return shared | {
@@ -121,12 +123,6 @@ def _model(state: AnyState) -> Document:
         "coupled": state.coupled,
         "held_out": state.held_out and state.held_out._asdict(),
     }
-
-
-def _smooth(smooth: Any) -> Document:
-    kind = next(name for name, cls in _SMOOTHS.items() if isinstance(smooth, cls))
-    fields = field_values(smooth).items()
-    return {"kind": kind} | {k: _smooth(v) if is_dataclass(v) else v for k, v in fields}
 
 
 def _factor(factor: Factor) -> Document:
@@ -170,10 +166,13 @@ def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> AnyState
         )
     engine, draws = model["engine"], Draws(**model["draws"])
     if model["kind"] == "logistic":
-        smooths = tuple(_rebuilt_smooth(**smooth) for smooth in model["terms"].get("smooths", ()))
-        logit = Logit(
-            Design(schema, **model["terms"] | {"smooths": smooths}), labels, **_pick(model, _LOGIT)
-        )
+        terms = model["terms"]
+        if "shelf" in terms:
+            smooths = unshelved(terms["shelf"], terms["smooths"])
+        else:
+            smooths = tuple(_smooth_of_format_2(**smooth) for smooth in terms.get("smooths", ()))
+        design = Design(schema, smooths=smooths, **_pick(terms, _TERMS))
+        logit = Logit(design, labels, **_pick(model, _LOGIT))
         return LogisticState(logit, engine, sampling, draws, **_pick(model, _BESIDE_COEF))
     columns = Columns.of(schema, np.arange(schema.n_columns), len(labels), labels=labels)
     classes = class_factor(len(labels), model["class_prior"])
@@ -190,9 +189,13 @@ def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> AnyState
     )
 
 
-def _rebuilt_smooth(kind: str, **fields: Any) -> Any:
-    parts = {k: _rebuilt_smooth(**v) for k, v in fields.items() if isinstance(v, dict)}
-    return _SMOOTHS[kind](**fields | parts)
+def _smooth_of_format_2(kind: str, **fields: Any) -> Any:
+    if kind == "pair":
+        return Interaction(*((_smooth_of_format_2(**fields[k]),) for k in ("first", "second")))
+    if kind == "marks":
+        return Contrasts(**fields, kind="s" if fields["weights"].shape[1] > 1 else "trend")
+    ends = (spline := Spline(**fields)).knots[[0, -1]]
+    return Continued(spline, Linear(spline.column, *ends, 0.0, 1.0), spline.at(ends, 1))
 
 
 def _factors(entries: list[Document], table: Columns) -> Factors:

@@ -13,7 +13,7 @@ import numpy as np
 from bothways._storage import format_1
 from bothways._util.arrays import Array
 
-FORMAT = 2
+FORMAT = 3
 _FORMAT_ATTRIBUTE = "bothways_format"
 _MOST_COMPRESSED = 2**24  # bytes of floats; more are draws, which shrink little and slowly
 _ACCESS_LIST = "system.posix_acl_access"

@@ -1,6 +1,12 @@
-"""The records of links and chains, as their fields under a name. Both belong to the format."""
+"""The records of links and chains, as their fields under a name.
 
+The names and the keys belong to the format. A key is its field's name, unless `_KEYS` has another.
+"""
+
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from bothways._bins.bins import Bins
 from bothways._bins.cycle import Cycle, Even
@@ -9,39 +15,51 @@ from bothways._data.calendar import Ticks
 from bothways._data.descriptions import DateColumn
 from bothways._data.outcome import Outcome
 from bothways._data.times import Form
-from bothways._link import anchor, cells, draft, equations, histograms, link, spread, terms
+from bothways._link import cells, extrapolation, histograms, kernels, link, measure, power
+from bothways._regression import predictor, prior, terms
+from bothways._storage import anchored
 from bothways._util.records import field_values
 
 _RECORDS: dict[str, Any] = {
-    "anchor": anchor.Anchor,
-    "bend": terms.Bend,
+    "anchor": anchored.Anchor,
+    "anchored": anchored.Anchored,
+    "binned": cells.Binned,
     "bins": Bins,
-    "cycle": Cycle,
+    "continued": terms.Continued,
     "coordinate": guide.Coordinate,
+    "cycle": Cycle,
     "dates": DateColumn,
-    "gaps": gaps.Gaps,
-    "guide": guide.Guide,
-    "identifier": identifiers.Identifier,
-    "equations": equations.Equations,
+    "equations": predictor.Predictor,
     "even": Even,
     "form": Form,
+    "gaps": gaps.Gaps,
+    "guide": guide.Guide,
     "histogram": histograms.Histogram,
-    "level_cells": cells.LevelCells,
-    "levels": terms.Levels,
-    "line": terms.Line,
+    "identifier": identifiers.Identifier,
+    "kernels": kernels.Kernels,
+    "level_cells": cells.Levels,
+    "levels": terms.Indicators,
+    "line": terms.Linear,
     "link": link.Link,
-    "number_cells": cells.NumberCells,
-    "one": terms.One,
+    "measure": measure.Measure,
+    "normal": prior.Prior,
+    "novelty": extrapolation.Novelty,
+    "one": terms.Intercept,
     "outcome": Outcome,
-    "power": anchor.Power,
-    "prior": draft.Prior,
-    "product": terms.Product,
-    "rhythm": terms.Rhythm,
-    "spot": terms.Spot,
-    "spread": spread.Spread,
-    "sum": equations.Sum,
+    "power": power.Power,
+    "prior": anchored.LeaningPrior,
+    "product": terms.Interaction,
+    "rhythm": terms.Fourier,
+    "spline": terms.Spline,
+    "spot": terms.PointMass,
+    "spread": anchored.Spread,
+    "sum": anchored.Sum,
     "ticks": Ticks,
-    "trend": terms.Trend,
+    "trend": terms.Contrasts,
+}
+_KEYS = {
+    "equations": {"n_outputs": "n_scores", "pairs": "uses", "intercepts": "effects"},
+    "link": {"predictor": "equations"},
 }
 _NAMES = {cls: name for name, cls in _RECORDS.items()}
 
@@ -57,21 +75,20 @@ class Shelf:
         """Return a value with references in place of its records."""
         if type(value) is tuple:
             return tuple(map(self.put, value))
-        if type(value) not in _NAMES:
+        if not (name := _NAMES.get(type(value))):
             return value
         if id(value) not in self._places:
-            fields = (
-                value._asdict()
-                if hasattr(value, "_asdict")
-                else {}
-                if type(value) is Even
-                else field_values(value)
-            )
-            self.entries.append(
-                {"record": _NAMES[type(value)]} | {k: self.put(v) for k, v in fields.items()}
-            )
+            keys = _KEYS.get(name, {})
+            entry = {keys.get(field, field): self.put(v) for field, v in _fields(value).items()}
+            self.entries.append({"record": name} | entry)
             self._places[id(value)] = len(self.entries) - 1
         return {"entry": self._places[id(value)]}
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    if type(value) is Even:
+        return {}
+    return value._asdict() if hasattr(value, "_asdict") else field_values(value)
 
 
 def unshelved(entries: list[dict[str, Any]], value: Any) -> Any:
@@ -84,7 +101,32 @@ def unshelved(entries: list[dict[str, Any]], value: Any) -> Any:
         return made[value["entry"]] if isinstance(value, dict) else value
 
     for entry in entries:
-        made.append(
-            _RECORDS[entry["record"]](**{k: resolved(v) for k, v in entry.items() if k != "record"})
-        )
+        name = entry["record"]
+        fields = {key: field for field, key in _KEYS.get(name, {}).items()}
+        found = {fields.get(k, k): resolved(v) for k, v in entry.items() if k != "record"}
+        made.append((_RECORDS | _OF_FORMAT_2)[name](**found))
     return resolved(value)
+
+
+def _bend(column: int, knots: Any, waves: Any, means: Any = 0.0) -> terms.Spline:
+    if waves is not None:
+        return terms.Spline(column, knots, waves)
+    return terms.Spline(column, knots, 1.5 * (np.eye(len(knots) + 2) - means), "bump")
+
+
+def _number_cells(**fields: Any) -> cells.Cells:
+    return anchored.Anchored(**fields) if fields.get("anchor") else cells.Binned(fields["measure"])
+
+
+def _histogram(**fields: Any) -> histograms.Histogram:
+    if isinstance(old := fields["cells"], anchored.Anchored):
+        by_value = (*fields["names"], "value").index("value")
+        fields["cells"] = replace(old, by_value=by_value, n_outputs=len(fields["names"]))
+    return histograms.Histogram(**fields)
+
+
+_OF_FORMAT_2: dict[str, Any] = {
+    "bend": _bend,
+    "number_cells": _number_cells,
+    "histogram": _histogram,
+}

@@ -114,7 +114,9 @@ def effect(
 def _means(model: Regressor, X: Any, j: int, grid: Array, tails: Array) -> tuple[Array, Array]:
     state, rows = model._state, np.vstack(model._blocks(X))
     few = [rows[:: -(-len(rows) // _MOST_AVERAGED)]]
-    found = np.hstack([average_at(state, few, {j: cell}).with_bounds(tails) for cell in grid])
+    found = np.hstack(
+        [average_at(state.average, few, {j: cell}).with_bounds(tails) for cell in grid]
+    )
     found = Ruler(state.outcome.dates)(found)
     return found[:1], found[1:, None]
 

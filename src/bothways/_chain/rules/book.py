@@ -14,7 +14,7 @@ from bothways._chain.rules.expressions import Among, Comparison, Condition, colu
 from bothways._chain.rules.kinds import Applies, Check, Formula, Lookup, Rule, values_in
 from bothways._chain.rules.parsing import read_rule
 from bothways._data.schema import Schema
-from bothways._link.cells import taken
+from bothways._link.measure import taken
 from bothways._util.arrays import Array
 from bothways._util.records import record
 

@@ -1,4 +1,4 @@
-"""Terms whose coefficients share a normal prior of unknown width."""
+"""Terms whose coefficients share a normal prior whose scale is learnt."""
 
 from collections.abc import Hashable
 from functools import cached_property
@@ -8,15 +8,21 @@ import numpy as np
 from bothways._data.rows import Rows
 from bothways._data.twins import Observations
 from bothways._logistic.design import Design
-from bothways._regression.widths import SMOOTH_MEDIAN, SMOOTH_SPREAD
+from bothways._regression.hyperprior import (
+    GROUP_SCALE,
+    NARROWEST,
+    SMOOTH_MEDIAN,
+    SMOOTH_SPREAD,
+    Hyperprior,
+)
 from bothways._util.arrays import Array, Coords, Params
 from bothways._util.messages import distinct
 
-GROUP_SCALE = 2.5  # group_sd ~ HalfNormal(scale)
+_WIDEST = 100  # only separable rows ask for more
 _FEW_TWINS = 0.1  # in log weight: they would move a standard error by under 5%
 
 
-class Widths:
+class Scales:
     """One for each smoothed column, then for each smooth, and then for each column of groups."""
 
     def __init__(self, design: Design) -> None:
@@ -35,18 +41,18 @@ class Widths:
 
     @cached_property
     def unit(self) -> Array:
-        """The prior sd of each of `terms`, at a width of 1. A line's is per sd of its column."""
+        """The prior sd of each of `terms`, at a scale of 1. A line's is per sd of its column."""
         design = self.design
         is_line = np.append(design.level < 0, np.zeros(len(design) - len(design.level), bool))
         size = np.where(design.variance > 0, design.variance, design.mean**2 * 1e12)
         return np.where(is_line & (size > 0), size, 1)[self.terms] ** -0.5
 
-    def prior_sd(self, widths: Array) -> Array:
-        """Turn widths (..., widths) into the prior sd of `terms`."""
-        return widths[..., self.of_term[self.terms]] * self.unit
+    def prior_sd(self, scales: Array) -> Array:
+        """Turn scales (..., scales) into the prior sd of `terms`."""
+        return scales[..., self.of_term[self.terms]] * self.unit
 
     def sums(self, values: Array) -> Array:
-        """Add up values (..., `terms`) for each width."""
+        """Add up values (..., `terms`) for each scale."""
         return np.add.reduceat(values[..., self._order], self._starts, axis=-1)
 
     @cached_property
@@ -60,16 +66,24 @@ class Widths:
     def start(self) -> Array:
         return np.where(self.is_group, 1.0, 2 * SMOOTH_MEDIAN)
 
-    def log_prior(self, log_widths: Array) -> tuple[Array, Array]:
-        """Return the density of each log width, up to a constant, and its slope."""
-        z, square = (log_widths - np.log(SMOOTH_MEDIAN)) / SMOOTH_SPREAD, np.exp(2 * log_widths)
-        group = log_widths - square / GROUP_SCALE**2 / 2, 1 - square / GROUP_SCALE**2
+    def hyperprior(self, n_terms: int) -> Hyperprior:
+        """Describe them to the engine, and after them a scale of 1 for all other terms."""
+        group = np.append(self.of_term, -1)[:n_terms] % (len(self) + 1)
+        ends = (np.append(np.full(len(self), end), 1) for end in (NARROWEST, _WIDEST))
+        return Hyperprior(
+            group, *ends, np.zeros(len(self) + 1, int), np.append(self.is_group, False)
+        )
+
+    def log_prior(self, log_scales: Array) -> tuple[Array, Array]:
+        """Return the density of each log scale, up to a constant, and its slope."""
+        z, square = (log_scales - np.log(SMOOTH_MEDIAN)) / SMOOTH_SPREAD, np.exp(2 * log_scales)
+        group = log_scales - square / GROUP_SCALE**2 / 2, 1 - square / GROUP_SCALE**2
         density, slope = np.where(self.is_group, group, (-(z**2) / 2, -z / SMOOTH_SPREAD))
         return density, slope
 
-    def named(self, widths: Array) -> Params:
-        """Split widths (draws, widths) into the graph's variables."""
-        parts = {"smooth_sd": widths[:, ~self.is_group], "group_sd": widths[:, self.is_group]}
+    def named(self, scales: Array) -> Params:
+        """Split scales (draws, scales) into the graph's variables."""
+        parts = {"smooth_sd": scales[:, ~self.is_group], "group_sd": scales[:, self.is_group]}
         return {name: part for name, part in parts.items() if part.size}
 
     def joined(self, values: Params) -> Array:
@@ -79,7 +93,7 @@ class Widths:
     def coords(self) -> Coords:
         names = self.design.schema.named()
         smooth: list[Hashable] = [names[j] for j in self._plain]
-        smooth += [curve.name(names) for curve in self.design.smooths]
+        smooth += [term.name(self.design.schema) for term in self.design.smooths]
         return {
             "smooth": distinct(smooth),
             "group": [names[j] for j in self.design.groups],
@@ -93,7 +107,7 @@ def without_twins(
 ) -> Array | None:
     """Scale the classes' weights to Kish's effective number of rows.
 
-    The evidence for a width would else take a row's twins for rows that agree with it.
+    The evidence for a scale would else take a row's twins for rows that agree with it.
     """
     seen = Observations.among(rows, design.schema.sizes, design.groups)
     by_class = np.ones(n_classes) if class_weight is None else class_weight

@@ -1,0 +1,158 @@
+"""Choosing the power of a number, and the terms of its location and its scale, by least squares."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bothways._link.power import Power
+from bothways._regression.catalogue import spans_a_factor
+from bothways._regression.draft import INTERCEPT_SCALE, Draft
+from bothways._regression.least_squares import LEAST_SD, LeastSquares, LogScale, are_usual
+from bothways._regression.search import Search
+from bothways._regression.smoothing import Smoothed
+from bothways._regression.terms import Intercept
+from bothways._util.arrays import Array
+
+_SKEWED, _VERY_SKEWED = 0.2, 2.0  # at which a root is tried; and the logarithm first
+_SD_BY_SIZE = (np.pi / 2) ** 0.5  # of a normal
+_ROUNDING = 12**-0.5  # the standard deviation of rounding, in steps
+
+
+class Response(NamedTuple):
+    """The column that a link is of. Rows of weight 0 take no part, but hold one of its values."""
+
+    y: Array
+    weight: Array
+    n_seen: Array
+    step: float  # its resolution, or 0
+    has_zero: bool  # one that means something, as that of dates does not
+    missing: Array  # marks the rows in which it has a value that is not seen
+
+    def weighted(self, weight: Array) -> "Response":
+        return self._replace(y=np.where(weight > 0, self.y, self.y[weight > 0][0]), weight=weight)
+
+
+class Location(NamedTuple):
+    """A least-squares fit of a power of y."""
+
+    power: Power
+    draft: Draft
+    found: Smoothed
+    squares: LeastSquares
+
+    @classmethod
+    def of(
+        cls,
+        search: Search,
+        response: Response,
+        power: Power,
+        draft: Draft,
+        rounds: range,
+        scale: Array | float = 1.0,
+    ) -> "Location":
+        known = search.catalogue.bases, power(response.y), response.weight, scale
+        return cls(
+            power, *search.run(draft, partial(LeastSquares, *known), response.weight, [0], rounds)
+        )
+
+
+class Start(NamedTuple):
+    """Drafts of a location and of a log scale, with what they make of the rows."""
+
+    response: Response
+    power: Power
+    location: Draft
+    log_scale: Draft
+    unit: float  # of the location's prior scales
+    fitted: Array  # the location
+    left_out: Array  # the residual, from a fit without the row
+    scale: Array
+
+    @classmethod
+    def of(cls, search: Search, response: Response) -> "Start":
+        """Choose the power by the likelihood of a fit with curves, as Box and Cox do."""
+        y, weight, _, step, *_ = response
+        draft = Draft.empty().including([(0, Intercept())], INTERCEPT_SCALE)
+        draft = draft.including([(0, term) for term in search.plain], search.first_scale)
+        draft, fits, most = search.with_intercepts(draft), list[Location](), -np.inf
+        for exponent in _exponents(response):
+            power = Power.of(exponent, y, weight, step)
+            start = fits[-1].draft if fits else draft
+            fit = Location.of(search, response, power, start, range(1))
+            # A root is infinitely steep at 0.
+            steep = y if exponent == 1 else np.maximum(y, y[y > 0].min() / 4)
+            jacobian = np.average(power.log_derivative(steep), weights=weight)
+            if (likelihood := jacobian - np.log(fit.found.dispersion) / 2) < most:
+                break
+            fits, most = [*fits, fit], likelihood
+        return cls._scaled(search, response, fits[-1])
+
+    def refined(self, search: Search) -> "Start":
+        """Seek further terms, and then weigh the rows by their scale.
+
+        The first scale also holds what those terms are to explain, so it counts only half.
+        """
+        start = self
+        for rounds, trust in (range(1, search.effort.rounds), 0.5), (range(0), 1):
+            scale = start.scale**trust
+            scale *= np.average(scale**-2.0, weights=self.response.weight) ** 0.5
+            fit = Location.of(search, self.response, self.power, start.location, rounds, scale)
+            start = self._scaled(search, self.response, fit)
+        return start
+
+    @classmethod
+    def _scaled(cls, search: Search, response: Response, fit: Location) -> "Start":
+        (y, weight, n_seen, *_), (power, location, found, squares) = response, fit
+        left_out, least = (
+            squares.left_out(found.point, found.laplace, n_seen),
+            _least(response, power),
+        )
+        size = np.hypot(left_out, least) * _SD_BY_SIZE
+        weight = weight * are_usual(left_out / squares.scale, weight)
+        usual = np.log(np.average(size, weights=weight))
+        draft = Draft.empty(n_leading=0).including(
+            [(0, Intercept())], INTERCEPT_SCALE + abs(usual), usual, fixed=True
+        )
+        likelihood_of = partial(LogScale, search.catalogue.bases, size, weight)
+        draft, _, sizes = search.run(draft, likelihood_of, weight, [0], range(2))
+        scale = np.exp(sizes.design.times(draft.point)[0])
+        unit = max(found.dispersion**0.5, np.median(least / squares.scale))
+        fitted = power(y) - squares.residual(found.point)
+        return cls(response, power, location, draft, unit, fitted, left_out, scale)
+
+    @property
+    def steps(self) -> Array:
+        """The column's resolution in each row, as a power."""
+        return _least(self.response, self.power) / _ROUNDING
+
+    @property
+    def gains(self) -> tuple[float, float]:
+        """About how many nats a row the location tells, and how many the scale does."""
+        weight, target = self.response.weight, self.power(self.response.y)
+        usual = weight * are_usual(self.left_out, weight)
+        left = np.average(self.left_out**2 + (_ROUNDING * self.steps) ** 2, weights=usual)
+        log_scale = np.log(self.scale) - np.average(np.log(self.scale), weights=weight)
+        of_scale = np.log(np.average(np.exp(2 * log_scale), weights=weight)) / 2
+        return np.log(np.cov(target, ddof=0, aweights=usual) / left + 1e-300) / 2, of_scale
+
+    @property
+    def reach(self) -> Array:
+        """How low and how high the missing values go, even a scale short of their locations."""
+        location, scale = self.fitted[self.response.missing], self.scale[self.response.missing]
+        ends = (location + scale).min(initial=np.inf), (location - scale).max(initial=-np.inf)
+        return self.power.undone(np.array(ends))
+
+
+def _least(response: Response, power: Power) -> Array:
+    ends = (power(response.y + side * response.step / 2) for side in (1, -1))
+    return np.maximum(_ROUNDING * np.subtract(*ends), LEAST_SD)
+
+
+def _exponents(response: Response) -> list[float]:
+    y, weight, _, step, has_zero, _ = response
+    skew = np.average(Power.of(1, y, weight, step)(y) ** 3, weights=weight)
+    if not (has_zero and spans_a_factor(y) and skew > _SKEWED):
+        return [1]
+    exponents = [1, 0.5, 0] if y.min() + step > 0 else [1, 0.5]
+    return exponents[:: -1 if skew > _VERY_SKEWED else 1]

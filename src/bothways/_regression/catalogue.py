@@ -1,0 +1,176 @@
+"""The terms that a table's columns offer, evaluated once at its rows."""
+
+from collections.abc import Callable
+from copy import copy
+from functools import cache, cached_property
+
+import numpy as np
+
+from bothways._data.schema import Schema
+from bothways._regression import splines
+from bothways._regression.terms import (
+    PERIODS,
+    Bases,
+    Contrasts,
+    Fourier,
+    Indicators,
+    Interaction,
+    Linear,
+    OfColumn,
+    PointMass,
+)
+from bothways._util.arrays import Array
+
+FEW_ROWS = 5  # under so many, a value is taken for no more than the rows that hold it
+MOST_INDICATORS = 128  # of a column, beyond which they are held sparse, as random intercepts
+# Sizes of bases. They only bound the work, as the prior decides how smooth a curve is.
+_WAVES, _FEWEST_WAVES, _ALL_WAVES = 10, 4, 2000
+_PAIR_WAVES, _PAIR_LEVELS = 3, 8
+_MOST_BUMPS, _ROWS_A_BUMP = 48, 12
+_FOURIER_WAVES = {"day": 6, "week": 3, "year": 6}
+# A heap is worth an equation of its own if it holds this share, and so many times its neighbours'.
+_HEAP_SHARE, _HEAP_RISE, _MOST_HEAPS = 0.05, 4, 3
+_MANY_RARE = 20  # levels, which together show how much a rare one differs
+
+
+def heaps_among(values: Array, count: Array) -> Array:
+    """Find the few sorted values that hold many rows, and far more than their neighbours."""
+    if len(values) < _PAIR_LEVELS:  # a curve can follow each of so few
+        return np.empty(0, int)
+    beside = np.maximum(np.append(count[1:], 0), np.append(0, count[:-1]))
+    high = (count >= max(_HEAP_SHARE * count.sum(), FEW_ROWS)) & (count >= _HEAP_RISE * beside)
+    return np.sort(np.argsort(-count * high, stable=True)[: min(high.sum(), _MOST_HEAPS)])
+
+
+class Offer:
+    """The terms of one column."""
+
+    def __init__(self, schema: Schema, j: int, cells: Array, weight: Array, fewest: float) -> None:
+        seen = ~np.isnan(cells)
+        self.j, self.schema, self._fewest = j, schema, fewest
+        self.values, which = np.unique(cells[seen], return_inverse=True)
+        self.count, self.total = np.bincount(which, weight[seen]), weight.sum()
+        self._gap_share = float(weight[~seen].sum() / self.total)
+        self.is_number = not schema.sizes[j] and len(self.values) > 1
+        self._in_order = (self.is_number or schema.ordered[j]) and len(self.values) > 2
+
+    @cached_property
+    def plain(self) -> list[OfColumn]:
+        """Those that every regression on the column has: a line or indicators, and one of a gap."""
+        gap = [PointMass(self.j, np.nan, self._gap_share)] * (0 < self._gap_share < 1)
+        if self.is_number:
+            return [self.line, *gap]
+        indicators = [] if self.intercepts else self._indicators(MOST_INDICATORS)
+        return [*indicators, *([self._trend] if self._in_order else []), *gap]
+
+    @cached_property
+    def intercepts(self) -> Indicators | None:
+        """A random intercept for every level, where they are very many."""
+        n_rare = np.count_nonzero((self.count >= 2) & (self.count < self._fewest))
+        n_common = np.count_nonzero(self.count >= self._fewest)
+        if self.is_number or (n_common <= MOST_INDICATORS and n_rare < _MANY_RARE):
+            return None
+        every = np.arange(self.schema.sizes[self.j])
+        marked = self.values[self.count >= 2].astype(int) if self._fewest else every
+        return Indicators(self.j, marked, np.zeros(1))
+
+    @cached_property
+    def curve(self) -> list[OfColumn]:
+        n_waves = int(np.clip(_ALL_WAVES // self.schema.n_columns, _FEWEST_WAVES, _WAVES))
+        return [self._waves(n_waves)] if self._in_order else []
+
+    @cached_property
+    def smooth(self) -> list[OfColumn]:
+        """Those that it has where the evidence asks for them."""
+        if not (self.is_number and self._in_order):
+            return self.curve
+        heaps = heaps_among(self.values, self.count)
+        at = [PointMass(self.j, float(self.values[i]), self.count[i] / self.total) for i in heaps]
+        return [*self.curve, *self.lines[1:], *at, *self._cycles]
+
+    @cached_property
+    def fine(self) -> list[OfColumn]:
+        """Bumps, where they would be finer than the curve."""
+        n_knots = int(min(_MOST_BUMPS, self.count.sum() / _ROWS_A_BUMP))
+        if not self.is_number or min(n_knots, len(self.values)) <= _WAVES + 1:
+            return []
+        return [splines.bumps(self.j, self.values, self.count, n_knots)]
+
+    @cached_property
+    def factor(self) -> tuple[OfColumn, ...]:
+        """The few that it has in an interaction."""
+        if self.is_number:
+            return (self.line, *([self._waves(_PAIR_WAVES)] if self._in_order else []))
+        if self._in_order and len(self.values) > _PAIR_LEVELS:
+            return (self._waves(_PAIR_WAVES),)
+        return tuple(self._indicators(_PAIR_LEVELS))
+
+    @cached_property
+    def line(self) -> Linear:
+        return Linear.of(self.j, self.values, self.count)
+
+    @cached_property
+    def lines(self) -> list[Linear]:
+        """That of the number, and that of its logarithm if the two differ."""
+        if not spans_a_factor(self.values) or self.values[0] <= 0 or self.j in self.schema.dates:
+            return [self.line]
+        return [self.line, Linear.of(self.j, self.values, self.count, logged=True)]
+
+    def _waves(self, n_waves: int) -> OfColumn:
+        spline = splines.waves(self.j, self.values, self.count, n_waves)
+        return spline if self.is_number else self._at_levels(spline.basis, "s")
+
+    @cached_property
+    def _trend(self) -> Contrasts:
+        return self._at_levels(self.line.basis, "trend")
+
+    def _at_levels(self, basis: Callable[[Array], Array], kind: str) -> Contrasts:
+        codes = np.append(np.arange(self.schema.sizes[self.j]), np.nan)
+        return Contrasts(self.j, basis(np.broadcast_to(codes, (self.j + 1, len(codes))).T), kind)
+
+    def _indicators(self, most: int) -> list[Indicators]:
+        is_common = self.count >= self._fewest
+        values, count = self.values[is_common].astype(int), self.count[is_common]
+        if len(values) < 2:
+            return []
+        kept = [1] if len(values) == 2 else np.sort(np.argsort(-count.round(9), stable=True)[:most])
+        share = count[kept] / count.sum()
+        return [Indicators(self.j, values[kept], share, self.values[~is_common])]
+
+    @property
+    def _cycles(self) -> list[Fourier]:
+        dates = self.schema.dates.get(self.j)
+        if not (dates and dates.unit and dates.form.has_calendar):
+            return []
+        moments = dates.unit.moments(self.values)[0]
+        span, step = np.ptp(moments), np.diff(moments).min()
+        # A cycle needs a few moments in a turn, and more than a turn to be told from a trend.
+        return [
+            Fourier(self.j, dates.unit, period, n_waves)
+            for period, n_waves in _FOURIER_WAVES.items()
+            if 3 * step < PERIODS[period] < span / 1.2
+        ]
+
+
+def spans_a_factor(values: Array) -> bool:
+    """Say whether numbers are so far apart that a root or a logarithm bends them."""
+    return bool(0 <= 3 * values.min() < values.max())
+
+
+class Catalogue:
+    """Rows to choose terms on. A level of under `fewest` rows counts only among many such."""
+
+    def __init__(self, schema: Schema, X: Array, weight: Array, fewest: float = 0) -> None:
+        self.schema, self.weight, self.bases = schema, weight, Bases(X)
+        self.offer = cache(lambda j: Offer(schema, j, X[:, j], weight, fewest))
+        self._pairs: dict[tuple[int, int], Interaction] = {}
+
+    def at(self, X: Array, weight: Array) -> "Catalogue":
+        """Offer the same terms at other rows."""
+        other = copy(self)
+        other.bases, other.weight = Bases(X), weight
+        return other
+
+    def interaction(self, i: int, j: int) -> Interaction:
+        made = Interaction(self.offer(i).factor, self.offer(j).factor)
+        return self._pairs.setdefault((i, j), made)

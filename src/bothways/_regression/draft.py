@@ -1,0 +1,112 @@
+"""A predictor on its way to a fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bothways._regression.hyperprior import NARROWEST, ROWS_A_LINE, SMOOTH_MEDIAN, Hyperprior
+from bothways._regression.predictor import Predictor
+from bothways._regression.prior import Prior
+from bothways._regression.smoothing import Likelihood, Smoothed, smooth
+from bothways._regression.terms import Indicators, Intercept, Plain, Term
+from bothways._util.arrays import Array
+
+INTERCEPT_SCALE = 3.0  # at the least
+FEW_INDICATORS = 8  # more are always shrunken as the evidence asks
+import os
+
+X = lambda k, d: type(d)(os.environ.get(k, d))
+_MOST_PUSH = X("PUSH", 3.0)  # standard deviations, beyond which a log scale's prior pulls no harder
+# While terms are chosen, scales are updated until that promises under so many nats, each and in all.
+_NEGLIGIBLE_EACH, _NEGLIGIBLE, _MOST_UPDATES = 0.15, 2.0, 10
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A point holds the likelihood's `n_own` parameters, and then the coefficients."""
+
+    predictor: Predictor
+    n_own: int
+    point: Array
+    scales: Array  # of those parameters, and then of each of the predictor's owners
+    fixed: Array  # marks the scales that are not learnt
+    unit: tuple[int, int] | None = None  # an output whose prior is relative, and to which
+
+    @classmethod
+    def empty(
+        cls, n_outputs: int = 1, n_leading: int = 1, n_own: int = 0, own_scale: float = 1.0
+    ) -> "Draft":
+        predictor = Predictor(n_outputs, n_leading)
+        return cls(predictor, n_own, np.zeros(n_own), np.array([own_scale]), np.ones(1, bool))
+
+    def including(
+        self,
+        uses: Sequence[tuple[int, Term]],
+        scales: Array | float,
+        coef: Array | float = 0.0,
+        *,
+        fixed: bool = False,
+    ) -> "Draft":
+        """Add terms to some outputs."""
+        old, size = self.predictor, sum(len(term) for _, term in uses)
+        places, groups = [self.n_own + old.n_core] * size, [1 + len(old.uses)] * len(uses)
+        return replace(
+            self,
+            predictor=old.using([*old.uses, *uses]),
+            point=np.insert(self.point, places, coef),
+            scales=np.insert(self.scales, groups, scales),
+            fixed=np.insert(self.fixed, groups, fixed),
+        )
+
+    def with_intercepts(self, intercepts: tuple[Indicators, ...], *, is_coupled: bool) -> "Draft":
+        """Give the leading outputs their random intercepts."""
+        predictor = replace(self.predictor, intercepts=intercepts, is_coupled=is_coupled)
+        more = (0, len(intercepts) * predictor.n_leading)
+        return replace(
+            self,
+            predictor=predictor,
+            point=np.pad(self.point, (0, len(predictor) - len(self.predictor))),
+            scales=np.pad(self.scales, more, constant_values=2 * SMOOTH_MEDIAN),
+            fixed=np.pad(self.fixed, more),
+        )
+
+    @property
+    def coef(self) -> Array:
+        return self.point[self.n_own :]
+
+    @cached_property
+    def group(self) -> Array:
+        return np.append(np.zeros(self.n_own, int), 1 + self.predictor.group)
+
+    @property
+    def prior(self) -> Prior:
+        if self.unit is None:
+            return Prior(self.scales[self.group])
+        output = np.append(np.full(self.n_own, -1), self.predictor.output)
+        intercept = int(np.argmax(output == self.unit[1]))
+        return Prior(self.scales[self.group], output == self.unit[0], intercept)
+
+    def smoothed(self, likelihood: Likelihood, least_line: float = 0) -> tuple["Draft", Smoothed]:
+        """Learn the scales roughly. Those of the leading outputs' lines are at least as given."""
+        hyperprior = self._hyperprior(likelihood.n_rows, least_line)
+        tolerance = X("NE", 0.15) * max(np.count_nonzero(~self.fixed), likelihood.n_rows**0.5 / 5)
+        found = smooth(
+            likelihood, self.prior, hyperprior, self.scales, self.point, tolerance, _MOST_UPDATES
+        )
+        return replace(self, point=found.point, scales=found.scales), found
+
+    def _hyperprior(self, n_rows: float, least_line: float) -> Hyperprior:
+        """The lines and indicators of one output are kin."""
+        least, kin = np.full(len(self.scales), NARROWEST), np.zeros(len(self.scales), int)
+        is_short = np.zeros(len(kin), bool)
+        for g, (output, term) in enumerate(self.predictor.uses, start=1):
+            if isinstance(term, Intercept):
+                least[g] = INTERCEPT_SCALE
+            elif isinstance(term, Plain):
+                kin[g] = 1 + output
+                is_short[g] = len(term) <= FEW_INDICATORS and output < self.predictor.n_leading
+        least[is_short & (ROWS_A_LINE * np.bincount(kin)[kin] <= n_rows)] += least_line
+        ends = np.where(self.fixed, self.scales, [least, least + np.inf])
+        return Hyperprior(self.group, *ends, kin, kin < 0, n_rows, _MOST_PUSH)

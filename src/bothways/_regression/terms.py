@@ -1,0 +1,304 @@
+"""The terms of an additive model: functions of columns, whose coefficients share a prior scale.
+
+A term gives its `basis` (rows, functions) and its names. It is centred, is 0 at a gap, and stays
+at its last value beyond the training rows, unless it is `Continued`. A level that training never
+saw has the code -1.
+"""
+
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from scipy.interpolate import BSpline
+
+from bothways._data.calendar import Ticks
+from bothways._data.schema import Schema
+from bothways._data.times import DAY, spelt
+from bothways._util.arrays import Array, level_codes
+from bothways._util.records import record
+
+PERIODS = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
+MARK_SIZE = 1.5  # of an indicator, so that two levels differ about as a number does over 2 sd
+_FARTHEST_FACTOR = 3  # sd, or a product of two heavy-tailed columns would rest on one row
+
+
+class Term:
+    """One function, unless it has a length of its own."""
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return ()
+
+    def __len__(self) -> int:
+        return 1
+
+    def basis(self, X: Array) -> Array:
+        raise NotImplementedError
+
+    def name(self, schema: Schema) -> str:
+        raise NotImplementedError
+
+    def labels(self, schema: Schema) -> list[str]:
+        return [f"{self.name(schema)} {k + 1}" for k in range(len(self))]
+
+
+class Plain(Term):
+    """A term whose functions each have a meaning, and so a name without a number."""
+
+    def labels(self, schema: Schema) -> list[str]:
+        return [self.name(schema)]
+
+
+@record
+class Intercept(Plain):
+    def basis(self, X: Array) -> Array:
+        return np.ones((len(X), 1))
+
+    def name(self, schema: Schema) -> str:
+        return "intercept"
+
+
+@record
+class OfColumn(Term):
+    column: int
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return (self.column,)
+
+    def name(self, schema: Schema) -> str:
+        return str(schema.named([self.column])[0])
+
+
+@record
+class Linear(OfColumn, Plain):
+    """A number, or its logarithm, in standard deviations from its mean."""
+
+    low: float
+    high: float
+    mean: float
+    sd: float
+    logged: bool = False
+
+    @classmethod
+    def of(cls, column: int, cells: Array, weight: Array, *, logged: bool = False) -> "Linear":
+        values = np.log(cells) if logged else cells
+        mean, span = np.average(values, weights=weight), np.ptp(values)
+        sd = span * np.sqrt(np.average(((values - mean) / span) ** 2, weights=weight))
+        return cls(column, cells.min(), cells.max(), mean, sd, logged)
+
+    def at(self, cells: Array) -> Array:
+        values = np.log(np.maximum(cells, self.low / 1e3)) if self.logged else cells
+        return np.where(np.isnan(cells), 0, (values - self.mean) / self.sd)
+
+    def basis(self, X: Array) -> Array:
+        return self.at(X[:, self.column].clip(self.low, self.high))[:, None]
+
+    def beyond(self, X: Array) -> Array:
+        """Return how far rows lie under the range, which is negative, and over it: (rows, 2)."""
+        excess = self.at(X[:, self.column]) - self.basis(X)[:, 0]
+        return np.column_stack([excess.clip(None, 0), excess.clip(0)])
+
+    def name(self, schema: Schema) -> str:
+        return f"log({super().name(schema)})" if self.logged else super().name(schema)
+
+
+@record
+class PointMass(OfColumn, Plain):
+    """The indicator of one value of a number, or of a gap where `value` is NaN."""
+
+    value: float
+    share: float
+
+    def basis(self, X: Array) -> Array:
+        cells = X[:, self.column]
+        here = np.isnan(cells) if np.isnan(self.value) else cells == self.value
+        return 2 * (here - self.share)[:, None]
+
+    def name(self, schema: Schema) -> str:
+        if np.isnan(self.value):
+            return f"{super().name(schema)} is missing"
+        return f"{super().name(schema)}={spelt(schema.value(self.column, self.value))}"
+
+
+@record
+class Spline(OfColumn):
+    """Sums of cubic B-splines."""
+
+    knots: Array
+    weights: Array  # (B-splines, functions)
+    kind: str = "s"
+
+    def __len__(self) -> int:
+        return self.weights.shape[1]
+
+    @cached_property
+    def at(self) -> Any:
+        return BSpline(np.pad(self.knots, 3, "edge"), self.weights, 3)
+
+    def basis(self, X: Array) -> Array:
+        cells = X[:, self.column]
+        values = self.at(np.fmin(np.fmax(cells, self.knots[0]), self.knots[-1]))
+        values[np.isnan(cells)] = 0
+        return values
+
+    def name(self, schema: Schema) -> str:
+        return f"{self.kind}({super().name(schema)})"
+
+
+@record
+class Fourier(OfColumn):
+    """Sines and cosines of the time of day, of the week or of the year."""
+
+    unit: Ticks
+    period: str
+    n_waves: int
+
+    def __len__(self) -> int:
+        return 2 * self.n_waves
+
+    def basis(self, X: Array) -> Array:
+        cells, order = X[:, self.column], np.arange(1, self.n_waves + 1)
+        turns = (self.unit.moments(cells)[0] / PERIODS[self.period]) % 1
+        first = np.exp(2j * np.pi * turns) * ~np.isnan(cells)
+        waves = np.array([*accumulate([first] * self.n_waves, np.multiply)])
+        return np.vstack([waves.imag, waves.real]).T * np.sqrt(2 / np.tile(order, 2))
+
+    def name(self, schema: Schema) -> str:
+        return f"{self.period}({super().name(schema)})"
+
+
+@record
+class Contrasts(OfColumn):
+    """A table of functions of levels, such as a line over those that have an order."""
+
+    weights: Array  # (levels + 1, functions)
+    kind: str = "trend"
+
+    def __len__(self) -> int:
+        return self.weights.shape[1]
+
+    def basis(self, X: Array) -> Array:
+        return self.weights[level_codes(X[:, self.column])]
+
+    def name(self, schema: Schema) -> str:
+        return f"{self.kind}({super().name(schema)})"
+
+
+@record
+class Indicators(OfColumn, Plain):
+    """One for each of some levels. A level that is new, or `rare`, counts as the average."""
+
+    marked: Array  # sorted codes
+    share: Array
+    rare: Array | tuple[()] = ()
+
+    def __len__(self) -> int:
+        return len(self.marked)
+
+    def places(self, X: Array) -> Array:
+        """Return the indicator of each row, or -1."""
+        cells = X[:, self.column]
+        at = self.marked.searchsorted(cells).clip(0, len(self) - 1)
+        return np.where(self.marked[at] == cells, at, -1)
+
+    def basis(self, X: Array) -> Array:
+        cells = X[:, self.column, None]
+        is_known = (cells >= 0) & ~np.isin(cells, self.rare)
+        return ((cells == self.marked) - self.share) * is_known * self.size
+
+    @property
+    def size(self) -> float:
+        return 2 if len(self) == 1 else MARK_SIZE
+
+    def labels(self, schema: Schema) -> list[str]:
+        levels = schema.levels(self.column)
+        return [f"{self.name(schema)}={spelt(levels[code])}" for code in self.marked]
+
+
+@record
+class Interaction(Term):
+    """All products of a few functions of each of two columns."""
+
+    first: tuple[Term, ...]
+    second: tuple[Term, ...]
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return self.first[0].columns + self.second[0].columns
+
+    def __len__(self) -> int:
+        return sum(map(len, self.first)) * sum(map(len, self.second))
+
+    def basis(self, X: Array) -> Array:
+        return Bases(X)(self).T
+
+    def name(self, schema: Schema) -> str:
+        return "s({}, {})".format(*schema.named(self.columns))
+
+
+@record
+class Continued(Term):
+    """A term whose functions go on beyond the training rows, as multiples of a `line`."""
+
+    term: Term
+    line: Linear
+    slopes: Array  # (2, functions): under the range, and over it
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return self.term.columns
+
+    def __len__(self) -> int:
+        return len(self.term)
+
+    def basis(self, X: Array) -> Array:
+        return Bases(X)(self).T
+
+    def name(self, schema: Schema) -> str:
+        return self.term.name(schema)
+
+    def labels(self, schema: Schema) -> list[str]:
+        return self.term.labels(schema)
+
+
+def is_gap(term: Term) -> bool:
+    """Say whether a term is the indicator of a gap."""
+    return isinstance(term, PointMass) and bool(np.isnan(term.value))
+
+
+def within_range(term: Term) -> Term:
+    """Return what a term is among the training rows."""
+    return term.term if isinstance(term, Continued) else term
+
+
+class Bases:
+    """Terms at some rows, as (functions, rows). Those of one column are worked out once."""
+
+    def __init__(self, X: Array) -> None:
+        self.X, self._held = X, dict[Term | tuple[Term, ...], Array]()
+        self._squares: dict[Term, Array] = {}
+
+    def __call__(self, term: Term) -> Array:
+        if isinstance(term, Interaction):
+            products = self.factor(term.first)[:, None] * self.factor(term.second)
+            return products.reshape(len(term), len(self.X))
+        if isinstance(term, Continued):
+            beyond = term.line.beyond(self.X)
+            return self(term.term) + term.slopes.T @ beyond.T if beyond.any() else self(term.term)
+        if term not in self._held:
+            self._held[term] = np.ascontiguousarray(term.basis(self.X).T)
+        return self._held[term]
+
+    def squares(self, term: Term) -> Array:
+        if term not in self._squares:
+            self._squares[term] = np.square(self(term), dtype=np.float32)
+        return self._squares[term]
+
+    def factor(self, terms: tuple[Term, ...]) -> Array:
+        """Return one column's side of an interaction."""
+        if terms not in self._held:
+            functions = np.vstack([*map(self, terms)])
+            self._held[terms] = functions.clip(-_FARTHEST_FACTOR, _FARTHEST_FACTOR)
+        return self._held[terms]
