@@ -16,8 +16,8 @@ from bothways._chain.rules.book import Rules
 from bothways._chain.walk import Task, at_random, deduced, walk
 from bothways._data.rows import Batch, Rows
 from bothways._data.times import spelt
-from bothways._link.fitting import Study, find_mode
-from bothways._link.learning import Purpose, X, learn_levels, learn_number
+from bothways._link.fitting import NEAR, Study, find_mode
+from bothways._link.learning import Purpose, learn_levels, learn_number
 from bothways._link.link import Link
 from bothways._regression.catalogue import FEW_ROWS, Catalogue
 from bothways._regression.search import Effort, Search
@@ -28,14 +28,14 @@ from bothways._util.threads import borrowed_threads, side_by_side
 # A chain has many links, and each searches less than a `Regressor`. Its slopes are hardly shrunken,
 # so that an analysis of its rows finds them.
 _EFFORT = Effort(rounds=3, most_added=200, least_line=0.7, is_thrifty=True)
-_TO_COPY = _EFFORT, Purpose(n_bins=40, least_gain=X("CG", 0.35), keeps_moments=True)
+_TO_COPY = _EFFORT, Purpose(n_bins=40, least_gain=0.35, keeps_moments=True)
 # Where cells are drawn, a pair that is left out biases them, and one too many does little. And only
 # a location can follow a column beyond the values that were seen.
-_TO_IMPUTE = _EFFORT._replace(lenience=3.0), _TO_COPY[1]._replace(least_gain=X("IG", 0.08))
+_TO_IMPUTE = _EFFORT._replace(lenience=3.0), _TO_COPY[1]._replace(least_gain=0.08)
 _OF_GAPS = Effort(rounds=2, most_added=100, is_thrifty=True)
 _COMPLETIONS = (1, 1, 2)  # of each row, in each step of EM
 _FEW = 0.02  # share of the rows, in which draws of the guide serve as well as any
-_TRIAL_ROWS, _ROWS_FOR_THREADS, _NOTABLE, _TOLERANCE = 2048, 2000, 0.1, 1e-5
+_TRIAL_ROWS, _ROWS_FOR_THREADS, _NOTABLE = 2048, 2000, 0.1
 
 
 class Fit(NamedTuple):
@@ -143,7 +143,7 @@ class _Fitting:
             learnt = learn_number(search, purpose, j, *known, followers)
         link, point, laplace, likelihood, _ = learnt
         if study.is_whole and not self._needs_em(j, link.columns):
-            point, laplace = find_mode(link, likelihood, point, laplace, _TOLERANCE)
+            point, laplace = find_mode(link, likelihood, point, laplace, NEAR / 10)
         size = learnt.importance()
         given = sorted(np.flatnonzero(size > _NOTABLE).tolist(), key=(-size).__getitem__)
         return link, Estimate(point, laplace, np.ones(1), learnt.strength(), given)

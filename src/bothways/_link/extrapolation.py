@@ -12,6 +12,7 @@ from bothways._util.records import record
 
 _STRAIGHT, _CLEAR = 0.5, 3.0  # of a trend: its share of an effect's variance; in standard errors
 _LEVELLING = 2 / 3  # of its slope, under which a trend's end is taken to level off
+_SLIGHT = 0.05  # of the residual variance, which is not worth adding
 # A curve is taken for a random walk. Over one span that wanders so many times the variance that it
 # has about its mean, and about its line.
 _ABOUT_MEAN, _ABOUT_LINE = 6, 15
@@ -82,8 +83,11 @@ def extrapolating(
         slopes = _slopes(bases(line)[0], functions, effect, weight)
         variance = np.cov(effect, ddof=0, aweights=weight + 1e-300)
         bends = _ABOUT_LINE * variance * (1 - fits[line])
-        lines.append(line)
-        wander.append(np.where(slopes.any(1), bends, _ABOUT_MEAN * variance))
+        if (
+            own := np.where(slopes.any(1), bends, _ABOUT_MEAN * variance)
+        ).max() > _SLIGHT * unit**2:
+            lines.append(line)
+            wander.append(own)
         if slopes.any():
             own = np.split(slopes, np.cumsum([*map(len, terms)]), 1)
             continued |= {t: Continued(t, line, s) for t, s in zip(terms, own, strict=False)}

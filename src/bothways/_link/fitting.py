@@ -23,7 +23,10 @@ from bothways._util.messages import warn
 _MOST_ROWS, _MOST_CELLS = 20_000, 2**25  # of a study: more would change few of its choices
 _STALE_GAIN = 10  # nats; a Hessian serves the mode if it was worked out no further from it
 NEAR = 0.01  # the square of a step of a tenth of a standard error, in all coefficients together
-_MOST_STEPS = 200
+_MOST_HESSIANS, _MOST_STEPS = 12, 20
+_CREEPING = (
+    1.0  # nats in so many steps: what one coefficient gains by a step of 1.4 standard errors
+)
 _PAIRS_OF_DRAWS = 16
 
 
@@ -102,14 +105,15 @@ def find_mode(
 ) -> tuple[Array, Laplace]:
     """Go on to the mode, with any Hessian that is at hand; return one from near it too."""
     posterior = link.prior.beside(likelihood.gradient)
-    laplace = laplace or laplace_at(link, likelihood, point)
-    found = descend(posterior, laplace, point, tolerance, _MOST_STEPS // 10)
-    if not found.converged or found.gain > _STALE_GAIN:
-        laplace = laplace_at(link, likelihood, found.point)
-        found = descend(posterior, laplace, found.point, tolerance, _MOST_STEPS)
-    if not (found.converged or descend(posterior, laplace, found.point, NEAR, 5).converged):
-        warn("Newton's method did not converge, so the answers may be rough.", ConvergenceWarning)
-    return found.point, laplace
+    for _ in range(_MOST_HESSIANS):
+        laplace = laplace or laplace_at(link, likelihood, point)
+        point, _, gain, converged = descend(posterior, laplace, point, tolerance, _MOST_STEPS)
+        # Where a scale is far below a step, the likelihood has walls, along which steps creep.
+        if gain < (_STALE_GAIN if converged else _CREEPING):
+            return point, laplace
+        last, laplace = laplace, None
+    warn("Newton's method did not converge, so the answers may be rough.", ConvergenceWarning)
+    return point, last
 
 
 def posterior_mean(link: Link, likelihood: Likelihood, mode: Array, laplace: Laplace) -> Array:

@@ -18,6 +18,7 @@ from bothways._regression.terms import Intercept
 from bothways._util.arrays import Array, weighted_quantiles
 
 _HEIGHTS = 0.05  # the prior scale of the kernels' log shares, as their shape is smoothed already
+_VALUES = 0.15  # that of a tilt by the value, for a usual residual: it only mends the location
 _EFFICIENT = 0.97  # of least squares, at which the location alone keeps the covariances
 # A log scale goes little further than these quantiles of the rows', so that rare rows cannot pile
 # terms up; but at least to twice the usual scale.
@@ -53,7 +54,9 @@ def start_kernels(
     if values is not None:
         terms = Intercept(), *(term for term in search.plain if len(term) <= 2 * FEW_INDICATORS)
         draft = draft.including(
-            [(len(histogram.names) - 1, t) for t in terms], search.effort.least_line, fixed=True
+            [(len(histogram.names) - 1, t) for t in terms],
+            min(_VALUES * shape.sd / sd, search.effort.least_line),
+            fixed=True,
         )
     return histogram, draft
 

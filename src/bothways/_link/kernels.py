@@ -22,11 +22,7 @@ from bothways._util.records import record
 LEAST_ROOM = 1e-12  # or a location far beyond the limits would seem to explain what lies on them
 SHORTEST, FARTHEST = 1e-25, 1e12  # stand in for a z of 0 and of infinity
 _LOG_FLOOR = -28.0  # the density, by the column's sd, under which an outlier pulls no more
-import os
-
-_MOST_STRETCH = float(
-    os.environ.get("MS", 5)
-)  # times the usual one, so that no row alone decides a tilt by the value
+_MOST_STRETCH = 5  # times the usual one, so that no row alone decides a tilt by the value
 _NARROW = 1e-9  # of power(y): the ends of a shorter stretch differ in too few digits
 _TAIL = np.array([1.5, 3, 5, 8, 14, 30])  # widths beyond the last kernel, at which its tail is cut
 
@@ -85,9 +81,7 @@ class Kernels(Cells):
             variance = (variance + variances[0]) * np.exp(
                 4 * (variances[1] + variances[2]).clip(0, 0.25)
             )
-        placed = PlacedKernels(
-            self.measure, self.heaps, limits, self, location, np.sqrt(variance), len(sums)
-        )
+        placed = PlacedKernels(self.measure, self.heaps, limits, self, location, np.sqrt(variance))
         if np.isinf(self.bounds).all():
             return placed
         low, high = np.where(offsets[1] > 0.5, [[-np.inf], [np.inf]], self.bounds[:, None])
@@ -200,13 +194,12 @@ class PlacedKernels(PlacedNumbers):
     kernels: Kernels
     location: Array
     scale: Array
-    n_outputs: int
 
     @cached_property
     def gain(self) -> Array | float:
         if not self.kernels.usual_stretch:
             return 1.0
-        ones = np.ones((self.n_outputs - 1, len(self.scale)))
+        ones = np.ones((self.kernels.placing[-1] + 1, len(self.scale)))
         return np.vstack([ones, self.kernels.by_value(self.location, self.scale)])
 
     def units(self, n_outputs: int) -> Array:

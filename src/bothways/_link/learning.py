@@ -1,7 +1,7 @@
 """Learning a link's constants from rows: its cells, its terms and their prior scales."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,16 +21,15 @@ from bothways._util.arrays import Array
 
 _OF_BINS = 2.0  # the prior scale of the log heights of bins and levels, about their shares
 _TIGHT = 2.3  # nats: the columns leave 1% of the variance
-import os
-
-X = lambda k, d: type(d)(os.environ.get(k, d))
+_UNEVEN = 0.7  # nats that a scale tells, beyond what tilted bins can follow
+_HOPELESS = 0.4  # of the gain that is needed: pairs seldom add more than curves have
 
 
 class Purpose(NamedTuple):
     """How a number is modelled."""
 
     n_bins: int = 64
-    least_gain: float = X("LG", 0.25)  # nats a row that a location and a scale must tell
+    least_gain: float = 0.25  # nats a row that a location must tell
     keeps_moments: bool = False  # whether every line also tilts bins by their value
 
 
@@ -77,7 +76,7 @@ def learn_number(
     rest = response.weighted(weight * ~np.isin(y, heaps))
     # Where most values have a bin, a location only serves to carry a line on.
     is_coarse = len(values) <= purpose.n_bins and count.sum() > 4 * len(values)
-    least_gain = X_TIGHT if is_coarse else purpose.least_gain if len(bins) > FEW_ROWS else -np.inf
+    least_gain = _TIGHT if is_coarse else purpose.least_gain if len(bins) > FEW_ROWS else -np.inf
     if search.columns and len(values) >= FEW_ROWS and (start := _start(search, rest, least_gain)):
         known = search, bins, start, heaps, heap_share
         histogram, draft = start_kernels(*known, by_value=purpose.keeps_moments)
@@ -89,17 +88,13 @@ def learn_number(
     return _learn_tilts(search, own, _first_draft(search, own), response.y, weight, limits)
 
 
-X_TIGHT = X("TIGHT", 2.3)
-
-
 def _start(search: Search, response: Response, least_gain: float) -> Start | None:
     """Fit a location and a scale, if they tell enough or missing values lie beyond the seen."""
     start = Start.of(search, response)
     low, high = start.reach
-    if low < response.y.min() or high > response.y.max() or start.gains[1] > X("SG", 0.7):
+    if low < response.y.min() or high > response.y.max() or start.gains[1] > _UNEVEN:
         return start.refined(search)
-    # Pairs seldom gain more than curves have.
-    if start.gains[0] < X("HOPE", 0.4) * least_gain:
+    if start.gains[0] < _HOPELESS * least_gain:
         return None
     return start if (start := start.refined(search)).gains[0] >= least_gain else None
 
@@ -131,15 +126,15 @@ def _learn_tilts(
 ) -> Learnt:
     """Choose the terms of the outputs that tilt the cells."""
 
-    def likelihood(draft: Draft, dtype: Any = np.float32) -> OfLink:
+    def likelihood(draft: Draft) -> OfLink:
         link = Link(histogram, draft.predictor, draft.prior)
-        return link.likelihood(search.catalogue.bases, y, weight, limits, dtype)
+        return link.likelihood(search.catalogue.bases, y, weight, limits, np.float32)
 
     outputs = _tilting(histogram)
     rounds = range(search.effort.rounds if min(outputs, default=0) < histogram.n_leading else 1)
-    draft, found, _ = search.run(draft, likelihood, weight, outputs, rounds)
+    draft, found, last = search.run(draft, likelihood, weight, outputs, rounds)
     link = Link(histogram, draft.predictor, draft.prior)
-    return Learnt(link, draft.point, found.laplace, likelihood(draft, float))
+    return Learnt(link, draft.point, found.laplace, last)
 
 
 def _tilting(histogram: Histogram) -> list[int]:

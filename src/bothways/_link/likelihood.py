@@ -38,7 +38,7 @@ class OfLink(Likelihood):
 
     def heights_and_sums(self, point: Array) -> tuple[Array, Array]:
         heights, coef = np.split(point, [len(self.histogram.base)])
-        return heights, self.design.times(coef)
+        return heights, self.design.times(coef, self.dtype)
 
     def by_row(self, point: Array) -> tuple[Array, Array, Array]:
         """Return each row's log density, and its derivatives by the logits and by the sums."""
@@ -48,7 +48,7 @@ class OfLink(Likelihood):
         if self._last is None or self._last[0] is not point:  # each descent starts where one ended
             log_density, by_logit, by_sum = self.by_row(point)
             weight = self.weight.astype(by_logit.dtype)
-            gradient = np.append(by_logit @ weight, self.design.pulled(by_sum * weight))
+            gradient = np.append(by_logit @ weight, self.design.pulled(by_sum * weight, self.dtype))
             self._last = point, (-float(self.weight @ log_density), -gradient)
         return self._last[1]
 

@@ -14,6 +14,7 @@ from bothways._util.arrays import Array
 from bothways._util.scores import log
 
 _NUDGE = 1e-5  # of a scale, by which the gain of a tilt is differentiated
+_LOG_TIGHT = -4.0  # the log sd under which a location needs double precision
 _LEAST_TOLD = 0.02  # of a row's information, which keeps a step within reach
 
 
@@ -36,6 +37,9 @@ class Mixture(OfLink):
     def _at(self, point: Array) -> tuple[Array, PlacedKernels, Array]:
         """Return the sums, the placed cells, and their shares before any limit."""
         heights, sums = self.heights_and_sums(point)
+        if sums[self._kernels.placing[1]].min(initial=0) < _LOG_TIGHT:
+            sums = self.design.times(point[len(heights) :])
+        sums = sums.astype(float)
         placed = self._kernels.place(sums, self._offsets, self.limits)
         logits = self.histogram.logits(heights, sums * placed.gain, self.dtype)
         return sums, placed, normalised(logits, None)[0]
@@ -130,13 +134,12 @@ class Mixture(OfLink):
         sharpness = 1 / kernels.widths / np.sqrt(self._share @ kernels.widths**-2)
         held = np.interp((low + high) / 2, kernels.centres[1:-1], sharpness[1:-1])
         rates[0] *= np.where(high - low > 1, 1, held)
-        # A tilt of the kernels changes the variances of their scores.
-        scores = self.histogram.scores[n_heaps:, (first := kernels.placing[-1] + 1) :].T
-        now, before = (
-            scores**2 @ p - (scores @ p) ** 2
-            for p in (share[n_heaps:] / share[n_heaps:].sum(0), self._share[:, None])
-        )
-        rates[first:] *= np.sqrt((now / before).clip(_LEAST_TOLD))
+        if kernels.usual_stretch:  # a tilt changes the variance of its score, which is 1 without
+            value, own = (
+                self.histogram.scores[n_heaps:, -1],
+                share[n_heaps:] / share[n_heaps:].sum(0),
+            )
+            rates[-1] *= np.sqrt((value**2 @ own - (value @ own) ** 2).clip(_LEAST_TOLD))
         return np.array([groups[-1] * told, *(a * b for a, b in combinations(groups, 2))]), rates
 
     def residuals(self, point: Array) -> tuple[Array, Array]:

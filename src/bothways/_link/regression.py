@@ -33,9 +33,11 @@ def fit_regression(
     link, point, laplace, studied, _ = learn_number(
         search, Purpose(), last, study.weight, study.n_seen
     )
-    loss: Likelihood = studied
+    loss: Likelihood
     if study.is_whole:
-        mode, laplace = find_mode(link, loss, point, laplace)
+        point = find_mode(link, studied, point, laplace, NEAR / 10)[0]  # in single precision
+        loss = link.likelihood(studied.bases, studied.y, studied.weight)
+        mode, laplace = find_mode(link, loss, point, None)
     else:
         loss = OverRows(rows, link, partial(_likelihood, link, study.unit))
         mode, laplace = find_mode(link, loss, point, None, NEAR)

@@ -17,13 +17,7 @@ _LAST_WIDTH = 2  # times that, for the tails
 # standard deviation and for its length scale, and the log odds against any but a normal shape.
 _DEPARTURES, _LENGTHS, _BAR = (0.05, 0.1, 0.2, 0.4, 0.8), (0.35, 1, 2.5), 2.0
 _BEYOND = 3  # widths past the last kernel, from which on a row is an outlier
-import os
-
-X = lambda k, d: type(d)(os.environ.get(k, d))
-_RUNGS, _RUNG = (
-    X("RUNGS", 8),
-    X("RUNG", 1.5),
-)  # kernels for the outliers of a side; and how many times as far each lies
+_RUNGS, _RUNG = 6, 1.5  # the most kernels for a side's outliers, and the least ratio between them
 _POINTS = (np.arange(8) + 0.5) / 8 - 0.5  # across a value's step, or a few values would be spikes
 
 
@@ -38,21 +32,11 @@ class Shape(NamedTuple):
     def of(cls, z: Array, step: Array, weight: Array, n_rows: float) -> "Shape":
         points = (z[:, None] + step[:, None] * _POINTS).ravel()
         quantiles = weighted_quantiles(points, weight.repeat(len(_POINTS)), ndtr(_SCORES))
-        spacing = np.diff(quantiles)
-        spacing = np.exp(
-            _smoothed(
-                np.log(
-                    np.maximum(
-                        spacing,
-                        max(
-                            spacing.max() / 1e3,
-                            X("FL", 0.0) * _SPACING * np.average(z**2, weights=weight) ** 0.5,
-                        ),
-                    )
-                ),
-                n_rows,
-            )
+        # Nothing shows a shape that is sharper than a step.
+        finest = max(
+            _SPACING * np.median(step[weight > 0]) * _POINTS.std(), np.ptp(quantiles) / 1e3
         )
+        spacing = np.exp(_smoothed(np.log(np.maximum(np.diff(quantiles), finest)), n_rows))
         centres = np.append(0, spacing.cumsum())
         widths = _WIDTH * np.gradient(centres)
         widths[[0, -1]] *= _LAST_WIDTH
@@ -70,19 +54,12 @@ class Shape(NamedTuple):
             # The farthest few might be anyone's mistakes: they count as no further than the next.
             if (kept := np.flatnonzero(n_seen[far][::-1].cumsum()[::-1] >= FEW_ROWS)).size:
                 steps = np.log(np.minimum(sign * z[far], sign * z[far[kept[-1]]]) / edge)
-                rung = np.unique(
-                    steps // max(np.log(_RUNG), steps.max() / _RUNGS + 1e-9), return_inverse=True
-                )[1]
+                apart = max(np.log(_RUNG), steps.max() / (_RUNGS - 0.5))
+                rung = np.unique(steps // apart, return_inverse=True)[1]
                 mass = np.bincount(rung, weight[far])
                 size = edge * np.exp(np.bincount(rung, weight[far] * steps) / mass)
                 parts.append(
-                    np.array(
-                        [
-                            sign * size,
-                            size * X("RW", 0.3) * max(np.log(_RUNG), steps.max() / _RUNGS),
-                            mass / weight.sum(),
-                        ]
-                    )
+                    np.array([sign * size, size * apart * _WIDTH / 2, mass / weight.sum()])
                 )
         centres, widths, share = (every := np.hstack(parts))[:, every[0].argsort()]
         return Shape(centres, widths, share / share.sum())

@@ -15,12 +15,10 @@ from bothways._util.arrays import Array
 
 INTERCEPT_SCALE = 3.0  # at the least
 FEW_INDICATORS = 8  # more are always shrunken as the evidence asks
-import os
-
-X = lambda k, d: type(d)(os.environ.get(k, d))
-_MOST_PUSH = X("PUSH", 3.0)  # standard deviations, beyond which a log scale's prior pulls no harder
-# While terms are chosen, scales are updated until that promises under so many nats, each and in all.
-_NEGLIGIBLE_EACH, _NEGLIGIBLE, _MOST_UPDATES = 0.15, 2.0, 10
+_MOST_PUSH = 3.0  # standard deviations, beyond which a log scale's prior pulls no harder
+# While terms are chosen, scales are updated until that promises under so many nats for each. Many
+# rows count as more scales: beside them a nat is little.
+_NEGLIGIBLE, _MOST_UPDATES = 0.15, 10
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,8 @@ class Draft:
     def smoothed(self, likelihood: Likelihood, least_line: float = 0) -> tuple["Draft", Smoothed]:
         """Learn the scales roughly. Those of the leading outputs' lines are at least as given."""
         hyperprior = self._hyperprior(likelihood.n_rows, least_line)
-        tolerance = X("NE", 0.15) * max(np.count_nonzero(~self.fixed), likelihood.n_rows**0.5 / 5)
+        n_learnt = max(np.count_nonzero(~self.fixed), np.sqrt(likelihood.n_rows) / 5)
+        tolerance = _NEGLIGIBLE * n_learnt
         found = smooth(
             likelihood, self.prior, hyperprior, self.scales, self.point, tolerance, _MOST_UPDATES
         )

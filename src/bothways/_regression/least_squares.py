@@ -44,7 +44,7 @@ class LeastSquares(Likelihood):
 
     def gradient(self, point: Array) -> tuple[float, Array]:
         pull = self.weight * self.precision * (residual := self.residual(point))
-        return pull @ residual / 2, -self.design.pulled(pull[None])
+        return pull @ residual / 2, -self.design.pulled(pull[None], np.float32)
 
     def hessian(self, point: Array) -> Hessian:
         return self.design.hessian((self.weight * self.precision)[None, None])

@@ -152,17 +152,22 @@ class DesignMatrix:
         each = [indicator_matrix(term, bases.X) for term in predictor.intercepts]
         self.indicators = sparse.vstack(each, "csr") if each else None
 
-    def times(self, coef: Array) -> Array:
+    def _held(self, dtype: type) -> Array:
+        return self.functions if dtype is float else self.single
+
+    def times(self, coef: Array, dtype: type = float) -> Array:
         """Return the sums (outputs, rows)."""
         table, levels = self.predictor.laid_out(coef)
-        sums = table.astype(self.functions.dtype) @ self.functions
+        sums = table.astype(dtype) @ self._held(dtype)
         if self.indicators is not None:
             sums[: levels.shape[1]] += (self.indicators.T @ levels).T
         return sums
 
-    def pulled(self, by_sum: Array) -> Array:
+    def pulled(self, by_sum: Array, dtype: type = float) -> Array:
         """Turn derivatives by the sums into derivatives by the coefficients."""
-        core = (by_sum @ self.functions.T)[self.predictor.places].astype(float)
+        core = (by_sum.astype(dtype, copy=False) @ self._held(dtype).T)[
+            self.predictor.places
+        ].astype(float)
         if self.indicators is None:
             return core
         return np.append(core, self.indicators @ by_sum[: self.predictor.n_leading].T)

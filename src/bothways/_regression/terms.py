@@ -97,8 +97,13 @@ class Linear(OfColumn, Plain):
 
     def beyond(self, X: Array) -> Array:
         """Return how far rows lie under the range, which is negative, and over it: (rows, 2)."""
-        excess = self.at(X[:, self.column]) - self.basis(X)[:, 0]
-        return np.column_stack([excess.clip(None, 0), excess.clip(0)])
+        cells, found = X[:, self.column], np.zeros((len(X), 2))
+        for side, (outside, end) in enumerate(
+            [(cells < self.low, self.low), (cells > self.high, self.high)]
+        ):
+            if outside.any():
+                found[outside, side] = self.at(cells[outside]) - self.at(np.array(end))
+        return found
 
     def name(self, schema: Schema) -> str:
         return f"log({super().name(schema)})" if self.logged else super().name(schema)
