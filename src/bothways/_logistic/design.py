@@ -12,7 +12,7 @@ from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Kind
 from bothways._data.times import spelt
-from bothways._regression.terms import Contrasts, Term, is_gap
+from bothways._regression.terms import Boxes, Contrasts, Term, is_gap
 from bothways._util.arrays import Array, Matrix, has_gaps, level_codes, offsets, with_cells
 from bothways._util.messages import distinct, listed
 from bothways._util.records import record
@@ -173,7 +173,7 @@ class Design:
     @cached_property
     def owners(self) -> sparse.csr_array:
         """The share (terms, columns) that each column has in each term; a pair's is halved."""
-        owned = [smooth.columns for smooth in self.smooths for _ in range(len(smooth))]
+        owned = [columns for smooth in self.smooths for columns in smooth.owners]
         counts = np.append(np.ones(len(self.column), int), [*map(len, owned)]).astype(int)
         index = np.append(self.column, [j for columns in owned for j in columns]).astype(int)
         entries = (1 / counts).repeat(counts), index, np.append(0, counts.cumsum())
@@ -196,12 +196,16 @@ class Design:
         return [name if str(name) == text else text for name, text in pairs]
 
     def with_trends(self, coef: Array) -> Array:
-        """Add to the mark of each ordered level what its trends give it: (..., terms)."""
+        """Add to each level's indicator what its trends, and on average the trees, give it: (..., terms)."""
         coef, ends = coef.copy(), len(self.column) + np.cumsum([*map(len, self.smooths)], dtype=int)
         for smooth, end in zip(self.smooths, ends, strict=True):
-            if isinstance(smooth, Contrasts):
-                marks = np.flatnonzero(self.column == smooth.column)
-                coef[..., marks] += coef[..., end - len(smooth) : end] @ smooth.weights[:-1].T
+            for table in smooth.margins if isinstance(smooth, Boxes) else [smooth]:
+                if isinstance(table, Contrasts):
+                    marks = np.flatnonzero(self.column == table.column)
+                    weights = (
+                        table.weights[self.level[marks]] - table.weights[0] * self.level[marks[0]]
+                    )
+                    coef[..., marks] += coef[..., end - len(smooth) : end] @ weights.T
         return coef
 
     def contrasts(self) -> tuple[Array, Array]:

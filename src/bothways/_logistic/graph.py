@@ -11,7 +11,7 @@ from bothways._data.rows import Batch
 from bothways._logistic.design import Design
 from bothways._logistic.model import Logit
 from bothways._logistic.scales import Scales
-from bothways._regression.hyperprior import GROUP_SCALE, SMOOTH_MEDIAN, SMOOTH_SPREAD
+from bothways._regression.hyperprior import GROUP_SCALE, SMOOTH_MEDIAN
 from bothways._util.arrays import Array, Matrix, Tensor
 from bothways._util.messages import plain_labels
 from bothways._util.symbolic import (
@@ -76,7 +76,11 @@ def _normal_coefficients(logit: Logit) -> Tensor:
 def _scales(scales: Scales) -> Tensor:
     parts = []
     if scales.n_smooth:
-        parts.append(pm.LogNormal("smooth_sd", np.log(SMOOTH_MEDIAN), SMOOTH_SPREAD, dims="smooth"))
+        parts.append(
+            pm.LogNormal(
+                "smooth_sd", np.log(SMOOTH_MEDIAN), scales.spread[~scales.is_group], dims="smooth"
+            )
+        )
     if scales.is_group.any():
         parts.append(pm.HalfNormal("group_sd", GROUP_SCALE, dims="group"))
     return pt.concatenate(parts)

@@ -7,7 +7,7 @@ from bothways._logistic.newton import not_identified
 from bothways._logistic.objective import Objective, row_curvatures
 from bothways._regression.hessian import Hessian, hessian_of
 from bothways._regression.laplace import Laplace
-from bothways._regression.smoothing import Likelihood
+from bothways._regression.smoothing import ROUNDING, Likelihood
 from bothways._util.arrays import Array
 
 MAX_CORE = 8192
@@ -27,7 +27,13 @@ class OfClasses(Likelihood):
                 f"Apart from its column of most levels the model has {size:,} coefficients, and "
                 f"with smooth or groups the limit is {MAX_CORE:,}. Name fewer columns in them."
             )
-        self._functions = objective.standardised_terms(self.core).T
+        # Where every term is shrunken, single precision does for a Hessian at half the cost.
+        self._is_rough = bool(
+            model.scales and (model.scales.of_term >= 0).all() and not model.design.groups
+        )
+        self._functions = objective.standardised_terms(self.core).T.astype(
+            np.float32 if self._is_rough else float
+        )
         indicators = sparse.csr_array(objective.held.X[:, self.marked]) / model.scale[self.marked]
         self._indicators = indicators.T.tocsr() if len(self.marked) else None
 
@@ -40,7 +46,7 @@ class OfClasses(Likelihood):
 
     def hessian_given(self, probability: Array) -> Hessian:
         n, size, weight = self.model.shape[0], len(self.core), self.objective.held.weight
-        weights = np.empty((n, n, len(weight)))
+        weights = np.empty((n, n, len(weight)), self._functions.dtype)
         for a, b, by_row in row_curvatures(self.model.basis, probability, weight):
             weights[a, b] = weights[b, a] = by_row
         blocks = [(a * size + np.arange(size), self._functions) for a in range(n)]
@@ -54,6 +60,7 @@ class OfClasses(Likelihood):
             free = (np.abs(vectors[:, values < 1e-13 * model.design.total_weight]) > 1e-3).any(1)
             if (terms := self.core[flat[free] % len(self.core)]).size:
                 raise not_identified(model, np.isin(np.arange(len(model.design)), terms))
+        precision = precision + self._is_rough * ROUNDING * hessian.core.diagonal().max() / 10
         return LogitLaplace(self, hessian, np.broadcast_to(precision, model.shape))
 
     def skew(self, point: Array, laplace: Laplace) -> Array | float:

@@ -6,7 +6,6 @@ import numpy as np
 
 from bothways._logistic.evidence import Mode
 from bothways._logistic.objective import Objective
-from bothways._regression.hyperprior import SMOOTH_SPREAD
 from bothways._util.arrays import Array
 
 
@@ -52,7 +51,7 @@ class Hierarchical:
         )
         self._count = self._by_scale(np.ones(model.shape))
         information = 2 * self._by_scale((1 - self._from_prior) ** 2)
-        self._spread = (information + np.where(self.learnt.is_group, 1, SMOOTH_SPREAD**-2)) ** -0.5
+        self._spread = (information + self.learnt.spread**-2) ** -0.5
 
     def _by_scale(self, values: Array) -> Array:
         return self.learnt.sums(values.sum(-2)[..., self.learnt.terms])

@@ -15,9 +15,11 @@ from bothways._regression.hyperprior import (
     SMOOTH_SPREAD,
     Hyperprior,
 )
+from bothways._regression.terms import Boxes
 from bothways._util.arrays import Array, Coords, Params
 from bothways._util.messages import distinct
 
+_SETTLED = 0.01
 _WIDEST = 100  # only separable rows ask for more
 _FEW_TWINS = 0.1  # in log weight: they would move a standard error by under 5%
 
@@ -64,21 +66,31 @@ class Scales:
         return np.sort(self.of_term[self.terms]).searchsorted(np.arange(len(self)))
 
     def start(self) -> Array:
-        return np.where(self.is_group, 1.0, 2 * SMOOTH_MEDIAN)
+        return np.where(self.is_group, 1.0, SMOOTH_MEDIAN * 2 ** self.spread.round())
+
+    @cached_property
+    def spread(self) -> Array:
+        """That of each log scale. The rows chose the trees, so theirs is as good as fixed."""
+        are_boxes = [isinstance(term, Boxes) for term in self.design.smooths]
+        are_boxes = np.pad(are_boxes, (len(self._plain), len(self.design.groups)))
+        return np.where(are_boxes, _SETTLED, SMOOTH_SPREAD)
 
     def hyperprior(self, n_terms: int) -> Hyperprior:
         """Describe them to the engine, and after them a scale of 1 for all other terms."""
         group = np.append(self.of_term, -1)[:n_terms] % (len(self) + 1)
-        ends = (np.append(np.full(len(self), end), 1) for end in (NARROWEST, _WIDEST))
+        is_fixed = self.spread == _SETTLED
+        ends = (
+            np.append(np.where(is_fixed, SMOOTH_MEDIAN, end), 1) for end in (NARROWEST, _WIDEST)
+        )
         return Hyperprior(
             group, *ends, np.zeros(len(self) + 1, int), np.append(self.is_group, False)
         )
 
     def log_prior(self, log_scales: Array) -> tuple[Array, Array]:
         """Return the density of each log scale, up to a constant, and its slope."""
-        z, square = (log_scales - np.log(SMOOTH_MEDIAN)) / SMOOTH_SPREAD, np.exp(2 * log_scales)
+        z, square = (log_scales - np.log(SMOOTH_MEDIAN)) / self.spread, np.exp(2 * log_scales)
         group = log_scales - square / GROUP_SCALE**2 / 2, 1 - square / GROUP_SCALE**2
-        density, slope = np.where(self.is_group, group, (-(z**2) / 2, -z / SMOOTH_SPREAD))
+        density, slope = np.where(self.is_group, group, (-(z**2) / 2, -z / self.spread))
         return density, slope
 
     def named(self, scales: Array) -> Params:

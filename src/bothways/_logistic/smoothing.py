@@ -5,15 +5,25 @@ from dataclasses import replace
 import numpy as np
 
 from bothways._data.rows import Reservoir, Rows
-from bothways._link.learning import learn_levels
+from bothways._link.cells import Levels
+from bothways._link.learning import Learnt, learn_levels
 from bothways._logistic.design import Design
 from bothways._logistic.laplace import MAX_CORE
 from bothways._regression.catalogue import Catalogue
+from bothways._regression.hyperprior import SMOOTH_MEDIAN
 from bothways._regression.search import Effort, Search
 from bothways._regression.terms import Indicators, Intercept, Term, is_gap
+from bothways._regression.trees import boost, with_size
+from bothways._util.arrays import Array
+from bothways._util.scores import log_softmax, of_class
 
-_EFFORT = Effort()
+_EFFORT = Effort(lenience=3.0)  # a pair too many costs a prediction little
 _ALL_CURVES = 1200  # coefficients, beyond which a column has a curve only on evidence
+_MOST_BOXES = 450  # for two classes; more gained nothing
+# Trees are blended with the other terms in these shares, and must gain so many nats on held-out
+# rows. A box's prior scale, in log-odds, is then so much of the best share.
+_SHARES, _CLEAR, _FULL_SCALE = np.linspace(0, 1, 21), 3.0, 0.6
+_OF_CHOOSING = 1.5  # times the coefficients that the rows determine, as they chose the terms too
 
 
 def with_smooths(design: Design, rows: Rows, n_classes: int, **layout: bool) -> Design:
@@ -22,27 +32,50 @@ def with_smooths(design: Design, rows: Rows, n_classes: int, **layout: bool) -> 
     catalogue = Catalogue(design.schema, np.asfortranarray(X), weight)
     offers = [catalogue.offer(j) for j in design.smoothed]
     others = sorted({*design.column.tolist()} - {*design.smoothed})
-    room = MAX_CORE // 4 // (n_classes - 1)
-    search = Search(
-        catalogue,
-        design.smoothed,
-        _EFFORT._replace(most_added=min(_EFFORT.most_added, room)),
-        others,
-    )
-    chosen = learn_levels(search, y, weight, [*map(str, range(n_classes))], fewest=0).link.predictor
+    room = MAX_CORE // 4 // (n_classes - 1)  # every contrast of the classes gets every term
+    effort = _EFFORT._replace(most_added=min(_EFFORT.most_added, room))
+    search = Search(catalogue, design.smoothed, effort, others)
+    learnt = learn_levels(search, y, weight, [*map(str, range(n_classes))], fewest=0)
     curves: list[Term] = [curve for offer in offers for curve in offer.curve]
     curves *= sum(map(len, curves)) * (n_classes - 1) <= _ALL_CURVES
     # The design has lines and indicators of its own, in the columns' units.
     own = {offer.line for offer in offers if offer.is_number}
     smooths = [
         term
-        for term in dict.fromkeys([*curves, *chosen.terms])
+        for term in dict.fromkeys([*curves, *learnt.link.predictor.terms])
         if not (term in own or isinstance(term, Intercept | Indicators))
         and {*term.columns} <= {*design.smoothed}
     ]
     smooths.sort(key=lambda term: (len(term.columns), term.columns, len(term)))
+    smooths += _trees(search, learnt, n_classes, room)
     gappy = tuple(term.columns[0] for term in smooths if is_gap(term))
     design = Design.lay_out(design.schema, smoothed=design.smoothed, gappy=gappy, **layout)
     for offer in (offer for offer in offers if offer.is_number):
         design.mean[design.column == offer.j] = offer.line.mean
     return replace(design, smooths=tuple(smooths)).measured(rows)
+
+
+def _trees(search: Search, learnt: Learnt, n_classes: int, room: int) -> list[Term]:
+    """Return the boxes of trees, if those add to the rest, with a size by how much they do."""
+    rows, most = learnt.likelihood, int(min(room, _MOST_BOXES / np.sqrt(n_classes - 1)))
+    if not (found := boost(search.catalogue, search.columns, rows.y, n_classes, most)):
+        return []
+    own = _left_out(learnt, n_classes)
+    blends = log_softmax(own + _SHARES[:, None, None] * (found.scores - own))
+    fit = of_class(blends, rows.y) @ (rows.weight * found.held_out)
+    if fit.max() - fit[0] < _CLEAR:
+        return []
+    scale = _FULL_SCALE * _SHARES[fit.argmax()]
+    return [with_size(search.catalogue, found.boxes, scale / SMOOTH_MEDIAN)]
+
+
+def _left_out(learnt: Learnt, n_classes: int) -> Array:
+    """Return the classes' scores, less the pull of each row, as if all had the usual variance."""
+    link, point, laplace, rows, _ = learnt
+    cells = link.histogram.cells
+    assert isinstance(cells, Levels)
+    chance = link.at(rows.bases, point[None]).probability[cells.cell] * cells.share[:, None]
+    determined = _OF_CHOOSING * (1 - laplace.variances * link.prior.precision(point)).sum()
+    information = rows.weight @ (chance * (1 - chance)).sum(0) * n_classes / 2
+    pull = (np.arange(n_classes)[:, None] == rows.y) - chance
+    return np.log(chance) - determined / max(information, 1e-9) * pull

@@ -12,7 +12,7 @@ from bothways._regression.newton import descend
 from bothways._regression.prior import Prior
 from bothways._util.arrays import Array
 
-_ROUNDING = 1e-5  # of a Hessian in single precision: so much on its diagonal keeps it definite
+ROUNDING = 1e-5  # of a Hessian in single precision: so much on its diagonal keeps it definite
 _MOST_STEPS = 8  # of Newton's, between two updates
 _FULL_UPDATES = 15  # a Hessian that lags behind the scales can make them swing: later ones shrink
 
@@ -50,9 +50,9 @@ class Likelihood:
 def rough_laplace(hessian: Hessian, precision: Array) -> Laplace:
     """Factorise a Hessian that was summed in single precision."""
     try:
-        return Laplace(hessian, precision + _ROUNDING * hessian.diagonal)
+        return Laplace(hessian, precision + ROUNDING * hessian.diagonal)
     except np.linalg.LinAlgError:  # long sums of equal terms round all one way
-        return Laplace(hessian, precision + 100 * _ROUNDING * hessian.diagonal)
+        return Laplace(hessian, precision + 100 * ROUNDING * hessian.diagonal)
 
 
 class Smoothed(NamedTuple):

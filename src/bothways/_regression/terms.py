@@ -20,6 +20,7 @@ from bothways._util.records import record
 
 PERIODS = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
 MARK_SIZE = 1.5  # of an indicator, so that two levels differ about as a number does over 2 sd
+GAP = -1e300  # where a gap lies, to a threshold
 _FARTHEST_FACTOR = 3  # sd, or a product of two heavy-tailed columns would rest on one row
 
 
@@ -29,6 +30,11 @@ class Term:
     @property
     def columns(self) -> tuple[int, ...]:
         return ()
+
+    @property
+    def owners(self) -> list[tuple[int, ...]]:
+        """The columns of each function."""
+        return [self.columns] * len(self)
 
     def __len__(self) -> int:
         return 1
@@ -241,6 +247,48 @@ class Interaction(Term):
 
     def name(self, schema: Schema) -> str:
         return "s({}, {})".format(*schema.named(self.columns))
+
+
+@record
+class Boxes(Term):
+    """Indicators of the rows that meet several conditions. Those are arrays (boxes, conditions).
+
+    One is met where the cell of its `column` is over `low` and up to `high`, or, unless `inside`,
+    where it is not.
+    """
+
+    column: Array
+    low: Array
+    high: Array
+    inside: Array
+    size: Array
+    share: Array
+    margins: tuple[Contrasts, ...] = ()  # the mean of the functions at each level of a column
+
+    @cached_property
+    def owners(self) -> list[tuple[int, ...]]:
+        return [tuple(sorted({*columns})) for columns in self.column.tolist()]
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return tuple(np.unique(self.column).tolist())
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+    def hold(self, X: Array, counted: Array | bool = True) -> Array:
+        """Mark (rows, boxes) where all the `counted` conditions are met."""
+        cells, found = np.nan_to_num(X.T, nan=GAP), np.ones((len(self), len(X)), bool)
+        for k, d in np.argwhere(counted & (self.high < np.inf)).tolist():
+            own = cells[self.column[k, d]]
+            found[k] &= ((own > self.low[k, d]) & (own <= self.high[k, d])) == self.inside[k, d]
+        return found.T
+
+    def basis(self, X: Array) -> Array:
+        return (self.hold(X) - self.share) * self.size
+
+    def name(self, schema: Schema) -> str:
+        return "trees"
 
 
 @record

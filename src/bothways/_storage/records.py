@@ -25,6 +25,7 @@ _RECORDS: dict[str, Any] = {
     "anchored": anchored.Anchored,
     "binned": cells.Binned,
     "bins": Bins,
+    "boxes": terms.Boxes,
     "continued": terms.Continued,
     "coordinate": guide.Coordinate,
     "cycle": Cycle,
