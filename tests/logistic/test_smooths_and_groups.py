@@ -14,7 +14,7 @@ from statsmodels.genmod.families import Binomial
 
 import bothways as bw
 from bothways._data.rows import HeldRows
-from bothways._logistic.evidence import find_widths
+from bothways._logistic.evidence import find_scales
 from bothways._logistic.objective import Objective
 from bothways._logistic.posterior import Hierarchical
 from bothways._util.symbolic import interpret, log_densities
@@ -97,7 +97,7 @@ def test_the_mode_and_the_sampler_follow_the_graph(model, X, y):
     inputs, priors, likelihood = log_densities(graph)
     density = interpret(inputs, sum(priors) + likelihood)
     objective = Objective(logit, HeldRows(model._known_rows(X, y)[0]), jacobian=True)
-    mode = find_widths(objective, np.zeros(logit.shape), logit.widths.start())
+    mode = find_scales(objective)
 
     def of_graph(point, widths):
         values = logit.labelled(point[None], widths[None]).values
@@ -105,7 +105,7 @@ def test_the_mode_and_the_sampler_follow_the_graph(model, X, y):
         return density(*(values[rv.name][0] for rv in graph.free_RVs)), values
 
     for step in 1e-4 * np.random.default_rng(0).normal(size=(3, *logit.shape)):
-        ahead, behind = (of_graph(mode.point + s, mode.widths)[0] for s in (step, -step))
+        ahead, behind = (of_graph(mode.point + s, mode.scales)[0] for s in (step, -step))
         assert abs(ahead - behind) < 1e-7
 
     target = Hierarchical(objective, mode)

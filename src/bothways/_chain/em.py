@@ -81,7 +81,7 @@ def stepped(
     for (j, link), sums in zip(links.linked.items(), by_link.values(), strict=True):
         hessian, point = Hessian(*(sums[part] for part in Hessian._fields)), estimates[j].point
         laplace = rough_laplace(hessian, link.prior.precision(point))
-        move = laplace.solve(sums["gradient"] + link.prior.beside(lambda _: (0, 0))(point)[1])
+        move = laplace.solve(sums["gradient"] + link.prior.beside(lambda p: (0, 0 * p))(point)[1])
         move /= max(1, np.abs(move[: link.n_cells]).max() / _LONGEST_STEP)
         inflation = _inflation(link, point, laplace, j, sums["seen"] / max(sums["total"], 1e-300))
         found.append(
@@ -108,7 +108,5 @@ def _inflation(link: Link, point: Array, laplace: Laplace, j: int, seen: Array) 
     """Widen each standard error as if only the rows that show its columns had told of it."""
     predictor, seen = link.predictor, seen.clip(0.05)
     of_term = np.array([seen[list(t.columns)].prod() for _, t in predictor.owners])[predictor.group]
-    from_rows = (1 - laplace.variances * link.prior.precision(point)).clip(
-        0
-    )  # the prior's part stays
+    from_rows = (1 - laplace.variances * link.prior.precision(point)).clip(0)  # not from the prior
     return (1 - from_rows * (1 - seen[j] * np.append(np.ones(link.n_cells), of_term))) ** -0.5

@@ -85,7 +85,7 @@ def propose_number(
 
     if room.limits is not None:
         placed, probability = cut(room.limits)
-    first, log_share = uniform[0], 0
+    first, log_share = uniform[0], np.zeros(1)
     if message:
         limits, log_share, first = _sliced(placed, probability, message, first)
         placed, probability = cut(limits)
@@ -112,9 +112,10 @@ def _sliced(
     chance = (1 - 2 * _DEFENSIVE) * _shares(mass * after / (before + TINY))
     chance += _DEFENSIVE * (_shares(mass) + _shares(after * (mass > 0)))
     at, _, rest = _picked(chance, uniform)
-    ends, rows = (
-        np.pad(edges, ((1, 1), (0, 0)), constant_values=(-np.inf, np.inf)),
-        np.arange(len(at)),
-    )
-    limits = np.nextafter(ends[at, rows], np.inf), ends[at + 1, rows]
-    return limits, np.log(chance[at, rows]), rest
+    ends = np.pad(edges, ((1, 1), (0, 0)), constant_values=(-1 / TINY, 1 / TINY))
+    rows = np.arange(len(at))
+    # A row of which nothing is said draws as it would without such neighbours.
+    is_told = message.A[:, 0, 0] > 1e-9 * message.precision
+    low, high = ends[at * is_told, rows], ends[np.where(is_told, at + 1, -1), rows]
+    limits, log_chance = (np.nextafter(low, np.inf), high), np.log(chance[at, rows])
+    return limits, log_chance * is_told, np.where(is_told, rest, uniform)

@@ -234,7 +234,7 @@ class Encoded:
             raise ValueError(
                 f"Column {listed(schema.named(gappy), 20)} has gaps (NaN), and a conditional "
                 "model has no P(x) to integrate them over. With smooth=True a gap is a value of "
-                "its column; bothways.Joint(LogisticRegression()) or a generative model sums it out."
+                "its column. bothways.Joint(LogisticRegression()), or any joint model, sums it out."
             )
 
 

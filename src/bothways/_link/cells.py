@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from bothways._bins.bins import Bins
-from bothways._link.measure import Limits, Measure, taken
+from bothways._link.measure import Limits, Measure, both, taken
 from bothways._regression.terms import Bases
 from bothways._util.arrays import Array
 from bothways._util.records import record
@@ -31,6 +31,11 @@ class Placed:
     def gain(self) -> Array | float:
         """What multiplies each output's sum in the tilts."""
         return 1.0
+
+    @property
+    def rate(self) -> Array | float:
+        """The derivative of that product by the sum."""
+        return self.gain
 
     def units(self, n_outputs: int) -> Array:
         """Return a small change of each sum, and then of each offset."""
@@ -162,8 +167,7 @@ class PlacedNumbers(Placed):
 
     def within(self, limits: tuple[Array, Array]) -> Self:
         """Cut the same cells at further limits."""
-        low, high = self.limits or limits
-        return replace(self, limits=(np.maximum(low, limits[0]), np.minimum(high, limits[1])))
+        return replace(self, limits=both(self.limits, limits))
 
     def _spread_below(self, probability: Array, places: Array) -> Array:
         weight, start = probability[len(self.heaps) :] / self._left, self._below(self.span[0])

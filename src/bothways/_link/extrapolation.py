@@ -83,14 +83,13 @@ def extrapolating(
         slopes = _slopes(bases(line)[0], functions, effect, weight)
         variance = np.cov(effect, ddof=0, aweights=weight + 1e-300)
         bends = _ABOUT_LINE * variance * (1 - fits[line])
-        if (
-            own := np.where(slopes.any(1), bends, _ABOUT_MEAN * variance)
-        ).max() > _SLIGHT * unit**2:
+        own = np.where(slopes.any(1), bends, _ABOUT_MEAN * variance)
+        if own.max() > _SLIGHT * unit**2:
             lines.append(line)
             wander.append(own)
         if slopes.any():
-            own = np.split(slopes, np.cumsum([*map(len, terms)]), 1)
-            continued |= {t: Continued(t, line, s) for t, s in zip(terms, own, strict=False)}
+            each = zip(terms, np.split(slopes, np.cumsum([*map(len, terms)]), 1), strict=False)
+            continued |= {term: Continued(term, line, part) for term, part in each}
     between = {
         term.column: (unit * scale * (1 if term in predictor.intercepts else term.size)) ** 2
         for (_, term), scale in zip(predictor.owners, location.scales[1:], strict=True)

@@ -92,7 +92,7 @@ def observe(
         return np.where(node.is_empty(X), np.nan, node.schema.in_days(node.j, drawn))
 
     observed = data(names.observed, node.schema.in_days(node.j, cells))
-    value = pm.CustomDist(
+    return pm.CustomDist(
         names.value,
         *(heights, _sums(link, node, parents, coef), parents),
         *([] if weight is None else [weight]),
@@ -103,7 +103,6 @@ def observe(
         observed=observed,
         dims="row",
     )
-    return value
 
 
 def _sums(link: Link, node: Node, parents: Tensor, coef: Tensor) -> Tensor:
@@ -175,9 +174,8 @@ def _in_kernels(
     log_scale = log_sd + log_scale * kernels.damping(log_scale, pt)
     scale = pt.sqrt(pt.exp(2 * log_scale) + novelty[:, None])
     if kernels.usual_stretch:
-        sums = pt.concatenate(
-            [sums[:, :-1], sums[:, -1:] * kernels.by_value(location, scale, pt)], 1
-        )
+        tilt = sums[:, -1:] * kernels.by_value(location, scale, sums[:, -1:], pt)
+        sums = pt.concatenate([sums[:, :-1], tilt], 1)
     share = pt.special.softmax(heights + sums @ link.histogram.scores.T, -1)
 
     def mass(low: Tensor, high: Tensor, length: Tensor) -> Tensor:

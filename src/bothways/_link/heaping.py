@@ -144,7 +144,7 @@ def _roundings(at: Array, count: Array, made: Array, scale: float) -> list[Even]
 
 
 def _best_cycle(options: list[Even], at: Array, scale: Array) -> tuple[Even, float]:
-    """Choose one, and how to shift it. To move values costs a relation that is tight beside that."""
+    """Choose one, and its shift. To move values costs a relation that is tight beside that."""
 
     def judged(cycle: Even) -> tuple[float, Even, float]:
         low, high = (cycle.warped(at + side) - at for side in (-0.5, 0.5))

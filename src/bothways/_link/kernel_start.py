@@ -19,6 +19,7 @@ from bothways._util.arrays import Array, weighted_quantiles
 
 _HEIGHTS = 0.05  # the prior scale of the kernels' log shares, as their shape is smoothed already
 _VALUES = 0.15  # that of a tilt by the value, for a usual residual: it only mends the location
+_MOST_LIFT = 3.0  # nats by which that tilt may raise a kernel: more sends a row to the farthest
 _EFFICIENT = 0.97  # of least squares, at which the location alone keeps the covariances
 # A log scale goes little further than these quantiles of the rows', so that rare rows cannot pile
 # terms up; but at least to twice the usual scale.
@@ -31,7 +32,7 @@ def start_kernels(
     """Smooth the residuals' shape. Where asked, lines also tilt by y, to keep its covariances."""
     z, weight = start.left_out / start.scale, start.response.weight
     weight = weight * are_usual(z, weight)
-    shape = Shape.of(z, start.steps / start.scale, weight, start.response.n_seen @ (weight > 0))
+    shape = Shape.of(z, start.steps / start.scale, weight, start.response.n_seen[weight > 0].sum())
     precision, scale = weight / start.scale**2, start.scale * shape.sd
     location, novelty = extrapolating(search.catalogue, start.location, precision, start.unit)
     measure, bounds = find_measure(bins, start, shape)
@@ -46,9 +47,11 @@ def start_kernels(
         and _efficiency(kernels, shape, stretch, scale, weight) * (sd / shape.sd) ** 2 < _EFFICIENT
     ):
         usual = np.sqrt(np.average(stretch**2, weights=weight))
-        kernels = replace(kernels, usual_stretch=float(usual))
         centre, width = (np.median(v[weight > 0]) for v in (start.fitted, start.scale))
         values = start.power.undone(centre + width * shape.centres)
+        apart = values - shape.share @ values
+        most = _MOST_LIFT * np.sqrt(shape.share @ apart**2) / np.abs(apart).max()
+        kernels = replace(kernels, usual_stretch=float(usual), most_tilt=float(most))
     histogram = of_kernels(kernels, shape.share, heap_share, values)
     draft = _joined(histogram, location, start, np.log(sd))
     if values is not None:

@@ -13,7 +13,7 @@ from scipy.special import expit, logit
 
 from bothways._link.cells import TINY, Cells, PlacedNumbers
 from bothways._link.extrapolation import Novelty
-from bothways._link.measure import Limits, Measure
+from bothways._link.measure import Limits, Measure, both, taken
 from bothways._link.power import Power
 from bothways._regression.terms import Bases
 from bothways._util.arrays import Array
@@ -22,7 +22,6 @@ from bothways._util.records import record
 LEAST_ROOM = 1e-12  # or a location far beyond the limits would seem to explain what lies on them
 SHORTEST, FARTHEST = 1e-25, 1e12  # stand in for a z of 0 and of infinity
 _LOG_FLOOR = -28.0  # the density, by the column's sd, under which an outlier pulls no more
-_MOST_STRETCH = 5  # times the usual one, so that no row alone decides a tilt by the value
 _NARROW = 1e-9  # of power(y): the ends of a shorter stretch differ in too few digits
 _TAIL = np.array([1.5, 3, 5, 8, 14, 30])  # widths beyond the last kernel, at which its tail is cut
 
@@ -51,6 +50,7 @@ class Kernels(Cells):
     reach: Array  # of the log scale, down and up
     bounds: Array  # that the training rows show, and that only a trend beyond those passes
     usual_stretch: float = 0.0  # of the power, where a last output tilts by the value
+    most_tilt: float = np.inf
 
     @property
     def placing(self) -> list[int]:
@@ -81,20 +81,21 @@ class Kernels(Cells):
             variance = (variance + variances[0]) * np.exp(
                 4 * (variances[1] + variances[2]).clip(0, 0.25)
             )
-        placed = PlacedKernels(self.measure, self.heaps, limits, self, location, np.sqrt(variance))
-        if np.isinf(self.bounds).all():
-            return placed
-        low, high = np.where(offsets[1] > 0.5, [[-np.inf], [np.inf]], self.bounds[:, None])
-        return placed.within((low, high))
+        bounds = None
+        if np.isfinite(self.bounds).any():
+            low, high = np.where(offsets[1] > 0.5, [[-np.inf], [np.inf]], self.bounds[:, None])
+            bounds = low, high
+        moved = location, np.sqrt(variance), sums[-1], bounds
+        return PlacedKernels(self.measure, self.heaps, limits, self, *moved)
 
     def damping(self, log_scale: Any, xp: Any = np) -> Any:
         """Return the factor that keeps a log scale within `reach`."""
         return _damping(log_scale / xp.where(log_scale < 0, *self.reach), xp)
 
-    def by_value(self, location: Any, scale: Any, xp: Any = np) -> Any:
-        """Return what multiplies a last output that tilts by y itself, whose kernels lie so wide."""
+    def by_value(self, location: Any, scale: Any, tilt: Any, xp: Any = np) -> Any:
+        """Return what multiplies a `tilt` by y itself: how wide y lies, up to `most_tilt`."""
         ratio = xp.minimum(self.power.stretch(location, scale, xp) / self.usual_stretch, 1e9)
-        return ratio * _damping(ratio / _MOST_STRETCH, xp)
+        return ratio * _damping(ratio * tilt / self.most_tilt, xp)
 
     def transformed(self, places: Array) -> Array:
         return self.power(self.measure.bins.numbers(places))
@@ -140,7 +141,7 @@ class Kernels(Cells):
         return np.reciprocal(share, out=share)
 
     def information(self, share: Array) -> Array:
-        """Return Fisher's information in one z: of its location, its log scale and the log shares."""
+        """Return Fisher's information in one z: of its location, log scale and log shares."""
         grid = self.grid[0]
         z, rate = (grid[1:] + grid[:-1]) / 2, 1 / self.widths[:, None]
         below = self.logistic(z)
@@ -194,13 +195,26 @@ class PlacedKernels(PlacedNumbers):
     kernels: Kernels
     location: Array
     scale: Array
+    tilt: Array  # the last output's sum
+    bounds: Limits  # of the kernels alone: a heap may lie beyond them
+
+    @cached_property
+    def span(self) -> tuple[Array, Array]:
+        return self.measure.span(both(self.limits, self.bounds))
 
     @cached_property
     def gain(self) -> Array | float:
         if not self.kernels.usual_stretch:
             return 1.0
         ones = np.ones((self.kernels.placing[-1] + 1, len(self.scale)))
-        return np.vstack([ones, self.kernels.by_value(self.location, self.scale)])
+        return np.vstack([ones, self.kernels.by_value(self.location, self.scale, self.tilt)])
+
+    @property
+    def rate(self) -> Array | float:
+        if isinstance(self.gain, float):
+            return self.gain
+        damping = 1 - (self.gain[-1] * self.tilt / self.kernels.most_tilt) ** 4
+        return np.vstack([self.gain[:-1], self.gain[-1] * damping])
 
     def units(self, n_outputs: int) -> Array:
         units = np.full((n_outputs + 2, len(self.scale)), 0.1)
@@ -208,7 +222,9 @@ class PlacedKernels(PlacedNumbers):
         return units
 
     def taken(self, rows: Array | slice) -> Self:
-        return replace(super().taken(rows), location=self.location[rows], scale=self.scale[rows])
+        location, scale, tilt = self.location[rows], self.scale[rows], self.tilt[rows]
+        bounds = self.bounds and taken(self.bounds, rows)
+        return replace(super().taken(rows), location=location, scale=scale, tilt=tilt, bounds=bounds)
 
     def _z(self, places: Array) -> Array:
         return (self.kernels.transformed(places) - self.location) / self.scale
@@ -240,7 +256,7 @@ class PlacedKernels(PlacedNumbers):
     def _left(self) -> Array:
         left = np.ones((len(self.kernels.centres), len(self.scale) if self.cut.size else 1))
         left[:, self.cut] = self.mass_within_limits().value + LEAST_ROOM
-        return left if self.limits is None else left * (self.span[1] > self.span[0]) + TINY
+        return left * (self.span[1] > self.span[0]) + TINY if self.cut.size else left
 
     @property
     def room(self) -> Array | None:

@@ -124,9 +124,9 @@ class Link:
         sums, offsets = design.times(coef), self.histogram.cells.offsets(bases)
         mean = (here := self.given(heights, sums, offsets, None)).mean()
         by_logit = here.probability * (here.placed.means - mean)
-        by_sum = self.histogram.scores.T @ by_logit * here.placed.gain
+        by_sum = self.histogram.scores.T @ by_logit * here.placed.rate
         for r in self.histogram.cells.placing:
             nudge = _NUDGE * here.placed.units(len(sums))[r]
             moved = sums + nudge * (np.arange(len(sums)) == r)[:, None]
             by_sum[r] = (self.given(heights, moved, offsets, None).mean() - mean) / nudge
-        return mean @ weight, np.append(by_logit @ weight, design.pulled(by_sum * weight))
+        return float(mean @ weight), np.append(by_logit @ weight, design.pulled(by_sum * weight))

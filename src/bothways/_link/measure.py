@@ -67,3 +67,10 @@ def taken(limits: tuple[Array, Array], rows: Array | slice) -> tuple[Array, Arra
     """Keep the limits of some rows. One limit may serve for all."""
     low, high = (end if len(end) == 1 else end[rows] for end in limits)
     return low, high
+
+
+def both(first: Limits, second: Limits) -> Limits:
+    """Return the limits that two pairs set together."""
+    if first is None or second is None:
+        return first or second
+    return np.maximum(first[0], second[0]), np.minimum(first[1], second[1])

@@ -55,11 +55,11 @@ class Mixture(OfLink):
         length = (stretch.length / placed.scale).clip(SHORTEST, 1)  # or a mass might underflow
         owner = share[n_heaps:] * (mass.above_low * mass.below_high)
         owner *= mass.within / length.astype(self.dtype)
-        total, on_heap = owner.sum(0) + np.float64(1e-300), (share[:n_heaps] * is_heap).sum(0)
+        total, on_heap = owner.sum(0, float) + 1e-300, (share[:n_heaps] * is_heap).sum(0)
         parts = np.log(total * length) + stretch.log_factor, log(on_heap), stretch.log_floor
         (of_kernels, of_heap, of_floor), log_density = normalised(np.array(parts), None)
 
-        owner *= (of_kernels / total).astype(self.dtype)
+        owner *= (of_kernels / total).clip(max=np.finfo(self.dtype).max).astype(self.dtype)
         by_logit = np.multiply(expected, (of_floor - 1).astype(self.dtype), out=expected)
         by_logit[:n_heaps] += is_heap * of_heap
         by_logit[n_heaps:] += owner
@@ -86,14 +86,14 @@ class Mixture(OfLink):
     def _gain_moves(self, placed: PlacedKernels) -> Array:
         def gain(along: float, wider: float) -> Array:
             moved = placed.location + along * placed.scale
-            return self._kernels.by_value(moved, placed.scale * np.exp(wider))
+            return self._kernels.by_value(moved, placed.scale * np.exp(wider), placed.tilt)
 
         rises = gain(_NUDGE, 0) - gain(-_NUDGE, 0), gain(0, _NUDGE) - gain(0, -_NUDGE)
         return np.array(rises) / (2 * _NUDGE)
 
     def _rates(self, placed: PlacedKernels, sums: Array) -> Array:
         """Return how fast each sum moves what it acts on: a tilt, z or the log scale."""
-        rates, placing = np.ones(sums.shape) * placed.gain, self._kernels.placing
+        rates, placing = np.ones(sums.shape) * placed.rate, self._kernels.placing
         own, damping = (
             1 - self._offsets[0] / placed.scale**2,
             self._kernels.damping(sums[placing[2]]),

@@ -35,7 +35,7 @@ class Power:
     def undone(self, values: Any, xp: Any = np) -> Any:
         values = values * self.sd + self.mean
         if not self.power:
-            values = xp.exp(xp.minimum(values, 700))
+            values = xp.exp(xp.minimum(values, 300))
         elif self.power != 1:
             values = values * abs(values) ** (1 / self.power - 1)
         return values - self.shift

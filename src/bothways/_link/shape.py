@@ -77,7 +77,7 @@ def _smoothed(log_spacing: Array, n_rows: float) -> Array:
     """Return the posterior mean, under the option that has most evidence."""
     middle, count = _SCORES[1:] - _SPACING / 2, n_rows * np.diff(ndtr(_SCORES))
     seen = n_rows * ndtr(-np.abs(middle) - _SPACING / 2) >= 0.5
-    # A stretch of so many rows is about a gamma variate, whose logarithm has this mean and variance.
+    # A stretch of so many rows is about a gamma variate, whose log has this mean and variance.
     found, noise = (log_spacing + 0.5 / (count + 0.5))[seen], np.diag(1 / count[seen])
     level = np.average(found, weights=count[seen])
     # Skew and heavy tails go on beyond the rows.

@@ -196,7 +196,7 @@ class Design:
         return [name if str(name) == text else text for name, text in pairs]
 
     def with_trends(self, coef: Array) -> Array:
-        """Add to each level's indicator what its trends, and on average the trees, give it: (..., terms)."""
+        """Add to each level's indicator what its trends, and on average the trees, give it."""
         coef, ends = coef.copy(), len(self.column) + np.cumsum([*map(len, self.smooths)], dtype=int)
         for smooth, end in zip(self.smooths, ends, strict=True):
             for table in smooth.margins if isinstance(smooth, Boxes) else [smooth]:

@@ -72,18 +72,18 @@ class Scales:
     def spread(self) -> Array:
         """That of each log scale. The rows chose the trees, so theirs is as good as fixed."""
         are_boxes = [isinstance(term, Boxes) for term in self.design.smooths]
-        are_boxes = np.pad(are_boxes, (len(self._plain), len(self.design.groups)))
-        return np.where(are_boxes, _SETTLED, SMOOTH_SPREAD)
+        others = len(self._plain), len(self.design.groups)
+        return np.where(np.pad(are_boxes, others), _SETTLED, SMOOTH_SPREAD)
 
     def hyperprior(self, n_terms: int) -> Hyperprior:
         """Describe them to the engine, and after them a scale of 1 for all other terms."""
         group = np.append(self.of_term, -1)[:n_terms] % (len(self) + 1)
         is_fixed = self.spread == _SETTLED
-        ends = (
+        least, most = (
             np.append(np.where(is_fixed, SMOOTH_MEDIAN, end), 1) for end in (NARROWEST, _WIDEST)
         )
         return Hyperprior(
-            group, *ends, np.zeros(len(self) + 1, int), np.append(self.is_group, False)
+            group, least, most, np.zeros(len(self) + 1, int), np.append(self.is_group, False)
         )
 
     def log_prior(self, log_scales: Array) -> tuple[Array, Array]:

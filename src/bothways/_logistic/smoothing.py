@@ -17,7 +17,6 @@ from bothways._regression.trees import boost, with_size
 from bothways._util.arrays import Array
 from bothways._util.scores import log_softmax, of_class
 
-_EFFORT = Effort(lenience=3.0)  # a pair too many costs a prediction little
 _ALL_CURVES = 1200  # coefficients, beyond which a column has a curve only on evidence
 _MOST_BOXES = 450  # for two classes; more gained nothing
 # Trees are blended with the other terms in these shares, and must gain so many nats on held-out
@@ -33,7 +32,7 @@ def with_smooths(design: Design, rows: Rows, n_classes: int, **layout: bool) -> 
     offers = [catalogue.offer(j) for j in design.smoothed]
     others = sorted({*design.column.tolist()} - {*design.smoothed})
     room = MAX_CORE // 4 // (n_classes - 1)  # every contrast of the classes gets every term
-    effort = _EFFORT._replace(most_added=min(_EFFORT.most_added, room))
+    effort = Effort(most_added=min(Effort().most_added, room))
     search = Search(catalogue, design.smoothed, effort, others)
     learnt = learn_levels(search, y, weight, [*map(str, range(n_classes))], fewest=0)
     curves: list[Term] = [curve for offer in offers for curve in offer.curve]

@@ -1,6 +1,6 @@
 """How the mean prediction over some rows changes when columns are set to other values."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
@@ -129,7 +129,7 @@ class Contrast(NamedTuple):
             return self._framed([found], outcomes, [self.words])
         if not sum(map(len, blocks)):
             raise ValueError("X has no rows to average over.")
-        rows = {}
+        rows: dict[tuple[Hashable, int], Array] = {}
         for j in np.flatnonzero(~self.schema.empty & (self.schema.kind != Kind.GROUPS)).tolist():
             cells, name = (
                 np.concatenate([block[:, j] for block in blocks]),
@@ -155,7 +155,7 @@ class Contrast(NamedTuple):
         return self._framed([*rows.values()], index, notes)
 
     def _compared(self, before: MeanPrediction, after: MeanPrediction) -> Array:
-        """Return the estimates, their bounds and their standard errors. Odds are against the first."""
+        """Return estimates, bounds and standard errors. Odds are against the first outcome."""
         size, scale = len(before.value), self.scale
         later = np.eye(size)[:, 1:] - (scale == "odds_ratio") * np.eye(size, 1)
         if scale != "difference":

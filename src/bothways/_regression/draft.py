@@ -107,5 +107,5 @@ class Draft:
                 kin[g] = 1 + output
                 is_short[g] = len(term) <= FEW_INDICATORS and output < self.predictor.n_leading
         least[is_short & (ROWS_A_LINE * np.bincount(kin)[kin] <= n_rows)] += least_line
-        ends = np.where(self.fixed, self.scales, [least, least + np.inf])
-        return Hyperprior(self.group, *ends, kin, kin < 0, n_rows, _MOST_PUSH)
+        least, most = np.where(self.fixed, self.scales, [least, least + np.inf])
+        return Hyperprior(self.group, least, most, kin, kin < 0, n_rows, _MOST_PUSH)

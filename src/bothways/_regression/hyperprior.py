@@ -13,7 +13,7 @@ NARROWEST = 1e-3  # at which a term does nothing, and the Hessian is still well 
 ROWS_A_LINE = 8  # with fewer, lines cannot each have a scale
 _MOST_GROWTH = 30  # in a step
 _DAMPING = 0.3  # in coefficients: it keeps a step finite where the rows determine none
-_GROUP_WEIGHT = 200  # users read a group_sd, so it is found so much more precisely
+GROUP_WEIGHT = 200  # users read a group_sd, so it is found so much more precisely
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Hyperprior:
             gradient = np.where(crowded, squares - determined, gradient)
         updated = updated.clip(self.least, self.most)
         gains = np.abs(gradient * np.log(updated / scales))
-        return updated, float(gains @ np.where(self.is_group_sd, _GROUP_WEIGHT, 1))
+        return updated, float(gains @ np.where(self.is_group_sd, GROUP_WEIGHT, 1))
 
     def _pooled(self, scales: Array, squares: Array, determined: Array) -> Array:
         """Let kin share one scale, but for those that stand out more than the largest by chance."""

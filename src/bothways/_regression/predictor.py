@@ -158,7 +158,7 @@ class DesignMatrix:
     def times(self, coef: Array, dtype: type = float) -> Array:
         """Return the sums (outputs, rows)."""
         table, levels = self.predictor.laid_out(coef)
-        sums = table.astype(dtype) @ self._held(dtype)
+        sums: Array = table.astype(dtype) @ self._held(dtype)
         if self.indicators is not None:
             sums[: levels.shape[1]] += (self.indicators.T @ levels).T
         return sums

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bothways._regression.hessian import Hessian
-from bothways._regression.hyperprior import Hyperprior
+from bothways._regression.hyperprior import GROUP_WEIGHT, Hyperprior
 from bothways._regression.laplace import Laplace
 from bothways._regression.newton import descend
 from bothways._regression.prior import Prior
@@ -43,7 +43,7 @@ class Likelihood:
         return 1.0
 
     def skew(self, point: Array, laplace: Laplace) -> Array | float:
-        """Return the covariance times the gradient of the Hessian's log determinant, if it counts."""
+        """Return the covariance times the gradient of the Hessian's log determinant, or 0."""
         return 0.0
 
 
@@ -75,12 +75,12 @@ def smooth(
     most_updates: int,
 ) -> Smoothed:
     """Alternate Newton's steps with updates of the scales, until those promise few nats."""
-    gain = np.inf
+    gain, rough = np.inf, min(tolerance, 1) / (GROUP_WEIGHT if hyperprior.is_group_sd.any() else 2)
     for update in range(most_updates + 1):
         if gain >= likelihood.stale:
             hessian, gain = likelihood.hessian(point), 0
         laplace = likelihood.laplace(hessian, prior.precision(point))
-        posterior, rough = prior.beside(likelihood.gradient), min(tolerance, 1) / 2
+        posterior = prior.beside(likelihood.gradient)
         found = descend(posterior, laplace, point, rough, _MOST_STEPS, likelihood.dispersion)
         point, gain, dispersion = found.point, gain + found.gain, likelihood.dispersion(found.loss)
         gain, precision = gain if found.converged else np.inf, prior.precision(point)

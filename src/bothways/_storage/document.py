@@ -195,7 +195,7 @@ def _smooth_of_format_2(kind: str, **fields: Any) -> Any:
     if kind == "marks":
         return Contrasts(**fields, kind="s" if fields["weights"].shape[1] > 1 else "trend")
     ends = (spline := Spline(**fields)).knots[[0, -1]]
-    return Continued(spline, Linear(spline.column, *ends, 0.0, 1.0), spline.at(ends, 1))
+    return Continued(spline, Linear(spline.column, ends[0], ends[1], 0.0, 1.0), spline.at(ends, 1))
 
 
 def _factors(entries: list[Document], table: Columns) -> Factors:
