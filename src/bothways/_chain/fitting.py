@@ -26,9 +26,10 @@ from bothways._util.messages import distinct, progress
 from bothways._util.threads import borrowed_threads, side_by_side
 
 # A chain has many links, and each searches less than a `Regressor`. Its slopes are hardly shrunken,
-# so that an analysis of its rows finds them.
+# so that an analysis of its rows finds them. Its tails are short, as later links would carry a wild
+# value on.
 _EFFORT = Effort(rounds=3, most_added=200, least_line=0.7, is_thrifty=True)
-_TO_COPY = _EFFORT, Purpose(n_bins=40, least_gain=0.35, keeps_moments=True)
+_TO_COPY = _EFFORT, Purpose(n_bins=40, least_gain=0.35, keeps_moments=True, margin=0.25)
 # Where cells are drawn, a pair that is left out biases them, and one too many does little. And only
 # a location can follow a column beyond the values that were seen.
 _TO_IMPUTE = _EFFORT._replace(lenience=3.0), _TO_COPY[1]._replace(least_gain=0.08)

@@ -32,6 +32,7 @@ class Message(NamedTuple):
     h: Array
     mean: Array
     precision: float
+    is_told: Array  # marks the rows that know a later cell
 
 
 def _picked(weight: Array, uniform: Array) -> tuple[Array, Array, Array]:
@@ -115,7 +116,7 @@ def _sliced(
     ends = np.pad(edges, ((1, 1), (0, 0)), constant_values=(-1 / TINY, 1 / TINY))
     rows = np.arange(len(at))
     # A row of which nothing is said draws as it would without such neighbours.
-    is_told = message.A[:, 0, 0] > 1e-9 * message.precision
+    is_told = message.is_told
     low, high = ends[at * is_told, rows], ends[np.where(is_told, at + 1, -1), rows]
     limits, log_chance = (np.nextafter(low, np.inf), high), np.log(chance[at, rows])
     return limits, log_chance * is_told, np.where(is_told, rest, uniform)

@@ -195,7 +195,8 @@ class _Guiding:
                 self.cells.X[:, order[changed]]
             )
         self.counted = counts
-        return Message(guide.coordinates[place], *guide.message(place, self.scores[:, rows], later))
+        said = guide.message(place, self.scores[:, rows], later)
+        return Message(guide.coordinates[place], *said, later.any(1))
 
 
 def _visit(

@@ -27,6 +27,7 @@ class Novelty:
     lines: tuple[Linear, ...] = ()
     wander: Array | tuple[()] = ()  # (lines, 2): over one span, under it and over it
     trends: tuple[Linear, ...] = ()  # the lines that go on
+    margin: float = np.inf  # spans beyond their range, from which on a row is far
 
     @property
     def columns(self) -> tuple[int, ...]:
@@ -47,8 +48,13 @@ class Novelty:
         return sum(self._each(X), np.zeros(len(X)))
 
     def follows_a_trend(self, X: Array) -> Array:
-        """Mark the rows that lie beyond the range of a line that goes on."""
-        return np.any([np.zeros(len(X)), *(line.beyond(X).any(1) for line in self.trends)], 0)
+        """Return 1 for rows that lie beyond the range of a line that goes on, and 2 if far."""
+        beyond = np.zeros(len(X))
+        for line in self.trends:
+            cells = X[:, line.column]
+            spans = np.maximum(line.low - cells, cells - line.high) / (line.high - line.low)
+            beyond = np.fmax(beyond, spans)
+        return np.digitize(beyond, [0, self.margin], right=True)
 
     def by_column(self, X: Array) -> Array:
         parts = np.zeros(X.shape)

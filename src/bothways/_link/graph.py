@@ -159,10 +159,9 @@ def _in_kernels(
     n_heaps = len(kernels.heaps)
 
     def locate(values: Array, parents: Array) -> tuple[Array, ...]:
-        (placed, offsets), stretch = (
-            _placed(link, node, parents),
-            kernels.stretch(node.cells(values)),
-        )
+        placed, offsets = _placed(link, node, parents)
+        stretch = kernels.stretch(y := node.cells(values))
+        stretch = stretch._replace(log_factor=stretch.log_factor + placed.log_leak(y))
         ends = [kernels.transformed(end) + 0 * stretch.low for end in placed.span]
         is_on = np.arange(n_heaps)[:, None] == stretch.heap
         allowed = placed.within_limits(kernels.heaps) & np.ones(len(values), bool)

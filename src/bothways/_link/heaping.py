@@ -36,7 +36,7 @@ _DIGITS = 4  # the last ones, of which some may be favoured
 def find_measure(bins: Bins, start: Start, shape: Shape) -> tuple[Measure, Array]:
     """Stretch an even axis where values repeat beyond chance, and stop it at the column's bounds.
 
-    Also return those bounds that are only where the rows happen to stop.
+    Also return the bounds that a trend may pass, as `Kernels` holds them.
     """
     response, half = start.response, 0.5 * bool(bins.step)
     used = response.weight > 0
@@ -68,9 +68,16 @@ def find_measure(bins: Bins, start: Start, shape: Shape) -> tuple[Measure, Array
     totals[[0, -1]] += np.array([-1, 1]) * absorbs * np.ptp(values) * _FAR[-1]
     share = np.maximum(np.diff(totals), 1e-300)
     pieces = replace(bins, knots=knots, bin=np.zeros(len(share), int), share=share, cycle=cycle)
-    return Measure(pieces, totals), np.where(
-        np.isinf(seen), _OPEN, [response.y.min(), response.y.max()]
-    )
+    walls = _walls(start, bins.numbers(made[[0, -1]]))
+    seen = np.where(np.isinf(seen), walls, [response.y.min(), response.y.max()])
+    return Measure(pieces, totals), np.array([seen, walls, _OPEN])
+
+
+def _walls(start: Start, made: Array) -> Array:
+    """Return the walls that chance would pass, on each side where no missing values lie beyond."""
+    y, walls, sign = start.response.y, start.response.walls, np.array([-1, 1])
+    holds = (sign * made > sign * walls) & (sign * start.reach < [-y.min(), y.max()])
+    return np.where(holds, walls, _OPEN)
 
 
 def _simulated(start: Start, shape: Shape) -> Array:

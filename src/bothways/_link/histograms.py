@@ -115,8 +115,19 @@ def of_numbers(bins: Bins, response: Response, heaps: Array, *, by_value: bool) 
     leading = make.orthonormal({"location": make.normal}, [*marks.values()]) | marks
     leading |= make.orthonormal({"value": value} if by_value else {}, [*leading.values()])
     lesser = {"value": value, "spread": make.normal**2, "skew": make.normal**3}
+    bins = _within(bins, response.walls)
     cells = Binned(_with_far_tails(bins, make.share, has_zero=response.has_zero))
     return make.histogram(cells, leading, make.orthonormal(lesser, [*leading.values()]))
+
+
+def _within(bins: Bins, walls: Array) -> Bins:
+    """Cut the tails off at two values."""
+    ends = np.floor(bins.positions(walls)) + 0.5 if bins.step else walls
+    knots = bins.knots.clip(*ends)
+    left = np.diff(knots) / np.diff(bins.knots)
+    bin, share = bins.bin[kept := left > 0], (bins.share * left)[kept]
+    share *= (np.bincount(bins.bin, bins.share) / np.bincount(bin, share))[bin]
+    return replace(bins, knots=np.unique(knots), bin=bin, share=share)
 
 
 def _with_far_tails(bins: Bins, mass: Array, *, has_zero: bool) -> Bins:

@@ -35,6 +35,7 @@ def start_kernels(
     shape = Shape.of(z, start.steps / start.scale, weight, start.response.n_seen[weight > 0].sum())
     precision, scale = weight / start.scale**2, start.scale * shape.sd
     location, novelty = extrapolating(search.catalogue, start.location, precision, start.unit)
+    novelty = replace(novelty, margin=start.response.margin)
     measure, bounds = find_measure(bins, start, shape)
     ends = weighted_quantiles(np.log(start.scale) - start.log_scale.point[0], weight, _USUAL)
     reach = np.maximum(_HEADROOM * np.abs(ends), _LEAST_REACH)

@@ -22,6 +22,7 @@ from bothways._util.records import record
 LEAST_ROOM = 1e-12  # or a location far beyond the limits would seem to explain what lies on them
 SHORTEST, FARTHEST = 1e-25, 1e12  # stand in for a z of 0 and of infinity
 _LOG_FLOOR = -28.0  # the density, by the column's sd, under which an outlier pulls no more
+_LOG_LEAK = -7.0  # of its density, for a value beyond the bounds that the rows only suggest
 _NARROW = 1e-9  # of power(y): the ends of a shorter stretch differ in too few digits
 _TAIL = np.array([1.5, 3, 5, 8, 14, 30])  # widths beyond the last kernel, at which its tail is cut
 
@@ -48,7 +49,7 @@ class Kernels(Cells):
     widths: Array
     novelty: Novelty
     reach: Array  # of the log scale, down and up
-    bounds: Array  # that the training rows show, and that only a trend beyond those passes
+    bounds: Array  # (3, 2): in rows whose trends lie within their range, beyond it, and far beyond
     usual_stretch: float = 0.0  # of the power, where a last output tilts by the value
     most_tilt: float = np.inf
 
@@ -74,7 +75,7 @@ class Kernels(Cells):
         self, sums: Array, offsets: Array, limits: Limits, variances: Any = None
     ) -> "PlacedKernels":
         location, log_sd, log_scale = sums[self.placing]
-        log_scale = (log_sd + log_scale * self.damping(log_scale)).clip(-200, 200)
+        log_scale = (log_sd + log_scale * self.damping(log_scale)).clip(-40, 40)
         variance = np.exp(2 * log_scale) + offsets[0].clip(0)
         if variances is not None:
             # To first order, the second factor makes a normal's 93% interval that of Student's t.
@@ -83,7 +84,7 @@ class Kernels(Cells):
             )
         bounds = None
         if np.isfinite(self.bounds).any():
-            low, high = np.where(offsets[1] > 0.5, [[-np.inf], [np.inf]], self.bounds[:, None])
+            low, high = self.bounds[np.rint(offsets[1]).astype(int).clip(0, 2)].T
             bounds = low, high
         moved = location, np.sqrt(variance), sums[-1], bounds
         return PlacedKernels(self.measure, self.heaps, limits, self, *moved)
@@ -248,6 +249,10 @@ class PlacedKernels(PlacedNumbers):
         low, high = (end[self.cut] for end in self.ends)
         return Mass.of(self.kernels, low, high, high - low, dtype)
 
+    def log_leak(self, y: Array) -> Array:
+        low, high = self.bounds or (-np.inf, np.inf)
+        return _LOG_LEAK * ((y < low) | (y > high))
+
     def mass_of(self, stretch: Stretch, dtype: Any = float) -> Mass:
         low, high = ((end - self.location) / self.scale for end in stretch[:2])
         return Mass.of(self.kernels, low, high, stretch.length / self.scale, dtype)
@@ -271,7 +276,8 @@ class PlacedKernels(PlacedNumbers):
         mass = np.einsum("kr,kr->r", weight[n_heaps:], self.mass_of(stretch).value)
         on_heap = (weight[:n_heaps] * (np.arange(n_heaps)[:, None] == stretch.heap)).sum(0)
         with np.errstate(divide="ignore"):
-            parts = np.log(mass) + stretch.log_factor, np.log(on_heap), stretch.log_floor
+            of_kernels = np.log(mass) + stretch.log_factor + self.log_leak(y)
+            parts = of_kernels, np.log(on_heap), stretch.log_floor
         return np.logaddexp.reduce(parts)
 
     def _place_in(self, codes: Array, uniform: Array) -> Array:

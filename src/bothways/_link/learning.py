@@ -31,6 +31,7 @@ class Purpose(NamedTuple):
     n_bins: int = 64
     least_gain: float = 0.25  # nats a row that a location must tell
     keeps_moments: bool = False  # whether every line also tilts bins by their value
+    margin: float = np.inf  # as that of a `Response`
 
 
 class Learnt(NamedTuple):
@@ -69,7 +70,7 @@ def learn_number(
     bins = Bins.of(y[used], 0 * used[used], weight[used], n_seen[used], purpose.n_bins, dates)
     facts = bins.step / bins.scale, not (dates and dates.form.has_calendar)
     missing = np.zeros(len(y), bool) if missing is None else missing
-    response = Response(y, weight, n_seen, *facts, missing).weighted(weight)
+    response = Response(y, weight, n_seen, *facts, missing, purpose.margin).weighted(weight)
     values, which = np.unique(y[used], return_inverse=True)
     at = heaps_among(values, count := np.bincount(which, n_seen[used]))
     heaps, heap_share = values[at], np.bincount(which, weight[used])[at] / weight.sum()

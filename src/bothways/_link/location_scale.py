@@ -28,6 +28,12 @@ class Response(NamedTuple):
     step: float  # its resolution, or 0
     has_zero: bool  # one that means something, as that of dates does not
     missing: Array  # marks the rows in which it has a value that is not seen
+    margin: float = np.inf  # spans by which a value may pass the seen ones, if nothing leads it
+
+    @property
+    def walls(self) -> Array:
+        """The least and the greatest value within that margin."""
+        return np.array([-1, 1]) * self.margin * (np.ptp(self.y) or 1) + [self.y.min(), self.y.max()]
 
     def weighted(self, weight: Array) -> "Response":
         return self._replace(y=np.where(weight > 0, self.y, self.y[weight > 0][0]), weight=weight)
@@ -150,7 +156,7 @@ def _least(response: Response, power: Power) -> Array:
 
 
 def _exponents(response: Response) -> list[float]:
-    y, weight, _, step, has_zero, _ = response
+    y, weight, _, step, has_zero, *_ = response
     skew = np.average(Power.of(1, y, weight, step)(y) ** 3, weights=weight)
     if not (has_zero and spans_a_factor(y) and skew > _SKEWED):
         return [1]

@@ -56,7 +56,8 @@ class Mixture(OfLink):
         owner = share[n_heaps:] * (mass.above_low * mass.below_high)
         owner *= mass.within / length.astype(self.dtype)
         total, on_heap = owner.sum(0, float) + 1e-300, (share[:n_heaps] * is_heap).sum(0)
-        parts = np.log(total * length) + stretch.log_factor, log(on_heap), stretch.log_floor
+        spread = np.log(total * length) + stretch.log_factor + placed.log_leak(self.y)
+        parts = spread, log(on_heap), stretch.log_floor
         (of_kernels, of_heap, of_floor), log_density = normalised(np.array(parts), None)
 
         owner *= (of_kernels / total).clip(max=np.finfo(self.dtype).max).astype(self.dtype)
