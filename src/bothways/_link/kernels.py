@@ -225,7 +225,9 @@ class PlacedKernels(PlacedNumbers):
     def taken(self, rows: Array | slice) -> Self:
         location, scale, tilt = self.location[rows], self.scale[rows], self.tilt[rows]
         bounds = self.bounds and taken(self.bounds, rows)
-        return replace(super().taken(rows), location=location, scale=scale, tilt=tilt, bounds=bounds)
+        return replace(
+            super().taken(rows), location=location, scale=scale, tilt=tilt, bounds=bounds
+        )
 
     def _z(self, places: Array) -> Array:
         return (self.kernels.transformed(places) - self.location) / self.scale
