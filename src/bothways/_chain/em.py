@@ -48,12 +48,12 @@ class Completed:
         self.links, self.bases, self.gaps = links, Bases(np.asfortranarray(drawn.X)), gaps[rows]
         self.weight = weight / counts[rows] * ~drawn.astray
 
-    def likelihood(self, j: int) -> OfLink:
+    def likelihood(self, j: int, dtype: type = np.float32) -> OfLink:
         links, X = self.links, self.bases.X
         # A cell that is missing with all after it says nothing of its link.
         idle = self.gaps[:, links.order[links.place[j] :]].all(1) | np.isnan(X[:, j])
         rows = self.bases, np.nan_to_num(X[:, j]), self.weight * ~idle
-        return links.linked[j].likelihood(*rows, links.limits(j, X), np.float32)
+        return links.linked[j].likelihood(*rows, links.limits(j, X), dtype)
 
     def seen(self, likelihood: OfLink) -> Array:
         """Return the weight of a link's rows in which each column was not drawn."""

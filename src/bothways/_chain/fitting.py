@@ -14,7 +14,7 @@ from bothways._chain.guide import learn_guide
 from bothways._chain.model import Links
 from bothways._chain.rules.book import Rules
 from bothways._chain.walk import Task, at_random, deduced, walk
-from bothways._data.rows import Batch, Rows
+from bothways._data.rows import Rows
 from bothways._data.times import spelt
 from bothways._link.fitting import NEAR, Study, find_mode
 from bothways._link.learning import Purpose, learn_levels, learn_number
@@ -152,12 +152,11 @@ class _Fitting:
     def refit(self, rows: Rows) -> None:
         """Take steps of EM, in the links that gaps bear on or that further rows are there for."""
         study, columns = self.study, self.doubted() if self.study.is_whole else self.free
-        whole = Batch(study.X, np.zeros(len(study.X), int), study.weight)
         for step, n_completions in enumerate(
             progress(_COMPLETIONS if columns else (), "EM", len(_COMPLETIONS))
         ):
             if study.is_whole:
-                completed = Completed(self.links, self.task, whole, n_completions, step)
+                completed = Completed(self.links, self.task, study.batch, n_completions, step)
                 work = partial(maximised, completed, self.estimates)
                 found = side_by_side(work, columns, "Refitting links", self.n_threads)
             else:

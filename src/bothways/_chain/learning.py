@@ -4,15 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from bothways._chain.em import Completed
 from bothways._chain.fitting import fit_chain
 from bothways._chain.order import chain_order
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.finding import Texts, found_rules, listed_rules
 from bothways._chain.state import ChainState
 from bothways._chain.survey import ChainSurvey
+from bothways._chain.walk import Task
 from bothways._data.rows import Rows
 from bothways._inference.settings import Sampling
-from bothways._link.fitting import Study
+from bothways._link.fitting import Study, posterior_mean
 from bothways._link.regression import by_nuts
 from bothways._regression.catalogue import FEW_ROWS
 from bothways._regression.laplace import few_directions
@@ -80,11 +82,11 @@ def learn_chain(
         return state
     if sampling.nuts is not None:
         return by_nuts(state, rows, sampling)
-    # These centre on the modes: a move to the means would take each link's likelihood again.
     sampling, rng = sampling.within(sum(len(e.point) for e in each)), sampling.rng()
-    noise = (
-        e.laplace.colour(rng.standard_normal((sampling.total, len(e.point)))) * e.inflation
-        for e in each
-    )
-    points = tuple(e.point + own for e, own in zip(each, noise, strict=True))
-    return replace(state, engine="laplace", sampling=sampling, points=points, roots=None)
+    task, points = Task({j: e.point[None] for j, e in estimates.items()}, gaps_tell=True), []
+    completed = Completed(links, task, study.batch, 1, 0)
+    for j, (mode, laplace, inflation, *_) in estimates.items():
+        noise = laplace.colour(rng.standard_normal((sampling.total, len(mode)))) * inflation
+        mean = posterior_mean(links.linked[j], completed.likelihood(j, float), mode, laplace)
+        points.append(mean + noise)
+    return replace(state, engine="laplace", sampling=sampling, points=tuple(points), roots=None)

@@ -61,6 +61,10 @@ class Study(NamedTuple):
         )
         return cls(np.asfortranarray(X[first[kept]]), weight, n_seen, float(unit), bool(is_whole))
 
+    @property
+    def batch(self) -> Batch:
+        return Batch(self.X, np.zeros(len(self.X), int), self.weight)
+
     def require_rows(self, estimator: str) -> None:
         if (n_rows := self.n_seen.sum()) < FEW_ROWS:
             raise ValueError(
@@ -119,13 +123,15 @@ def find_mode(
 def posterior_mean(link: Link, likelihood: Likelihood, mode: Array, laplace: Laplace) -> Array:
     """Move Laplace's normal to where its expected log posterior is greatest.
 
-    With many coefficients the mode is not typical of the posterior: its histogram is wider.
+    With many coefficients the mode is not typical of the posterior: its histogram is wider. The
+    `likelihood` may be of some rows, or of one completion of them, as only its skew counts.
     """
+    off_centre = link.prior.beside(likelihood.gradient)(mode)[1]
     noise = laplace.colour(np.random.default_rng(0).standard_normal((_PAIRS_OF_DRAWS, len(mode))))
     posterior = link.prior.beside(likelihood.gradient, jacobian=True)
 
     def expected(centre: Array) -> tuple[float, Array]:
         losses, gradients = zip(*map(posterior, centre + np.vstack([noise, -noise])), strict=True)
-        return float(np.mean(losses)), np.mean(gradients, 0)
+        return float(np.mean(losses) - off_centre @ centre), np.mean(gradients, 0) - off_centre
 
     return descend(expected, laplace, mode, NEAR, 10).point

@@ -85,11 +85,15 @@ def observe(
         each = of_rows(value, parents, link.histogram.base + heights.ravel(), sums)
         return pt.switch(pt.isnan(value), 0, each * weight[0] if weight else each)
 
-    def draw(heights: Array, sums: Array, parents: Array, *_: Array, rng: Any, size: Any) -> Array:
-        X = node.rows(parents)
+    def draw(heights: Array, sums: Array, parents: Array, seed: Array) -> list[Array]:
+        X, rng = node.rows(parents), np.random.default_rng(int(seed))
         offsets = link.histogram.cells.offsets(Bases(X))
         drawn = link.given(heights.ravel(), sums.T, offsets, node.limits(X)).draw(rng)
-        return np.where(node.is_empty(X), np.nan, node.schema.in_days(node.j, drawn))
+        return [np.where(node.is_empty(X), np.nan, node.schema.in_days(node.j, drawn))]
+
+    def random(heights: Tensor, sums: Tensor, parents: Tensor, *_: Tensor) -> Tensor:
+        seed = pm.Uniform.dist(0, 2.0**53)
+        return InNumPy(draw, 1, name="draw")(heights, sums, parents, seed)
 
     observed = data(names.observed, node.schema.in_days(node.j, cells))
     return pm.CustomDist(
@@ -97,7 +101,7 @@ def observe(
         *(heights, _sums(link, node, parents, coef), parents),
         *([] if weight is None else [weight]),
         logp=log_density,
-        random=draw,
+        dist=random,
         signature="(cell),(output),(parent)" + ",()" * (weight is not None) + "->()",
         class_name="LocationScale" if is_moved else "TiltedHistogram",
         observed=observed,

@@ -33,10 +33,8 @@ class Response(NamedTuple):
     @property
     def walls(self) -> Array:
         """The least and the greatest value within that margin."""
-        return np.array([-1, 1]) * self.margin * (np.ptp(self.y) or 1) + [
-            self.y.min(),
-            self.y.max(),
-        ]
+        room = self.margin * (np.ptp(self.y) or 1)
+        return np.array([self.y.min() - room, self.y.max() + room])
 
     def weighted(self, weight: Array) -> "Response":
         return self._replace(y=np.where(weight > 0, self.y, self.y[weight > 0][0]), weight=weight)
