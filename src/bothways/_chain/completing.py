@@ -1,7 +1,7 @@
-"""From walks to answers: draws of the unknown cells, their summaries, and the density of the rest.
+"""From walks to answers: draws of the unknown cells, weighted completions, and densities.
 
 Answers other than draws meet the same numbers in every row, so that none depends on its
-neighbours. Walks are added until the stated error is reached.
+neighbours.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,6 +13,7 @@ from scipy.stats import qmc
 
 from bothways._chain.model import Links
 from bothways._chain.walk import Particles, Task, at_random, deduced, walk
+from bothways._queries.simulation import Completions, Precision, refined
 from bothways._util.arrays import WORK_CELLS, Array, row_blocks
 from bothways._util.messages import progress, warn
 from bothways._util.scores import LOG_IMPOSSIBLE, log_sum_exp
@@ -20,14 +21,6 @@ from bothways._util.scores import LOG_IMPOSSIBLE, log_sum_exp
 _MOST_TRIES, _FEW_ROWS, _MOST_TRIES_OF_FEW = 256, 64, 2**14
 _STUCK = 1.4  # proposals' worth
 _BLOCK_CELLS = 2 * WORK_CELLS
-
-
-class Precision(NamedTuple):
-    """The standard error of a log density, or of a mean in standard deviations; and the walks."""
-
-    error: float
-    first: int
-    most: int
 
 
 class Drawn(NamedTuple):
@@ -152,56 +145,31 @@ def common_walks(
         yield some, Particles(*(v.reshape(count, len(some), *v.shape[1:]) for v in particles))
 
 
-def _rounds(precision: Precision) -> Iterator[tuple[int, int]]:
-    done = 0
-    while done < precision.most:
-        yield done, (count := min(done, 2**13) or precision.first)
-        done += count
+def completions(
+    links: Links, X: Array, task: Task, seed: int, rows: Array, first: int, count: int
+) -> Iterator[Completions]:
+    """Give common walks as weighted completions."""
+    for some, found in common_walks(links, X, rows, task, seed, first, count):
+        yield Completions(some, found.X, found.log_weight, found.astray)
 
 
 def log_density(
     links: Links, X: Array, task: Task, seed: int, precision: Precision
 ) -> tuple[Array, Array]:
     """Return the log density of each row's known cells and of the region, with its error."""
-    task, found, error = task._replace(whole=False, scored=True), np.zeros(len(X)), np.zeros(len(X))
+    task, found, errors = task._replace(whole=False, scored=True), *np.zeros((2, len(X)))
+
+    def weights(rows: Array, first: int, count: int) -> Iterator[Completions]:
+        each = completions(links, X, task, seed, rows, first, count)
+        return (part._replace(cells=part.cells[..., :0]) for part in each)
+
+    # A gap that no link fills may still be known, if rules derive it or it does not apply.
     is_simulated = has_evidence(links, X, task) | (
         np.isnan(X[:, links.order]).any(1) & (links.log_kept < 0)
     )
-    # A gap that no link fills may still be known, if rules derive it or it does not apply.
-    for rows, particles in common_walks(links, X, np.flatnonzero(~is_simulated), task, seed, 0, 1):
-        found[rows] = particles.log_weight[0]
-    pending, sums = np.flatnonzero(is_simulated), np.full((2, len(X)), -np.inf)
-    for first, count in _rounds(precision):
-        for rows, particles in common_walks(links, X, pending, task, seed, first, count):
-            moments = [log_sum_exp(power * particles.log_weight, 0) for power in (1, 2)]
-            sums[:, rows] = np.logaddexp(sums[:, rows], moments)
-        n, (total, square) = first + count, sums[:, pending]
-        found[pending] = total - np.log(n)
-        with np.errstate(invalid="ignore"):
-            error[pending] = np.sqrt(
-                np.nan_to_num(np.exp(square - 2 * total) - 1 / n, nan=1).clip(0)
-            )
-        if not (pending := pending[error[pending] > precision.error]).size:
-            break
-    return found, error
-
-
-def weighted_completions(
-    links: Links, X: Array, task: Task, seed: int, precision: Precision
-) -> Iterator[tuple[Array, Array, Array, Array]]:
-    """Yield rows, their completions (walks, rows, columns), the weights, and a mean's error."""
-    pending, count = np.arange(len(X)), precision.first
-    while pending.size:
-        again = []
-        for rows, particles in common_walks(links, X, pending, task, seed, 0, count):
-            log_weight = np.maximum(particles.log_weight, LOG_IMPOSSIBLE)
-            weight = np.exp(log_weight - log_weight.max(0))
-            weight /= weight.sum(0)
-            error = np.where(
-                (weight * particles.astray).sum(0) > 0.5, 1, np.linalg.norm(weight, axis=0)
-            )
-            done = (error <= precision.error) | (count >= precision.most)
-            again.append(rows[~done])
-            if done.any():
-                yield rows[done], particles.X[:, done], weight[:, done], error[done]
-        pending, count = np.concatenate(again), min(4 * count, precision.most)
+    for rows, own in (~is_simulated, Precision(0, 1, 1)), (is_simulated, precision):
+        for part, error in refined(
+            weights, np.flatnonzero(rows), 1, own, Completions.error_of_mass
+        ):
+            found[part.rows], errors[part.rows] = part.log_mass(), error
+    return found, errors * is_simulated

@@ -7,11 +7,13 @@ import numpy as np
 from bothways._chain.model import Links
 from bothways._chain.rules.kinds import Formula, Lookup
 from bothways._chain.walk import deduced
+from bothways._queries.simulation import Completions
 from bothways._util.arrays import Array, column_quantiles
 
 
-def summarised(completions: Array, weight: Array, sizes: Array, strategy: str) -> Array:
+def summarised(completed: Completions, sizes: Array, strategy: str) -> Array:
     """Return means or medians of numbers, and the commonest levels, where the cells apply."""
+    completions, weight = completed.cells, completed.weight
     found = completions[0].copy()
     for j in np.flatnonzero(
         (completions != completions[0]).any((0, 1)) & ~np.isnan(completions).all((0, 1))

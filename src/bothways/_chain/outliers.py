@@ -1,33 +1,32 @@
 """How odd a row is to a chain, and each of its cells."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 
 from bothways._bins.bins import LOG_STRAY
-from bothways._chain.completing import Precision, common_walks, weighted_completions
+from bothways._chain.completing import common_walks, completions
 from bothways._chain.model import Links
 from bothways._chain.walk import Task
 from bothways._queries.ranks import ranks
+from bothways._queries.simulation import Completions, Precision, refined
 from bothways._util.arrays import Array, group_rows, members
 from bothways._util.messages import progress
-from bothways._util.scores import softmax
 
 _FOR_GAPS = Precision(0.5, 8, 128)
-_WALKS = 16, 128  # for every cell, and again for those whose p-value is below the next
-_SUSPECT = 0.15
+_FOR_CELLS = Precision(1 - 0.15, 16, 128)  # more are drawn while a p-value is below 0.15
 # Even weights reach a half only to rounding, which must not decide the completion that is taken.
 _JUST_UNDER_HALF = 0.49
-_TAIL_SHARE = 1 / 8  # of `beyond`, which a normal's tails hold past 2.5 standard deviations
 
 
 def completed(links: Links, X: Array, task: Task, seed: int) -> Array:
     """Complete each row by one draw, always the same."""
     X, gappy = X.copy(), np.flatnonzero(np.isnan(X[:, links.order]).any(1))
-    for rows, completions, weight, _ in weighted_completions(
-        links, X[gappy], task, seed, _FOR_GAPS
-    ):
-        X[gappy[rows]] = completions[
-            (weight.cumsum(0) < _JUST_UNDER_HALF).sum(0), np.arange(len(rows))
-        ]
+    draw = partial(completions, links, X, task, seed)
+    for found, error in refined(draw, gappy, X.shape[1], _FOR_GAPS):
+        middle = (found.weight.cumsum(0) < _JUST_UNDER_HALF).sum(0)
+        X[found.rows] = found.cells[middle, np.arange(len(error))]
     return X
 
 
@@ -82,17 +81,17 @@ def cell_pvalues(links: Links, X: Array, task: Task, seed: int) -> Array:
     whole, pvalues = completed(links, X, task, seed), np.ones(X.shape)
     terms = cell_terms(links, whole, task)
     task = task._replace(own_terms=True, unseen=links.order)
+
+    def redrawn(hidden: Array, own: Array, rows: Array, *stretch: int) -> Iterator[Completions]:
+        for some, found in common_walks(links, hidden, rows, task, seed, *stretch):
+            changed = found.terms.sum(2) - (terms[some] * found.terms.any(0)).sum(1)
+            excess = changed + LOG_STRAY * found.astray - own[some]
+            yield Completions(some, excess[..., None], found.log_weight, found.astray)
+
     for j in progress(links.order, "Judging cells", len(links.order)):
         hidden, is_blamed = without(links, whole, j, ~np.isnan(X))
         rows = np.flatnonzero(~np.isnan(X[:, j]) & (is_blamed | (j in links.linked)))
-        for n_walks in _WALKS:
-            for some, particles in common_walks(links, hidden, rows, task, seed, 0, n_walks):
-                found = particles.terms.sum(2) + LOG_STRAY * particles.astray
-                own = (terms[some] * particles.terms.any(0)).sum(1) + LOG_STRAY * is_blamed[some]
-                weight = softmax(particles.log_weight, 0)
-                # Beyond the draws, the chance falls as the density does from theirs.
-                beyond = (weight * np.exp(np.minimum(own - found, 0))).sum(0)
-                lower = (weight * (found <= own + 1e-9)).sum(0)
-                pvalues[some, j] = np.maximum(lower, np.minimum(beyond * _TAIL_SHARE, 1 / n_walks))
-            rows = rows[pvalues[rows, j] < _SUSPECT]
+        draw = partial(redrawn, hidden, LOG_STRAY * is_blamed)
+        for found, _ in refined(draw, rows, 1, _FOR_CELLS, lambda found: 1 - found.tail()):
+            pvalues[found.rows, j] = found.tail()
     return pvalues.clip(1e-300, 1)

@@ -2,13 +2,13 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from bothways._chain import completing
-from bothways._chain.completing import Precision, common_walks, weighted_completions
+from bothways._chain.completing import common_walks
 from bothways._chain.gaps import Gaps
 from bothways._chain.guesses import settled, summarised
 from bothways._chain.identifiers import Identifier
@@ -26,6 +26,7 @@ from bothways._inference.fitted import GraphState
 from bothways._inference.settings import Sampling
 from bothways._link.naming import Names
 from bothways._queries.distribution import FOR_A_GUESS, FOR_A_QUESTION, RowDistribution
+from bothways._queries.simulation import Completions, Precision, refined
 from bothways._regression.terms import Bases
 from bothways._util.arrays import Array, Matrix, Params, dense, hiding, row_blocks
 from bothways._util.messages import listed, warn
@@ -35,16 +36,10 @@ from bothways._util.scores import LOG_IMPOSSIBLE, log_mean_exp
 _FOR_ROWS, _FOR_GUESSES = Precision(0.05, 32, 2048), Precision(0.15, 64, 256)
 _FOR_QUESTIONS = Precision(0.005, 2048, 2**17)
 _WALKS_OF_A_QUESTION = 2**18  # for all of its alternatives together
-_ROUGH = 4  # times the error that is aimed at, where a warning is due
 _SAMPLING_TRIES, _IMPUTING_TRIES = 32, 4
 _REFERENCE = 20, 500  # draws of the parameters, and rows from each
 _GLIMPSE = 256  # rows that show whether a question reaches beyond an `if`
 _AVERAGED_DRAWS, _DRAWS_OF_AN_INTERVAL = 16, 200
-
-
-def _worth(n_completions: int) -> Precision:
-    """Evenly spread walks do as well as several times as many independent ones."""
-    return Precision(2 / n_completions**0.5, n_completions // 4, min(4 * n_completions, 2**16))
 
 
 @record
@@ -72,6 +67,9 @@ class ChainState(RowDistribution, GraphState):
     likelihood_name = "joint"
     labels = (0,)
     needs_posterior = False
+    cause_of_error = (
+        "what is given is improbable, or breaks a rule. Give fewer columns, or wider ranges."
+    )
 
     @cached_property
     def _typical(self) -> Points:
@@ -145,17 +143,9 @@ class ChainState(RowDistribution, GraphState):
             if self._answers_a_question
             else np.ones(len(found))
         )
-        self._warn_if_rough(
-            np.average(error, weights=share + 1e-300) if len(error) else 0, self.precision
-        )
+        usual = np.average(error, weights=share + 1e-300) if len(error) else 0
+        self.precision.warn_if_missed(usual, self.cause_of_error)
         return found
-
-    def _warn_if_rough(self, error: float, precision: Precision) -> None:
-        if error > min(max(_ROUGH * precision.error, 0.05), 0.5):
-            warn(
-                f"The Monte Carlo error of this answer is large (about {error:.0%}): what is given "
-                "is improbable, or breaks a rule. Give fewer columns, or wider ranges."
-            )
 
     def is_possible(self, X: Array, y: Array) -> Array:
         return np.ones(len(X), bool)
@@ -217,33 +207,29 @@ class ChainState(RowDistribution, GraphState):
                 "a formula gives it no value. See rules_, and list the rules without that one."
             )
 
-    def weighted_completions(
-        self, X: Array, y: Array, n: int
-    ) -> Iterator[tuple[Array, Array, Array]]:
-        precision, errors = _worth(n), [np.zeros(0)]
-        for rows, completions, weight, error in weighted_completions(
-            self.links, X, self._task, self.seed, precision
-        ):
-            errors.append(error)
-            yield rows, completions, weight
-        self._warn_if_rough(np.concatenate(errors).sum() / max(len(X), 1), precision)
+    def completions(
+        self, X: Array, y: Array, rows: Array, first: int, count: int
+    ) -> Iterator[Completions]:
+        return completing.completions(self.links, X, self._task, self.seed, rows, first, count)
+
+    def worth(self, n_draws: int) -> Precision:
+        """Evenly spread walks do as well as several times as many independent ones."""
+        return Precision(2 / n_draws**0.5, n_draws // 4, min(4 * n_draws, 2**16))
 
     def mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
-        means = X.copy()
-        n = FOR_A_GUESS if precise is None else FOR_A_QUESTION
-        for rows, completions, weight in self.weighted_completions(X, y, n):
-            means[rows] = summarised(completions, weight, np.zeros(X.shape[1], int), "mean")
+        means, n_draws = X.copy(), FOR_A_GUESS if precise is None else FOR_A_QUESTION
+        for found in self.weighted_completions(X, y, n_draws):
+            means[found.rows] = summarised(found, np.zeros(X.shape[1], int), "mean")
         return means
 
     def best_guess(self, sizes: Array, X: Array, y: Array, strategy: str) -> Array:
         guesses, likeliest, errors = X.copy(), X.copy(), np.zeros(len(X))
         task = self._task._replace(gaps_tell=True)
-        for rows, completions, weight, error in weighted_completions(
-            self._filling, X, task, self.seed, _FOR_GUESSES
-        ):
-            guesses[rows], errors[rows] = summarised(completions, weight, sizes, strategy), error
-            likeliest[rows] = completions[weight.argmax(0), np.arange(len(rows))]
-        self._warn_if_rough(errors.mean(), _FOR_GUESSES)
+        draw = partial(completing.completions, self._filling, X, task, self.seed)
+        for found, error in refined(draw, np.arange(len(X)), X.shape[1], _FOR_GUESSES):
+            guesses[found.rows], errors[found.rows] = summarised(found, sizes, strategy), error
+            likeliest[found.rows] = found.cells[found.weight.argmax(0), np.arange(len(error))]
+        _FOR_GUESSES.warn_if_missed(errors.mean(), self.cause_of_error)
         return settled(self._filling, X, guesses, likeliest)
 
     def outlier_pvalues(self, X: Matrix, y: Array) -> Array:

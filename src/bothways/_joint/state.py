@@ -15,12 +15,14 @@ from bothways._data.rows import Complete, Row
 from bothways._data.schema import Schema
 from bothways._generative.outliers import simulate
 from bothways._generative.state import GenerativeState
+from bothways._joint.along import smoothed_along
 from bothways._joint.conditional import log_conditional
 from bothways._queries.distribution import RowDistribution
 from bothways._queries.imputation import best_guess
 from bothways._queries.ranks import LastReference, Reference, ScoreTail
-from bothways._queries.simulation import FEWEST_KNOTS, FIRST_ROUND, ROUND, Completions
+from bothways._queries.simulation import Completions, Precision, refined
 from bothways._util.arrays import (
+    WORK_CELLS,
     Array,
     Matrix,
     all_combinations,
@@ -28,13 +30,19 @@ from bothways._util.arrays import (
     count_gaps,
     dense,
     group_rows,
+    members,
+    row_blocks,
     take_columns,
 )
+from bothways._util.messages import progress
 from bothways._util.records import record
-from bothways._util.scores import draw_index, log, of_class, softmax
+from bothways._util.scores import draw_index, log, of_class
 
-MOST_ENUMERATED = 4096
-_AVERAGED = 512
+_MOST_ENUMERATED = 4096
+_BATCH, _FEW, _AVERAGED = 2048, 256, 512  # completions of a row
+_OF_ITS_OWN_CLASS, _OF_ANY_CLASS = 0.01, 0.005  # errors of a probability: relative, and absolute
+_OF_A_MEAN, _OF_A_LONE_MEAN = 0.02, 0.01 / 3  # in standard deviations; of its size, or half an sd
+_MOST, _MOST_REJECTIONS = 2**17, 2**21
 
 
 @record
@@ -46,8 +54,12 @@ class JointState(RowDistribution):
     schema: Schema
     inputs: Array  # the columns that the conditional takes
     seed: int = 0
-    shares_completions: bool = True  # along a column; a file that lacks this keeps its answers
     varying: int | None = None  # the only column in which the rows of a question differ
+
+    cause_of_error = (
+        "few completions of the gaps make the class probable. "
+        "Give more columns, or use a generative model."
+    )
 
     @property
     def engine(self) -> str:
@@ -85,12 +97,17 @@ class JointState(RowDistribution):
 
     def _log_chance(self, X: Matrix, y: Array, is_possible: Array) -> Array:
         """Return log P(y | observed cells) of each row's own class."""
-        if self.varying is None or self._enumerates(X[0]) or not np.isnan(X[0, self.inputs]).any():
+        if (
+            self.varying is None
+            or self._enumerates(X[:1])[0]
+            or not np.isnan(X[0, self.inputs]).any()
+        ):
             return of_class(self._integrate(X, y), y)
         found = np.full(len(y), np.nan)
         for k in np.unique(y[is_possible]).tolist():
-            if len(np.unique(X[rows := is_possible & (y == k), self.varying])) >= FEWEST_KNOTS:
-                found[rows] = np.log(self.kept_share_along(X[rows], k, self.varying))
+            rows, rng = is_possible & (y == k), np.random.default_rng(self.seed)
+            chance_of = partial(lambda k, rng, X: self.chances(self.propose(X, rng))[k], k, rng)
+            found[rows] = np.log(smoothed_along(chance_of, X[rows], self.varying))
         if (rest := np.isnan(found)).any():
             found[rest] = of_class(self._integrate(X[rest], y[rest]), y[rest])
         return found
@@ -98,7 +115,7 @@ class JointState(RowDistribution):
     def along(self, j: int) -> "JointState":
         # Only this package's conditionals are known not to jump, and then only those without bins.
         is_smooth = hasattr(self.conditional, "to_arviz") and not hasattr(self.conditional, "bins_")
-        return replace(self, varying=j) if is_smooth and self.shares_completions else self
+        return replace(self, varying=j) if is_smooth else self
 
     def restricted(self, region: Region) -> "JointState":
         return replace(self, marginal=self.marginal.restricted(region)) if region else self
@@ -117,11 +134,10 @@ class JointState(RowDistribution):
         if (rows := np.flatnonzero(y < 0)).size:
             pvalues[rows] = self.marginal.outlier_pvalues(X[rows], self._no_labels(rows))
         if (rows := np.flatnonzero(y >= 0)).size:
-            pvalues[rows] = super().outlier_pvalues(X[rows], y[rows])
+            X, y = dense(X[rows]), y[rows]
+            reference = self._references.like(X[:1], self.features.conditions(X[:1]))
+            pvalues[rows] = reference.pvalues(X, y, self.rough_log_density(X, y), self.held_out)
         return pvalues
-
-    def reference(self, like: Array) -> Reference:
-        return self._references.like(like, self.features.conditions(like))
 
     @cached_property
     def _references(self) -> LastReference:
@@ -133,7 +149,7 @@ class JointState(RowDistribution):
         return LastReference(simulated)
 
     def rough_log_density(self, X: Array, y: Array, like: Array | None = None) -> Array:
-        """Take P(y | x) at the best guess of the gaps."""
+        """Take P(y | x) at the best guess of the gaps: any statistic gives valid p-values."""
         filled = np.where(np.isnan(X), self.guessed(X if like is None else like[None]), X)
         return self._log_marginal(X) + of_class(self._log_conditional(filled), y)
 
@@ -149,30 +165,52 @@ class JointState(RowDistribution):
         return filled
 
     def cell_pvalues(self, X: Array, y: Array, sizes: Array) -> Array:
-        pvalues, rows = self.marginal.cell_pvalues(X, self._no_labels(X), sizes), y >= 0
-        found = self.simulated_cell_pvalues(X[rows], y[rows])
-        # Below the simulation's resolution, a cell is judged as the marginal does.
-        pvalues[rows] = np.where(found > 0, found, np.minimum(pvalues[rows], 1 / FIRST_ROUND))
+        pvalues = self.marginal.cell_pvalues(X, self._no_labels(X), sizes)
+        for i in progress(rows := np.flatnonzero(y >= 0), "Judging cells", len(rows)):
+            found = (redrawn := self._redrawn(X[i], y[i])).tail()
+            # Below the simulation's resolution, a cell is judged as the marginal does.
+            rough = pvalues[i, redrawn.rows].clip(max=1 / _FEW)
+            pvalues[i, redrawn.rows] = np.where(found > 1 / _FEW, found, rough)
         return pvalues
+
+    def _redrawn(self, row: Array, y: int) -> Completions:
+        """Draw each seen cell again, and give what that adds to the row's log density."""
+        seen = np.flatnonzero(~np.isnan(row))
+        asked = np.tile(np.arange(len(row)) == seen[:, None], (_FEW, 1))
+        drawn = self.propose(np.where(asked, np.nan, row), np.random.default_rng(self.seed))
+        trials = np.vstack([np.where(asked, drawn, row), row])
+        density = self.rough_log_density(trials, np.full(len(trials), y), like=row)
+        found = Completions.unweighted(seen, (density[:-1] - density[-1]).reshape(_FEW, -1, 1))
+        return found._replace(log_weight=self._log_conditional(drawn)[y].reshape(_FEW, -1))
 
     def averaged(self, row: Array, answer: Callable[[Any], Array]) -> tuple[Array, Array]:
         """Average the conditional's answer (rows, ...) over some completions of a row.
 
         Also return the factor by which P(y | x) over just those completions falls short.
         """
-        rows, weight, exact = self.completions(
-            row, -1, np.random.default_rng([self.seed, 0]), ROUND
-        )
-        if not exact:
-            rows, weight = rows[:_AVERAGED], np.full(_AVERAGED, 1 / _AVERAGED)
+        found = next(self._proposals(row[None], np.zeros(1, int), 0, _AVERAGED))
+        rows, weight = found.cells[:, 0], found.weight[:, 0]
         mean = np.tensordot(weight, answer(decode(rows, self.schema, self.inputs.tolist())), 1)
         rough = self.chances(rows) @ weight
         return mean, np.exp(self.scores(row[None])[:, 0]) / np.maximum(rough, 1e-300)
 
     def mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
         filled = self.marginal.mean(X, self._no_labels(X))
-        filled[y >= 0] = super().mean(X[y >= 0], y[y >= 0], precise)
-        return filled
+
+        def error_of(found: Completions) -> Array:
+            error = found.error_of_mean()
+            if precise is None:
+                return error
+            mean, sd = found.mean()[:, precise], found.sd()[:, precise]
+            relative = sd / np.maximum(np.abs(mean), sd / 2).clip(1e-300)
+            return error * np.maximum(1, relative * _OF_A_MEAN / _OF_A_LONE_MEAN)
+
+        precision = Precision(_OF_A_MEAN, _BATCH, _MOST * (1 if precise is None else 4))
+        draw, worst = partial(self.completions, X, y), 0.0
+        for found, _ in refined(draw, np.flatnonzero(y >= 0), X.shape[1], precision, error_of):
+            filled[found.rows], worst = found.mean(), max(worst, found.error_of_mean().max())
+        precision.warn_if_missed(worst, self.cause_of_error)
+        return np.where(np.isnan(X), filled, X)
 
     def level_probabilities(self, X: Array, y: Array, sizes: Array) -> Iterator[LevelGaps]:
         for rows, labels, levels in [
@@ -186,40 +224,87 @@ class JointState(RowDistribution):
         def complete(X: Array, y: Array) -> Row:
             X, y, known = X.copy(), y.copy(), y >= 0
             if not known.all():
-                X[~known] = self.propose(X[~known], y[~known], rng)
+                X[~known] = self.propose(X[~known], rng)
                 y[~known] = draw_index(self.chances(X[~known]), rng)
-            if known.any():
-                X[known] = self.kept_rows(X[known], y[known], rng)
+            rows = np.flatnonzero(known)
+            for same in members(group_rows(np.column_stack([X[rows], y[rows]]))[1]):
+                X[rows[same]] = self._drawn(X[rows[same[0]]], y[rows[same[0]]], len(same), rng)
             return X, y
 
         return complete
 
-    # The marginal proposes, and the conditional keeps.
+    def _drawn(self, row: Array, y: int, n: int, rng: np.random.Generator) -> Array:
+        """Complete a row of a known class n times: from the enumeration, or else by rejection."""
+        if self._enumerates(row[None])[0]:
+            found = next(self.completions(row[None], np.array([y]), np.zeros(1, int), 0, 0))
+            return rng.choice(found.cells[:, 0], n, p=found.weight[:, 0])
+        kept, n_kept, n_rejected = [], 0, 0
+        while n_kept < n:
+            rows = self.propose(np.tile(row, (_BATCH, 1)), rng)
+            kept.append(rows[rng.random(len(rows)) < self.chances(rows)[y]])
+            n_kept += len(kept[-1])
+            n_rejected = 0 if len(kept[-1]) else n_rejected + len(rows)
+            if n_rejected > _MOST_REJECTIONS:
+                raise ValueError(
+                    f"Class {self.labels[y]!r} is too improbable, given the rest of the evidence, "
+                    f"to draw from: none of {n_rejected:,} completions had it."
+                )
+        return np.vstack(kept)[:n]
 
-    def propose(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
-        return self.marginal.propose(X, self._no_labels(X), rng)
+    # The marginal proposes, and the conditional weighs.
+
+    def propose(self, X: Array, rng: np.random.Generator) -> Array:
+        return self.marginal.completer(rng)(X, self._no_labels(X))[0]
 
     def chances(self, rows: Array) -> Array:
+        """Return P(y | x) of whole rows: (classes, rows)."""
         return np.exp(self._log_conditional(rows))
 
-    def round_size(self, step: int) -> int:
-        """Start with few where completions are dear, as those of tables are."""
-        return min(FIRST_ROUND * 4**step, ROUND) if self.features.steps else ROUND
+    def _chances_of(self, found: Completions) -> Array:
+        n_draws, n_rows, n_columns = found.cells.shape
+        return self.chances(found.cells.reshape(-1, n_columns)).T.reshape(n_draws, n_rows, -1)
 
-    def completions(self, row: Array, y: int, rng: np.random.Generator, n: int) -> Completions:
-        if not self._enumerates(row):
-            return super().completions(row, y, rng, n)
-        options = all_combinations(self.schema.sizes[gaps := np.isnan(row) & ~self.schema.empty])
-        rows = np.tile(row, (len(options), 1))
-        rows[:, gaps] = options
+    def completions(
+        self, X: Array, y: Array, rows: Array, first: int, count: int
+    ) -> Iterator[Completions]:
+        for found in self._proposals(X, rows, first, count):
+            own = self._chances_of(found)[:, np.arange(len(found.rows)), labels := y[found.rows]]
+            yield found._replace(log_weight=found.log_weight + log(np.where(labels < 0, 1, own)))
+
+    def _proposals(self, X: Array, rows: Array, first: int, count: int) -> Iterator[Completions]:
+        """Every row meets the same random numbers, so that no answer depends on its neighbours."""
+
+        def drawn(row: Array) -> Array:
+            rng, some = (
+                np.random.default_rng([self.seed, first]),
+                np.tile(row, (min(count, _BATCH), 1)),
+            )
+            return np.vstack([self.propose(some, rng) for _ in range(0, count, _BATCH)])
+
+        listed, rest = rows[is_listed := self._enumerates(X[rows])], rows[~is_listed]
+        for same in members(group_rows(np.isnan(X[listed]))[1]):
+            yield from self._enumerated(X, listed[same])
+        if rest.size:
+            cells = [*map(drawn, progress(X[rest], "Integrating gaps", len(rest)))]
+            yield Completions.unweighted(rest, np.stack(cells, 1))
+
+    def _enumerated(self, X: Array, rows: Array) -> Iterator[Completions]:
+        """List all completions of rows that lack the same columns of levels."""
+        gaps = np.flatnonzero(np.isnan(X[rows[0]]) & ~self.schema.empty)
+        options = all_combinations(self.schema.sizes[gaps])
         for j, allowed in self.marginal.region.items():
-            rows = rows[holds(allowed, rows[:, j])]
+            options = options[holds(allowed, options[:, gaps.searchsorted(j)])]
         whole = replace(self, marginal=self.marginal.whole or self.marginal)
-        return Completions(rows, softmax(whole._log_marginal(rows), axis=0), True)
+        for block in row_blocks(len(rows), len(options) * X.shape[1], WORK_CELLS):
+            cells = np.tile(X[rows[block]], (len(options), 1, 1))
+            cells[..., gaps] = options[:, None]
+            density = whole._log_marginal(cells.reshape(-1, X.shape[1])).reshape(cells.shape[:2])
+            found = Completions.unweighted(rows[block], cells)
+            yield found._replace(log_weight=density, is_exact=True)
 
-    def _enumerates(self, row: Array) -> bool:
-        sizes = self.schema.sizes[np.isnan(row) & ~self.schema.empty]
-        return bool(sizes.all() and np.log2(sizes).sum() <= np.log2(MOST_ENUMERATED))
+    def _enumerates(self, X: Array) -> Array:
+        bits = np.where(self.schema.sizes, np.log2(self.schema.sizes.clip(1)), 64)
+        return (np.isnan(X) & ~self.schema.empty) @ bits <= np.log2(_MOST_ENUMERATED)
 
     def _log_conditional(self, X: Matrix) -> Array:
         return log_conditional(self.conditional, X, self.schema, self.inputs)
@@ -241,6 +326,33 @@ class JointState(RowDistribution):
             rows = rows[np.isfinite(self._log_marginal(X[rows]))]
         if rows.size:
             first, group = group_rows(np.column_stack([dense(X[rows]), y[rows]]))
-            labels = y[rows[first]]
-            scores[:, rows] = log(self.kept_share(dense(X[rows[first]]), labels, labels))[:, group]
+            scores[:, rows] = log(self._mean_chances(dense(X[rows[first]]), y[rows[first]]))[
+                :, group
+            ]
         return scores
+
+    def _mean_chances(self, X: Array, y: Array) -> Array:
+        def draw(rows: Array, first: int, count: int) -> Iterator[Completions]:
+            return (
+                p._replace(cells=self._chances_of(p))
+                for p in self._proposals(X, rows, first, count)
+            )
+
+        def error_of(found: Completions) -> Array:
+            mean, errors = found.mean(), found.sd() * found.error_of_mean()[:, None]
+            own = np.arange(len(mean)), y[found.rows]
+            is_asked = (y[found.rows] >= 0) & (not found.is_exact)
+            relative = np.divide(
+                errors[own], mean[own], out=np.ones(len(mean)), where=mean[own] > 0
+            )
+            return np.maximum(
+                relative * is_asked, errors.max(1) * _OF_ITS_OWN_CLASS / _OF_ANY_CLASS
+            )
+
+        # Completions of tables are dear, so they start with few.
+        precision = Precision(_OF_ITS_OWN_CLASS, _FEW if self.features.steps else _BATCH, _MOST)
+        means, errors = np.empty((len(X), len(self.labels))), np.zeros(len(X))
+        for found, error in refined(draw, np.arange(len(X)), X.shape[1], precision, error_of):
+            means[found.rows], errors[found.rows] = found.mean(), error
+        precision.warn_if_missed(errors.max(), self.cause_of_error)
+        return means.T

@@ -30,7 +30,8 @@ def row_quantiles(
 ) -> Array:
     """Return (levels, rows, columns) at the gaps: exactly, or else from about n completions."""
     if not all(_has_tails(state, j, X) for j in columns.tolist()):
-        return _among(state.weighted_completions(X, y, n), len(X), columns, levels)
+        parts = ((p.rows, p.cells, p.weight) for p in state.weighted_completions(X, y, n))
+        return _among(parts, len(X), columns, levels)
     found = np.full((len(levels), len(X), len(columns)), np.nan)
     draws, evidence = state.seeded_rows(X, _GRID_DRAWS)[0], state.log_density(X, y)
 
@@ -62,8 +63,8 @@ def event_quantiles(
         return _bisected(below, 1, levels, grid, step, _OF_A_QUESTION)[:, 0]
     (X, y), share = classes_within(state := state.restricted(event.region), event)
     parts = list(state.weighted_completions(X, y, FOR_A_QUESTION))
-    values = np.hstack([completions[..., j].ravel() for _, completions, _ in parts])
-    weight = np.hstack([(weight * share[rows]).ravel() for rows, _, weight in parts])
+    values = np.hstack([part.cells[..., j].ravel() for part in parts])
+    weight = np.hstack([(part.weight * share[part.rows]).ravel() for part in parts])
     pooled = np.zeros(1, int), values[:, None, None], weight[:, None]
     return _among([pooled], 1, np.zeros(1, int), levels).ravel()
 

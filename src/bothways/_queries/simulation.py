@@ -1,172 +1,119 @@
-"""Answers by simulation, from proposals that are each kept with some chance.
+"""Weighted completions of rows, from which every simulated answer is a summary.
 
-Rounds of proposals are added until the standard error is 0.005 for a probability, 1% for the
-probability of a row's own class, and 2% of a standard deviation for a mean. One mean that is
-asked for by itself goes on to a third of 1% of its size, or of half a standard deviation.
+They are importance samples. Their number is doubled for each row until its answer is precise.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import splev, splrep
 
-from bothways._util.arrays import WORK_CELLS, Array, group_rows, members, row_blocks
-from bothways._util.messages import progress, warn
+from bothways._util.arrays import WORK_CELLS, Array, row_blocks
+from bothways._util.messages import warn
+from bothways._util.scores import LOG_IMPOSSIBLE, log_mean_exp
 
-ROUND, FIRST_ROUND = 2048, 256  # completions of a row that are drawn at a time
-_ABSOLUTE_ERROR = 0.005  # five rounds reach it for any probability
-_RELATIVE_ERROR, _MOST_ROUNDS = 0.01, 64
-_LARGE_ERROR = 0.05
-_MOST_REJECTIONS = 2**21
-_ALONG_A_COLUMN, _MOST_KNOTS, FEWEST_KNOTS = 2**17, 512, 16
-_MOST_SMOOTHED_ERROR = 0.1
+_ROUGH = 4  # times the error that is aimed at, where a warning is due
+_TAIL_SHARE = 1 / 8  # of the mean ratio of densities, which a normal's tails hold past 2.5 sd
+
+
+class Precision(NamedTuple):
+    """The standard error that is aimed at, and the completions of a row: at first, and at most."""
+
+    error: float
+    first: int
+    most: int
+
+    def warn_if_missed(self, error: float, cause: str) -> None:
+        if error > np.clip(_ROUGH * self.error, 0.05, 0.5):
+            warn(f"The Monte Carlo error of this answer is large (about {error:.0%}): {cause}")
 
 
 class Completions(NamedTuple):
-    """Proposals for one row, with their probabilities, or else their shares of a full round."""
+    """Completions of some `rows`, or values of them, laid out (draws, rows, ...)."""
 
     rows: Array
-    weight: Array
-    exact: bool
+    cells: Array
+    log_weight: Array
+    astray: Array  # marks those that break a rule
+    is_exact: bool = False  # whether they are all that there are
 
+    @classmethod
+    def unweighted(cls, rows: Array, cells: Array) -> "Completions":
+        return cls(rows, cells, np.zeros(cells.shape[:2]), np.zeros(cells.shape[:2], bool))
 
-class Simulation(ABC):
-    """A way to complete rows: proposals, and the chance that each is kept."""
-
-    seed = 0
+    def take(self, at: Array) -> "Completions":
+        cells, log_weight, astray = (values[:, at] for values in self[1:4])
+        return Completions(self.rows[at], cells, log_weight, astray, self.is_exact)
 
     @property
-    @abstractmethod
-    def labels(self) -> Sequence[Hashable]:
-        """Of the classes."""
+    def weight(self) -> Array:
+        log_weight = np.maximum(self.log_weight, LOG_IMPOSSIBLE)
+        weight = np.exp(log_weight - log_weight.max(0))
+        return weight / weight.sum(0)
 
-    @abstractmethod
-    def propose(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
-        """Complete each row once."""
+    def mean(self) -> Array:
+        return np.einsum("dr,drc->rc", self.weight, self.cells)
 
-    def chances(self, rows: Array) -> Array:
-        """Return the chance (classes, rows) that complete rows are kept as rows of each class."""
-        return np.ones((len(self.labels), len(rows)))
+    def sd(self) -> Array:
+        return np.sqrt(np.einsum("dr,drc->rc", self.weight, (self.cells - self.mean()) ** 2))
 
-    def completions(self, row: Array, y: int, rng: np.random.Generator, n: int) -> Completions:
-        rows = self.propose(np.tile(row, (n, 1)), np.full(n, y), rng)
-        return Completions(rows, np.full(n, 1 / ROUND), False)
+    def error_of_mean(self) -> Array:
+        """Return it in standard deviations; 1 where no completion is possible."""
+        weight = self.weight
+        failed = (weight * (self.astray | (self.log_weight == -np.inf))).sum(0) > 0.5
+        return np.where(failed, 1, np.linalg.norm(weight, axis=0)) * (not self.is_exact)
 
-    def round_size(self, step: int) -> int:
-        return ROUND
+    def log_mass(self) -> Array:
+        return log_mean_exp(self.log_weight)
 
-    def kept_share(self, X: Array, y: Array, precise: Array) -> Array:
-        """Return the mean of `chances`, with a relative error for the classes `precise`, or -1."""
-        moments = np.zeros((2, len(self.labels), len(X)))
-        pending, rounds, exact = np.arange(len(X)), np.zeros(len(X)), np.zeros(len(X), bool)
-        for step in range(_MOST_ROUNDS):
-            for i, completions, chance in self._scored(X, y, pending, step):
-                moments[..., i] += chance @ completions.weight, chance**2 @ completions.weight
-                exact[i] = completions.exact
-            rounds[pending] += np.where(exact[pending], 1, self.round_size(step) / ROUND)
-            mean, square = moments / rounds
-            errors = np.sqrt(np.maximum(square - mean**2, 0) / (rounds * ROUND))
-            at = precise, np.arange(len(y))
-            relative = np.divide(errors[at], mean[at], out=np.ones(len(y)), where=mean[at] > 0)
-            error = np.where(exact | (precise < 0), 0, relative)
-            rough = (errors.max(0) > _ABSOLUTE_ERROR) | (error > _RELATIVE_ERROR)
-            if not (pending := np.flatnonzero(rough & ~exact)).size:
-                break
-        _warn_if_rough(error.max())
-        return mean
+    def error_of_mass(self) -> Array:
+        """Return it as a share of the mass."""
+        variance = (self.weight**2).sum(0) - 1 / len(self.log_weight)
+        return np.where((self.log_weight > -np.inf).any(0), np.sqrt(variance.clip(0)), 1)
 
-    def kept_share_along(self, X: Array, y: int, j: int) -> Array:
-        """Return the mean chance of a class, for rows that differ only in one column of numbers.
+    def tail(self) -> Array:
+        """Return each row's p-value, where the cells are log densities less the row's own.
 
-        The rows share one budget of completions. Their means are then smoothed along the column,
-        as far as their standard errors allow. It is NaN where that budget does not suffice.
+        Beyond the draws, the chance falls as the density does from theirs.
         """
-        values, first, same = np.unique(X[:, j], return_index=True, return_inverse=True)
-        knots = np.unique(np.linspace(0, len(values) - 1, _MOST_KNOTS).astype(int))
-        each, rng, found = _ALONG_A_COLUMN // len(knots), np.random.default_rng(self.seed), []
-        for some in row_blocks(len(knots), each * X.shape[1], WORK_CELLS):
-            rows = X[first[knots[some]]].repeat(each, 0)
-            found.append(self.chances(self.propose(rows, np.full(len(rows), y), rng))[y])
-        chance = np.concatenate(found).reshape(-1, each)
-        with np.errstate(invalid="ignore"):
-            error = chance.std(1) / chance.mean(1) / np.sqrt(each) + 1e-4
-        # Where few completions carry the mean, neither it nor its error can be trusted.
-        if (sure := error < _MOST_SMOOTHED_ERROR).sum() < FEWEST_KNOTS:
-            return np.full(len(X), np.nan)
-        unbiased = np.log(chance[sure].mean(1)) + error[sure] ** 2 / 2
-        curve = splrep(knots[sure], unbiased, 1 / error[sure], s=sure.sum(), full_output=True)[0]
-        return np.where(
-            np.interp(same, knots, sure) == 1, np.exp(np.minimum(splev(same, curve), 0)), np.nan
-        )
-
-    def kept_mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
-        """Return the mean of each row's completions, with a relative error for one column."""
-        pending, total = np.arange(len(X)), 0 * np.nan_to_num(X)
-        mass, square, error, spread, relative = np.zeros((5, len(X)))
-        for step in range(_MOST_ROUNDS * (1 if precise is None else 4)):
-            for i, completions, chance in self._scored(X, y, pending, step):
-                weight = completions.weight * chance[y[i]]
-                total[i] += weight @ completions.rows
-                mass[i] += weight.sum()
-                square[i] += weight @ weight
-                error[i] = 0 if completions.exact else np.sqrt(square[i]) / max(mass[i], 1e-300)
-                if precise is not None and mass[i]:
-                    mean = total[i, precise] / mass[i]
-                    spread[i] += weight @ (completions.rows[:, precise] - mean) ** 2
-                    sd = np.sqrt(spread[i] / mass[i])
-                    relative[i] = error[i] * sd / max(abs(mean), sd / 2, 1e-300)
-            rough = (error > 2 * _RELATIVE_ERROR) | (relative > _RELATIVE_ERROR / 3)
-            if not (pending := np.flatnonzero(rough)).size:
-                break
-        _warn_if_rough(error.max(initial=0))
-        return total / mass[:, None]
-
-    def kept_rows(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
-        """Complete rows of known classes: from the enumeration, or else by rejection."""
-        filled = X.copy()
-        for rows in members(group_rows(np.column_stack([X, y]))[1]):
-            filled[rows] = self._kept(X[rows[0]], y[rows[0]], len(rows), rng)
-        return filled
-
-    def _kept(self, row: Array, y: int, n: int, rng: np.random.Generator) -> Array:
-        kept, n_kept, n_rejected = [], 0, 0
-        while n_kept < n:
-            rows, weight, exact = self.completions(row, y, rng, ROUND)
-            chance = self.chances(rows)[y]
-            if exact:
-                return rng.choice(rows, n, p=weight * chance / (weight * chance).sum())
-            kept.append(rows[rng.random(len(rows)) < chance])
-            n_kept += len(kept[-1])
-            n_rejected = 0 if len(kept[-1]) else n_rejected + len(rows)
-            if n_rejected > _MOST_REJECTIONS:
-                raise ValueError(
-                    f"Class {self.labels[y]!r} is too improbable, given the rest of the evidence, "
-                    f"to draw from: none of {n_rejected:,} completions had it."
-                )
-        return np.vstack(kept)[:n]
-
-    def _scored(
-        self, X: Array, y: Array, rows: Array, step: int
-    ) -> Iterator[tuple[int, Completions, Array]]:
-        """Yield each of some rows with its completions and their chances, found in bulk."""
-        held, n_cells = dict[int, Completions](), 0
-        for i in progress(rows, "Integrating gaps", len(rows)):
-            # Every row meets the same random numbers, so no answer depends on its neighbours.
-            rng = np.random.default_rng([self.seed, step])
-            held[i] = self.completions(X[i], y[i], rng, self.round_size(step))
-            n_cells += held[i].rows.size
-            if n_cells >= WORK_CELLS or i == rows[-1]:
-                chances = self.chances(np.vstack([c.rows for c in held.values()]))
-                ends = np.cumsum([len(c.rows) for c in held.values()])
-                yield from zip(held, held.values(), np.split(chances, ends[:-1], 1), strict=True)
-                held, n_cells = {}, 0
+        weight, excess = self.weight, self.cells[..., 0]
+        beyond = _TAIL_SHARE * (weight * np.exp(-excess.clip(0))).sum(0)
+        return np.maximum((weight * (excess <= 1e-9)).sum(0), beyond.clip(max=1 / len(weight)))
 
 
-def _warn_if_rough(error: float) -> None:
-    if error > _LARGE_ERROR:
-        warn(
-            f"The Monte Carlo error of this answer is large (about {error:.0%}): few completions "
-            "of the gaps make the class probable. Give more columns, or use a generative model."
-        )
+# Of some rows, from a place in their sequence of completions, so many.
+type Draw = Callable[[Array, int, int], Iterable[Completions]]
+
+
+def refined(
+    draw: Draw,
+    rows: Array,
+    n_columns: int,
+    precision: Precision,
+    error_of: Callable[[Completions], Array] = Completions.error_of_mean,
+    held: Completions | None = None,
+) -> Iterator[tuple[Completions, Array]]:
+    """Yield the completions of the `rows`, as they become enough, with their errors."""
+    done = len(held.cells) if held else 0
+    count = done or precision.first
+    for block in row_blocks(len(rows), (done + count) * n_columns, WORK_CELLS):
+        pending = []
+        for found in draw(rows[block], done, count):
+            if held:
+                found = _joined([held.take(rows.searchsorted(found.rows)), found], 0)
+            error = error_of(found)
+            is_rough = (error > precision.error) & (done + count < precision.most)
+            if not is_rough.all():
+                yield found.take(~is_rough) if is_rough.any() else found, error[~is_rough]
+            if is_rough.any():
+                pending.append(found.take(is_rough))
+        if pending:
+            rough = _joined(pending, 1)
+            yield from refined(draw, rough.rows, n_columns, precision, error_of, rough)
+
+
+def _joined(parts: list[Completions], axis: int) -> Completions:
+    """Join further draws of the same rows, or as many draws of further rows."""
+    rows, *arrays, _ = zip(*parts, strict=True)
+    cells, log_weight, astray = (np.concatenate(each, axis) for each in arrays)
+    return Completions(np.concatenate(rows) if axis else rows[0], cells, log_weight, astray)

@@ -34,7 +34,6 @@ from bothways._logistic.design import Design
 from bothways._logistic.model import Logit
 from bothways._logistic.state import LogisticState
 from bothways._queries.ranks import ScoreTail
-from bothways._regression.terms import Continued, Contrasts, Interaction, Linear, Spline
 from bothways._storage.constants import flattened, with_records
 from bothways._storage.records import Shelf, unshelved
 from bothways._util.records import field_values
@@ -47,7 +46,7 @@ _FOUND = "prefix arguments dtypes separable axes"
 _TERMS = "column level mean variance total_weight smoothed gappy"
 _LOGIT = "alpha fit_intercept coef_prior class_weight normal units"
 _BESIDE_COEF = "standard_errors n_steps root root_terms"
-_JOINT = "conditional inputs seed shares_completions"
+_JOINT = "conditional inputs seed"
 _LINKS = "order gap_shares log_kept"
 _CHAIN = "engine points roots strengths given rare novelty unit stats rules_are_found"
 _REGRESSION = "unit engine points root stats"
@@ -148,8 +147,7 @@ def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> AnyState
     if model["kind"] == "joint":
         marginal = _state(model["marginal"], schema, labels if model.get("by_class") else (0,))
         assert isinstance(marginal, GenerativeState)
-        fields = _pick({"shares_completions": False} | model, _JOINT)
-        return JointState(marginal=marginal, schema=schema, **fields)
+        return JointState(marginal=marginal, schema=schema, **_pick(model, _JOINT))
     sampling = model["sampling"] and Sampling(**model["sampling"])
     if model["kind"] == "regression":
         outcome, link = unshelved(model["shelf"], model["records"])
@@ -167,10 +165,7 @@ def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> AnyState
     engine, draws = model["engine"], Draws(**model["draws"])
     if model["kind"] == "logistic":
         terms = model["terms"]
-        if "shelf" in terms:
-            smooths = unshelved(terms["shelf"], terms["smooths"])
-        else:
-            smooths = tuple(_smooth_of_format_2(**smooth) for smooth in terms.get("smooths", ()))
+        smooths = unshelved(terms["shelf"], terms["smooths"])
         design = Design(schema, smooths=smooths, **_pick(terms, _TERMS))
         logit = Logit(design, labels, **_pick(model, _LOGIT))
         return LogisticState(logit, engine, sampling, draws, **_pick(model, _BESIDE_COEF))
@@ -187,15 +182,6 @@ def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> AnyState
     return GenerativeState(
         network, engine, sampling, statistics, draws, model["coupled"], counted, held_out
     )
-
-
-def _smooth_of_format_2(kind: str, **fields: Any) -> Any:
-    if kind == "pair":
-        return Interaction(*((_smooth_of_format_2(**fields[k]),) for k in ("first", "second")))
-    if kind == "marks":
-        return Contrasts(**fields, kind="s" if fields["weights"].shape[1] > 1 else "trend")
-    ends = (spline := Spline(**fields)).knots[[0, -1]]
-    return Continued(spline, Linear(spline.column, ends[0], ends[1], 0.0, 1.0), spline.at(ends, 1))
 
 
 def _factors(entries: list[Document], table: Columns) -> Factors:

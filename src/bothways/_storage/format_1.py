@@ -23,11 +23,15 @@ def is_intact(content: bytes, arrays: dict[str, Any]) -> bool:
     return digest.hexdigest().encode() in content
 
 
-def upgrade(tag: str, old: Any) -> tuple[str | None, Any]:
+def upgrade(tag: Any, old: Any) -> tuple[Any, Any]:
     """Turn one object, whose fields are upgraded already, into a class and its arguments.
 
     Where the class is None, the result is a plain part of the document.
     """
+    if "_fitted" in old:
+        old["fit"] = old.pop("_fitted")
+    if not isinstance(tag, str):  # a user's own class
+        return tag, old
     if tag in (*_PLAIN, "sums") or tag.endswith("block"):
         return None, old
     if tag in _PARTS:

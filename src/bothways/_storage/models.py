@@ -4,6 +4,7 @@ import inspect
 import json
 import os
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn.base import BaseEstimator
 from bothways import families
 from bothways._core.unvarying import Constant
 from bothways._inference.settings import NUTS, Posterior
-from bothways._storage import document, file, format_1
+from bothways._storage import document, file, format_1, format_2
 from bothways._storage.values import Decoder, Encoder, Fields, MissingCustomError
 from bothways.families._independent import ByDtype
 
@@ -68,9 +69,7 @@ def _build(cls: Any, fields: Fields) -> Any:
     else:
         arguments = inspect.signature(cls).parameters
         instance = cls(**{name: fields.pop(name) for name in arguments if name in fields})
-        if fit := fields.pop("fit", None) or fields.pop("_fitted", None):  # the name in format 1
-            if fit["model"]["kind"] == "chain":  # earlier files say so only in the argument
-                fit["model"].setdefault("rules_are_found", instance.rules == "auto")
+        if fit := fields.pop("fit", None):
             restored = document.restore(fit)
             instance = (
                 instance._keep(restored)
@@ -84,9 +83,11 @@ def _build(cls: Any, fields: Fields) -> Any:
     return instance
 
 
-def _build_upgraded(cls: Any, fields: Fields) -> Any:
-    if isinstance(cls, str):
+def _build_upgraded(version: int, cls: Any, fields: Fields) -> Any:
+    if version == 1:
         cls, fields = format_1.upgrade(cls, fields)
+    if version <= 2:
+        format_2.upgrade(fields)
     return fields if cls is None else _build(cls, fields)
 
 
@@ -111,7 +112,7 @@ def load(path: str | os.PathLike[str], custom: Iterable[Any] = ()) -> Any:
         something that `custom` lacks.
     """
     (version, text, arrays), name = file.read(path), repr(os.fspath(path))
-    decoder = Decoder(arrays, custom, _build_upgraded if version == 1 else _build)
+    decoder = Decoder(arrays, custom, partial(_build_upgraded, version))
     try:
         return decoder.decode(json.loads(text))
     except MissingCustomError as error:

@@ -3,10 +3,7 @@
 The names and the keys belong to the format. A key is its field's name, unless `_KEYS` has another.
 """
 
-from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from bothways._bins.bins import Bins
 from bothways._bins.cycle import Cycle, Even
@@ -17,7 +14,7 @@ from bothways._data.outcome import Outcome
 from bothways._data.times import Form
 from bothways._link import cells, extrapolation, histograms, kernels, link, measure, power
 from bothways._regression import predictor, prior, terms
-from bothways._storage import anchored
+from bothways._storage import anchored, format_2
 from bothways._util.records import field_values
 
 _RECORDS: dict[str, Any] = {
@@ -105,29 +102,5 @@ def unshelved(entries: list[dict[str, Any]], value: Any) -> Any:
         name = entry["record"]
         fields = {key: field for field, key in _KEYS.get(name, {}).items()}
         found = {fields.get(k, k): resolved(v) for k, v in entry.items() if k != "record"}
-        made.append((_RECORDS | _OF_FORMAT_2)[name](**found))
+        made.append((_RECORDS | format_2.RECORDS)[name](**found))
     return resolved(value)
-
-
-def _bend(column: int, knots: Any, waves: Any, means: Any = 0.0) -> terms.Spline:
-    if waves is not None:
-        return terms.Spline(column, knots, waves)
-    return terms.Spline(column, knots, 1.5 * (np.eye(len(knots) + 2) - means), "bump")
-
-
-def _number_cells(**fields: Any) -> cells.Cells:
-    return anchored.Anchored(**fields) if fields.get("anchor") else cells.Binned(fields["measure"])
-
-
-def _histogram(**fields: Any) -> histograms.Histogram:
-    if isinstance(old := fields["cells"], anchored.Anchored):
-        by_value = (*fields["names"], "value").index("value")
-        fields["cells"] = replace(old, by_value=by_value, n_outputs=len(fields["names"]))
-    return histograms.Histogram(**fields)
-
-
-_OF_FORMAT_2: dict[str, Any] = {
-    "bend": _bend,
-    "number_cells": _number_cells,
-    "histogram": _histogram,
-}
