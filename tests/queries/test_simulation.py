@@ -63,5 +63,9 @@ def test_draws_within_a_region():
 
 def test_odd_rows_and_cells():
     assert_allclose(*both(lambda model: model.outlier_pvalue(X[1:13], LABELS)), atol=0.025)
-    # Each is a share of 256 draws.
-    assert_allclose(*both(lambda model: model.explain_outlier(X[1:13], LABELS)), atol=0.11)
+    # Each is a share of 256 draws, of which about a third carry the weight of the row's class.
+    off = np.abs(
+        np.subtract(*both(lambda model: model.explain_outlier(X[1:13], LABELS))).to_numpy()
+    )
+    assert off.max() < 3 * 0.5 / np.sqrt(256 / 3)
+    assert off.mean() < 0.02

@@ -1,4 +1,4 @@
-"""From walks to answers: draws of the unknown cells, weighted completions, and densities.
+"""From particles to answers: draws of the unknown cells, weighted completions, and densities.
 
 Answers other than draws meet the same numbers in every row, so that none depends on its
 neighbours.
@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import qmc
 
+from bothways._chain.importance import Particles, Task, at_random, deduced, sample_particles
 from bothways._chain.model import Links
-from bothways._chain.walk import Particles, Task, at_random, deduced, walk
 from bothways._queries.simulation import Completions, Precision, refined
 from bothways._util.arrays import WORK_CELLS, Array, row_blocks
 from bothways._util.messages import progress, warn
@@ -46,7 +46,7 @@ class Drawn(NamedTuple):
 
 
 def has_evidence(links: Links, X: Array, task: Task) -> Array:
-    """Mark the rows whose walks may differ in weight, other than by breaking a rule."""
+    """Mark the rows whose particles may differ in weight, other than by breaking a rule."""
     rules, order, cells = links.rules, list(links.order), deduced(links.rules, links.order, X)
     asked, hidden = ~np.isnan(X[:, order]) | np.isin(order, [*task.limited]), ~cells.known[:, order]
     # A formula's result stands for a stretch of the part that is solved for.
@@ -90,14 +90,16 @@ class _Chains:
     def __init__(self, links: Links, X: Array, task: Task, rng: np.random.Generator) -> None:
         self.X, self.astray, self._rng = X.copy(), np.zeros(len(X), bool), rng
         self._current, self._total, self._peak = np.full((3, len(X)), LOG_IMPOSSIBLE)
-        self._walks = partial(_walks, links, X, task=task, uniforms=lambda _: at_random(rng))
+        self._particles = partial(
+            _particles, links, X, task=task, uniforms=lambda _: at_random(rng)
+        )
 
     @property
     def worth(self) -> Array:
         return np.exp(self._total - self._peak)
 
     def advance(self, rows: Array, count: int) -> None:
-        for some, particles in self._walks(rows, count):
+        for some, particles in self._particles(rows, count):
             log_weight = np.maximum(particles.log_weight.reshape(count, -1), LOG_IMPOSSIBLE)
             chosen, current = np.full(len(some), -1), self._current[some]
             for k, bar in enumerate(log_weight + self._rng.standard_exponential(log_weight.shape)):
@@ -112,15 +114,17 @@ class _Chains:
             self._total[some] = np.logaddexp(self._total[some], log_sum_exp(log_weight, 0))
 
 
-def _walks(
+def _particles(
     links: Links, X: Array, rows: Array, count: int, task: Task, uniforms: Callable
 ) -> Iterator[tuple[Array, Particles]]:
-    """Walk `count` times for each row: the first walk of all rows, then the second, and so on."""
+    """Give each row `count` particles: the first of all rows, then the second, and so on."""
     blocks = list(row_blocks(len(rows), count * links.cells_per_row, _BLOCK_CELLS))
     for block in progress(blocks, "Completing rows", len(blocks)):
         yield (
             rows[block],
-            walk(links, np.tile(X[rows[block]], (count, 1)), task, uniforms(len(rows[block]))),
+            sample_particles(
+                links, np.tile(X[rows[block]], (count, 1)), task, uniforms(len(rows[block]))
+            ),
         )
 
 
@@ -132,24 +136,24 @@ def _shared_numbers(n_columns: int, seed: int, first: int, count: int) -> Array:
     return sequence.random(count).T.reshape(2, n_columns, count).swapaxes(0, 1)
 
 
-def common_walks(
+def common_particles(
     links: Links, X: Array, rows: Array, task: Task, seed: int, first: int, count: int
 ) -> Iterator[tuple[Array, Particles]]:
-    """Walk with the same numbers for every row. Their arrays lead with (count, rows)."""
+    """Sample with the same numbers for every row. Their arrays lead with (count, rows)."""
     numbers = _shared_numbers(len(links.order), seed, first, count)
 
     def uniforms(n_rows: int) -> Callable[[int, Array], Array]:
         return lambda j, at: numbers[links.place[j]][:, at // n_rows]
 
-    for some, particles in _walks(links, X, rows, count, task, uniforms):
+    for some, particles in _particles(links, X, rows, count, task, uniforms):
         yield some, Particles(*(v.reshape(count, len(some), *v.shape[1:]) for v in particles))
 
 
 def completions(
     links: Links, X: Array, task: Task, seed: int, rows: Array, first: int, count: int
 ) -> Iterator[Completions]:
-    """Give common walks as weighted completions."""
-    for some, found in common_walks(links, X, rows, task, seed, first, count):
+    """Give common particles as weighted completions."""
+    for some, found in common_particles(links, X, rows, task, seed, first, count):
         yield Completions(some, found.X, found.log_weight, found.astray)
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bothways._chain.completing import draw
+from bothways._chain.importance import Task
 from bothways._chain.model import Links
-from bothways._chain.walk import Task
 from bothways._data.rows import Batch, Rows, Sums, row_digest
 from bothways._link.fitting import laplace_at
 from bothways._link.likelihood import OfLink

@@ -10,10 +10,10 @@ import numpy as np
 from bothways._chain.completing import draw
 from bothways._chain.em import TRIES, Completed, Estimate, maximised, stepped
 from bothways._chain.gaps import Gaps, Pattern, gap_patterns
-from bothways._chain.guide import learn_guide
+from bothways._chain.importance import Task, at_random, deduced, sample_particles
 from bothways._chain.model import Links
+from bothways._chain.normal_proposal import learn_proposal
 from bothways._chain.rules.book import Rules
-from bothways._chain.walk import Task, at_random, deduced, walk
 from bothways._data.rows import Rows
 from bothways._data.times import spelt
 from bothways._link.fitting import NEAR, Study, find_mode
@@ -35,7 +35,7 @@ _TO_COPY = _EFFORT, Purpose(n_bins=40, least_gain=0.35, keeps_moments=True, marg
 _TO_IMPUTE = _EFFORT._replace(lenience=3.0), _TO_COPY[1]._replace(least_gain=0.08)
 _OF_GAPS = Effort(rounds=2, most_added=100, is_thrifty=True)
 _COMPLETIONS = (1, 1, 2)  # of each row, in each step of EM
-_FEW = 0.02  # share of the rows, in which draws of the guide serve as well as any
+_FEW = 0.02  # share of the rows, in which draws of the normal proposal serve as well as any
 _TRIAL_ROWS, _ROWS_FOR_THREADS, _NOTABLE = 2048, 2000, 0.1
 
 
@@ -59,7 +59,7 @@ def fit_chain(rules: Rules, order: list[int], study: Study, rows: Rows) -> Fit:
             for j in fitting.doubted()
             if fitting.links.linked[j].histogram.cells.placing and fitting.reads_drawn(j) > _FEW
         ]:
-            # A location that was fitted to the guide's draws is no sharper than they are.
+            # A location that was fitted to the normal proposal's draws is no sharper than they are.
             fitting.learn(blurred, draw(fitting.links, study.X, fitting.task, fitting.rng, TRIES).X)
         fitting.refit(rows)
         links = replace(fitting.links, log_kept=fitting.log_kept())
@@ -79,11 +79,11 @@ class _Fitting:
         shown = deduced(replace(rules, lenient=False), order, study.X)
         applies = (~shown.known & ~schema.empty) | ~np.isnan(shown.X)
         self.is_gap = np.isnan(study.X) & applies
-        guide, self.filled = learn_guide(schema, order, cells.X, self.missing, study.weight)
+        proposal, self.filled = learn_proposal(schema, order, cells.X, self.missing, study.weight)
         for j in (j for j in order if j in rules.conditional):
             self.filled[rules.empties(j, self.filled) & self.missing[:, j], j] = np.nan
         gap_shares = study.weight @ self.is_gap / (study.weight @ applies).clip(1e-300)
-        self.links = Links(rules, tuple(order), (None,) * len(order), guide, gap_shares)
+        self.links = Links(rules, tuple(order), (None,) * len(order), proposal, gap_shares)
         self.catalogue = _warmed(Catalogue(schema, self.filled, study.weight, FEW_ROWS), order)
         self.free = [j for j in order if j not in rules.derived]
 
@@ -128,7 +128,7 @@ class _Fitting:
             for k in links.order
             if k in links.rules.derived and links.rules.source(k) == j and schema.sizes[k] <= 2
         ]
-        if schema.sizes[j]:
+        if schema.has_levels[j]:
             names = distinct(map(spelt, schema.levels(j)))
             learnt = learn_levels(
                 search,
@@ -167,7 +167,7 @@ class _Fitting:
         if not self.links.rules.may_break(list(self.links.order)):
             return 0.0
         nothing, task = np.full((_TRIAL_ROWS, self.seen.shape[1]), np.nan), Task(self.task.points)
-        trial = walk(self.links, nothing, task, at_random(self.rng))
+        trial = sample_particles(self.links, nothing, task, at_random(self.rng))
         return float(np.log(max(1 - trial.astray.mean(), 1 / _TRIAL_ROWS)))
 
     def gaps(self) -> tuple[Gaps, ...]:

@@ -7,8 +7,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from bothways._chain.importance import deduced
 from bothways._chain.model import Links
-from bothways._chain.walk import deduced
 from bothways._link.graph import Node, declare, observe
 from bothways._link.naming import Names
 from bothways._util.arrays import Array, Tensor

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bothways._chain.importance import deduced
 from bothways._chain.model import Links
 from bothways._chain.rules.kinds import Formula, Lookup
-from bothways._chain.walk import deduced
 from bothways._queries.simulation import Completions
 from bothways._util.arrays import Array, column_quantiles
 
@@ -36,7 +36,7 @@ def summarised(completed: Completions, sizes: Array, strategy: str) -> Array:
     return found
 
 
-def settled(
+def within_rules(
     links: Links, X: Array, guesses: Array, otherwise: Array, first: Sequence[int] = ()
 ) -> Array:
     """Give free cells their guesses, within their limits, and derive the rest.
@@ -58,10 +58,10 @@ def settled(
             if j in on_grid:
                 values = (
                     rules.amounts.cells(j, rules.amounts.of_cells(j, values))
-                    if not rules.schema.sizes[j]
+                    if not rules.schema.has_levels[j]
                     else values
                 )
-            cells.settle(j, rows, values[rows])
+            cells.fill(j, rows, values[rows])
     is_open = [np.isnan(cells.X[:, j]) & ~rules.excludes(j, cells.X) for j in links.order]
     own, other = (rules.breaks(rules.as_seen(v, cells.seen)).sum(0) for v in (cells.X, otherwise))
     return np.where(((own > other) | np.any(is_open, 0))[:, None], otherwise, cells.X)

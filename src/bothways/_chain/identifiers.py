@@ -26,7 +26,7 @@ class Identifier:
     @classmethod
     def of(cls, schema: Schema, j: int, cells: Array | None = None) -> "Identifier":
         """Describe a column of levels by the schema, and one of numbers by its `cells`."""
-        if cells is not None and not schema.sizes[j]:
+        if cells is not None and not schema.has_levels[j]:
             return cls(
                 j, float(np.isnan(cells).mean()), int(np.nan_to_num(np.fmax.reduce(cells))) + 1
             )

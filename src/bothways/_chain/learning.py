@@ -6,12 +6,12 @@ import numpy as np
 
 from bothways._chain.em import Completed
 from bothways._chain.fitting import fit_chain
+from bothways._chain.importance import Task
 from bothways._chain.order import chain_order
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.finding import Texts, found_rules, listed_rules
 from bothways._chain.state import ChainState
 from bothways._chain.survey import ChainSurvey
-from bothways._chain.walk import Task
 from bothways._data.rows import Rows
 from bothways._inference.settings import Sampling
 from bothways._link.fitting import Study, posterior_mean
@@ -49,7 +49,7 @@ def learn_chain(
     counts = {
         j: np.bincount(np.nan_to_num(study.X[:, j] + 1).astype(int), study.n_seen)[1:]
         for j in links.order
-        if schema.sizes[j]
+        if schema.has_levels[j]
     }
     each = list(estimates.values())
     state = ChainState(

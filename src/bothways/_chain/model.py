@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cached_property
 
-from bothways._chain.guide import Guide
+from bothways._chain.normal_proposal import NormalProposal
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.kinds import Check
 from bothways._link.link import Link
@@ -21,7 +21,7 @@ class Links:
     rules: Rules
     order: tuple[int, ...]
     links: tuple[Link | None, ...]
-    guide: Guide
+    proposal: NormalProposal
     gap_shares: Array  # of each column, among the rows that it applies to
     log_kept: float = 0.0  # log of the share of drawn rows that keep the rules no link enforces
 

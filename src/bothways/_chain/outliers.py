@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from bothways._bins.bins import LOG_STRAY
-from bothways._chain.completing import common_walks, completions
+from bothways._chain.completing import common_particles, completions
+from bothways._chain.importance import Task
 from bothways._chain.model import Links
-from bothways._chain.walk import Task
 from bothways._queries.ranks import ranks
 from bothways._queries.simulation import Completions, Precision, refined
 from bothways._util.arrays import Array, group_rows, members
@@ -33,7 +33,7 @@ def completed(links: Links, X: Array, task: Task, seed: int) -> Array:
 def cell_terms(links: Links, whole: Array, task: Task) -> Array:
     """Return the log density of each cell of whole rows, given those before it."""
     terms = np.zeros(whole.shape)
-    for rows, particles in common_walks(
+    for rows, particles in common_particles(
         links, whole, np.arange(len(whole)), task._replace(scored=True), 0, 0, 1
     ):
         terms[rows] = particles.terms[0]
@@ -43,7 +43,7 @@ def cell_terms(links: Links, whole: Array, task: Task) -> Array:
 def row_pvalues(links: Links, X: Array, task: Task, seed: int, reference: Array) -> Array:
     """Rank the terms of a row's seen cells among the same ones of the `reference`.
 
-    A row that is completed by a draw is like the chain's own, so gaps need no further walks.
+    A row that is completed by a draw is like the chain's own, so gaps need no further particles.
     """
     usual = np.nan_to_num(np.nansum(reference, 0) / (~np.isnan(reference)).sum(0).clip(1))
     seen, reference = ~np.isnan(X), np.nan_to_num(reference - usual)
@@ -83,7 +83,7 @@ def cell_pvalues(links: Links, X: Array, task: Task, seed: int) -> Array:
     task = task._replace(own_terms=True, unseen=links.order)
 
     def redrawn(hidden: Array, own: Array, rows: Array, *stretch: int) -> Iterator[Completions]:
-        for some, found in common_walks(links, hidden, rows, task, seed, *stretch):
+        for some, found in common_particles(links, hidden, rows, task, seed, *stretch):
             changed = found.terms.sum(2) - (terms[some] * found.terms.any(0)).sum(1)
             excess = changed + LOG_STRAY * found.astray - own[some]
             yield Completions(some, excess[..., None], found.log_weight, found.astray)

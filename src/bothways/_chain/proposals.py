@@ -8,21 +8,21 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from bothways._chain.guide import Coordinate
+from bothways._chain.normal_proposal import Coordinate
 from bothways._chain.rules.book import Room
 from bothways._link.cells import TINY, Levels, PlacedNumbers
 from bothways._util.arrays import Array
 from bothways._util.scores import softmax
 
 # The share of the draws that follow the link alone, so that no weight is huge; and as many follow
-# the guide alone, so that a number is found where its link has only a far tail.
+# the normal proposal alone, so that a number is found where its link has only a far tail.
 _DEFENSIVE = 0.1
-# The guide's normal for a number is cut at so many standard deviations, into slices.
+# The normal proposal's normal for a number is cut at so many standard deviations, into slices.
 _CUTS = np.array([-5, -2.4, -1.3, -0.45, 0.45, 1.3, 2.4, 5])[:, None]
 
 
 class Message(NamedTuple):
-    """What the guide's later cells say of a column's coordinates t, as -t'At / 2 + h't.
+    """What the normal proposal's later cells say of a column's coordinates t, as -t'At / 2 + h't.
 
     Its earlier cells give the first coordinate a `mean` in each row, and a `precision`.
     """
@@ -64,11 +64,9 @@ def propose_level(
         if not by_level:
             scores = np.array([np.bincount(cells.cell, cells.share * s) for s in scores.T]).T
         squares = (scores[:, None] * scores[..., None]).reshape(len(scores), -1)
-        guided = softmax(
-            scores @ message.h.T - squares @ message.A.reshape(len(message.h), -1).T / 2
-        )
-        guided *= probability.sum(0) / ((probability * guided).sum(0) + TINY**2)
-        factor = _DEFENSIVE + (1 - _DEFENSIVE) * guided
+        told = softmax(scores @ message.h.T - squares @ message.A.reshape(len(message.h), -1).T / 2)
+        told *= probability.sum(0) / ((probability * told).sum(0) + TINY**2)
+        factor = _DEFENSIVE + (1 - _DEFENSIVE) * told
         probability = probability * factor
     cell, total, _ = _picked(probability, uniform[0])
     log_weight = np.log(total / (factor[cell, np.arange(len(cell))] if message else 1))

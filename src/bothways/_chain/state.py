@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from bothways._chain import completing
-from bothways._chain.completing import common_walks
+from bothways._chain.completing import common_particles
 from bothways._chain.gaps import Gaps
-from bothways._chain.guesses import settled, summarised
+from bothways._chain.guesses import summarised, within_rules
 from bothways._chain.identifiers import Identifier
+from bothways._chain.importance import Task
 from bothways._chain.model import Links, Points
 from bothways._chain.outliers import cell_pvalues, cell_terms, row_pvalues, without
 from bothways._chain.privacy import redraw_rare_levels
 from bothways._chain.rules.kinds import Applies
-from bothways._chain.walk import Task
 from bothways._core.distribution import Predictive
 from bothways._data.incomplete import Incomplete
 from bothways._data.region import Region
@@ -35,7 +35,7 @@ from bothways._util.scores import LOG_IMPOSSIBLE, log_mean_exp
 
 _FOR_ROWS, _FOR_GUESSES = Precision(0.05, 32, 2048), Precision(0.15, 64, 256)
 _FOR_QUESTIONS = Precision(0.005, 2048, 2**17)
-_WALKS_OF_A_QUESTION = 2**18  # for all of its alternatives together
+_PARTICLES_OF_A_QUESTION = 2**18  # for all of its alternatives together
 _SAMPLING_TRIES, _IMPUTING_TRIES = 32, 4
 _REFERENCE = 20, 500  # draws of the parameters, and rows from each
 _GLIMPSE = 256  # rows that show whether a question reaches beyond an `if`
@@ -98,7 +98,7 @@ class ChainState(RowDistribution, GraphState):
     @cached_property
     def steps(self) -> dict[Hashable, float]:
         amounts = self.links.rules.amounts
-        numbers = [j for j in self.links.order if not amounts.schema.sizes[j]]
+        numbers = [j for j in self.links.order if not amounts.schema.has_levels[j]]
         return dict(
             zip(amounts.schema.named(numbers), map(amounts.cell_step, numbers), strict=True)
         )
@@ -123,7 +123,8 @@ class ChainState(RowDistribution, GraphState):
 
     def for_questions(self, n_alternatives: int) -> "ChainState":
         most = min(
-            _FOR_QUESTIONS.most, 2 ** int(np.log2(max(_WALKS_OF_A_QUESTION / n_alternatives, 32)))
+            _FOR_QUESTIONS.most,
+            2 ** int(np.log2(max(_PARTICLES_OF_A_QUESTION / n_alternatives, 32))),
         )
         error = _FOR_QUESTIONS.error * np.sqrt(_FOR_QUESTIONS.most / most)
         return self._with(precision=Precision(error, min(_FOR_QUESTIONS.first, most), most))
@@ -171,7 +172,7 @@ class ChainState(RowDistribution, GraphState):
         def complete(X: Array, y: Array) -> Row:
             drawn = completing.draw(links, X, task, rng, _IMPUTING_TRIES).checked()
             moved = drawn + [shift.get(j, 0) for j in range(X.shape[1])]
-            return settled(links, X, moved, drawn, [*shift]) if shift else drawn, 0 * y
+            return within_rules(links, X, moved, drawn, [*shift]) if shift else drawn, 0 * y
 
         return complete
 
@@ -213,7 +214,7 @@ class ChainState(RowDistribution, GraphState):
         return completing.completions(self.links, X, self._task, self.seed, rows, first, count)
 
     def worth(self, n_draws: int) -> Precision:
-        """Evenly spread walks do as well as several times as many independent ones."""
+        """Evenly spread particles do as well as several times as many independent ones."""
         return Precision(2 / n_draws**0.5, n_draws // 4, min(4 * n_draws, 2**16))
 
     def mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
@@ -230,7 +231,7 @@ class ChainState(RowDistribution, GraphState):
             guesses[found.rows], errors[found.rows] = summarised(found, sizes, strategy), error
             likeliest[found.rows] = found.cells[found.weight.argmax(0), np.arange(len(error))]
         _FOR_GUESSES.warn_if_missed(errors.mean(), self.cause_of_error)
-        return settled(self._filling, X, guesses, likeliest)
+        return within_rules(self._filling, X, guesses, likeliest)
 
     def outlier_pvalues(self, X: Matrix, y: Array) -> Array:
         return row_pvalues(self.links, dense(X), self._task, self.seed, self._reference_terms)
@@ -348,11 +349,11 @@ class ChainState(RowDistribution, GraphState):
 
 
 class _AtDraws(Predictive):
-    """The density of the known cells under each draw, from one set of walks, weighed anew."""
+    """The density of the known cells under each draw, from one set of particles, weighed anew."""
 
-    def __init__(self, state: ChainState, points: Sequence[Array], n_walks: int) -> None:
-        self.state, self.points, self.n_walks = state, state._by_column(points), n_walks
-        self.cells_per_row = n_walks * len(points[0]) / 8
+    def __init__(self, state: ChainState, points: Sequence[Array], n_particles: int) -> None:
+        self.state, self.points, self.n_particles = state, state._by_column(points), n_particles
+        self.cells_per_row = n_particles * len(points[0]) / 8
 
     def restricted(self, region: Region, width: int) -> Predictive:
         points = [thinned(points, _DRAWS_OF_AN_INTERVAL) for points in self.state.points]
@@ -365,8 +366,8 @@ class _AtDraws(Predictive):
         asked = ~np.isnan(X[:, links.order]) | np.isin(links.order, [*state.region])
         matters = np.logical_or.accumulate(asked[:, ::-1], 1)[:, ::-1]
         is_simulated = completing.has_evidence(links, X, task)
-        for chosen, count in (~is_simulated, 1), (is_simulated, self.n_walks):
-            for rows, particles in common_walks(
+        for chosen, count in (~is_simulated, 1), (is_simulated, self.n_particles):
+            for rows, particles in common_particles(
                 links, X, np.flatnonzero(chosen), task, state.seed, 0, count
             ):
                 bases = Bases(particles.X.reshape(-1, X.shape[1]))

@@ -10,12 +10,12 @@ from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.finding import Texts
 from bothways._chain.rules.kinds import Unique
 from bothways._chain.rules.parsing import read_rule, written_names
-from bothways._data.admission import training_rows
 from bothways._data.identifiers import number_identifiers, text_identifiers
 from bothways._data.rows import Reservoir, Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Request
 from bothways._data.training import Survey
+from bothways._data.training_set import training_rows
 from bothways._util.messages import listed
 from bothways._util.records import field_values
 
@@ -53,7 +53,7 @@ def survey_table(sample: Any, request: Request, texts: Texts) -> tuple[ChainSurv
     # Text that never repeats cannot be modelled, whatever the rules.
     text = sorted(
         {
-            *(j for j in named if whole.sizes[j]),
+            *(j for j in named if whole.has_levels[j]),
             *(j for j in text_identifiers(whole) if j not in whole.declared),
         }
     )
@@ -78,7 +78,7 @@ def survey_table(sample: Any, request: Request, texts: Texts) -> tuple[ChainSurv
 
 
 def _repeats(schema: Schema, j: int, X: Any) -> bool:
-    if schema.sizes[j]:  # as free text may, here and there
+    if schema.has_levels[j]:  # as free text may, here and there
         return bool(schema.sizes[j] < schema.filled.get(j, schema.n_rows) / 4)
     values = X[~np.isnan(X[:, j]), j]
     return len(np.unique(values)) < len(values)

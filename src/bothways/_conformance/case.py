@@ -116,7 +116,7 @@ class Case:
     def along(self, distribution: Predictive, row: Array, j: int) -> tuple[Array, Array]:
         """Return values of one cell, and p(x, y) times each one's width: (classes, values)."""
         column, step = self.batch.X[:, j], self._step(j)
-        if self.schema.sizes[j]:
+        if self.schema.has_levels[j]:
             values, widths = np.arange(self.schema.sizes[j]), np.ones(1)
         elif step and (n_steps := np.ptp(column) / step) < _MOST_STEPS:
             reach = max(10_000, 3 * int(n_steps))

@@ -57,7 +57,7 @@ def mode_is_stationary(case: Case) -> None:
     for state, batch in [(case.state, case.batch), (gappy, case.incomplete)]:
         if case.factors.are_conjugate and _is_interior(state):
             point, factors, graph = state.point, state.network.factors, Graph(state, batch)
-            if factors.having(Trait.EXCHANGEABLE):  # its EM stops before the last digits settle
+            if factors.having(Trait.EXCHANGEABLE):  # its EM stops before the last digits converge
                 point = find_mode(factors, HeldRows(batch), start=point)[0]
                 short = graph.log_density(point) - graph.log_density(state.point)
                 assert short < _NEAR_THE_MODE, f"The fit lies {short:.2g} nats below its mode."
@@ -206,7 +206,7 @@ def shortcuts_match_the_density(case: Case) -> None:
             expected = softmax(distribution.log_density(X))
             assert_allclose(softmax(distribution.discriminants(X)), expected, rtol=0, atol=1e-8)
             assert_allclose(softmax(distribution.terms(X).sum(-1)), expected, rtol=0, atol=1e-8)
-        for j in (j for j in case.cuttable if not case.schema.sizes[j]):
+        for j in (j for j in case.cuttable if not case.schema.has_levels[j]):
             row = case.row_for(j)
             (values, mass), row[j] = case.along(distribution, row, j), np.nan
             mass = mass / mass.sum(1, keepdims=True)
@@ -227,7 +227,7 @@ def ranges_add_up_the_density(case: Case) -> None:
         )
         inside = (first <= np.arange(len(values))) & (np.arange(len(values)) <= last)
         allowed: Allowed = inside
-        if not case.schema.sizes[j]:
+        if not case.schema.has_levels[j]:
             ends = values[[first, last]]
             if np.ptp(np.diff(values)) > 1e-6:  # each point stands for the stretch around it
                 ends = (ends + values[[first - 1, last + 1]]) / 2
@@ -238,7 +238,7 @@ def ranges_add_up_the_density(case: Case) -> None:
         except NoTailError:
             continue
         assert_allclose(found, mass @ inside, rtol=case.sum_tolerance(j))
-        if not case.schema.sizes[j]:
+        if not case.schema.has_levels[j]:
             mean, spread = mass @ (values * inside) / found, case.batch.X[:, j].std()
             assert_allclose(
                 case.class_means(part, row)[:, j], mean, atol=case.sum_tolerance(j) * spread

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bothways._data.descriptions import DateColumn
+from bothways._data.duplicates import Sample
 from bothways._data.rows import Batch, Sums
 from bothways._data.schema import Schema, column_names, locate
 from bothways._data.times import spelt
-from bothways._data.twins import Sample
 from bothways._util.arrays import Array, Params
 from bothways._util.records import record
 

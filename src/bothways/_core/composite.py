@@ -13,9 +13,9 @@ from bothways._core.factor import Factor
 from bothways._core.factors import Factors
 from bothways._core.family import Family, Learning
 from bothways._core.shortcuts import Trait
+from bothways._data.duplicates import Sample
 from bothways._data.rows import Batch, Sums
 from bothways._data.support import Support
-from bothways._data.twins import Sample
 from bothways._util.arrays import Tensor
 from bothways._util.records import record
 

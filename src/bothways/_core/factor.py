@@ -13,8 +13,8 @@ from bothways._core.distribution import whole_rows
 from bothways._core.family import Family, Learning
 from bothways._core.moments import Moments
 from bothways._core.shortcuts import Shortcuts, Trait
+from bothways._data.duplicates import Sample
 from bothways._data.rows import Batch
-from bothways._data.twins import Sample
 from bothways._util.arrays import Array, Dims, Matrix, Params, Tensor, take_columns
 from bothways._util.records import record
 
@@ -101,7 +101,7 @@ class Factor:
         return Batch(self.cells(batch.X), batch.y, batch.weight)
 
     def with_constants_from(self, sample: Sample) -> "Factor":
-        """Settle any shape of the graph, from a sample of the table's rows."""
+        """Learn any shape of the graph, from a sample of the table's rows."""
         if not isinstance(self.family, Learning):
             return self
         constants = self.family._learn(self.columns, sample._replace(batch=self.rows(sample.batch)))

@@ -14,8 +14,8 @@ from bothways._core.factor import Factor
 from bothways._core.family import Learning
 from bothways._core.product import PredictiveProduct, Product
 from bothways._core.shortcuts import Trait
+from bothways._data.duplicates import Sample
 from bothways._data.rows import Batch, Sums
-from bothways._data.twins import Sample
 from bothways._util.arrays import Array, Coords, Dims, Matrix, Params, Tensor
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from bothways._core.closed_form import ClosedForm
 from bothways._core.columns import Columns, Constants
+from bothways._data.duplicates import Sample
 from bothways._data.support import Support
-from bothways._data.twins import Sample
 from bothways._util.arrays import Tensor
 
 

@@ -123,7 +123,7 @@ def _without_constants(parts: Assignment, columns: Columns) -> tuple[Assignment,
 
 
 def _simple_parts(family: Family, columns: Columns, empty: Array | None) -> Assignment:
-    """Settle each column's family. Equal families that go cell by cell are one model."""
+    """Choose each column's family. Equal families that go cell by cell are one model."""
     parts: Assignment = []
     for named, part in assign(family, columns.table_names, columns.index):
         used = named if empty is None else named[~empty[columns.index[named]]]
@@ -131,11 +131,11 @@ def _simple_parts(family: Family, columns: Columns, empty: Array | None) -> Assi
         chosen = part._chosen(used, columns) if isinstance(part, Choosing) else [(taken, part)]
         for index, simple in chosen:
             merges = "closed_form" in vars(type(simple)) and not simple.support.joint
-            twin = next(
+            other = next(
                 (i for i, (_, other) in enumerate(parts) if merges and other == simple), None
             )
-            if twin is None:
+            if other is None:
                 parts.append((index, simple))
             else:
-                parts[twin] = np.union1d(parts[twin][0], index), simple
+                parts[other] = np.union1d(parts[other][0], index), simple
     return parts

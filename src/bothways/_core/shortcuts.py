@@ -110,5 +110,5 @@ class Shortcuts:
         """Return each column's least variance in a class, as a share of its greatest."""
         return np.ones(len(self.columns))
 
-    def review(self, statistics: Any, classes: Sequence[Hashable]) -> None:
+    def validate(self, statistics: Any, classes: Sequence[Hashable]) -> None:
         """Warn where the posterior rests on the prior alone."""

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bothways._data.disguised import are_clock_times, are_packed_dates, text_dates
-from bothways._data.review import are_numbers_as_text
 from bothways._data.schema import Schema
+from bothways._data.validation import are_numbers_as_text
 from bothways._util.arrays import Array
 
 _FEWEST_ROWS = 10
@@ -54,7 +54,7 @@ def number_identifiers(schema: Schema, X: Array, *, in_any_step: bool = False) -
     Keys may go by tens, but so do doses: `in_any_step` is for a warning, and not for forgetting.
     """
     found = []
-    for j in np.flatnonzero((schema.sizes == 0) & ~schema.empty).tolist():
+    for j in np.flatnonzero(schema.has_numbers).tolist():
         values = np.sort(X[~np.isnan(X[:, j]), j])
         if (
             j in schema.dates
@@ -84,6 +84,6 @@ def _is_a_measure(schema: Schema, j: int, X: Array, others: list[int]) -> bool:
     if _MEASURE.search(name):
         return True
     table = pd.DataFrame(X[:1000])
-    measured = table.loc[:, (schema.sizes == 0) & (table.nunique() > 0.5 * len(table))]
+    measured = table.loc[:, ~schema.has_levels & (table.nunique() > 0.5 * len(table))]
     measured = measured.drop(columns=[*others, *schema.dates], errors="ignore")
     return bool((measured.rank().corrwith(table[j].rank()).abs() > _TREND).any())

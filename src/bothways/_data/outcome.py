@@ -8,7 +8,6 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from bothways._data.admission import training_rows
 from bothways._data.containers import dtype_kind, exact_dtype, whole_limits, write_column
 from bothways._data.descriptions import DateColumn, NumberColumn, about
 from bothways._data.iso import read_iso
@@ -20,6 +19,7 @@ from bothways._data.support import Request, Support
 from bothways._data.table import CellError, Coded, Column, is_level
 from bothways._data.target import NO_LABELS, as_vector, warn_if_shuffled
 from bothways._data.training import Survey, TrainingSet
+from bothways._data.training_set import training_rows
 from bothways._util.arrays import Array
 from bothways._util.messages import listed, warn
 from bothways._util.records import field_values, record

@@ -150,19 +150,29 @@ class Schema:
         return sizes * ~self.empty
 
     @cached_property
+    def has_levels(self) -> Array:
+        """Mark the columns that `column` describes as levels."""
+        return self.sizes > 0
+
+    @cached_property
+    def has_numbers(self) -> Array:
+        """Mark the columns of numbers or moments. An empty column has neither these nor levels."""
+        return ~self.has_levels & ~self.empty
+
+    @cached_property
     def continuous(self) -> Array:
         """Mark the columns that the model takes for continuous, whatever they hold."""
-        return np.isin(self.kind, (Kind.REAL, Kind.GUESSED)) & (self.sizes == 0)
+        return np.isin(self.kind, (Kind.REAL, Kind.GUESSED)) & ~self.has_levels
 
     @cached_property
     def keeps_resolution(self) -> Array:
         """Mark the columns of numbers or moments that the model draws on their own grid."""
-        return np.isin(self.kind, (Kind.ANY, Kind.NUMBERS, Kind.INTEGER)) & (self.sizes == 0)
+        return np.isin(self.kind, (Kind.ANY, Kind.NUMBERS, Kind.INTEGER)) & ~self.has_levels
 
     @cached_property
     def constant(self) -> Array:
         """Mark the columns that can take only one value."""
-        single = (self.low == self.high) & (self.sizes == 0) & (self.kind != Kind.AMOUNTS)
+        single = (self.low == self.high) & ~self.has_levels & (self.kind != Kind.AMOUNTS)
         return single | (self.sizes == 1)
 
     @cached_property
@@ -204,7 +214,7 @@ class Schema:
 
     def column(self, j: int) -> Description:
         """Describe a column."""
-        if self.sizes[j]:
+        if self.has_levels[j]:
             return LevelColumn(self.levels(j))
         if j in self.dates:
             return self.dates[j]

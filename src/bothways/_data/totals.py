@@ -64,7 +64,7 @@ def _furthest(cells: Array) -> Array:
 
 def refuse_totals(schema: Schema, rows: Rows) -> None:
     """Raise if one row holds the sums of all others, or of those above it."""
-    if schema.is_sparse or not (numbers := (schema.sizes == 0) & ~schema.empty).any():
+    if schema.is_sparse or not (numbers := schema.has_numbers).any():
         return
     with np.errstate(over="ignore", invalid="ignore"):
         for part, suspects in *_heads(rows, numbers), (rows, numbers & _stand_out(rows)):

@@ -79,9 +79,9 @@ class Estimator[S](BaseEstimator):
 
     def _holding(self, fitted: Fitted[S]) -> Self:
         """Return a copy with another fitted state, and with settings of its own."""
-        twin, settings = copy(self), {k: v for k, v in vars(self).items() if k != "_fitted"}
-        twin.__dict__ = deepcopy(settings) | {"_fitted": fitted}
-        return twin
+        other, settings = copy(self), {k: v for k, v in vars(self).items() if k != "_fitted"}
+        other.__dict__ = deepcopy(settings) | {"_fitted": fitted}
+        return other
 
     def _by_rows(
         self,

@@ -9,9 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bothways._core.factor import Factor
-from bothways._data.admission import require_classes
 from bothways._data.partitions import read_sample
-from bothways._data.review import review, warn_of_packed_dates
 from bothways._data.rows import Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Request
@@ -19,6 +17,8 @@ from bothways._data.table import UserTable
 from bothways._data.target import Target, read_labels
 from bothways._data.totals import refuse_totals
 from bothways._data.training import Survey
+from bothways._data.training_set import require_classes
+from bothways._data.validation import validate, warn_of_packed_dates
 from bothways._estimators.classifier import Classifier
 from bothways._estimators.graphical import Graphical
 from bothways._estimators.logistic import LogisticRegression
@@ -192,7 +192,7 @@ class GenerativeClassifier(
         if hasattr(self.class_prior, "keys"):
             named = read_labels(list(self.class_prior.keys()))
             target = target.including(Target.survey(named).classes)
-        review(schema := schema.with_units(), target, survey.faults)
+        validate(schema := schema.with_units(), target, survey.faults)
 
         network = self._network(schema, target)
         if not network.features.are_conjugate:
@@ -234,7 +234,7 @@ class GenerativeClassifier(
             raise ValueError(f"Only the other model has column {listed(extra)}.")
         schema = mine.schema + (theirs.schema if order is None else theirs.schema.reordered(order))
         target = mine.target + theirs.target
-        review(schema, target)
+        validate(schema, target)
         parts = [_placed(mine, target), _placed(theirs, target, order)]
         state = merge_fits(
             self._network(schema, target), parts, None, self._exact_sampling("merge")
@@ -256,9 +256,9 @@ class GenerativeClassifier(
             raise ValueError("p must be a list or a dict of class probabilities; got None.")
         classes = self._fit.target.classes
         state = self._state.with_classes(class_factor(len(classes), read_class_prior(p, classes)))
-        twin = self._holding(self._fit).set_params(class_prior=copy(p))
+        other = self._holding(self._fit).set_params(class_prior=copy(p))
         fit = replace(self._fit, state=state)
-        return twin._keep(fit) if self._fit_is_current() else twin._holding(fit)
+        return other._keep(fit) if self._fit_is_current() else other._holding(fit)
 
     def estimate_class_prior(self, X: Any) -> Array:
         """Estimate the class frequencies among unlabelled rows, by maximum likelihood.

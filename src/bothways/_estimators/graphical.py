@@ -6,7 +6,6 @@ from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
-from bothways._data.admission import training_rows
 from bothways._data.partitions import read_sample
 from bothways._data.reading import read_table
 from bothways._data.rows import Batch, HeldRows, Rows, row_digest
@@ -14,6 +13,7 @@ from bothways._data.support import Request, Support
 from bothways._data.table import UserTable
 from bothways._data.target import NO_LABELS
 from bothways._data.training import Survey
+from bothways._data.training_set import training_rows
 from bothways._estimators.base import Estimator
 from bothways._inference.export import to_datatree
 from bothways._inference.fitted import Fitted, GraphState

@@ -10,16 +10,16 @@ import numpy as np
 from sklearn.utils import get_tags
 
 from bothways._core.shortcuts import Trait
-from bothways._data.admission import training_rows
 from bothways._data.decoding import decode
 from bothways._data.encoding import Encoded
-from bothways._data.review import review
 from bothways._data.rows import Batch, HeldRows
 from bothways._data.schema import Schema, column_names
 from bothways._data.support import Kind, Request
 from bothways._data.table import UserTable
 from bothways._data.target import NO_LABELS, NO_TARGET, Target
 from bothways._data.training import TrainingSet
+from bothways._data.training_set import training_rows
+from bothways._data.validation import validate
 from bothways._estimators.classifier import Classifier, row_labels
 from bothways._estimators.logistic import LogisticRegression
 from bothways._estimators.queryable import Queryable
@@ -185,7 +185,9 @@ class Joint(Queryable[JointState], Classifier[JointState]):
         encoded, state = self._encode(X), self._state
         cells, inputs = dense(encoded[:]), state.inputs
         gaps, new = np.isnan(cells[:, inputs]), _new_groups(encoded, slice(None))
-        filled = np.where(np.isnan(cells), np.where(state.schema.sizes, 0, state.schema.low), cells)
+        filled = np.where(
+            np.isnan(cells), np.where(state.schema.has_levels, 0, state.schema.low), cells
+        )
         answer = of_whole(decode(filled, state.schema, inputs.tolist()))
         for i in progress(rows := np.flatnonzero(gaps.any(1)), "Integrating gaps", len(rows)):
             answer.data[i] = of_gappy(state.with_new_groups(new[i]), cells[i])
@@ -212,7 +214,7 @@ class Joint(Queryable[JointState], Classifier[JointState]):
         new = new.counted_as((both := old + new).dates)
         low, high = np.where(old.empty, np.nan, [new.low, new.high])
         schema = replace(both, n_rows=new.n_rows, low=low, high=high)
-        review(schema, NO_TARGET, sample.table.faults)
+        validate(schema, NO_TARGET, sample.table.faults)
         marginal = self._fit_marginal(sample.encode(schema, NO_TARGET).whole(), schema, NO_TARGET)
         conditional = deepcopy(self.conditional_)
         state = replace(self._state, conditional=conditional, marginal=marginal, schema=schema)

@@ -25,7 +25,7 @@ from bothways._logistic.design import Design
 from bothways._logistic.engines import infer
 from bothways._logistic.model import Logit
 from bothways._logistic.odds import odds_table
-from bothways._logistic.scales import without_twins
+from bothways._logistic.scales import without_duplicates
 from bothways._logistic.smoothing import with_smooths
 from bothways._logistic.state import LogisticState
 from bothways._logistic.units import AUTO_PRIOR_SD, term_units
@@ -289,7 +289,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
             raise ValueError(f"Column {listed(survey.schema.named())} has one level only.")
         classes = tuple(survey.target.coordinate)
         if smoothed or design.groups:
-            class_weight = without_twins(design, rows, class_weight, len(classes))
+            class_weight = without_duplicates(design, rows, class_weight, len(classes))
         rows = rows if class_weight is None else Reweighted(rows, class_weight)
         design = design.measured(rows)  # which also refuses what no curve could be fitted to
         if smoothed:

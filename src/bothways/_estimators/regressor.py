@@ -39,7 +39,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
     """P(y | x) for a number or a date, of any shape: a histogram, tilted by smooth effects.
 
     Columns may be numbers, levels or dates, and a gap is a value of its column. Curves, pairs and
-    their widths are learnt, so there is nothing to tune, and units do not matter.
+    their prior scales are learnt, so there is nothing to tune, and units do not matter.
 
     Parameters
     ----------

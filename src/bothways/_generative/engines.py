@@ -11,8 +11,8 @@ from bothways._core.em import class_probabilities, with_soft_labels
 from bothways._core.factor import Factor
 from bothways._core.factors import Factors
 from bothways._core.shortcuts import Trait
+from bothways._data.duplicates import Observations, Sample
 from bothways._data.rows import Batch, HeldRows, Reservoir, Rows, Sums
-from bothways._data.twins import Observations, Sample
 from bothways._generative.classes import class_factor
 from bothways._generative.gibbs import Gibbs, invariants
 from bothways._generative.held_out import held_out_scores
@@ -43,7 +43,7 @@ def sufficient_statistics(factors: Factors, rows: Rows) -> Sums:
 def prepare(
     network: Network, rows: Rows, unlabelled: bool, sample: Observations | None
 ) -> tuple[Network, Sums]:
-    """Settle the priors. Also return the statistics of the factors that have fixed ones."""
+    """Choose the priors. Also return the statistics of the factors that have fixed ones."""
     n_classes = len(network.labels)
 
     def evenly(weight: float) -> Callable[[Matrix], Array]:

@@ -31,7 +31,7 @@ class Gibbs:
     def __init__(self, factors: Factors, batch: Batch) -> None:
         self.factors = factors
         latent = (batch.y < 0) | factors.latent_rows(batch.X)
-        self.settled = factors.statistics(batch.take(~latent))
+        self.of_seen_rows = factors.statistics(batch.take(~latent))
         self.latent = batch.take(latent)
 
     @property
@@ -68,7 +68,7 @@ class Gibbs:
         probes = _probes(self.latent)
 
         def sweep(distribution: Product) -> Params:
-            known = self.settled
+            known = self.of_seen_rows
             if drawn < 1:
                 rest = self.latent._replace(weight=(1 - drawn) * self.latent.weight)
                 known += HeldRows(rest).sum(partial(expected_statistics, factors, distribution))

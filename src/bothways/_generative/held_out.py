@@ -8,8 +8,8 @@ import numpy as np
 from bothways._core.distribution import Distribution
 from bothways._core.em import class_probabilities, complete, with_soft_labels
 from bothways._core.shortcuts import Trait
+from bothways._data.duplicates import Observations, Sample
 from bothways._data.rows import HeldRows, Reservoir, Rows
-from bothways._data.twins import Observations, Sample
 from bothways._generative.network import Network
 from bothways._queries.ranks import ScoreTail
 from bothways._util.arrays import Array, Params, by_row_blocks
@@ -55,7 +55,7 @@ def held_out_scores(network: Network, point: Params, seen: Observations) -> Scor
 
 
 def _dealt(count: Array) -> Array:
-    """Deal the rows' observations out in turn, so that twins stay together: (folds, rows)."""
+    """Deal the rows' observations out in turn, so that duplicates stay together: (folds, rows)."""
     ends = np.append(0, np.ceil(np.minimum(count, 1e9)).cumsum())
     dealt = np.diff((ends + np.arange(_FOLDS)[:, None]) // _FOLDS)
     return dealt / dealt.sum(0) * count

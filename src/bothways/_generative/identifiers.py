@@ -22,7 +22,9 @@ def warn_of_identifiers(network: Network, rows: Rows, schema: Schema) -> None:
         j for f in network.features.having(Trait.FLEXIBLE) for j in f.columns.index.tolist()
     }
     suspects |= {j for j, name in enumerate(schema.names or ()) if _NAMED_SO.search(str(name))}
-    if not (numbers := sorted(j for j in suspects if not (schema.sizes[j] or j in schema.dates))):
+    if not (
+        numbers := sorted(j for j in suspects if not (schema.has_levels[j] or j in schema.dates))
+    ):
         return
     X = rows.sum(lambda batch: Reservoir.of(batch._replace(X=dense(batch.X)))).batch.X
     if found := [j for j in number_identifiers(schema, X, in_any_step=True) if j in numbers]:

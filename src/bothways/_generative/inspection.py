@@ -46,7 +46,7 @@ def with_read_priors(network: Network) -> Network:
         axes = Draws.of_model(model, {variable.name: found[1][0][None]}).dims[variable.name]
         return replace(factor, columns=columns, arguments={key: variable.name}, axes=axes)
 
-    # Prefixes are settled again once every factor's own names are known.
+    # Prefixes are chosen again once every factor's own names are known.
     factors = Factors(map(read, network.features))
     if not factors.are_conjugate:
         return replace(network, features=factors)

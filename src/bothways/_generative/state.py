@@ -100,7 +100,7 @@ class GenerativeState(RowDistribution, GraphClassifier):
         """Raise now if the statistics give no answer; `partial_fit` may wait for more rows."""
         _ = self.point
         for factor in self._exact if self.sampling else ():
-            factor.form.review(self.statistics[factor.name], self.labels)
+            factor.form.validate(self.statistics[factor.name], self.labels)
         return self
 
     def with_classes(self, classes: Factor) -> "GenerativeState":
@@ -123,11 +123,11 @@ class GenerativeState(RowDistribution, GraphClassifier):
         """Keep only the mass of a region, whose columns must be gaps in every row."""
         if not region:
             return self
-        twin, width = replace(self, region=region, whole=self), self.network.width
-        vars(twin).update(
+        other, width = replace(self, region=region, whole=self), self.network.width
+        vars(other).update(
             _posterior=self._posterior, predictive=self.predictive.restricted(region, width)
         )
-        return twin
+        return other
 
     def thinned(self, n_draws: int) -> "GenerativeState":
         """Keep about `n_draws` of the stored draws."""

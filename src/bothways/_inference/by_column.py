@@ -41,7 +41,7 @@ def split_by_column(
                 else:
                     part = part.rename({dim: f"{names[j]}_{dim}"})
                 if is_cell:
-                    part = _seen_cells(part, names[j], is_level=bool(schema.sizes[j]))
+                    part = _seen_cells(part, names[j], is_level=bool(schema.has_levels[j]))
                 variables[names[j] if is_cell else f"{name}_{names[j]}"] = part
         return xr.Dataset(variables)
 

@@ -64,7 +64,7 @@ def sample_metropolis(
 def _skew(
     log_density: Callable[[Array], Array], mode: Array, root: Array, rng: np.random.Generator
 ) -> Array:
-    """Estimate how far the mean lies from the mode: the slope of the density's odd part."""
+    """Estimate how far the mean lies from the mode: the gradient of the density's odd part."""
     standard = rng.standard_normal((_PAIRS_A_PARAMETER * len(mode), len(mode)))
     ahead, behind = log_density(mode + np.vstack([standard, -standard]) @ root.T).reshape(2, -1)
     return np.linalg.lstsq(standard, np.nan_to_num(ahead - behind).clip(-20, 20) / 2)[0]

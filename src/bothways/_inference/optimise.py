@@ -69,18 +69,22 @@ class Surface:
             raise ValueError("The log density or its gradient is not finite at the prior's centre.")
         for _ in progress(range(_ROUNDS), "Finding the mode"):
             width = self._widths(point, width)
-            unsettled, kinked = self._slopes(point, width)
-            if not unsettled.any():
+            unconverged, kinked = self._unconverged(point, width)
+            if not unconverged.any():
                 if (lower := self._off_saddle(point, width * ~kinked)) is None:
                     return point, width
                 point = lower
             point = self._descend(point, width * ~kinked)
-        unsettled, kinked = self._slopes(point, width)
-        if not unsettled.any() and (lower := self._off_saddle(point, width * ~kinked)) is not None:
-            unsettled[(np.abs(lower - point) / width).argmax()] = True
-        if unsettled.any():
+        unconverged, kinked = self._unconverged(point, width)
+        if (
+            not unconverged.any()
+            and (lower := self._off_saddle(point, width * ~kinked)) is not None
+        ):
+            unconverged[(np.abs(lower - point) / width).argmax()] = True
+        if unconverged.any():
+            name = str(self._owner[unconverged][0])
             warn(
-                f"The search for the mode did not converge in {str(self._owner[unsettled][0])!r}. "
+                f"The search for the mode did not converge in {name!r}. "
                 "The density may have no maximum, as in many hierarchical models; "
                 "inference='posterior' needs none.",
                 ConvergenceWarning,
@@ -91,8 +95,8 @@ class Surface:
         """Return a variable's covariance under the Laplace approximation, by differences."""
         steps = np.diag(1e-3 * width)
         hessian = np.array([self.loss(point + s)[1] - self.loss(point - s)[1] for s in steps])
-        slopes = [self.values(point + s)[name] - self.values(point - s)[name] for s in steps]
-        jacobian, hessian = np.reshape(slopes, (len(steps), -1)), hessian * (2e-3 * width)
+        moves = [self.values(point + s)[name] - self.values(point - s)[name] for s in steps]
+        jacobian, hessian = np.reshape(moves, (len(steps), -1)), hessian * (2e-3 * width)
         return jacobian.T @ np.linalg.pinv((hessian + hessian.T) / 2, hermitian=True) @ jacobian
 
     def _descend(self, point: Array, width: Array) -> Array:
@@ -135,15 +139,18 @@ class Surface:
             for _ in range(12):
                 step = np.zeros(len(point))
                 step[probed] = width[probed] * rng.choice([-1, 1], len(probed))
-                (ahead, slope), (behind, other) = self.loss(point + step), self.loss(point - step)
-                bend = np.abs((slope - other) * step)[probed] / 2
+                (ahead, gradient), (behind, other) = (
+                    self.loss(point + step),
+                    self.loss(point - step),
+                )
+                bend = np.abs((gradient - other) * step)[probed] / 2
                 bend = bend if np.isfinite(ahead + behind) else np.full(len(probed), np.inf)
                 width[probed] /= np.sqrt(np.clip(bend, 1e-4, 1e4))
                 if not (probed := probed[(bend < 0.1) | (bend > 10)]).size:
                     break
         return width
 
-    def _slopes(self, point: Array, width: Array) -> tuple[Array, Array]:
+    def _unconverged(self, point: Array, width: Array) -> tuple[Array, Array]:
         """Mark the coordinates that can still descend, and those that sit at a kink."""
         gradient = self.loss(point)[1]
         steep, kinked = np.abs(gradient * width) > _TOLERANCE, np.zeros(len(point), bool)

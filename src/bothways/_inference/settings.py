@@ -56,7 +56,7 @@ class NUTS:
 
 @record
 class Sampling:
-    """A request for draws, with its seed settled."""
+    """A request for draws, with its seed chosen."""
 
     draws: int
     chains: int
@@ -105,7 +105,7 @@ def read_random_state(random_state: Any) -> np.random.Generator:
 
 
 def draw_seed(random_state: Any) -> int:
-    """Settle one seed, which a fitted model can keep."""
+    """Choose one seed, which a fitted model can keep."""
     return int(read_random_state(random_state).integers(2**31))
 
 

@@ -133,7 +133,7 @@ def fit_by_em(
         log_label = of_class(log_conditional(fitted, candidates.X, schema, inputs), candidates.y)
         change = np.abs(np.exp(log_label) - np.exp(last_log_label)) @ candidates.weights(share)
         change /= batch.weight[labelled].sum()
-        # It has settled, or is down to its Monte Carlo error.
+        # It has converged, or is down to its Monte Carlo error.
         if not _TOLERANCE < change < least_change:
             break
         if (wanting := candidates.wanting(candidates.shares(marginal, log_label))).size:

@@ -303,7 +303,7 @@ class JointState(RowDistribution):
             yield found._replace(log_weight=density, is_exact=True)
 
     def _enumerates(self, X: Array) -> Array:
-        bits = np.where(self.schema.sizes, np.log2(self.schema.sizes.clip(1)), 64)
+        bits = np.where(self.schema.has_levels, np.log2(self.schema.sizes.clip(1)), 64)
         return (np.isnan(X) & ~self.schema.empty) @ bits <= np.log2(_MOST_ENUMERATED)
 
     def _log_conditional(self, X: Matrix) -> Array:

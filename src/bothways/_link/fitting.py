@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from bothways._data.duplicates import Observations, Sample
 from bothways._data.rows import Batch, Rows, Sums
 from bothways._data.schema import Schema
-from bothways._data.twins import Observations, Sample
 from bothways._link.likelihood import OfLink
 from bothways._link.link import Link
 from bothways._regression.catalogue import FEW_ROWS, MOST_INDICATORS

@@ -102,7 +102,7 @@ class _Scores(NamedTuple):
 
 
 def of_numbers(bins: Bins, response: Response, heaps: Array, *, by_value: bool) -> Histogram:
-    """Tilt a column's own bins by their rank, marks for its heaps, their value and the square."""
+    """Tilt a column's bins by their rank, indicators of its heaps, their value and the square."""
     y, weight = response[:2]
     if response.has_zero and (y.min() > 0 or y.max() < 0):  # then 0 is of another sign
         wrong = (np.sign(y[0]) * (bins.knots[1:] + bins.knots[:-1]) < 1) & (bins.step > 0)
@@ -111,8 +111,8 @@ def of_numbers(bins: Bins, response: Response, heaps: Array, *, by_value: bool) 
     low, high = weighted_quantiles(y, weight, np.array([0.01, 0.99]))
     value = (bins.means.clip(3 * low - 2 * high, 3 * high - 2 * low) - low) / (high - low or 1)
     at = np.arange(len(bins)) == bins.codes(heaps)[:, None]
-    marks = {f"heap {k + 1}": make.centred(1.0 * mark) for k, mark in enumerate(at)}
-    leading = make.orthonormal({"location": make.normal}, [*marks.values()]) | marks
+    indicators = {f"heap {k + 1}": make.centred(1.0 * mark) for k, mark in enumerate(at)}
+    leading = make.orthonormal({"location": make.normal}, [*indicators.values()]) | indicators
     leading |= make.orthonormal({"value": value} if by_value else {}, [*leading.values()])
     lesser = {"value": value, "spread": make.normal**2, "skew": make.normal**3}
     bins = _within(bins, response.walls)
@@ -174,17 +174,20 @@ def of_levels(
     make = _Scores.of(total := np.bincount(cell, count))
     cells = Levels(cell, count / np.bincount(cell, count)[cell])
     own = _Scores(make.share[: len(common)])
-    marks = {
+    indicators = {
         names[common[c]]: own.centred(1.0 * (np.arange(len(common)) == c))
         for c in np.argsort(-own.share, stable=True)
     }
     lesser: dict[str, Array] = {}
     if len(common) <= 2:
-        leading = dict([*marks.items()][: len(common) - 1])
+        leading = dict([*indicators.items()][: len(common) - 1])
     elif len(common) <= _MOST_SCORES and not ordered:
-        leading = marks
+        leading = indicators
     else:
-        first, lesser = dict([*marks.items()][:1]), dict([*marks.items()][1:_LESSER_LEVELS])
+        first, lesser = (
+            dict([*indicators.items()][:1]),
+            dict([*indicators.items()][1:_LESSER_LEVELS]),
+        )
         told = (
             {"rank": own.normal, "spread": own.normal**2}
             if ordered
@@ -201,17 +204,17 @@ def of_levels(
 def _told(search: Search, cell: Array, weight: Array, count: Array) -> dict[str, Array]:
     """Find the scores of cells in which the columns differ most, as canonical correlation does."""
     catalogue = search.catalogue
-    marks = sparse.csr_array((weight, (cell, np.arange(len(cell)))), (len(count) + 1, len(cell)))[
-        :-1
-    ]
+    indicators = sparse.csr_array(
+        (weight, (cell, np.arange(len(cell)))), (len(count) + 1, len(cell))
+    )[:-1]
     between = np.zeros((len(count), len(count)))
     if terms := search.plain:
         functions = np.vstack([*map(catalogue.bases, terms)])
         functions = functions - np.average(functions, 1, weight)[:, None]
-        scatter, sums = (functions * weight) @ functions.T, marks @ functions.T
+        scatter, sums = (functions * weight) @ functions.T, indicators @ functions.T
         between += sums @ np.linalg.solve(scatter + np.eye(len(scatter)) * FEW_ROWS, sums.T)
     for effect in filter(None, (catalogue.offer(j).intercepts for j in search.columns)):
-        table = (marks @ indicator_matrix(effect, catalogue.bases.X).T).toarray()
+        table = (indicators @ indicator_matrix(effect, catalogue.bases.X).T).toarray()
         table -= np.outer(count / count.sum(), size := table.sum(0))
         between += (table / (size + FEW_ROWS)) @ table.T
     sizes, directions = np.linalg.eigh(between / np.sqrt(np.outer(count, count)))
@@ -230,8 +233,8 @@ def of_kernels(
     """Tilt each heap by a mark, and the kernels by their `values` in a usual row, if given."""
     every, n_heaps = _Scores(np.append(heap_share, share * (1 - heap_share.sum()))), len(heap_share)
     cell = np.arange(len(every.share))
-    marks = {f"heap {k + 1}": every.centred(1.0 * (cell == k)) for k in range(n_heaps)}
+    indicators = {f"heap {k + 1}": every.centred(1.0 * (cell == k)) for k in range(n_heaps)}
     lesser = _Scores(share).orthonormal({} if values is None else {"value": values}, [])
     lesser = {name: np.pad(score, (n_heaps, 0)) for name, score in lesser.items()}
     moving = dict.fromkeys(["log sd", "scale"], 0.0 * cell)
-    return every.histogram(kernels, {"location": 0.0 * cell} | marks, moving | lesser)
+    return every.histogram(kernels, {"location": 0.0 * cell} | indicators, moving | lesser)

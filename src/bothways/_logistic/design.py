@@ -17,7 +17,7 @@ from bothways._util.arrays import Array, Matrix, has_gaps, level_codes, offsets,
 from bothways._util.messages import distinct, listed
 from bothways._util.records import record
 
-_SPARSE_MARKS, _FEWEST_SPARSE = 8, 64  # for each term that a row uses, and in all
+_SPARSE_INDICATORS, _FEWEST_SPARSE = 8, 64  # for each term that a row uses, and in all
 
 
 @record
@@ -105,20 +105,20 @@ class Design:
 
     @cached_property
     def has_levels(self) -> bool:
-        return bool(self.schema.sizes.any())
+        return bool(self.schema.has_levels.any())
 
     @cached_property
-    def is_mostly_marks(self) -> bool:
+    def is_mostly_indicators(self) -> bool:
         """Whether the terms of dense rows are held sparse."""
-        n_marks = np.count_nonzero(self.level >= 0)
-        n_columns = np.count_nonzero(self.schema.sizes)
-        return int(n_marks) >= max(
-            _SPARSE_MARKS * int(len(self) - n_marks + n_columns), _FEWEST_SPARSE
+        n_indicators = np.count_nonzero(self.level >= 0)
+        n_columns = np.count_nonzero(self.schema.has_levels)
+        return int(n_indicators) >= max(
+            _SPARSE_INDICATORS * int(len(self) - n_indicators + n_columns), _FEWEST_SPARSE
         )
 
     @cached_property
     def cells_per_row(self) -> int:
-        if self.is_mostly_marks:
+        if self.is_mostly_indicators:
             return 2 * (len(self.number_terms) + self.schema.n_columns)
         return 0 if self._is_identity else len(self)
 
@@ -127,7 +127,7 @@ class Design:
         return np.append(np.flatnonzero(self.level < 0), np.arange(len(self.level), len(self)))
 
     def numbers(self, X: Array) -> Array:
-        """Return the `number_terms`: all but the marks."""
+        """Return the `number_terms`: all but the indicators."""
         lines = self._filled(X)[:, self.column[self.level < 0]]
         return np.hstack([lines, *(s.basis(X) for s in self.smooths)])
 
@@ -141,33 +141,36 @@ class Design:
 
     def is_new(self, X: Array) -> Array:
         """Mark the cells that count as the average level: new ones, and gaps without a term."""
-        is_level = self.schema.sizes > 0
+        is_level = self.schema.has_levels
         return is_level & ((X == -1) | (np.isnan(X) & ~np.isin(range(len(is_level)), self.gappy)))
 
-    def marks(self, X: Array) -> Array:
-        """Return the term that each column of levels marks, or -1: (rows, those columns)."""
-        first = self._first_marks
+    def indicators(self, X: Array) -> Array:
+        """Return the term that each column of levels indicates, or -1: (rows, those columns)."""
+        first = self._first_indicators
         level = level_codes(X[:, self.column[first]]) - self.level[first]
         return np.where(level < 0, -1, first + level)
 
     @cached_property
-    def _first_marks(self) -> Array:
+    def _first_indicators(self) -> Array:
         return np.flatnonzero((np.diff(self.column, prepend=-1) > 0) & (self.level >= 0))
 
     def __call__(self, X: Matrix) -> Matrix:
-        """Return the terms (rows, terms). An unseen level marks nothing."""
+        """Return the terms (rows, terms). An unseen level has no indicator."""
         if self._is_identity:
             return np.nan_to_num(X) if self.has_levels and has_gaps(X) else X
         X = X.toarray() if sparse.issparse(X) else X
-        if not self.is_mostly_marks:
+        if not self.is_mostly_indicators:
             cells = self._filled(X)[:, self.column]
             plain = np.where(self.level < 0, cells, cells == self.level)
             return (
                 np.hstack([plain, *(s.basis(X) for s in self.smooths)]) if self.smooths else plain
             )
-        marks, numbers = self.marks(X), self.numbers(X)
-        index = np.hstack([marks.clip(0), np.broadcast_to(self.number_terms, numbers.shape)])
-        cells, starts = np.hstack([marks >= 0, numbers]), np.arange(len(X) + 1) * index.shape[1]
+        indicators, numbers = self.indicators(X), self.numbers(X)
+        index = np.hstack([indicators.clip(0), np.broadcast_to(self.number_terms, numbers.shape)])
+        cells, starts = (
+            np.hstack([indicators >= 0, numbers]),
+            np.arange(len(X) + 1) * index.shape[1],
+        )
         return sparse.csr_array((cells.ravel(), index.ravel(), starts), (len(X), len(self)))
 
     @cached_property
@@ -201,17 +204,18 @@ class Design:
         for smooth, end in zip(self.smooths, ends, strict=True):
             for table in smooth.margins if isinstance(smooth, Boxes) else [smooth]:
                 if isinstance(table, Contrasts):
-                    marks = np.flatnonzero(self.column == table.column)
+                    indicators = np.flatnonzero(self.column == table.column)
                     weights = (
-                        table.weights[self.level[marks]] - table.weights[0] * self.level[marks[0]]
+                        table.weights[self.level[indicators]]
+                        - table.weights[0] * self.level[indicators[0]]
                     )
-                    coef[..., marks] += coef[..., end - len(smooth) : end] @ weights.T
+                    coef[..., indicators] += coef[..., end - len(smooth) : end] @ weights.T
         return coef
 
     def contrasts(self) -> tuple[Array, Array]:
         """Return the terms that have an odds ratio, and the term each is set against, or -1."""
         curved = (s.columns[0] for s in self.smooths if len(s.columns) == 1 and not is_gap(s))
-        varying = [*self.groups, *(j for j in curved if not self.schema.sizes[j])]
+        varying = [*self.groups, *(j for j in curved if not self.schema.has_levels[j])]
         first = self.column.searchsorted(self.column)
         reported = np.flatnonzero((self.level != 0) & ~np.isin(self.column, varying))
         return reported, np.where(self.level[first] == 0, first, -1)[reported]

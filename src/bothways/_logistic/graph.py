@@ -113,7 +113,7 @@ def _products(design: Design, X: Matrix, coef: Tensor) -> Tensor:
     if sparse.issparse(X):
         product = matrix_product(design(X), pt.atleast_2d(coef).T)
         return product[:, 0] if coef.ndim == 1 else product
-    if not design.is_mostly_marks:
+    if not design.is_mostly_indicators:
         return pm.Data("x", design(X), dims=("row", "term")) @ coef.T
     levelled = np.unique(design.column[design.level >= 0])
     coords = {
@@ -121,9 +121,9 @@ def _products(design: Design, X: Matrix, coef: Tensor) -> Tensor:
         "marked": design.schema.named(levelled),
     }
     pm.modelcontext(None).add_coords({dim: plain_labels(v) for dim, v in coords.items()})
-    marks = pm.Data("x_term", design.marks(X), dims=("row", "marked"))
+    indicators = pm.Data("x_term", design.indicators(X), dims=("row", "marked"))
     padded = pt.concatenate([coef, 0 * coef[..., :1]], axis=-1)
-    total = padded.T[marks].sum(1)
+    total = padded.T[indicators].sum(1)
     if len(design.number_terms):
         total += (
             pm.Data("x", design.numbers(X), dims=("row", "number_term"))

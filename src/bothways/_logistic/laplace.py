@@ -20,8 +20,8 @@ class OfClasses(Likelihood):
     def __init__(self, objective: Objective) -> None:
         self.objective, self.model = objective, (model := objective.model)
         self.stale = _STALE / (100 if model.design.groups else 1)
-        self.marked = model.many_levels[0] if model.many_levels else np.empty(0, int)
-        self.core = np.setdiff1d(np.arange(model.shape[1]), self.marked)
+        self.intercepts = model.many_levels[0] if model.many_levels else np.empty(0, int)
+        self.core = np.setdiff1d(np.arange(model.shape[1]), self.intercepts)
         if (size := len(self.core) * model.shape[0]) > MAX_CORE:
             raise ValueError(
                 f"Apart from its column of most levels the model has {size:,} coefficients, and "
@@ -34,8 +34,10 @@ class OfClasses(Likelihood):
         self._functions = objective.standardised_terms(self.core).T.astype(
             np.float32 if self._is_rough else float
         )
-        indicators = sparse.csr_array(objective.held.X[:, self.marked]) / model.scale[self.marked]
-        self._indicators = indicators.T.tocsr() if len(self.marked) else None
+        indicators = (
+            sparse.csr_array(objective.held.X[:, self.intercepts]) / model.scale[self.intercepts]
+        )
+        self._indicators = indicators.T.tocsr() if len(self.intercepts) else None
 
     def gradient(self, point: Array) -> tuple[float, Array]:
         return self.objective.gradient(point)[:2]
@@ -50,7 +52,7 @@ class OfClasses(Likelihood):
         for a, b, by_row in row_curvatures(self.model.basis, probability, weight):
             weights[a, b] = weights[b, a] = by_row
         blocks = [(a * size + np.arange(size), self._functions) for a in range(n)]
-        return hessian_of(blocks, self._indicators, n, len(self.marked), weights)
+        return hessian_of(blocks, self._indicators, n, len(self.intercepts), weights)
 
     def laplace(self, hessian: Hessian, precision: Array) -> "LogitLaplace":
         model = self.model
@@ -88,10 +90,10 @@ class LogitLaplace(Laplace):
 
     def _parts(self, points: Array) -> tuple[Array, Array]:
         core = points[..., self.split.core].reshape(*points.shape[:-2], -1)
-        return core, points[..., self.split.marked].mT
+        return core, points[..., self.split.intercepts].mT
 
     def _joined(self, core: Array, levels: Array) -> Array:
         points = np.empty((*core.shape[:-1], *self.split.model.shape))
         points[..., self.split.core] = core.reshape(*points.shape[:-1], -1)
-        points[..., self.split.marked] = levels.mT
+        points[..., self.split.intercepts] = levels.mT
         return points

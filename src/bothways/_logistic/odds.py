@@ -50,7 +50,7 @@ def odds_table(state: LogisticState, target: Target, prob: float, per: Any) -> p
     with np.errstate(over="ignore"):
         ratios = np.exp([centre * steps, *np.sort(bounds * steps, 0)]).reshape(3, -1).T
     table, schema = pd.DataFrame(ratios, index, ["odds_ratio", "lower", "upper"]), design.schema
-    references = {j: schema.levels(j)[0] for j in columns if schema.sizes[j]}
+    references = {j: schema.levels(j)[0] for j in columns if schema.has_levels[j]}
     if per is None:  # numbers alone, with the rest in the heading
         named = [f"{schema.named([j])[0]}={level}" for j, level in references.items()]
         event = f"{target.name}={events[0] if len(events) == 1 else 'class'} against {first}"
@@ -72,14 +72,16 @@ def odds_table(state: LogisticState, target: Target, prob: float, per: Any) -> p
 def _shown(schema: Schema, j: int, step: float) -> Any:
     if j in schema.dates:
         return step * schema.dates[j].one_unit
-    return np.nan if schema.sizes[j] else step
+    return np.nan if schema.has_levels[j] else step
 
 
 def _read_steps(design: Design, columns: list[int], per: Mapping[Hashable, Any]) -> Array:
     if not isinstance(per, Mapping):
         raise TypeError(f"per must be a dict of column to step; got {per!r}.")
     names = design.schema.named(columns)
-    lines = [name for name, j in zip(names, columns, strict=True) if not design.schema.sizes[j]]
+    lines = [
+        name for name, j in zip(names, columns, strict=True) if not design.schema.has_levels[j]
+    ]
     dates, per = {design.schema.named([j])[0]: c for j, c in design.schema.dates.items()}, dict(per)
     for name, step in per.items():
         if name in dates and isinstance(step, datetime.timedelta | np.timedelta64):

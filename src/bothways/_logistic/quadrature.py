@@ -41,20 +41,22 @@ class _Groups:
 
     def __init__(self, objective: Objective, mode: Mode) -> None:
         model, (terms, self.y, self.weight) = objective.model, objective.held
-        self.basis, self.marked = (
+        self.basis, self.group_terms = (
             model.basis,
             np.flatnonzero(model.design.column == model.design.groups[0]),
         )
-        self.core = np.setdiff1d(np.arange(model.shape[1]), self.marked)
+        self.core = np.setdiff1d(np.arange(model.shape[1]), self.group_terms)
         self.terms = dense(objective.standardised_terms(self.core))
-        self.marks = sparse.csr_array(terms[:, self.marked])
-        self.by_group = self.marks.T.tocsr()
-        self.effects = (mode.point[:, self.marked] / model.scale[self.marked]).T / mode.scales[-1]
+        self.indicators = sparse.csr_array(terms[:, self.group_terms])
+        self.by_group = self.indicators.T.tocsr()
+        self.effects = (
+            mode.point[:, self.group_terms] / model.scale[self.group_terms]
+        ).T / mode.scales[-1]
         precision = model.point_precision(mode.scales)
         self.precision = np.append(np.tile(precision[self.core], model.shape[0]), GROUP_SCALE**-2)
         # The effects that the other coefficients use up: as in REML, they are no evidence.
         self.used_up = self._used_up(
-            mode, objective.gradient(mode.point)[2], precision[self.marked]
+            mode, objective.gradient(mode.point)[2], precision[self.group_terms]
         )
         nodes, weights = hermegauss(NODES[size := model.shape[0]])
         self.nodes = np.array(list(product(nodes, repeat=size)))
@@ -66,7 +68,9 @@ class _Groups:
         """Add up how much wider the effects are than they would be, were the rest known."""
         hessian = self._hessians(probability, mode.scales[-1])
         given_rest = np.square(inverse_root(hessian)).sum()
-        return max(float(mode.laplace.variances[:, self.marked].sum(0) @ precision - given_rest), 0)
+        return max(
+            float(mode.laplace.variances[:, self.group_terms].sum(0) @ precision - given_rest), 0
+        )
 
     def _hessians(self, probability: Array, scale: float) -> Array:
         hessian = np.empty((*self.effects.shape, self.effects.shape[1]))
@@ -76,7 +80,7 @@ class _Groups:
 
     def _rows(self, fixed: Array, scale: float, effects: Array) -> tuple[Array, Array, Array]:
         """Return each group's log density, P(y | x), and the weighted residuals by contrast."""
-        logs = log_softmax(self.basis @ (fixed + scale * (self.marks @ effects).T))
+        logs = log_softmax(self.basis @ (fixed + scale * (self.indicators @ effects).T))
         probability, fit = np.exp(logs), self.weight * of_class(logs, self.y)
         residual = (self.basis.T[:, self.y] - self.basis.T @ probability) * self.weight
         density = self.by_group @ fit - (effects**2).sum(1) / 2
@@ -87,8 +91,8 @@ class _Groups:
         density, probability, residual = self._rows(fixed, scale, self.effects)
         for _ in range(_MAX_ITERATIONS):
             root = inverse_root(self._hessians(probability, scale))
-            slope = scale * (self.by_group @ residual.T) - self.effects
-            if np.abs(whitened := np.einsum("gab,gb->ga", root, slope)).max() < 1e-6:
+            gradient = scale * (self.by_group @ residual.T) - self.effects
+            if np.abs(whitened := np.einsum("gab,gb->ga", root, gradient)).max() < 1e-6:
                 break
             step = np.einsum("gab,ga->gb", root, whitened)
             for _ in range(30):
@@ -121,8 +125,8 @@ class _Groups:
             mean += share[:, None] * scores
             hessian -= gram(scores.T, share)
             of_row, weight = (
-                (self.marks @ effects).T,
-                self.weight * (self.marks @ share + alone / len(logs)),
+                (self.indicators @ effects).T,
+                self.weight * (self.indicators @ share + alone / len(logs)),
             )
             for a, b, by_row in row_curvatures(self.basis, probability, weight):
                 for i, j in {(a, b), (b, a)}:
@@ -135,9 +139,9 @@ class _Groups:
         )
         hessian[-1, :-1] = hessian[:-1, -1] = hessian[-1, :-1] + (along @ self.terms).ravel()
         hessian[-1, -1] += self.used_up / scale**2
-        slope = mean.sum(0) + np.append((residual * alone) @ self.terms, self.used_up / scale)
+        gradient = mean.sum(0) + np.append((residual * alone) @ self.terms, self.used_up / scale)
         loss = self.precision @ values**2 / 2 - likelihood - self.used_up * np.log(scale)
-        return Evaluation(float(loss), self.precision * values - slope, hessian)
+        return Evaluation(float(loss), self.precision * values - gradient, hessian)
 
 
 def integrate_groups(objective: Objective, mode: Mode) -> Integrated:
@@ -166,5 +170,7 @@ def integrate_groups(objective: Objective, mode: Mode) -> Integrated:
     points[..., groups.core] = np.vstack([values, root])[:, :-1].reshape(
         len(points), model.shape[0], -1
     )
-    points[0][:, groups.marked] = values[-1] * groups.effects.T * model.scale[groups.marked]
+    points[0][:, groups.group_terms] = (
+        values[-1] * groups.effects.T * model.scale[groups.group_terms]
+    )
     return Integrated(points[0], np.append(mode.scales[:-1], values[-1]), points[1:])

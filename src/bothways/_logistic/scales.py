@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from bothways._data.duplicates import Observations
 from bothways._data.rows import Rows
-from bothways._data.twins import Observations
 from bothways._logistic.design import Design
 from bothways._regression.hyperprior import (
     GROUP_SCALE,
@@ -87,11 +87,11 @@ class Scales:
         )
 
     def log_prior(self, log_scales: Array) -> tuple[Array, Array]:
-        """Return the density of each log scale, up to a constant, and its slope."""
+        """Return the density of each log scale, up to a constant, and its gradient."""
         z, square = (log_scales - np.log(SMOOTH_MEDIAN)) / self.spread, np.exp(2 * log_scales)
         group = log_scales - square / GROUP_SCALE**2 / 2, 1 - square / GROUP_SCALE**2
-        density, slope = np.where(self.is_group, group, (-(z**2) / 2, -z / self.spread))
-        return density, slope
+        density, gradient = np.where(self.is_group, group, (-(z**2) / 2, -z / self.spread))
+        return density, gradient
 
     def named(self, scales: Array) -> Params:
         """Split scales (draws, scales) into the graph's variables."""
@@ -114,12 +114,12 @@ class Scales:
         }
 
 
-def without_twins(
+def without_duplicates(
     design: Design, rows: Rows, class_weight: Array | None, n_classes: int
 ) -> Array | None:
     """Scale the classes' weights to Kish's effective number of rows.
 
-    The evidence for a scale would else take a row's twins for rows that agree with it.
+    The evidence for a scale would else take a row's duplicates for rows that agree with it.
     """
     seen = Observations.among(rows, design.schema.sizes, design.groups)
     by_class = np.ones(n_classes) if class_weight is None else class_weight

@@ -63,8 +63,8 @@ class Scores(Predictive):
     def _unseen(self) -> Array:
         """The score (draws, classes, columns) of a new level: the average, or a group's draw."""
         design, flat = self.model.design, self.coef.reshape(-1, self.coef.shape[-1])
-        marks = np.flatnonzero(design.level >= 0)
-        average = (flat[:, marks] * design.mean[marks]) @ design.owners[marks]
+        indicators = np.flatnonzero(design.level >= 0)
+        average = (flat[:, indicators] * design.mean[indicators]) @ design.owners[indicators]
         average = average.reshape(*self.coef.shape[:2], -1)
         if self._seed is not None and design.groups:
             shape = len(average), self.model.shape[0], len(design.groups)
@@ -194,10 +194,13 @@ class LogisticState(GraphClassifier):
     def terms(self, X: Matrix) -> Array:
         design, coef = self.model.design, self.point.coef[0]
         terms, used = design(X), self._used_columns
-        marked_mean, found = design.mean * ~np.isin(np.arange(len(design)), design.number_terms), []
+        mean_of_levels, found = (
+            design.mean * ~np.isin(np.arange(len(design)), design.number_terms),
+            [],
+        )
         for weights in (design.owners[:, used] * of_class[:, None] for of_class in coef):
             effects = dense(terms @ weights) - design.mean @ weights
-            found.append(effects + design.is_new(dense(X))[:, used] * (marked_mean @ weights))
+            found.append(effects + design.is_new(dense(X))[:, used] * (mean_of_levels @ weights))
         by_column = self.point.for_every_class(np.array([found]))[0]
         baseline = np.broadcast_to(self.class_scores()[:, None], (*by_column.shape[:2], 1))
         return np.concatenate([baseline, by_column], axis=-1)

@@ -36,7 +36,7 @@ def conditional_mean(state: RowDistribution, event: Event, j: int) -> float:
 
 
 def draw_labels(state: RowDistribution, event: Event, n: int, rng: np.random.Generator) -> Array:
-    """Settle the class of n rows, as far as the event does; -1 leaves it open."""
+    """Fix the class of n rows, as far as the event does; -1 leaves it open."""
     (_, y), share = classes_within(state, event)
     return y.repeat(n) if len(y) == 1 else y[draw_index(share[:, None].repeat(n, 1), rng)]
 

@@ -24,7 +24,7 @@ def best_guess(
     """Fill every gap. A number is given the observed cells alone, and not the guessed levels."""
     if (found := state.best_guess(sizes := schema.sizes, X, y, strategy)) is not None:
         return found
-    gaps, numbers = np.isnan(X), (sizes == 0) & ~schema.empty
+    gaps, numbers = np.isnan(X), schema.has_numbers
     filled = X.copy()
     if (rows := np.flatnonzero(gaps[:, numbers].any(1))).size and strategy == "mean":
         filled = state.mean(X, y)
@@ -33,12 +33,12 @@ def best_guess(
         medians = row_quantiles(state, schema, X[rows], y[rows], columns, half, FOR_A_GUESS)[0]
         cells = np.ix_(rows, columns)
         filled[cells] = np.where(gaps[cells], medians, X[cells])
-    if (rows := np.flatnonzero(gaps[:, sizes > 0].any(1))).size:
+    if (rows := np.flatnonzero(gaps[:, schema.has_levels].any(1))).size:
         levels = X[rows]
         for columns in state.features.joint_levels():
             levels[:, columns] = _most_probable_together(state, sizes, levels, y[rows], columns)
         levels = _compatible_levels(state, sizes, levels, y[rows])
-        filled[rows] = np.where(sizes > 0, levels, filled[rows])
+        filled[rows] = np.where(schema.has_levels, levels, filled[rows])
     return filled
 
 

@@ -93,7 +93,7 @@ def _is_finite(amount: Any) -> bool:
 def _levels(fit: JointFit, j: int, name: Hashable, table: Incomplete) -> Array:
     """List the cells of a column of levels, or of numbers that take only two values."""
     schema, ends = fit.schema, np.array([fit.schema.low[j], fit.schema.high[j]])
-    if schema.sizes[j]:
+    if schema.has_levels[j]:
         return np.arange(float(schema.sizes[j]))
     if (step := fit.state.steps.get(canonical(name))) is None:  # its draws are continuous
         return np.empty(0)

@@ -51,7 +51,7 @@ class Offer:
         self.values, which = np.unique(cells[seen], return_inverse=True)
         self.count, self.total = np.bincount(which, weight[seen]), weight.sum()
         self._gap_share = float(weight[~seen].sum() / self.total)
-        self.is_number = not schema.sizes[j] and len(self.values) > 1
+        self.is_number = not schema.has_levels[j] and len(self.values) > 1
         self._in_order = (self.is_number or schema.ordered[j]) and len(self.values) > 2
 
     @cached_property

@@ -98,7 +98,7 @@ def _model(state: AnyState) -> Document:
         return entry | {"records": records, "shelf": shelf.entries} | _pick(state, _REGRESSION)
     if isinstance(state, ChainState):
         links, shelf = state.links, Shelf()
-        records = shelf.put((links.links, links.guide, state.gaps, state.identifiers))
+        records = shelf.put((links.links, links.proposal, state.gaps, state.identifiers))
         rules = _pick(links.rules, "texts tables lenient") | _pick(
             links.rules.amounts, "step scale offset"
         )
@@ -155,10 +155,10 @@ def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> AnyState
             _schema(model["columns"]), outcome, link, sampling=sampling, **_pick(model, _REGRESSION)
         )
     if model["kind"] == "chain":
-        each, guide, gaps, identifiers = unshelved(model["shelf"], model["records"])
+        each, proposal, gaps, identifiers = unshelved(model["shelf"], model["records"])
         amounts = Amounts(schema, **_pick(model["rules"], "step scale offset"))
         rules = Rules(amounts, **_pick(model["rules"], "texts tables lenient"))
-        links = Links(rules, links=each, guide=guide, **_pick(model, _LINKS))
+        links = Links(rules, links=each, proposal=proposal, **_pick(model, _LINKS))
         return ChainState(
             links, sampling=sampling, gaps=gaps, identifiers=identifiers, **_pick(model, _CHAIN)
         )

@@ -7,7 +7,7 @@ from typing import Any
 
 from bothways._bins.bins import Bins
 from bothways._bins.cycle import Cycle, Even
-from bothways._chain import gaps, guide, identifiers
+from bothways._chain import gaps, identifiers, normal_proposal
 from bothways._data.calendar import Ticks
 from bothways._data.descriptions import DateColumn
 from bothways._data.outcome import Outcome
@@ -24,14 +24,14 @@ _RECORDS: dict[str, Any] = {
     "bins": Bins,
     "boxes": terms.Boxes,
     "continued": terms.Continued,
-    "coordinate": guide.Coordinate,
+    "coordinate": normal_proposal.Coordinate,
     "cycle": Cycle,
     "dates": DateColumn,
     "equations": predictor.Predictor,
     "even": Even,
     "form": Form,
     "gaps": gaps.Gaps,
-    "guide": guide.Guide,
+    "guide": normal_proposal.NormalProposal,
     "histogram": histograms.Histogram,
     "identifier": identifiers.Identifier,
     "kernels": kernels.Kernels,

@@ -55,7 +55,7 @@ def decision_boundary(
     schema, (cells, codes) = model._fit.schema, read_rows(model, X, y)
     columns = schema.named() if columns is None else list(columns)
     pair = [position(model, column) for column in columns]
-    if len(set(pair)) != 2 or schema.sizes[pair].any():
+    if len(set(pair)) != 2 or schema.has_levels[pair].any():
         raise ValueError(f"columns must name two columns of numbers; got {listed(columns)}.")
     mesh = np.meshgrid(*(span(cells[:, j]) for j in pair))
     rows = rows_along(model, cells, pair, np.column_stack([axis.ravel() for axis in mesh]))

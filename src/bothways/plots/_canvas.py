@@ -77,11 +77,11 @@ def span(values: Array) -> Array:
 
 def rows_along(model: Estimator[Any], cells: Array, columns: Any, grid: Array) -> Array:
     """Vary some columns. A joint leaves the others as gaps; else they are typical of `cells`."""
-    sizes = model._fit.schema.sizes
-    rows = np.full((len(grid), len(sizes)), np.nan)
+    has_levels = model._fit.schema.has_levels
+    rows = np.full((len(grid), len(has_levels)), np.nan)
     for j, column in enumerate([] if isinstance(model, Queryable) else cells.T):
         seen = column[~np.isnan(column)] if not np.isnan(column).all() else np.zeros(1)
-        rows[:, j] = np.bincount(seen.astype(int)).argmax() if sizes[j] else np.median(seen)
+        rows[:, j] = np.bincount(seen.astype(int)).argmax() if has_levels[j] else np.median(seen)
     rows[:, columns] = grid
     return rows
 

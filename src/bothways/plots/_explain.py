@@ -88,7 +88,9 @@ def _cells_as_text(model: Estimator[Any], case: Any) -> dict[str, str]:
         if np.isnan(cell):
             return "unknown"
         return (
-            spelt(schema.value(j, cell)) if schema.sizes[j] or j in schema.dates else f"{cell:.5g}"
+            spelt(schema.value(j, cell))
+            if schema.has_levels[j] or j in schema.dates
+            else f"{cell:.5g}"
         )
 
     cells = zip(

@@ -31,7 +31,7 @@ class Amounts:
     @classmethod
     def of(cls, schema: Schema, X: Array) -> "Amounts":
         found = np.tile([1, 1], (X.shape[1], 1))
-        for j in np.flatnonzero((schema.sizes == 0) & ~np.isnan(X).all(0)).tolist():
+        for j in np.flatnonzero(~schema.has_levels & ~np.isnan(X).all(0)).tolist():
             step, scale = resolution(X[~np.isnan(X[:, j]), j])
             found[j] = (step and scale == 1, 1) if j in schema.dates else (step, scale)
         zoned = (dates for dates in schema.dates.values() if dates.tells_time_of_day)

@@ -171,7 +171,7 @@ class Rules:
                     is_limit = (
                         isinstance(form, Comparison)
                         and form.sign != "!="
-                        and not self.amounts.schema.sizes[j]
+                        and not self.amounts.schema.has_levels[j]
                     )
                     if form and (is_limit or isinstance(form, Among)):
                         found.setdefault(j, []).append((form, target))

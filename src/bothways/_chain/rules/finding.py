@@ -90,8 +90,10 @@ def _breaking(rules: Rules, batch: Batch) -> Sums:
 
 def _with_whole_tables(rules: Rules, rows: Rows) -> Rules:
     """Learn the lookups of levels from all rows, so that no level lacks its entry."""
-    sizes = rules.schema.sizes
-    lookups = {k: r for k, r in enumerate(rules.parsed) if isinstance(r, Lookup) and sizes[r.key]}
+    has_levels = rules.schema.has_levels
+    lookups = {
+        k: r for k, r in enumerate(rules.parsed) if isinstance(r, Lookup) and has_levels[r.key]
+    }
     tables = list(rules.tables)
     for k, parts in rows.sum(partial(_tables, lookups, rules.amounts)).items() if lookups else ():
         tables[k] = (table := np.hstack(parts))[:, np.unique(table[0], return_index=True)[1]], None

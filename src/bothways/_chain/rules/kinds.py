@@ -124,7 +124,9 @@ class Lookup:
     def breaks(self, X: Array, amounts: Amounts) -> Array:
         keys, values = amounts.part_of(self.key, X[:, self.key], self.part), X[:, self.target]
         found, listed = self.looked_up(X[:, self.key], amounts), np.isin(keys, self.table[0])
-        if not (amounts.schema.sizes[self.key] or self.part):  # either neighbour may be followed
+        if not (
+            amounts.schema.has_levels[self.key] or self.part
+        ):  # either neighbour may be followed
             after = self.table[0].searchsorted(keys)
             beside = self.table[1].take([after - 1, after], mode="clip")
             found = np.where(~listed & (beside == values).any(0), values, found)

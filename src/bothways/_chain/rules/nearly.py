@@ -106,7 +106,7 @@ def _lie_near_cuts(lookup: Lookup, amounts: Amounts, X: Array, marks: Array) -> 
     """Say whether a number's stretches of one value merely overlap, as those of classes do."""
     keys, values = lookup.table
     steps = np.flatnonzero(np.diff(values))
-    if amounts.schema.sizes[lookup.key] or lookup.part or not 0 < 2 * len(steps) < len(keys):
+    if amounts.schema.has_levels[lookup.key] or lookup.part or not 0 < 2 * len(steps) < len(keys):
         return False
     ordered = np.sort(X[~np.isnan(X[:, lookup.key]), lookup.key])
     cuts = ordered.searchsorted(keys[steps], "right")

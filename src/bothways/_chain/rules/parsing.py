@@ -154,7 +154,7 @@ class _Reader:
         for name, other, order in (left, right, 1), (right, left, -1):
             if not (isinstance(name, ast.Name) and isinstance(other, ast.Constant)):
                 continue
-            if self.schema.sizes[j := self.column(name)]:
+            if self.schema.has_levels[j := self.column(name)]:
                 sides = self._levels_beside(j, other.value, sign)
                 return Among(j, COMPARISONS[sign](*sides[::order]))
             if j in self.schema.dates and isinstance(other.value, str):

@@ -40,7 +40,7 @@ def _varying(X: Array) -> list[int]:
 
 def with_lookups(rules: Rules, X: Array, count: Array) -> Rules:
     """Add, for each column that others fix, the one of those that has the fewest values."""
-    columns, sizes = _varying(X), rules.schema.sizes
+    columns, has_levels = _varying(X), rules.schema.has_levels
     n_values = {j: len(np.unique(X[:, j])) for j in columns}
     for key in columns:
         for part in rules.amounts.calendar_parts(key):
@@ -53,10 +53,10 @@ def with_lookups(rules: Rules, X: Array, count: Array) -> Rules:
         key=lambda j: (
             n_values[j] - np.isnan(X[:, j]).any(),
             np.isnan(X[:, j]).sum(),
-            not sizes[j],
+            not has_levels[j],
         ),
     ):
-        rules = _with_those_fixed(rules, X, count, key, X[:, key], bool(sizes[key]))
+        rules = _with_those_fixed(rules, X, count, key, X[:, key], bool(has_levels[key]))
     return rules
 
 
@@ -155,7 +155,7 @@ def _all_gaps(
         )
 
     spell = partial(_spelt, rules.schema, k)
-    if not rules.schema.sizes[k]:
+    if not rules.schema.has_levels[k]:
         # A cut through a measured number is likelier to be why cells are missing.
         is_counted = not (values % 1).any() or len(values) <= _FEW_VALUES
         for sign, order in (">", np.arange(len(values))), ("<", np.arange(len(values))[::-1]):
@@ -195,7 +195,7 @@ def with_orders(rules: Rules, X: Array, count: Array) -> Rules:
     amounts = rules.amounts
     schema = rules.schema
     names = written_names(rules.schema)
-    columns = [j for j in _varying(X) if not schema.sizes[j]]
+    columns = [j for j in _varying(X) if not schema.has_levels[j]]
     kind = {j: schema.dates[j].form.noun if j in schema.dates else "" for j in columns}
     A = np.array([amounts.of_cells(j, X[:, j]) for j in columns]).reshape(len(columns), len(X))
     found, bar = {}, _bar(len(columns) ** 2)
@@ -237,11 +237,11 @@ def with_bounds(rules: Rules, X: Array, count: Array) -> Rules:
     """Add the bounds that values crowd up to: 0, 1 and 100, and any on which many rows lie."""
     schema, names = rules.schema, written_names(rules.schema)
     for j in np.flatnonzero(
-        schema.constant & (schema.sizes == 0) & (count @ ~np.isnan(X) >= _HEAP)
+        schema.constant & ~schema.has_levels & (count @ ~np.isnan(X) >= _HEAP)
     ).tolist():
         rules = rules.including(f"{names[j]} == {_spelt(schema, j, schema.low[j])}", X)
     for j in _varying(X):
-        if schema.sizes[j] or j in schema.dates or isinstance(rules.derived.get(j), Lookup):
+        if schema.has_levels[j] or j in schema.dates or isinstance(rules.derived.get(j), Lookup):
             continue
         values, which = np.unique(X[seen := ~np.isnan(X[:, j]), j], return_inverse=True)
         rows = np.bincount(which, count[seen])

@@ -83,7 +83,7 @@ class GaussianForm(ClosedForm[Any, Moments]):
     def latent_rows(self, X: Array) -> Array:
         return partly_observed(X) if self.needs_written_density(X) else np.zeros(len(X), bool)
 
-    def review(self, statistics: Moments, classes: Sequence[Hashable]) -> None:
+    def validate(self, statistics: Moments, classes: Sequence[Hashable]) -> None:
         if (unseen := statistics.count == 0).any():
             names = self.columns.names
             columns = compress(names, np.broadcast_to(unseen.any(0), len(names)))

@@ -72,10 +72,10 @@ class MixtureRows(Distribution):
         return scores.repeat(self._shape[1], axis=1)
 
     def restricted(self, region: Region, width: int) -> "MixtureRows":
-        twin = copy(self)
-        twin.components = self.components.restricted(region, width)
-        twin._region, twin._by_class = region, {}
-        return twin
+        other = copy(self)
+        other.components = self.components.restricted(region, width)
+        other._region, other._by_class = region, {}
+        return other
 
     def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
         return self.components.cell_pvalues(X, self._for_components(scores), sizes)

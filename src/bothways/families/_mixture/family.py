@@ -19,7 +19,7 @@ from bothways._core.composite import Composite
 from bothways._core.factor import Factor
 from bothways._core.family import Family, is_auto
 from bothways._core.layout import nest, require_family
-from bothways._data.twins import Sample
+from bothways._data.duplicates import Sample
 from bothways._util.arrays import Tensor
 from bothways.families._mixture.form import Components, MixtureForm, WeightForm
 from bothways.families._mixture.placing import place_components

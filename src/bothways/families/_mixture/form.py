@@ -70,7 +70,7 @@ class MixtureForm(CompositeForm[Any]):
         return self.family.closed_form(self.calibrated(statistics))
 
     def prepared(self, total: Total) -> Columns:
-        return self.columns  # the prior was settled with the components
+        return self.columns  # the prior was chosen with the components
 
     def latent_rows(self, X: Matrix) -> Array:
         return np.ones(len(X), bool)

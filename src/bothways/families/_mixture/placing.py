@@ -8,8 +8,8 @@ from bothways._core.columns import Columns
 from bothways._core.em import Step, em_steps, step_number
 from bothways._core.factor import Factor
 from bothways._core.shortcuts import Trait
+from bothways._data.duplicates import Sample
 from bothways._data.rows import RESERVOIR_ROWS, Batch, Reservoir
-from bothways._data.twins import Sample
 from bothways._util.arrays import Array, Params, members, require_room
 from bothways._util.scores import of_class
 from bothways.families._mixture.clusters import cluster, embed

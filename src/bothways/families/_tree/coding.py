@@ -7,8 +7,8 @@ import numpy as np
 
 from bothways._bins.bins import Bins
 from bothways._core.columns import Columns
+from bothways._data.duplicates import Sample
 from bothways._data.region import Region, Spans
-from bothways._data.twins import Sample
 from bothways._util.arrays import Array
 from bothways.families._tree.levels import Levels
 
@@ -40,17 +40,17 @@ class Coding:
 
     def within(self, region: Region) -> tuple["Coding", dict[int, Array]]:
         """Keep what a region holds. Also return the share that is left of its columns' codes."""
-        twin, kept = copy(self), {}
-        twin.bins, twin.shapes = dict(self.bins), dict(self.shapes)
+        other, kept = copy(self), {}
+        other.bins, other.shapes = dict(self.bins), dict(self.shapes)
         for j, allowed in region.items():
             if isinstance(allowed, Spans):
-                twin.bins[j], kept[j] = self.bins[j].within(allowed)
-                twin.shapes[j] = twin.bins[j]
+                other.bins[j], kept[j] = self.bins[j].within(allowed)
+                other.shapes[j] = other.bins[j]
             elif j in self.pools:
-                twin.shapes[j], kept[j] = self.pools[j].within(allowed)
+                other.shapes[j], kept[j] = self.pools[j].within(allowed)
             else:
                 kept[j] = allowed * 1.0
-        return twin, kept
+        return other, kept
 
     def codes(self, X: Array) -> Array:
         """Return the code of each cell, or -1 for a gap."""

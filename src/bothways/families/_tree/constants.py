@@ -7,9 +7,9 @@ import numpy as np
 
 from bothways._core.columns import Columns, Constants, Move, Novelty
 from bothways._core.dirichlet import recoded
+from bothways._data.duplicates import Sample
 from bothways._data.rows import Batch, Sums
 from bothways._data.times import spelt
-from bothways._data.twins import Sample
 from bothways._util.arrays import Array, require_room
 from bothways._util.messages import distinct, listed
 from bothways._util.records import record

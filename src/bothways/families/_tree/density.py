@@ -79,9 +79,9 @@ class TreeRows(Distribution):
         return self._within.fill(X, codes, rng)
 
     def restricted(self, region: Region, width: int) -> "TreeRows":
-        twin = copy(self)
-        twin._within, twin._evidence = self.coding.within(region)
-        return twin
+        other = copy(self)
+        other._within, other._evidence = self.coding.within(region)
+        return other
 
     def cell_pvalues(self, X: Array, scores: Array, sizes: Array) -> Array:
         pvalues, codes, tables = np.ones(X.shape), self.coding.codes(X), self.tables

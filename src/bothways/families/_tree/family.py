@@ -19,9 +19,9 @@ import pandas as pd
 
 from bothways._core.columns import Columns
 from bothways._core.family import Learning, check_alpha
+from bothways._data.duplicates import Sample
 from bothways._data.rows import Batch
 from bothways._data.support import Support
-from bothways._data.twins import Sample
 from bothways._util.arrays import Array, Tensor
 from bothways._util.messages import listed
 from bothways.families._tree.coding import Coding

@@ -7,7 +7,7 @@ import numpy as np
 
 from bothways._core.columns import Novelty
 from bothways._core.distribution import level_pvalues
-from bothways._data.twins import Sample
+from bothways._data.duplicates import Sample
 from bothways._util.arrays import Array, row_blocks
 from bothways._util.records import record
 from bothways._util.scores import log

@@ -1,7 +1,7 @@
 """How many observations lie behind weighted and repeated rows.
 
 A weight of 5, or a row five times, may be five people who are alike or one person who counts for
-five. Whatever is chosen by leaving rows out must know which, or a row's twins would predict it.
+five. Whatever is chosen by leaving rows out must know which, or duplicates would predict it.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from bothways._util.arrays import Array, group_rows, members
 
 _FEWEST_ROWS = 20  # distinct ones; so few are a table of frequencies, whatever they hold
 _TRIALS, _RARE_TRIALS = 0.1, 0.5  # shares of a class's rows, or rare rows, in another class too
-_UNEXPECTED = 0.1  # observations that a generous guess allows a row whose repeats are twins
+_UNEXPECTED = 0.1  # observations that a generous guess allows a row whose repeats are duplicates
 # By chance, 1 in 8 rows repeats of which a quarter of an observation is expected. Twice that
 # share, among enough of them, is no chance.
 _RARE, _WIDESPREAD, _FEWEST_RARE = 0.25, 0.25, 10
@@ -102,7 +102,7 @@ def _count(batch: Batch, listed: Array | None, sizes: Array, groups: Sequence[in
 
 
 def _numbers_tell_apart(batch: Batch, sizes: Array, groups: Sequence[int]) -> bool:
-    """Say whether the rows of a cluster differ in their numbers, so that equal ones are twins."""
+    """Say whether a cluster's rows differ in their numbers, so equal ones are duplicates."""
     cells = _cells(batch)
     n_clusters = max(len(np.unique(cells[:, j])) for j in groups)
     n_distinct = len(group_rows(cells[:, [*groups, *np.flatnonzero(sizes == 0)]])[0])
@@ -142,7 +142,7 @@ class _Neighbours:
         self.in_other_class = (np.bincount(same, batch.y >= 0)[same] > 1) & (batch.y >= 0)
 
     def share_in_other_class(self, rows: Array) -> float:
-        """Say how often some class's rows occur with another label too, as twins never do."""
+        """Say how often some class's rows occur with another label too, as duplicates never do."""
         shared = np.bincount(self.y[rows] + 1, self.in_other_class[rows])
         return float(np.max(shared * (shared > 2) / np.maximum(np.bincount(self.y[rows] + 1), 1)))
 
@@ -175,7 +175,7 @@ class _Neighbours:
     def _chance(self, j: int, rows: Array) -> Array:
         values, code = self.columns[j]
         mass = np.bincount(code, self.weight)
-        # In a lone column of plain counts, nothing tells a twin from a heap.
+        # In a lone column of plain counts, nothing tells a duplicate from a heap.
         lone = len(values) == len(code) and len(self.columns) == 2 and self.weight.min() == 1
         if lone or not self.is_number[j] or len(seen := values[values < np.inf]) <= _FEWEST_ROWS:
             return mass[code[rows]] / mass.sum()

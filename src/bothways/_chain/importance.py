@@ -1,6 +1,6 @@
-"""One walk along a chain: each unknown cell is drawn or deduced, and each known one is scored.
+"""Sequential importance sampling: each unknown cell is drawn or deduced, and each known one scored.
 
-The weights are those of importance sampling, so their mean is the density of the known cells.
+The mean of the particles' weights is the density of the known cells.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ _LEAST_GAP_SHARE = 1e-6
 
 
 class Task(NamedTuple):
-    """What is asked of a walk."""
+    """What is asked of the particles."""
 
     points: Points
     region: Region | None = None
@@ -63,7 +63,7 @@ class PartialRows:
         self._deriving = [rule for rule in rules.parsed if isinstance(rule, Formula | Lookup)]
         self._deduce(self._deriving)
 
-    def settle(self, j: int, rows: Array, values: Array | float) -> None:
+    def fill(self, j: int, rows: Array, values: Array | float) -> None:
         """Set some cells, and all that follows from them."""
         self.X[rows, j], self.known[rows, j] = values, True
         self._deduce([rule for rule in self._deriving if j in rule.columns])
@@ -72,7 +72,7 @@ class PartialRows:
         """Empty a column where it does not apply, and mark those rows."""
         excluded = self.rules.empties(j, self.X) & ~self.given[:, j]
         if excluded.any():
-            self.settle(j, np.flatnonzero(excluded), np.nan)
+            self.fill(j, np.flatnonzero(excluded), np.nan)
         return excluded
 
     def _deduce(self, rules: list[Formula | Lookup]) -> None:
@@ -85,7 +85,7 @@ class PartialRows:
                     and (rows := np.flatnonzero(lacks_one & unknown[:, k] & ~self.known[:, j])).size
                 ):
                     if isinstance(rule, Lookup):
-                        self.settle(
+                        self.fill(
                             j, rows, rule.looked_up(self.X[rows, rule.key], self.rules.amounts)
                         )
                     else:
@@ -99,7 +99,7 @@ class PartialRows:
             usable = np.isfinite(found)  # else the others do not apply, or leave it free
             rows, held = rows[usable], {k: v[usable] for k, v in (held | {j: found}).items()}
             found = self._within_stretch(formula, j, rows, held)
-        self.settle(j, rows, amounts.cells(j, np.where(np.isfinite(found), found, np.nan)))
+        self.fill(j, rows, amounts.cells(j, np.where(np.isfinite(found), found, np.nan)))
 
     def _within_stretch(
         self, formula: Formula, j: int, rows: Array, held: dict[int, Array]
@@ -120,7 +120,7 @@ class PartialRows:
             first + (last - first) * uniform[0],
             held[j],
         )
-        if amounts.schema.low[j] < 0 and not amounts.schema.sizes[j]:  # a square has two roots
+        if amounts.schema.low[j] < 0 and not amounts.schema.has_levels[j]:  # a square has two roots
             results = (formula.solved(target, (held | {j: x}).__getitem__) for x in (found, -found))
             is_even = np.equal(*results) & (found != 0)
             self.log_weight[rows] += np.log(2) * is_even
@@ -134,14 +134,14 @@ def at_random(rng: np.random.Generator) -> Uniforms:
 
 
 def deduced(rules: Rules, order: Sequence[int], X: Array) -> PartialRows:
-    """Settle all that follows from the rules alone."""
+    """Fill in all that follows from the rules alone."""
     cells = PartialRows(rules, X, lambda j, rows: np.full((2, len(rows)), 0.5))
     for j in (j for j in order if j in rules.conditional):
         cells.exclude(j)
     return cells
 
 
-def walk(links: Links, X: Array, task: Task, uniforms: Uniforms) -> Particles:
+def sample_particles(links: Links, X: Array, task: Task, uniforms: Uniforms) -> Particles:
     """Complete each row once."""
     rules, cells = links.rules, PartialRows(links.rules, X, uniforms, task.unseen)
     cells.seen[:, [j for j in task.limited if j not in task.unseen]] = True
@@ -151,7 +151,7 @@ def walk(links: Links, X: Array, task: Task, uniforms: Uniforms) -> Particles:
         len(links.order) if task.whole or links.log_kept else asked.nonzero()[0].max(initial=-1) + 1
     )
     varies, strays = ~cells.known, np.zeros(len(X), bool)
-    guiding = _Guiding(links, cells)
+    messages = _Messages(links, cells)
     for j in links.order[:last]:
         excluded = cells.exclude(j)
         if excluded.any():
@@ -163,7 +163,7 @@ def walk(links: Links, X: Array, task: Task, uniforms: Uniforms) -> Particles:
             is_free = ~cells.known[:, j]
             is_scored = ~np.isnan(cells.X[:, j]) & (task.scored or varies[:, links.reads[j]].any(1))
             if (rows := np.flatnonzero(is_free | is_scored)).size:
-                terms[rows, j] = _visit(links, j, cells, bases, rows, task, guiding, uniforms)
+                terms[rows, j] = _visit(links, j, cells, bases, rows, task, messages, uniforms)
                 cells.log_weight += terms[:, j] * ~is_free
                 strays |= ~cells.given[:, j] & ~is_free & (terms[:, j] < LOG_STRAY)
 
@@ -177,26 +177,26 @@ def walk(links: Links, X: Array, task: Task, uniforms: Uniforms) -> Particles:
     return Particles(cells.X, log_weight, strays, terms)
 
 
-class _Guiding:
-    """The guide's coordinates of the known cells, kept up as they are drawn."""
+class _Messages:
+    """The normal proposal's coordinates of the known cells, kept up as they are drawn."""
 
     def __init__(self, links: Links, cells: PartialRows) -> None:
         self.links, self.cells, self.counted = links, cells, np.full(len(links.order), -1)
-        self.scores = np.zeros((len(links.guide.owner), len(cells.X)))
+        self.scores = np.zeros((len(links.proposal.owner), len(cells.X)))
 
     def message(self, j: int, rows: Array) -> Message | None:
-        guide, order, place = self.links.guide, self.links.order, self.links.place[j]
+        proposal, order, place = self.links.proposal, self.links.order, self.links.place[j]
         later = ~np.isnan(self.cells.X[:, order[place + 1 :]][rows])
-        if not (later.any() and len(guide.coordinates[place])):
+        if not (later.any() and len(proposal.coordinates[place])):
             return None
         counts = self.cells.known.sum(0)[list(order)]
         for changed in np.flatnonzero(counts != self.counted).tolist():
-            self.scores[guide.owner == changed] = guide.coordinates[changed].at(
+            self.scores[proposal.owner == changed] = proposal.coordinates[changed].at(
                 self.cells.X[:, order[changed]]
             )
         self.counted = counts
-        said = guide.message(place, self.scores[:, rows], later)
-        return Message(guide.coordinates[place], *said, later.any(1))
+        said = proposal.message(place, self.scores[:, rows], later)
+        return Message(proposal.coordinates[place], *said, later.any(1))
 
 
 def _visit(
@@ -206,7 +206,7 @@ def _visit(
     bases: Bases,
     rows: Array,
     task: Task,
-    guiding: _Guiding,
+    messages: _Messages,
     uniforms: Uniforms,
 ) -> Array:
     """Draw a column in those of some rows where it is free. Return the log density there."""
@@ -224,7 +224,7 @@ def _visit(
         free, at = rows[is_free], slice(None) if is_free.all() else np.flatnonzero(is_free)
         room = links.rules.room(j, cells.X, earlier, cells.seen)
         room = _with_region(room, task.limited.get(j)).taken(free)
-        message, numbers = guiding.message(j, free), uniforms(j, free)
+        message, numbers = messages.message(j, free), uniforms(j, free)
         if isinstance(placed, Levels):
             values, log_weight = propose_level(placed, probability[:, at], room, message, numbers)
         else:
@@ -232,7 +232,7 @@ def _visit(
                 placed.taken(at), probability[:, at], room, message, numbers
             )
         cells.log_weight[free] += log_weight
-        cells.settle(j, free, values)
+        cells.fill(j, free, values)
     if is_free.all() and not task.own_terms:
         return np.zeros(len(rows))
     return placed.log_density(probability, cells.X[rows, j])

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from bothways._data.review import MOST_INTEGER_LEVELS, review, warn_of_packed_dates
 from bothways._data.rows import Rows
 from bothways._data.target import NO_TARGET, Target
 from bothways._data.totals import refuse_totals
 from bothways._data.training import Survey
+from bothways._data.validation import MOST_INTEGER_LEVELS, validate, warn_of_packed_dates
 from bothways._util.messages import listed, warn
 
 
@@ -23,12 +23,12 @@ def training_rows(
         survey = replace(survey, target=NO_TARGET, n_unlabelled=0)
     require_classes(survey, 1)
     survey = replace(survey, schema=survey.schema.with_units())
-    review(survey.schema, survey.target, survey.faults, ignored)
+    validate(survey.schema, survey.target, survey.faults, ignored)
     if classifies:
         if len(survey.target.classes) == 1:  # as in a bootstrap sample that misses a rare class
             survey = replace(survey, target=survey.named)
         require_classes(survey, 2)
-        _review_classes(survey.target, survey.schema.n_rows)
+        _validate_classes(survey.target, survey.schema.n_rows)
     rows = sample.encode(survey.schema, survey.target)
     refuse_totals(survey.schema, rows)
     warn_of_packed_dates(survey.schema, rows)
@@ -44,7 +44,7 @@ def require_classes(survey: Survey, fewest: int) -> None:
         raise ValueError(f"y has one class only ({listed(classes)}), and a classifier needs two.")
 
 
-def _review_classes(target: Target, n_rows: int) -> None:
+def _validate_classes(target: Target, n_rows: int) -> None:
     """Warn of many numbers that each have few rows, unless they count up as codes do."""
     classes = target.classes
     if len(classes) <= MOST_INTEGER_LEVELS or target.categories or not isinstance(classes[0], Real):

@@ -1,7 +1,7 @@
-"""A normal stand-in for a chain. It only guides proposals, and so has no say in any answer.
+"""A normal approximation to a chain. It only shapes proposals, so it has no say in any answer.
 
 A number is one coordinate: its normal score or, where it has a tight linear relation, itself.
-Levels are marks for the commonest. A cell that does not apply stands at 0.
+Levels are indicators of the commonest. A cell that does not apply stands at 0.
 """
 
 from collections.abc import Sequence
@@ -17,9 +17,9 @@ from bothways._util.scores import draw_index
 from bothways._util.triangular import inverse_root
 
 _TEMPER = 0.8  # a proposal had better be too wide than too narrow
-_KNOTS, _MOST_MARKS = 129, 7
+_KNOTS, _MOST_INDICATORS = 129, 7
 _TIGHT, _TIGHTER = 0.1, 0.5  # variance that the others leave of a number; and beside its score's
-_LEAST_NOISE, _NOISE_OF_MARKS = 1e-8, 0.02
+_LEAST_NOISE, _NOISE_OF_INDICATORS = 1e-8, 0.02
 _STEPS, _STEPS_FROM_NOTHING, _MOST_ROWS = 4, 15, 3000
 
 
@@ -36,19 +36,19 @@ class Coordinate:
         values, which = np.unique(cells[seen], return_inverse=True)
         share = np.bincount(which, weight[seen]) / weight[seen].sum()
         place = share.cumsum() - share / 2
-        if schema.sizes[j] and not schema.ordered[j]:
-            marked = np.argsort(-share, stable=True)[: min(len(values) - 1, _MOST_MARKS)]
+        if schema.has_levels[j] and not schema.ordered[j]:
+            marked = np.argsort(-share, stable=True)[: min(len(values) - 1, _MOST_INDICATORS)]
             scores = 1.0 * (np.arange(len(values))[:, None] == marked)
         else:
             scores = (
                 (values - values[0]) / (np.ptp(values) or 1)
-                if raw and not schema.sizes[j]
+                if raw and not schema.has_levels[j]
                 else ndtri(place)
             )[:, None]
             scores = scores[:, : len(values) - 1]
         scores = scores - share @ scores
         scores /= np.sqrt(share @ scores**2)
-        if schema.sizes[j]:
+        if schema.has_levels[j]:
             every = np.zeros((schema.sizes[j], scores.shape[1]))
             every[values.astype(int)] = scores
             return cls(np.arange(schema.sizes[j], dtype=float), every)
@@ -76,7 +76,7 @@ class Coordinate:
 
 
 @record
-class Guide:
+class NormalProposal:
     """Coordinates in the chain's order, with a `root` that makes them independent and standard."""
 
     coordinates: tuple[Coordinate, ...]
@@ -138,37 +138,37 @@ def _solved(precision: Array, hidden: Array, vectors: Array, noise: Array | None
     return result
 
 
-def learn_guide(
+def learn_proposal(
     schema: Schema, order: Sequence[int], X: Array, missing: Array, weight: Array
-) -> tuple[Guide, Array]:
-    """Fit the stand-in by stochastic EM. Also return the rows, with a draw in each missing cell."""
-    rng, is_number = np.random.default_rng(0), schema.sizes[order] == 0
+) -> tuple[NormalProposal, Array]:
+    """Fit it by stochastic EM. Also return the rows, with a draw in each missing cell."""
+    rng, is_number = np.random.default_rng(0), ~schema.has_levels[order]
     few = slice(None, None, -(-len(X) // _MOST_ROWS))
 
-    def fitted(raw: Array) -> tuple[Guide, Array]:
+    def fitted(raw: Array) -> tuple[NormalProposal, Array]:
         coordinates = tuple(
             Coordinate.of(schema, j, X[:, j], weight, raw=r)
             for j, r in zip(order, raw, strict=True)
         )
-        guide = Guide(coordinates, np.empty(0))
-        noise = np.where(is_number[guide.owner], _LEAST_NOISE, _NOISE_OF_MARKS)
+        proposal = NormalProposal(coordinates, np.empty(0))
+        noise = np.where(is_number[proposal.owner], _LEAST_NOISE, _NOISE_OF_INDICATORS)
         root = _root(
-            guide.at(X[few][:, order]).T,
-            missing[few][:, order][:, guide.owner],
+            proposal.at(X[few][:, order]).T,
+            missing[few][:, order][:, proposal.owner],
             weight[few],
             noise,
             rng,
         )
         left = np.ones(len(order))
-        left[guide.owner] = 1 / np.square(root).sum(0)
-        return Guide(coordinates, root), left
+        left[proposal.owner] = 1 / np.square(root).sum(0)
+        return NormalProposal(coordinates, root), left
 
-    guide, left = fitted(np.zeros(len(order), bool))
+    proposal, left = fitted(np.zeros(len(order), bool))
     if (left[is_number] < 3 * _TIGHT).any():
         left_raw = fitted(is_number)[1]
         if (raw := is_number & (left_raw < np.minimum(_TIGHT, _TIGHTER * left))).any():
-            guide = fitted(raw)[0]
-    return guide, _filled(guide, schema, order, X, missing, rng)
+            proposal = fitted(raw)[0]
+    return proposal, _filled(proposal, schema, order, X, missing, rng)
 
 
 def _drawn(root: Array, scores: Array, hidden: Array, rng: np.random.Generator | None) -> Array:
@@ -203,7 +203,7 @@ def _root(
 
 
 def _filled(
-    guide: Guide,
+    proposal: NormalProposal,
     schema: Schema,
     order: Sequence[int],
     X: Array,
@@ -211,22 +211,26 @@ def _filled(
     rng: np.random.Generator,
 ) -> Array:
     filled = X.copy(order="F")
-    scores = guide.at(X[:, order]).T
-    hidden = missing[:, order][:, guide.owner]
-    drawn, means = (_drawn(guide.root, scores, hidden, source) for source in (rng, None))
+    scores = proposal.at(X[:, order]).T
+    hidden = missing[:, order][:, proposal.owner]
+    drawn, means = (_drawn(proposal.root, scores, hidden, source) for source in (rng, None))
     for place, (j, start) in enumerate(
-        zip(order, offsets(np.array([*map(len, guide.coordinates)])), strict=True)
+        zip(order, offsets(np.array([*map(len, proposal.coordinates)])), strict=True)
     ):
-        coordinate, rows, seen = guide.coordinates[place], missing[:, j], X[~np.isnan(X[:, j]), j]
+        coordinate, rows, seen = (
+            proposal.coordinates[place],
+            missing[:, j],
+            X[~np.isnan(X[:, j]), j],
+        )
         if not rows.any():
             continue
         values, count = np.unique(seen, return_counts=True)
         own = coordinate.at(values)
-        if len(coordinate) == 1 and (not schema.sizes[j] or schema.ordered[j]):
+        if len(coordinate) == 1 and (not schema.has_levels[j] or schema.ordered[j]):
             filled[rows, j] = values[
                 (own[0, 1:] + own[0, :-1]).searchsorted(2 * drawn[rows, start])
             ]
-        else:  # the marks' means are linear in the levels' probabilities
+        else:  # the indicators' means are linear in the levels' probabilities
             lift = np.linalg.solve((own * count) @ own.T / count.sum(), own)
             chance = count[:, None] * (
                 1 + lift.T @ means[rows, start : start + len(coordinate)].T

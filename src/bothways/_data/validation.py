@@ -36,7 +36,7 @@ MOST_INTEGER_LEVELS = 20
 _IDENTIFIER_ROWS, _IDENTIFIER_SHARE = 50, 0.9
 
 
-def review(
+def validate(
     schema: Schema, target: Target, faults: Faults = (), ignored: Container[int] = ()
 ) -> None:
     """Raise on columns that cannot be read as asked, and warn of doubtful ones."""
@@ -45,14 +45,14 @@ def review(
     for j in sorted({*schema.values, *schema.dates}):
         try:
             with about(column := schema.named([j])[0]):
-                (_review_dates if j in schema.dates else _review_levels)(schema, j)
+                (_validate_dates if j in schema.dates else _validate_levels)(schema, j)
         except ValueError as fault:
             faults += ((column, str(fault)),)
     refuse(faults)
     if schema.empty.all():
         raise ValueError("Every cell of X is missing.")
     for j, levels in schema.values.items():
-        _review_spelling(name := listed(schema.named([j])), levels)
+        _validate_spelling(name := listed(schema.named([j])), levels)
         if _is_guessed(schema, j) and (dates := text_dates(levels, loosely=True)):
             warn(f"Column {name} {_as_text(dates, levels)}")
     strict = schema.binary_numbers & np.isnan(schema.threshold) & ~schema.zero_one
@@ -73,10 +73,10 @@ def review(
         schema.named(j for j in np.flatnonzero(schema.empty).tolist() if j not in ignored)
     ):
         warn(f"Column {empty} is entirely missing, and is ignored.")
-    _review_spelling(repr(target.name), target.classes.tolist())
+    _validate_spelling(repr(target.name), target.classes.tolist())
 
 
-def _review_dates(schema: Schema, j: int) -> None:
+def _validate_dates(schema: Schema, j: int) -> None:
     if schema.kind[j] in (Kind.BINARY, Kind.AMOUNTS) and not schema.empty[j]:
         raise ValueError(
             f"holds {schema.dates[j].form.noun}, but this model needs "
@@ -89,7 +89,7 @@ def _is_guessed(schema: Schema, j: int) -> bool:
     return schema.kind[j] in (Kind.ANY, Kind.GUESSED) and j not in schema.declared
 
 
-def _review_levels(schema: Schema, j: int) -> None:
+def _validate_levels(schema: Schema, j: int) -> None:
     levels, kind, guessed = schema.values[j], schema.kind[j], _is_guessed(schema, j)
     try:
         _require_suitable(levels, kind, schema.ordered[j])
@@ -148,7 +148,7 @@ def _refuse_identifier(levels: tuple[Any, ...], filled: int) -> None:
         )
 
 
-def _review_spelling(name: str, levels: Iterable[Any]) -> None:
+def _validate_spelling(name: str, levels: Iterable[Any]) -> None:
     spellings = defaultdict(list)
     for level in levels:
         folded = unicodedata.normalize("NFKC", str(level)).casefold()
@@ -205,7 +205,7 @@ def warn_of_packed_dates(schema: Schema, rows: Rows) -> None:
     """Warn of whole numbers that are all dates, written as yyyymmdd."""
     if not (likely := schema.low >= FIRST_PACKED).any():
         return
-    likely &= (schema.high <= LAST_PACKED) & (schema.sizes == 0)
+    likely &= (schema.high <= LAST_PACKED) & ~schema.has_levels
     likely[list(schema.dates)] = False
     if (suspects := np.flatnonzero(likely)).size:
         others = rows.sum(partial(_other_than_dates, suspects))
