@@ -11,7 +11,7 @@ from bothways._chain.completing import draw
 from bothways._chain.em import TRIES, Completed, Estimate, maximised, stepped
 from bothways._chain.gaps import Gaps, Pattern, gap_patterns
 from bothways._chain.importance import Task, at_random, deduced, sample_particles
-from bothways._chain.model import Links
+from bothways._chain.model import MARGIN, Links
 from bothways._chain.normal_proposal import learn_proposal
 from bothways._chain.rules.book import Rules
 from bothways._data.rows import Rows
@@ -29,7 +29,7 @@ from bothways._util.threads import borrowed_threads, side_by_side
 # so that an analysis of its rows finds them. Its tails are short, as later links would carry a wild
 # value on.
 _EFFORT = Effort(rounds=3, most_added=200, least_line=0.7, is_thrifty=True)
-_TO_COPY = _EFFORT, Purpose(n_bins=40, least_gain=0.35, keeps_moments=True, margin=0.25)
+_TO_COPY = _EFFORT, Purpose(n_bins=40, least_gain=0.35, keeps_moments=True, margin=MARGIN)
 # Where cells are drawn, a pair that is left out biases them, and one too many does little. And only
 # a location can follow a column beyond the values that were seen.
 _TO_IMPUTE = _EFFORT._replace(lenience=3.0), _TO_COPY[1]._replace(least_gain=0.08)

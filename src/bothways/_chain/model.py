@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from functools import cached_property
 
+import numpy as np
+
 from bothways._chain.normal_proposal import NormalProposal
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.kinds import Check
@@ -11,6 +13,7 @@ from bothways._util.arrays import Array
 from bothways._util.messages import distinct
 from bothways._util.records import record
 
+MARGIN = 0.25  # of its span, by which a number may pass the real ones: further tails are guesses
 _CELLS_OF_ONE_LINK = 400  # for a row: its logits, edges and their temporaries
 
 
@@ -56,6 +59,17 @@ class Links:
     def limits(self, j: int, X: Array) -> tuple[Array, Array] | None:
         """Return what the rules allow a column in each row, given the columns before it."""
         return self.rules.limits(j, X, self.earlier(j))
+
+    def overshoot(self, X: Array) -> Array:
+        """Mark the rows in which a number lies over a `MARGIN` beyond the real ones."""
+        found = np.zeros(len(X), bool)
+        for j, coordinate in zip(self.order, self.proposal.coordinates, strict=True):
+            if self.rules.schema.has_numbers[j]:
+                low, high = coordinate.seen
+                found |= np.abs(X[:, j] - (low + high) / 2) > (0.5 + MARGIN) * (
+                    high - low or np.inf
+                )
+        return found
 
     def earlier(self, j: int) -> set[int]:
         return set(self.order[: self.place[j]])

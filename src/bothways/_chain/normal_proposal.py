@@ -66,6 +66,11 @@ class Coordinate:
     def __len__(self) -> int:
         return self.scores.shape[1]
 
+    @property
+    def seen(self) -> Array:
+        """The least and the greatest number."""
+        return self.values[[1, -2]]
+
     def at(self, cells: Array) -> Array:
         """Return (dims, rows), with 0 at gaps."""
         found = [np.interp(cells, self.values, score) for score in self.scores.T]

@@ -36,7 +36,7 @@ from bothways._util.scores import LOG_IMPOSSIBLE, log_mean_exp
 _FOR_ROWS, _FOR_GUESSES = Precision(0.05, 32, 2048), Precision(0.15, 64, 256)
 _FOR_QUESTIONS = Precision(0.005, 2048, 2**17)
 _PARTICLES_OF_A_QUESTION = 2**18  # for all of its alternatives together
-_SAMPLING_TRIES, _IMPUTING_TRIES = 32, 4
+_SAMPLING_TRIES, _IMPUTING_TRIES, _REDRAWS = 32, 4, 4
 _REFERENCE = 20, 500  # draws of the parameters, and rows from each
 _GLIMPSE = 256  # rows that show whether a question reaches beyond an `if`
 _AVERAGED_DRAWS, _DRAWS_OF_AN_INTERVAL = 16, 200
@@ -260,6 +260,10 @@ class ChainState(RowDistribution, GraphState):
         self, X: Array, spared: list[int], rng: np.random.Generator, *, gaps: bool
     ) -> None:
         """Turn completed rows into new ones: with other rare levels and, if asked, with gaps."""
+        # A link keeps within the margin by itself. A ratio of two need not, nor a trend of a trend.
+        for _ in range(0 if spared else _REDRAWS):
+            if (rows := np.flatnonzero(self.links.overshoot(self._filling.rules.as_seen(X)))).size:
+                X[rows] = self.completer(rng)(np.full_like(X[rows], np.nan), 0 * rows)[0]
         X[:] = self._filling.rules.as_seen(X, np.isin(np.arange(X.shape[1]), spared))
         rare = {
             j: v for j, v in self._by_column(self.rare).items() if len(v) > 1 and j not in spared

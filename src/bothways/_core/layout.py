@@ -131,11 +131,11 @@ def _simple_parts(family: Family, columns: Columns, empty: Array | None) -> Assi
         chosen = part._chosen(used, columns) if isinstance(part, Choosing) else [(taken, part)]
         for index, simple in chosen:
             merges = "closed_form" in vars(type(simple)) and not simple.support.joint
-            other = next(
+            alike = next(
                 (i for i, (_, other) in enumerate(parts) if merges and other == simple), None
             )
-            if other is None:
+            if alike is None:
                 parts.append((index, simple))
             else:
-                parts[other] = np.union1d(parts[other][0], index), simple
+                parts[alike] = np.union1d(parts[alike][0], index), simple
     return parts

@@ -32,11 +32,6 @@ class Placed:
         """What multiplies each output's sum in the tilts."""
         return 1.0
 
-    @property
-    def rate(self) -> Array | float:
-        """The derivative of that product by the sum."""
-        return self.gain
-
     def units(self, n_outputs: int) -> Array:
         """Return a small change of each sum, and then of each offset."""
         return np.full((n_outputs, 1), 0.1)

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from bothways._data.duplicates import Observations, Sample
 from bothways._data.rows import Batch, Rows, Sums
 from bothways._data.schema import Schema
-from bothways._link.likelihood import OfLink
+from bothways._link.likelihood import CREEP, OfLink
 from bothways._link.link import Link
 from bothways._regression.catalogue import FEW_ROWS, MOST_INDICATORS
 from bothways._regression.hessian import Hessian
@@ -24,9 +24,6 @@ _MOST_ROWS, _MOST_CELLS = 20_000, 2**25  # of a study: more would change few of 
 _STALE_GAIN = 10  # nats; a Hessian serves the mode if it was worked out no further from it
 NEAR = 0.01  # the square of a step of a tenth of a standard error, in all coefficients together
 _MOST_HESSIANS, _MOST_STEPS = 12, 20
-_CREEPING = (
-    1.0  # nats in so many steps: what one coefficient gains by a step of 1.4 standard errors
-)
 _PAIRS_OF_DRAWS = 16
 
 
@@ -105,15 +102,14 @@ def find_mode(
     likelihood: Likelihood,
     point: Array,
     laplace: Laplace | None,
-    tolerance: float = NEAR**3,
+    tolerance: float = NEAR**2,
 ) -> tuple[Array, Laplace]:
     """Go on to the mode, with any Hessian that is at hand; return one from near it too."""
     posterior = link.prior.beside(likelihood.gradient)
     for _ in range(_MOST_HESSIANS):
         laplace = laplace or laplace_at(link, likelihood, point)
         point, _, gain, converged = descend(posterior, laplace, point, tolerance, _MOST_STEPS)
-        # Where a scale is far below a step, the likelihood has walls, along which steps creep.
-        if gain < (_STALE_GAIN if converged else _CREEPING):
+        if gain < (_STALE_GAIN if converged else CREEP * len(point)):
             return point, laplace
         last, laplace = laplace, None
     warn("Newton's method did not converge, so the answers may be rough.", ConvergenceWarning)

@@ -177,7 +177,7 @@ def _in_kernels(
     log_scale = log_sd + log_scale * kernels.damping(log_scale, pt)
     scale = pt.sqrt(pt.exp(2 * log_scale) + novelty[:, None])
     if kernels.usual_stretch:
-        tilt = sums[:, -1:] * kernels.by_value(location, scale, sums[:, -1:], pt)
+        tilt = sums[:, -1:] * kernels.by_value(location, scale, pt)
         sums = pt.concatenate([sums[:, :-1], tilt], 1)
     share = pt.special.softmax(heights + sums @ link.histogram.scores.T, -1)
 

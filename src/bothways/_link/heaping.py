@@ -68,16 +68,17 @@ def find_measure(bins: Bins, start: Start, shape: Shape) -> tuple[Measure, Array
     totals[[0, -1]] += np.array([-1, 1]) * absorbs * np.ptp(values) * _FAR[-1]
     share = np.maximum(np.diff(totals), 1e-300)
     pieces = replace(bins, knots=knots, bin=np.zeros(len(share), int), share=share, cycle=cycle)
-    walls = _walls(start, bins.numbers(made[[0, -1]]))
+    walls = _walls(start)
     seen = np.where(np.isinf(seen), walls, [response.y.min(), response.y.max()])
     return Measure(pieces, totals), np.array([seen, walls, _OPEN])
 
 
-def _walls(start: Start, made: Array) -> Array:
-    """Return the walls that chance would pass, on each side where no missing values lie beyond."""
-    y, walls, sign = start.response.y, start.response.walls, np.array([-1, 1])
-    holds = (sign * made > sign * walls) & (sign * start.reach < [-y.min(), y.max()])
-    return np.where(holds, walls, _OPEN)
+def _walls(start: Start) -> Array:
+    """Return those of the response, on each side where no missing values lie beyond the seen."""
+    y = start.response.y
+    return np.where(
+        np.array([-1, 1]) * start.reach < [-y.min(), y.max()], start.response.walls, _OPEN
+    )
 
 
 def _simulated(start: Start, shape: Shape) -> Array:

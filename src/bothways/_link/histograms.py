@@ -125,6 +125,8 @@ def _within(bins: Bins, walls: Array) -> Bins:
     ends = np.floor(bins.positions(walls)) + 0.5 if bins.step else walls
     knots = bins.knots.clip(*ends)
     left = np.diff(knots) / np.diff(bins.knots)
+    if not np.bincount(bins.bin, left).all():  # the values differ only in their last digits
+        return bins
     bin, share = bins.bin[kept := left > 0], (bins.share * left)[kept]
     share *= (np.bincount(bins.bin, bins.share) / np.bincount(bin, share))[bin]
     return replace(bins, knots=np.unique(knots), bin=bin, share=share)
@@ -228,13 +230,15 @@ def _told(search: Search, cell: Array, weight: Array, count: Array) -> dict[str,
 
 
 def of_kernels(
-    kernels: Kernels, share: Array, heap_share: Array, values: Array | None
+    kernels: Kernels, share: Array, heap_share: Array, side: Array, values: Array | None
 ) -> Histogram:
-    """Tilt each heap by a mark, and the kernels by their `values` in a usual row, if given."""
+    """Tilt each heap, the outliers on each `side`, and the kernels by any usual `values`."""
     every, n_heaps = _Scores(np.append(heap_share, share * (1 - heap_share.sum()))), len(heap_share)
     cell = np.arange(len(every.share))
     indicators = {f"heap {k + 1}": every.centred(1.0 * (cell == k)) for k in range(n_heaps)}
-    lesser = _Scores(share).orthonormal({} if values is None else {"value": values}, [])
+    own, sides = _Scores(share), {"low outliers": side < 0, "high outliers": side > 0}
+    lesser = {name: own.centred(1.0 * at) for name, at in sides.items() if at.any()}
+    lesser |= own.orthonormal({} if values is None else {"value": values}, [])
     lesser = {name: np.pad(score, (n_heaps, 0)) for name, score in lesser.items()}
     moving = dict.fromkeys(["log sd", "scale"], 0.0 * cell)
     return every.histogram(kernels, {"location": 0.0 * cell} | indicators, moving | lesser)

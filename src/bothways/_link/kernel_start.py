@@ -19,7 +19,6 @@ from bothways._util.arrays import Array, weighted_quantiles
 
 _HEIGHTS = 0.05  # the prior scale of the kernels' log shares, as their shape is smoothed already
 _VALUES = 0.15  # that of a tilt by the value, for a usual residual: it only mends the location
-_MOST_LIFT = 3.0  # nats by which that tilt may raise a kernel: more sends a row to the farthest
 _EFFICIENT = 0.97  # of least squares, at which the location alone keeps the covariances
 # A log scale goes little further than these quantiles of the rows', so that rare rows cannot pile
 # terms up; but at least to twice the usual scale.
@@ -39,7 +38,8 @@ def start_kernels(
     measure, bounds = find_measure(bins, start, shape)
     ends = weighted_quantiles(np.log(start.scale) - start.log_scale.point[0], weight, _USUAL)
     reach = np.maximum(_HEADROOM * np.abs(ends), _LEAST_REACH)
-    sd, shape = shape.sd, shape.with_outliers(z, start.response.weight, start.response.n_seen)
+    core, shape = shape, shape.with_outliers(z, start.response.weight, start.response.n_seen)
+    sd, side = core.sd, np.sign(shape.centres - shape.centres.clip(*core.centres[[0, -1]]))
     standard = shape.centres / sd, shape.widths / sd
     kernels, values = Kernels(measure, start.power, heaps, *standard, novelty, reach, bounds), None
     stretch = start.power.stretch(start.fitted, scale)
@@ -50,10 +50,8 @@ def start_kernels(
         usual = np.sqrt(np.average(stretch**2, weights=weight))
         centre, width = (np.median(v[weight > 0]) for v in (start.fitted, start.scale))
         values = start.power.undone(centre + width * shape.centres)
-        apart = values - shape.share @ values
-        most = _MOST_LIFT * np.sqrt(shape.share @ apart**2) / np.abs(apart).max()
-        kernels = replace(kernels, usual_stretch=float(usual), most_tilt=float(most))
-    histogram = of_kernels(kernels, shape.share, heap_share, values)
+        kernels = replace(kernels, usual_stretch=float(usual))
+    histogram = of_kernels(kernels, shape.share, heap_share, side, values)
     draft = _joined(histogram, location, start, np.log(sd))
     if values is not None:
         terms = Intercept(), *(term for term in search.plain if len(term) <= 2 * FEW_INDICATORS)

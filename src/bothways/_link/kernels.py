@@ -51,7 +51,6 @@ class Kernels(Cells):
     reach: Array  # of the log scale, down and up
     bounds: Array  # (3, 2): in rows whose trends lie within their range, beyond it, and far beyond
     usual_stretch: float = 0.0  # of the power, where a last output tilts by the value
-    most_tilt: float = np.inf
 
     @property
     def placing(self) -> list[int]:
@@ -86,17 +85,17 @@ class Kernels(Cells):
         if np.isfinite(self.bounds).any():
             low, high = self.bounds[np.rint(offsets[1]).astype(int).clip(0, 2)].T
             bounds = low, high
-        moved = location, np.sqrt(variance), sums[-1], bounds
+        moved = location, np.sqrt(variance), len(sums), bounds
         return PlacedKernels(self.measure, self.heaps, limits, self, *moved)
 
     def damping(self, log_scale: Any, xp: Any = np) -> Any:
-        """Return the factor that keeps a log scale within `reach`."""
-        return _damping(log_scale / xp.where(log_scale < 0, *self.reach), xp)
+        """Return a smooth factor that keeps a log scale within `reach`, and is near 1 well inside."""
+        ratio = log_scale / xp.where(log_scale < 0, *self.reach)
+        return 1 / xp.sqrt(xp.sqrt(1 + xp.square(xp.square(ratio))))
 
-    def by_value(self, location: Any, scale: Any, tilt: Any, xp: Any = np) -> Any:
-        """Return what multiplies a `tilt` by y itself: how wide y lies, up to `most_tilt`."""
-        ratio = xp.minimum(self.power.stretch(location, scale, xp) / self.usual_stretch, 1e9)
-        return ratio * _damping(ratio * tilt / self.most_tilt, xp)
+    def by_value(self, location: Any, scale: Any, xp: Any = np) -> Any:
+        """Return what multiplies a tilt by y itself: how wide y lies."""
+        return xp.minimum(self.power.stretch(location, scale, xp) / self.usual_stretch, 1e9)
 
     def transformed(self, places: Array) -> Array:
         return self.power(self.measure.bins.numbers(places))
@@ -134,10 +133,10 @@ class Kernels(Cells):
 
     def logistic(self, z: Array, sign: int = 1, dtype: Any = float) -> Array:
         """Return each kernel's share below z or, with a `sign` of -1, above it."""
-        rate, most = (-sign / self.widths[:, None]).astype(dtype), 300 if dtype is float else 55
+        rate, most = (-sign / self.widths[:, None]).astype(dtype), clip_of(dtype)
         share = z.astype(dtype) * rate
         share -= (self.centres[:, None] * rate).astype(dtype)
-        np.exp(np.clip(share, -most, most, out=share), out=share)  # no product is subnormal
+        np.exp(np.clip(share, -most, most, out=share), out=share)
         share += 1
         return np.reciprocal(share, out=share)
 
@@ -153,9 +152,9 @@ class Kernels(Cells):
         return np.cov(scores, ddof=0, aweights=density.sum(0) * np.diff(grid))
 
 
-def _damping(ratio: Any, xp: Any) -> Any:
-    """Return a smooth factor that keeps a ratio under 1, and is near 1 well below that."""
-    return 1 / xp.sqrt(xp.sqrt(1 + xp.square(xp.square(ratio))))
+def clip_of(dtype: Any) -> float:
+    """Return the largest log-odds, such that no product is subnormal, and slow."""
+    return 300 if dtype is float else 55
 
 
 class Mass(NamedTuple):
@@ -196,7 +195,7 @@ class PlacedKernels(PlacedNumbers):
     kernels: Kernels
     location: Array
     scale: Array
-    tilt: Array  # the last output's sum
+    n_outputs: int
     bounds: Limits  # of the kernels alone: a heap may lie beyond them
 
     @cached_property
@@ -207,15 +206,8 @@ class PlacedKernels(PlacedNumbers):
     def gain(self) -> Array | float:
         if not self.kernels.usual_stretch:
             return 1.0
-        ones = np.ones((self.kernels.placing[-1] + 1, len(self.scale)))
-        return np.vstack([ones, self.kernels.by_value(self.location, self.scale, self.tilt)])
-
-    @property
-    def rate(self) -> Array | float:
-        if isinstance(self.gain, float):
-            return self.gain
-        damping = 1 - (self.gain[-1] * self.tilt / self.kernels.most_tilt) ** 4
-        return np.vstack([self.gain[:-1], self.gain[-1] * damping])
+        by_value = self.kernels.by_value(self.location, self.scale)
+        return np.vstack([np.ones((self.n_outputs - 1, len(by_value))), by_value])
 
     def units(self, n_outputs: int) -> Array:
         units = np.full((n_outputs + 2, len(self.scale)), 0.1)
@@ -223,11 +215,9 @@ class PlacedKernels(PlacedNumbers):
         return units
 
     def taken(self, rows: Array | slice) -> Self:
-        location, scale, tilt = self.location[rows], self.scale[rows], self.tilt[rows]
+        location, scale = self.location[rows], self.scale[rows]
         bounds = self.bounds and taken(self.bounds, rows)
-        return replace(
-            super().taken(rows), location=location, scale=scale, tilt=tilt, bounds=bounds
-        )
+        return replace(super().taken(rows), location=location, scale=scale, bounds=bounds)
 
     def _z(self, places: Array) -> Array:
         return (self.kernels.transformed(places) - self.location) / self.scale

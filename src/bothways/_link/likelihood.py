@@ -14,10 +14,15 @@ from bothways._regression.terms import Bases
 from bothways._util.arrays import Array
 
 _STALE = 0.04  # nats a row
+# Where a column is nearly a formula, steps creep on towards it. This is a tenth of the half nat a
+# coefficient by which a posterior draw lies under the mode.
+CREEP = 0.05
 
 
 class OfLink(Likelihood):
     """That of some rows, in a `dtype`: single precision does for a search, at half the cost."""
+
+    creep = CREEP
 
     def __init__(
         self,

@@ -92,10 +92,12 @@ class Link:
         normal about one point, whose covariance has a `root`.
         """
         cells, n = self.histogram.cells, self.n_cells
-        sums, variances = self.predictor.sums(points[:, n:], bases)[..., rows], None
+        sums = self.predictor.sums(points[:, n:], bases)[..., rows]
+        variances: Any = None
         if cells.placing and root is not None:
-            moves = self.predictor.sums(root[:, n:], bases, cells.placing)[..., rows]
-            variances = np.einsum("dsr,dsr->sr", moves, moves)
+            variances = [
+                self.predictor.variance(r, root[:, n:], bases)[rows] for r in cells.placing
+            ]
         elif len(points) > 1:
             variances = sums[:, cells.placing].var(0)
         placed = cells.place(sums.mean(0), cells.offsets(bases)[:, rows], limits, variances)
@@ -124,7 +126,7 @@ class Link:
         sums, offsets = design.times(coef), self.histogram.cells.offsets(bases)
         mean = (here := self.given(heights, sums, offsets, None)).mean()
         by_logit = here.probability * (here.placed.means - mean)
-        by_sum = self.histogram.scores.T @ by_logit * here.placed.rate
+        by_sum = self.histogram.scores.T @ by_logit * here.placed.gain
         for r in self.histogram.cells.placing:
             nudge = _NUDGE * here.placed.units(len(sums))[r]
             moved = sums + nudge * (np.arange(len(sums)) == r)[:, None]

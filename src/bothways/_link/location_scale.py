@@ -15,6 +15,7 @@ from bothways._regression.terms import Intercept
 from bothways._util.arrays import Array
 
 _SKEWED, _VERY_SKEWED = 0.2, 2.0  # at which a root is tried; and the logarithm first
+_TRUST = 0.5  # in the first scale, which also holds what further terms are to explain
 _SD_BY_SIZE = (np.pi / 2) ** 0.5  # of a normal
 _ROUNDING = 12**-0.5  # the standard deviation of rounding, in steps
 
@@ -78,7 +79,7 @@ class Start(NamedTuple):
 
     @classmethod
     def of(cls, search: Search, response: Response) -> "Start":
-        """Choose the power by the likelihood of a fit with curves, as Box and Cox do."""
+        """Choose the power as Box and Cox do, from a fit with curves and with Laplace's errors."""
         y, weight, _, step, *_ = response
         draft = Draft.empty().including([(0, Intercept())], INTERCEPT_SCALE)
         draft = draft.including([(0, term) for term in search.plain], search.first_scale)
@@ -90,23 +91,18 @@ class Start(NamedTuple):
             # A root is infinitely steep at 0.
             steep = y if exponent == 1 else np.maximum(y, y[y > 0].min() / 4)
             jacobian = np.average(power.log_derivative(steep), weights=weight)
-            if (likelihood := jacobian - np.log(fit.found.dispersion) / 2) < most:
+            size = np.average(np.abs(fit.squares.residual(fit.found.point)), weights=weight)
+            if (likelihood := jacobian - np.log(size + LEAST_SD)) < most:
                 break
             fits, most = [*fits, fit], likelihood
         return cls._scaled(search, response, fits[-1])
 
     def refined(self, search: Search) -> "Start":
-        """Seek further terms, and then weigh the rows by their scale.
-
-        The first scale also holds what those terms are to explain, so it counts only half.
-        """
-        start = self
-        for rounds, trust in (range(1, search.effort.rounds), 0.5), (range(0), 1):
-            scale = start.scale**trust
-            scale *= np.average(scale**-2.0, weights=self.response.weight) ** 0.5
-            fit = Location.of(search, self.response, self.power, start.location, rounds, scale)
-            start = self._scaled(search, self.response, fit)
-        return start
+        """Weigh the rows by their scale, and seek further terms."""
+        scale, rounds = self.scale**_TRUST, range(1, search.effort.rounds)
+        scale *= np.average(scale**-2.0, weights=self.response.weight) ** 0.5
+        fit = Location.of(search, self.response, self.power, self.location, rounds, scale)
+        return self._scaled(search, self.response, fit)
 
     @classmethod
     def _scaled(cls, search: Search, response: Response, fit: Location) -> "Start":

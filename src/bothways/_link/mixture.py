@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from bothways._link.histograms import normalised
-from bothways._link.kernels import LEAST_ROOM, SHORTEST, Kernels, PlacedKernels, Stretch
+from bothways._link.kernels import LEAST_ROOM, SHORTEST, Kernels, PlacedKernels, Stretch, clip_of
 from bothways._link.likelihood import OfLink
 from bothways._regression.hessian import Hessian
 from bothways._util.arrays import Array
@@ -53,7 +53,10 @@ class Mixture(OfLink):
             np.arange(n_heaps)[:, None] == stretch.heap,
         )
         length = (stretch.length / placed.scale).clip(SHORTEST, 1)  # or a mass might underflow
-        owner = share[n_heaps:] * (mass.above_low * mass.below_high)
+        owner = mass.above_low * mass.below_high
+        # Limits may magnify a tail that was clipped, and so has no gradient.
+        owner[:, placed.cut] *= owner[:, placed.cut] > 2 * np.exp(-clip_of(self.dtype))
+        owner *= share[n_heaps:]
         owner *= mass.within / length.astype(self.dtype)
         total, on_heap = owner.sum(0, float) + 1e-300, (share[:n_heaps] * is_heap).sum(0)
         spread = np.log(total * length) + stretch.log_factor + placed.log_leak(self.y)
@@ -87,14 +90,14 @@ class Mixture(OfLink):
     def _gain_moves(self, placed: PlacedKernels) -> Array:
         def gain(along: float, wider: float) -> Array:
             moved = placed.location + along * placed.scale
-            return self._kernels.by_value(moved, placed.scale * np.exp(wider), placed.tilt)
+            return self._kernels.by_value(moved, placed.scale * np.exp(wider))
 
         rises = gain(_NUDGE, 0) - gain(-_NUDGE, 0), gain(0, _NUDGE) - gain(0, -_NUDGE)
         return np.array(rises) / (2 * _NUDGE)
 
     def _rates(self, placed: PlacedKernels, sums: Array) -> Array:
         """Return how fast each sum moves what it acts on: a tilt, z or the log scale."""
-        rates, placing = np.ones(sums.shape) * placed.rate, self._kernels.placing
+        rates, placing = np.ones(sums.shape) * placed.gain, self._kernels.placing
         own, damping = (
             1 - self._offsets[0] / placed.scale**2,
             self._kernels.damping(sums[placing[2]]),
@@ -135,17 +138,17 @@ class Mixture(OfLink):
         sharpness = 1 / kernels.widths / np.sqrt(self._share @ kernels.widths**-2)
         held = np.interp((low + high) / 2, kernels.centres[1:-1], sharpness[1:-1])
         rates[0] *= np.where(high - low > 1, 1, held)
-        if kernels.usual_stretch:  # a tilt changes the variance of its score, which is 1 without
-            value, own = (
-                self.histogram.scores[n_heaps:, -1],
-                share[n_heaps:] / share[n_heaps:].sum(0),
-            )
-            rates[-1] *= np.sqrt((value**2 @ own - (value @ own) ** 2).clip(_LEAST_TOLD))
+        # A tilt changes the variance of its score.
+        tilts, own = slice(kernels.placing[-1] + 1, None), share[n_heaps:] / share[n_heaps:].sum(0)
+        scores = self.histogram.scores[n_heaps:, tilts].T
+        now, usual = (scores**2 @ p - (scores @ p) ** 2 for p in (own, self._share[:, None]))
+        rates[tilts] *= np.sqrt((now / usual).clip(_LEAST_TOLD))
         return np.array([groups[-1] * told, *(a * b for a, b in combinations(groups, 2))]), rates
 
     def residuals(self, point: Array) -> tuple[Array, Array]:
         (weights, rates), n = self._information(point), len(self.histogram.base)
-        return self.by_row(point)[2], self._matrices.diagonal(0, 1, 2)[:, n:].T @ weights * rates**2
+        variances = self._matrices.diagonal(0, 1, 2)[:, n:].clip(0)
+        return self.by_row(point)[2], variances.T @ weights * rates**2
 
     def hessian(self, point: Array) -> Hessian:
         (weights, rates), n = self._information(point), len(self.histogram.base)

@@ -20,12 +20,13 @@ def backtrack[E: tuple[Any, ...]](
     loss: float,
     least_gain: float = 0,
     shrink: int = 2,
+    shortest: float = _SHORTEST,
 ) -> tuple[Array, E] | None:
     """Shorten a step until the loss, which leads an evaluation, falls. Return it with that one.
 
     The gain that is asked of it shrinks with it. Where none is, rounding may raise the loss.
     """
-    for _ in range(int(-np.log(_SHORTEST) / np.log(shrink))):
+    for _ in range(1 + int(-np.log(shortest) / np.log(shrink))):
         if (there := evaluate(point - step))[0] <= loss - (least_gain or -1e-12 * abs(loss)):
             return step, there
         step, least_gain = step / shrink, least_gain / shrink
@@ -61,10 +62,12 @@ def descend(
         for move, change in memory:
             step += move * (shares.pop() - np.vdot(change, step) / np.vdot(move, change))
         decrement = float(np.vdot(step, gradient))
-        if decrement <= max(tolerance * dispersion(loss), 1e-13 * abs(loss)):
+        if decrement <= (least := max(tolerance * dispersion(loss), 1e-13 * abs(loss))):
             return Descent(point, loss, first - loss, True)
-        if not (found := backtrack(evaluate, point, step, loss, 1e-4 * decrement, shrink=3)):
-            break
+        # Where no step that promises as much can gain, the rest is rounding.
+        shortest = np.fmax(least / decrement, _SHORTEST)
+        if not (found := backtrack(evaluate, point, step, loss, 1e-4 * decrement, 3, shortest)):
+            return Descent(point, loss, first - loss, shortest > _SHORTEST)
         step, (trial, there) = found
         if np.vdot(step, gradient - there) > 0:
             memory.append((step, gradient - there))

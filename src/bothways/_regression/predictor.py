@@ -86,22 +86,29 @@ class Predictor:
         shape = *coef.shape[:-1], sum(map(len, self.intercepts)), self.n_leading
         return table, coef[..., self.n_core :].reshape(shape)
 
-    def sums(self, coefs: Array, bases: Bases, outputs: list[int] | slice = slice(None)) -> Array:
+    def sums(self, coefs: Array, bases: Bases) -> Array:
         """Add up the terms, for each of some coefficients: (those, outputs, rows)."""
-        (tables, levels), chosen = self.laid_out(coefs), np.arange(self.n_outputs)[outputs]
-        table = tables[:, chosen].reshape(len(coefs) * len(chosen), -1)
+        tables, levels = self.laid_out(coefs)
+        table = tables.reshape(len(coefs) * self.n_outputs, -1)
         total = np.zeros((len(table), len(bases.X)))
         for first, last in self._runs:
             functions = [*map(bases, self.terms[first:last])]
             start = self.lengths[:first].sum()
             stacked = np.vstack(functions) if len(functions) > 1 else functions[0]
             total += table[:, start : start + len(stacked)] @ stacked
-        sums, is_leading = total.reshape(len(coefs), len(chosen), -1), chosen < self.n_leading
+        sums = total.reshape(len(coefs), self.n_outputs, -1)
         for term in self.intercepts:
             own, levels = np.split(levels, [len(term)], 1)
             at = term.places(bases.X)
-            sums[:, is_leading] += own.mT[:, chosen[is_leading]][..., at] * (at >= 0)
+            sums[:, : self.n_leading] += own.mT[..., at] * (at >= 0)
         return sums
+
+    def variance(self, output: int, root: Array, bases: Bases) -> Array:
+        """Return that of an output's sums, where the coefficients' covariance has a `root`."""
+        alone = Predictor(intercepts=self.intercepts if output < self.n_leading else ())
+        alone = alone.using([(0, term) for r, term in self.uses if r == output])
+        moves = alone.sums(root[:, self.output == output], bases)[:, 0]
+        return np.einsum("dr,dr->r", moves, moves)
 
     @cached_property
     def _runs(self) -> list[tuple[int, int]]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from bothways._regression.catalogue import Catalogue
 from bothways._regression.draft import Draft
+from bothways._regression.hessian import gram
 from bothways._regression.hyperprior import ROWS_A_LINE, SMOOTH_MEDIAN
 from bothways._regression.predictor import Predictor, indicator_matrix
 from bothways._regression.smoothing import Likelihood, Smoothed
@@ -164,7 +165,8 @@ class Search(NamedTuple):
     ) -> list[_Proposal]:
         """Take the best in turn, each on what those before it leave, within a round's budget."""
         effort, chosen, n_pairs, n_failed = self.effort, [], 0, 0
-        room = effort.most_added - predictor.n_core + sum(map(len, self.plain))
+        held = sum(len(term) for r, term in predictor.uses if r in outputs)
+        room = effort.most_added - held + sum(map(len, self.plain))
         room = min(room, effort.most_added * 2 // 5)
         found.sort(key=lambda new: -round(new.gain / len(new.term) ** 0.3, 6))
         for new in found[: _TRIED_A_PAIR * effort.pairs_a_round]:
@@ -181,7 +183,7 @@ class Search(NamedTuple):
     def _confirmed(self, new: _Proposal, score: Array, information: Array) -> _Proposal | None:
         """Weigh a term exactly and, if it passes, take what it explains out of `score`."""
         basis = self.catalogue.bases(new.term)
-        sizes, directions = np.linalg.eigh((basis * information) @ basis.T)
+        sizes, directions = np.linalg.eigh(gram(basis, information))
         along, sizes = basis @ score @ directions, sizes.clip(0)
         gains = log_bayes_factors(along, sizes).sum(1)
         if gains.max() <= new.bar:

@@ -22,6 +22,7 @@ class Likelihood:
 
     n_rows: float = 0
     stale: float = np.inf  # nats that a fit may gain before its Hessian is worked out again
+    creep: float = 0  # nats a coefficient: steps that gain less, without converging, are over
 
     def gradient(self, point: Array) -> tuple[float, Array]:
         """Return the value too."""
@@ -83,7 +84,8 @@ def smooth(
         posterior = prior.beside(likelihood.gradient)
         found = descend(posterior, laplace, point, rough, _MOST_STEPS, likelihood.dispersion)
         point, gain, dispersion = found.point, gain + found.gain, likelihood.dispersion(found.loss)
-        gain, precision = gain if found.converged else np.inf, prior.precision(point)
+        is_over = found.converged or found.gain < likelihood.creep * point.size
+        gain, precision = gain if is_over else np.inf, prior.precision(point)
         updated, promise = hyperprior.updated(
             scales,
             hyperprior.sums(precision * point**2 / dispersion),

@@ -114,7 +114,7 @@ class _Forest:
         at, size = node[in_bag, None] * len(self.column) + self.codes[in_bag], len(self.column)
         entries = np.ones(at.size), at.ravel(), np.arange(len(at) + 1) * at.shape[1]
         by_code = sparse.csc_array(entries, (n_nodes * size, len(at)))
-        sums = by_code @ derivatives[..., in_bag].reshape(-1, len(at)).T
+        sums = by_code @ np.vstack(derivatives[..., in_bag]).T
         sums = sums.T.reshape(2, -1, n_nodes, size).cumsum(-1)
         total = sums[..., -1:] / len(self.first)  # every column holds every row once
         met = sums - total * self.column
