@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, uncompiled
 
 
 @pytest.fixture
@@ -115,6 +115,17 @@ def test_expert_knowledge(run):
         (mean / sd**2 + 10 / 0.5**2) / precision, abs=0.1
     )
     assert informed["sd"] == pytest.approx(precision**-0.5, rel=0.1)
+
+
+def test_intervention(run):
+    with uncompiled():
+        names = run("intervention")[0]
+    assert names["crude"] == pytest.approx(2.54, abs=0.01)
+    assert [draws.mean() for draws in names["effects"].values()] == pytest.approx(
+        [3.5] * 2, abs=0.2
+    )
+    spread = names["informed"].to_arviz().posterior["wt82_71::coef"].loc[..., "spread: qsmk"]
+    assert spread.std() < 0.02
 
 
 def test_graphs(run):

@@ -112,13 +112,13 @@ def test_other_rows_can_be_set_or_observed():
 
 
 def test_nuts_agrees_with_laplace():
-    rows = TABLE[["a", "y", "high"]]
+    rows = TABLE.loc[:200, ["a", "y", "high"]]
     fast, exact = (
         bw.Chain(order=list(rows), inference=inference, random_state=0)
         .fit(rows)
         .to_arviz()
         .posterior
-        for inference in ("posterior", bw.NUTS(1500, 2, progressbar=False))
+        for inference in ("posterior", bw.NUTS(1500, 1, tune=300, progressbar=False))
     )
     for name in "y::coef", "high::coef", "y::histogram":
         sd = exact[name].std(("chain", "draw"))

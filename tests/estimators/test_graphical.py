@@ -49,6 +49,7 @@ CASES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*due to precision loss")  # BFGS may stop at rounding
 @pytest.mark.parametrize("case", CASES)
 def test_find_map_reaches_the_estimators_mode(case):
     estimator, *data = CASES[case]

@@ -80,7 +80,7 @@ def test_a_loaded_model_goes_on_with_partial_fit(path):
 
 def test_the_file_is_netcdf_with_a_version(path):
     with xr.open_dataset(path, engine="h5netcdf") as stored:
-        assert stored.attrs["bothways_format"] == 2
+        assert stored.attrs["bothways_format"] == 3
 
 
 @pytest.mark.parametrize(("case", "name"), [("family", "StudentT"), ("function", "student_prior")])
@@ -143,8 +143,8 @@ def test_a_foreign_file_is_named(path):
 
 def test_a_newer_file_is_named(path):
     with h5netcdf.File(path, "r+") as file:
-        file.attrs["bothways_format"] = 3
-    with pytest.raises(ValueError, match=r"model\.nc.*version 3.*newer"):
+        file.attrs["bothways_format"] = 4
+    with pytest.raises(ValueError, match=r"model\.nc.*version 4.*newer"):
         bw.load(path)
 
 

@@ -16,7 +16,6 @@ from bothways._util.records import record
 from bothways._util.scores import draw_index
 from bothways._util.triangular import inverse_root
 
-_TEMPER = 0.8  # a proposal had better be too wide than too narrow
 _KNOTS, _MOST_INDICATORS = 129, 7
 _TIGHT, _TIGHTER = 0.1, 0.5  # variance that the others leave of a number; and beside its score's
 _LEAST_NOISE, _NOISE_OF_INDICATORS = 1e-8, 0.02
@@ -109,7 +108,7 @@ class NormalProposal:
         last = place + 1 + np.flatnonzero(later_known.any(0))[-1]
         start, stop, end = self.owner.searchsorted([place, place + 1, last + 1])
         later = self.root[stop:end, :end]
-        precision = _TEMPER * later[:, start:].T @ later
+        precision = later[:, start:].T @ later
         first, same = group_rows(later_known)
         hidden = ~later_known[first][:, self.owner[stop:end] - place - 1]
         own, rest = precision[: stop - start], precision[stop - start :]
@@ -119,7 +118,7 @@ class NormalProposal:
             weights = own - _solved(rest[:, stop:], hidden, beside) @ rest
         h, first = -np.einsum("rad,dr->ra", weights[same], scores[:end]), self.root[start]
         mean = -first[:start] @ scores[:start] / first[start]
-        return weights[same, :, start:stop], h, mean, _TEMPER * first[start] ** 2
+        return weights[same, :, start:stop], h, mean, first[start] ** 2
 
 
 def _solved(precision: Array, hidden: Array, vectors: Array, noise: Array | None = None) -> Array:

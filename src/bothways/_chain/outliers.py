@@ -15,7 +15,7 @@ from bothways._util.arrays import Array, group_rows, members
 from bothways._util.messages import progress
 
 _FOR_GAPS = Precision(0.5, 8, 128)
-_FOR_CELLS = Precision(1 - 0.15, 16, 128)  # more are drawn while a p-value is below 0.15
+_FOR_CELLS = Precision(0.3, 16, 128)
 # Even weights reach a half only to rounding, which must not decide the completion that is taken.
 _JUST_UNDER_HALF = 0.49
 
@@ -92,6 +92,6 @@ def cell_pvalues(links: Links, X: Array, task: Task, seed: int) -> Array:
         hidden, is_blamed = without(links, whole, j, ~np.isnan(X))
         rows = np.flatnonzero(~np.isnan(X[:, j]) & (is_blamed | (j in links.linked)))
         draw = partial(redrawn, hidden, LOG_STRAY * is_blamed)
-        for found, _ in refined(draw, rows, 1, _FOR_CELLS, lambda found: 1 - found.tail()):
+        for found, _ in refined(draw, rows, 1, _FOR_CELLS, Completions.error_of_tail):
             pvalues[found.rows, j] = found.tail()
     return pvalues.clip(1e-300, 1)

@@ -114,6 +114,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = not self._smooths and self.groups is None
+        tags.input_tags.allow_nan = self.smooth is True
         return tags
 
     @property

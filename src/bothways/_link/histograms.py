@@ -232,12 +232,13 @@ def _told(search: Search, cell: Array, weight: Array, count: Array) -> dict[str,
 def of_kernels(
     kernels: Kernels, share: Array, heap_share: Array, side: Array, values: Array | None
 ) -> Histogram:
-    """Tilt each heap, the outliers on each `side`, and the kernels by any usual `values`."""
+    """Tilt each heap, each `side`'s outliers, the skew, and the kernels by any usual `values`."""
     every, n_heaps = _Scores(np.append(heap_share, share * (1 - heap_share.sum()))), len(heap_share)
     cell = np.arange(len(every.share))
     indicators = {f"heap {k + 1}": every.centred(1.0 * (cell == k)) for k in range(n_heaps)}
     own, sides = _Scores(share), {"low outliers": side < 0, "high outliers": side > 0}
     lesser = {name: own.centred(1.0 * at) for name, at in sides.items() if at.any()}
+    lesser |= own.orthonormal({"skew": own.normal**3}, [own.normal])
     lesser |= own.orthonormal({} if values is None else {"value": values}, [])
     lesser = {name: np.pad(score, (n_heaps, 0)) for name, score in lesser.items()}
     moving = dict.fromkeys(["log sd", "scale"], 0.0 * cell)

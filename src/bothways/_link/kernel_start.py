@@ -29,7 +29,7 @@ def start_kernels(
     search: Search, bins: Bins, start: Start, heaps: Array, heap_share: Array, *, by_value: bool
 ) -> tuple[Histogram, Draft]:
     """Smooth the residuals' shape. Where asked, lines also tilt by y, to keep its covariances."""
-    z, weight = start.left_out / start.scale, start.response.weight
+    z, weight = start.studentised, start.response.weight
     weight = weight * are_usual(z, weight)
     shape = Shape.of(z, start.steps / start.scale, weight, start.response.n_seen[weight > 0].sum())
     precision, scale = weight / start.scale**2, start.scale * shape.sd

@@ -89,7 +89,7 @@ class Kernels(Cells):
         return PlacedKernels(self.measure, self.heaps, limits, self, *moved)
 
     def damping(self, log_scale: Any, xp: Any = np) -> Any:
-        """Return a smooth factor that keeps a log scale within `reach`, and is near 1 well inside."""
+        """Return a smooth factor that keeps a log scale within `reach`, and is 1 well inside."""
         ratio = log_scale / xp.where(log_scale < 0, *self.reach)
         return 1 / xp.sqrt(xp.sqrt(1 + xp.square(xp.square(ratio))))
 

@@ -92,8 +92,7 @@ def learn_number(
 def _start(search: Search, response: Response, least_gain: float) -> Start | None:
     """Fit a location and a scale, if they tell enough or missing values lie beyond the seen."""
     start = Start.of(search, response)
-    low, high = start.reach
-    if low < response.y.min() or high > response.y.max() or start.gains[1] > _UNEVEN:
+    if start.extrapolates or start.gains[1] > _UNEVEN:
         return start.refined(search)
     if start.gains[0] < _HOPELESS * least_gain:
         return None
@@ -153,7 +152,8 @@ def _with_lines(search: Search, histogram: Histogram, draft: Draft) -> Draft:
     """Give the outputs that tilt an intercept, and the leading ones every line, as room allows."""
     outputs, plain = _tilting(histogram), search.plain
     leading = [r for r in outputs if r < histogram.n_leading]
-    draft = draft.including([(r, Intercept()) for r in outputs], INTERCEPT_SCALE, fixed=True)
+    free = [r for r in outputs if histogram.names[r] != "skew"]  # the heights hold the usual one
+    draft = draft.including([(r, Intercept()) for r in free], INTERCEPT_SCALE, fixed=True)
     n_lined = 2 * search.effort.most_added // max(sum(map(len, plain)), 1) + 1
     lines = [
         (r, t) for r in leading[:n_lined] for t in plain if not r or len(t) <= 2 * FEW_INDICATORS

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bothways._link.power import Power
-from bothways._regression.catalogue import spans_a_factor
+from bothways._regression.catalogue import FEW_ROWS, spans_a_factor
 from bothways._regression.draft import INTERCEPT_SCALE, Draft
 from bothways._regression.least_squares import LEAST_SD, LeastSquares, LogScale, are_usual
 from bothways._regression.search import Search
@@ -125,6 +125,12 @@ class Start(NamedTuple):
         return cls(response, power, location, draft, unit, fitted, left_out, scale)
 
     @property
+    def studentised(self) -> Array:
+        """The residuals, with one variance whatever a row's leverage and scale."""
+        residual = self.power(self.response.y) - self.fitted
+        return np.sign(residual) * np.sqrt(np.abs(residual * self.left_out)) / self.scale
+
+    @property
     def steps(self) -> Array:
         """The column's resolution in each row, as a power."""
         return _least(self.response, self.power) / _ROUNDING
@@ -138,6 +144,14 @@ class Start(NamedTuple):
         log_scale = np.log(self.scale) - np.average(np.log(self.scale), weights=weight)
         of_scale = np.log(np.average(np.exp(2 * log_scale), weights=weight)) / 2
         return np.log(np.cov(target, ddof=0, aweights=usual) / left + 1e-300) / 2, of_scale
+
+    @property
+    def extrapolates(self) -> bool:
+        """Whether missing values lie beyond the seen ones, or many of their locations do."""
+        (y, weight, *_), (low, high) = self.response, self.reach
+        seen, missing = self.fitted[weight > 0], self.fitted[self.response.missing]
+        n_beyond = np.count_nonzero((missing < seen.min()) | (missing > seen.max()))
+        return low < y.min() or high > y.max() or n_beyond > max(FEW_ROWS, len(missing) / 4)
 
     @property
     def reach(self) -> Array:

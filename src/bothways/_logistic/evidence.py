@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from bothways._logistic.laplace import LogitLaplace, OfClasses
 from bothways._logistic.newton import separation
 from bothways._logistic.objective import Objective
+from bothways._regression.hyperprior import SMOOTH_MEDIAN
 from bothways._regression.newton import descend
 from bothways._regression.prior import Prior
 from bothways._regression.smoothing import smooth
@@ -45,7 +46,9 @@ def find_scales(objective: Objective) -> Mode:
         _NEGLIGIBLE,
         _MOST_UPDATES,
     )
-    posterior = prior(scales := scales[:-1]).beside(likelihood.gradient)
+    # Further digits hold only the rounding of the Hessians, which the order of the rows moves.
+    scales = SMOOTH_MEDIAN * np.exp(np.log(scales[:-1] / SMOOTH_MEDIAN).round(3))
+    posterior = prior(scales).beside(likelihood.gradient)
     point = descend(posterior, laplace, point, 1e-9, _MOST_UPDATES).point
     laplace = likelihood.laplace(likelihood.hessian(point), model.point_precision(scales))
     step = laplace.solve(posterior(point)[1])

@@ -74,15 +74,15 @@ class Hierarchical:
         total, gradient = self.objective.likelihoods(points := centre + offset, density=density)
         pull = self._precision * tighter * points
         gradient -= pull
-        prior, gradient = self.learnt.log_prior(np.log(self.mode.scales) + shift)
+        prior, by_scale = self.learnt.log_prior(np.log(self.mode.scales) + shift)
         if density:
             total += (np.log(square) - pull * points).sum((1, 2)) / 2 + (
                 prior - self._count * shift
             ).sum(1)
         follows = self._from_prior * tighter * square  # d log factor / d log scale
-        gradient += (
+        by_scale += (
             self._by_scale(pull * points + follows * (1 + gradient * (centre + points)))
             - self._count
         )
         by_offset = self.mode.laplace.whiten(gradient * np.sqrt(square)).reshape(len(points), -1)
-        return total, np.hstack([by_offset, gradient * self._spread])
+        return total, np.hstack([by_offset, by_scale * self._spread])

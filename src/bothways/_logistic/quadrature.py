@@ -41,22 +41,20 @@ class _Groups:
 
     def __init__(self, objective: Objective, mode: Mode) -> None:
         model, (terms, self.y, self.weight) = objective.model, objective.held
-        self.basis, self.group_terms = (
+        self.basis, self.varying = (
             model.basis,
             np.flatnonzero(model.design.column == model.design.groups[0]),
         )
-        self.core = np.setdiff1d(np.arange(model.shape[1]), self.group_terms)
+        self.core = np.setdiff1d(np.arange(model.shape[1]), self.varying)
         self.terms = dense(objective.standardised_terms(self.core))
-        self.indicators = sparse.csr_array(terms[:, self.group_terms])
+        self.indicators = sparse.csr_array(terms[:, self.varying])
         self.by_group = self.indicators.T.tocsr()
-        self.effects = (
-            mode.point[:, self.group_terms] / model.scale[self.group_terms]
-        ).T / mode.scales[-1]
+        self.effects = (mode.point[:, self.varying] / model.scale[self.varying]).T / mode.scales[-1]
         precision = model.point_precision(mode.scales)
         self.precision = np.append(np.tile(precision[self.core], model.shape[0]), GROUP_SCALE**-2)
         # The effects that the other coefficients use up: as in REML, they are no evidence.
         self.used_up = self._used_up(
-            mode, objective.gradient(mode.point)[2], precision[self.group_terms]
+            mode, objective.gradient(mode.point)[2], precision[self.varying]
         )
         nodes, weights = hermegauss(NODES[size := model.shape[0]])
         self.nodes = np.array(list(product(nodes, repeat=size)))
@@ -69,7 +67,7 @@ class _Groups:
         hessian = self._hessians(probability, mode.scales[-1])
         given_rest = np.square(inverse_root(hessian)).sum()
         return max(
-            float(mode.laplace.variances[:, self.group_terms].sum(0) @ precision - given_rest), 0
+            float(mode.laplace.variances[:, self.varying].sum(0) @ precision - given_rest), 0
         )
 
     def _hessians(self, probability: Array, scale: float) -> Array:
@@ -170,7 +168,5 @@ def integrate_groups(objective: Objective, mode: Mode) -> Integrated:
     points[..., groups.core] = np.vstack([values, root])[:, :-1].reshape(
         len(points), model.shape[0], -1
     )
-    points[0][:, groups.group_terms] = (
-        values[-1] * groups.effects.T * model.scale[groups.group_terms]
-    )
+    points[0][:, groups.varying] = values[-1] * groups.effects.T * model.scale[groups.varying]
     return Integrated(points[0], np.append(mode.scales[:-1], values[-1]), points[1:])

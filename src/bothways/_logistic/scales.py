@@ -19,9 +19,9 @@ from bothways._regression.terms import Boxes
 from bothways._util.arrays import Array, Coords, Params
 from bothways._util.messages import distinct
 
-_SETTLED = 0.01
+_FIXED = 0.01  # the spread of a log scale that is not to be learnt
 _WIDEST = 100  # only separable rows ask for more
-_FEW_TWINS = 0.1  # in log weight: they would move a standard error by under 5%
+_FEW_DUPLICATES = 0.1  # in log weight: they would move a standard error by under 5%
 
 
 class Scales:
@@ -73,12 +73,12 @@ class Scales:
         """That of each log scale. The rows chose the trees, so theirs is as good as fixed."""
         are_boxes = [isinstance(term, Boxes) for term in self.design.smooths]
         others = len(self._plain), len(self.design.groups)
-        return np.where(np.pad(are_boxes, others), _SETTLED, SMOOTH_SPREAD)
+        return np.where(np.pad(are_boxes, others), _FIXED, SMOOTH_SPREAD)
 
     def hyperprior(self, n_terms: int) -> Hyperprior:
         """Describe them to the engine, and after them a scale of 1 for all other terms."""
         group = np.append(self.of_term, -1)[:n_terms] % (len(self) + 1)
-        is_fixed = self.spread == _SETTLED
+        is_fixed = self.spread == _FIXED
         least, most = (
             np.append(np.where(is_fixed, SMOOTH_MEDIAN, end), 1) for end in (NARROWEST, _WIDEST)
         )
@@ -125,4 +125,4 @@ def without_duplicates(
     by_class = np.ones(n_classes) if class_weight is None else class_weight
     factor = by_class[seen.batch.y]
     unit = np.average(seen.unit_in_table * factor, weights=seen.batch.weight * factor)
-    return class_weight if abs(np.log(unit)) < _FEW_TWINS else by_class / unit
+    return class_weight if abs(np.log(unit)) < _FEW_DUPLICATES else by_class / unit

@@ -80,6 +80,10 @@ class Completions(NamedTuple):
         beyond = _TAIL_SHARE * (weight * np.exp(-excess.clip(0))).sum(0)
         return np.maximum((weight * (excess <= 1e-9)).sum(0), beyond.clip(max=1 / len(weight)))
 
+    def error_of_tail(self) -> Array:
+        """Return it as a share of the p-value."""
+        return np.sqrt((1 / self.tail().clip(1e-300, 1) - 1) / len(self.cells))
+
 
 # Of some rows, from a place in their sequence of completions, so many.
 type Draw = Callable[[Array, int, int], Iterable[Completions]]

@@ -17,7 +17,6 @@ from bothways._util.arrays import Array, offsets
 
 _TRIED_SCALES = np.array([0.05, 0.15, 0.5, 1.5])
 _TRIED_A_PAIR = 8  # terms that are weighed exactly, for each pair that a round may add
-_SLACK = 3.0  # nats that a term may lack, while its functions are taken for orthogonal
 # Log prior odds against bumps, against any term of a lesser output, and against random intercepts.
 _FINE_BAR, _LESSER_BAR, _INTERCEPTS_BAR = 2.0, 3.0, 2.0
 
@@ -213,8 +212,7 @@ class Search(NamedTuple):
         bar += np.log1p(len(terms) / 50 + (len(terms) / 100) ** 2)  # of many, few are needed
         gain = gains.max(0) - bar
         return [
-            _Proposal(gain[t, r], bar[t, r], outputs[r], terms[t])
-            for t, r in np.argwhere(gain > -_SLACK)
+            _Proposal(gain[t, r], bar[t, r], outputs[r], terms[t]) for t, r in np.argwhere(gain > 0)
         ]
 
     def _pairs(
@@ -233,7 +231,7 @@ class Search(NamedTuple):
         gain = np.where(np.triu(gains[0] != 0, 1), gains.max(0) - bar, -np.inf)
         return [
             _Proposal(gain[a, b], bar, output, self.catalogue.interaction(columns[a], columns[b]))
-            for a, b in np.argwhere(gain > -_SLACK)
+            for a, b in np.argwhere(gain > 0)
         ]
 
     def _strongest(self, draft: Draft, outputs: list[int]) -> list[list[int]]:

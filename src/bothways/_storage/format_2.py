@@ -11,12 +11,11 @@ from bothways._regression.terms import Continued, Contrasts, Interaction, Linear
 from bothways._storage.anchored import Anchored
 
 
-def upgrade(estimator: dict[str, Any]) -> None:
-    """Bring the fields of a stored estimator to format 3, but for its `RECORDS`."""
-    model = (estimator.get("fit") or {}).get("model", {})
-    if model.get("kind") == "chain":
-        model.setdefault("rules_are_found", estimator["rules"] == "auto")
-    if model.get("kind") == "logistic":
+def upgrade(model: dict[str, Any], estimator: Any) -> None:
+    """Bring the document of an estimator's fitted model to format 3, but for its `RECORDS`."""
+    if model["kind"] == "chain":
+        model.setdefault("rules_are_found", estimator.rules == "auto")
+    if model["kind"] == "logistic":
         smooths = tuple(_smooth(**smooth) for smooth in model["terms"].get("smooths", ()))
         model["terms"] |= {"smooths": smooths, "shelf": []}
 

@@ -60,7 +60,11 @@ def _fields(instance: Any) -> Fields:
     return fields
 
 
-def _build(cls: Any, fields: Fields) -> Any:
+def _build(version: int, cls: Any, fields: Fields) -> Any:
+    if version == 1:
+        cls, fields = format_1.upgrade(cls, fields)
+    if cls is None:
+        return fields
     ours, cls = (True, CLASSES[cls]) if isinstance(cls, str) else (False, cls)
     if ours and not issubclass(cls, BaseEstimator):
         return cls(**fields)
@@ -70,6 +74,8 @@ def _build(cls: Any, fields: Fields) -> Any:
         arguments = inspect.signature(cls).parameters
         instance = cls(**{name: fields.pop(name) for name in arguments if name in fields})
         if fit := fields.pop("fit", None):
+            if version <= 2:
+                format_2.upgrade(fit["model"], instance)
             restored = document.restore(fit)
             instance = (
                 instance._keep(restored)
@@ -81,14 +87,6 @@ def _build(cls: Any, fields: Fields) -> Any:
                 getattr(instance, f"set_{method}_request")(**requests)
     vars(instance).update(fields)
     return instance
-
-
-def _build_upgraded(version: int, cls: Any, fields: Fields) -> Any:
-    if version == 1:
-        cls, fields = format_1.upgrade(cls, fields)
-    if version <= 2:
-        format_2.upgrade(fields)
-    return fields if cls is None else _build(cls, fields)
 
 
 def load(path: str | os.PathLike[str], custom: Iterable[Any] = ()) -> Any:
@@ -112,7 +110,7 @@ def load(path: str | os.PathLike[str], custom: Iterable[Any] = ()) -> Any:
         something that `custom` lacks.
     """
     (version, text, arrays), name = file.read(path), repr(os.fspath(path))
-    decoder = Decoder(arrays, custom, partial(_build_upgraded, version))
+    decoder = Decoder(arrays, custom, partial(_build, version))
     try:
         return decoder.decode(json.loads(text))
     except MissingCustomError as error:
