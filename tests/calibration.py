@@ -17,6 +17,7 @@ from scipy import special, stats
 from sklearn.exceptions import ConvergenceWarning
 
 import bothways as bw
+from bothways._regression.terms import Bases
 from bothways.families import Gaussian, Mixture, Moments, Tree
 from bothways.families._gaussian import wishart
 from bothways.families._tree import form
@@ -233,6 +234,25 @@ def hierarchical(rng, settings):
     return engine, quantities(coef, curve, group), quantities(*found)
 
 
+def link(rng, settings, chain=False):
+    """A normal line under wide priors, so that ranks are uniform if the intervals are honest."""
+    slope, sd, x = rng.normal(0, 2), rng.lognormal(0, 0.3), rng.normal(size=300)
+    X = pd.DataFrame({"x": x, "y": slope * x + sd * rng.normal(size=len(x))})
+    if chain:
+        model = bw.Chain(order=["x", "y"], **settings).fit(X)
+        link, points = model._state.links.linked[1], model._state.points[1]
+    else:
+        model = bw.Regressor(**settings).fit(X[["x"]], X["y"])
+        link, points = model._state.link, model._state.points
+    at = Bases(np.array([[-0.5, 0], [0.5, 0]]))
+    low, high = np.array([each.mean() for each in link.each(at, points)]).T
+    return (
+        model.engine_,
+        {"slope": slope, "mean": 0},
+        {"slope": high - low, "mean": (high + low) / 2},
+    )
+
+
 CASES = {  # the engine that must run, and the simulation
     "naive Bayes with gaps": ("exact", discrete),
     "Gaussian naive Bayes with gaps": (
@@ -252,6 +272,8 @@ CASES = {  # the engine that must run, and the simulation
     "logistic": ("laplace-mh", logistic),
     "softmax": ("laplace-mh", partial(logistic, n_classes=3)),
     "smooth and groups": ("hmc", hierarchical),
+    "Regressor": ("laplace", link),
+    "Chain": ("laplace", partial(link, chain=True)),
 }
 
 

@@ -128,6 +128,16 @@ class Trial:
         found |= self.generation(*model.sample(len(self.test), random_state=0))
         return found | self.imputation(self.codes(model.impute(self.gappy)))
 
+    def of_classifier(self):
+        model, seconds = timed(bw.LogisticRegression(smooth=True).fit, self.X, self.y)
+        losses = [
+            self.loss(model, self.test),
+            self.loss(model.fit(hide(self.X, 0.3), self.y), self.gappy),
+        ]
+        return dict(
+            zip(RATIOS, [*np.divide(losses, self.losses), seconds / self.seconds], strict=True)
+        )
+
     def of_forest(self):
         from arfpy.arf import arf
 
@@ -164,6 +174,7 @@ def measured(tables):
     for table, source in tables.items():
         trial = Trial(*packaged_table(*source))
         found |= {(name, table): trial.of_joint(make) for name, make in MODELS.items()}
+        found["`LogisticRegression(smooth=True)`", table] = trial.of_classifier()
         found["arfpy, 10 trees", table] = trial.of_forest()
         found["`IterativeImputer`", table] = trial.of_imputer()
     return pd.DataFrame(found).T[
@@ -180,7 +191,8 @@ def report():
         "Means over eight real tables that the trees were developed on, and over six others, each "
         "cut to 6,000 rows and split 70/30. "
         "*Loss* is test log loss as a ratio to boosted trees; with *gaps*, 30% of test "
-        "cells are hidden, and the trees train with as many. *Detection* is the AUC of LightGBM "
+        "cells are hidden; the trees and the logistic regression train with as many. "
+        "*Detection* is the AUC of LightGBM "
         "telling generated rows from test rows, where 0.5 is perfect. *Invalid* rows hold a "
         "negative or a fraction in a column that has none. *Copies* is the share of generated "
         "rows that equal a training row, less that of test rows. *Imputation* is the error in "

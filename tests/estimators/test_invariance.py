@@ -187,3 +187,31 @@ def test_a_weight_is_a_number_of_rows(name, data, seed):
     expected = repeated.predict_proba(X.iloc[rows])
     tolerance = BY_EM if repeated.engine_ == "em" else EXACT
     assert_allclose(weighted.predict_proba(X.iloc[rows]), expected, rtol=0, atol=tolerance)
+
+
+REARRANGED = {
+    "rows": lambda X: X[::-1],
+    "level names": lambda X: X.replace({"a": "zebra", "b": "nan", "c": "Ant"}),
+    "units": lambda X: X.assign(u=X["u"] * 1e6, v=X["v"] * 1e-6),
+    "offsets": lambda X: X.assign(u=X["u"] - 1e4),
+    "columns": lambda X: X.iloc[:, ::-1],
+}
+
+
+@pytest.mark.parametrize("change", REARRANGED)
+@pytest.mark.parametrize("kind", ["Regressor", "Chain", "smooth"])
+def test_the_regressions_differ_by_no_more_than_their_convergence(kind, change):
+    parts = [random_table(seed, 3) for seed in range(8)]
+    X = pd.concat([X[MIXED].assign(y=y) for X, y, _ in parts], ignore_index=True)
+
+    def answers(X):
+        if kind == "smooth":
+            rest = X.drop(columns="y")
+            found = bw.LogisticRegression(smooth=True).fit(rest, X["y"]).predict_proba(rest)[:, 0]
+        elif kind == "Regressor":
+            found = bw.Regressor().fit(rest := X.drop(columns="w"), X["w"]).log_prob(rest, X["w"])
+        else:
+            found = bw.Chain(order=["y", *MIXED]).fit(X).score_samples(X)
+        return pd.Series(found, X.index).sort_index()
+
+    assert np.std(answers(REARRANGED[change](X)) - answers(X)) < 0.02

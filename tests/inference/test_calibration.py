@@ -4,7 +4,7 @@ import pytest
 
 from tests.calibration import CASES, narrowed, simulate, uniformity
 
-N_SIMULATIONS = {"exact": 100, "laplace-mh": 60, "gibbs": 30, "hmc": 30}
+N_SIMULATIONS = {"exact": 100, "laplace-mh": 60, "laplace": 40, "gibbs": 30, "hmc": 30}
 QUICK = [case for case in CASES if case != "LDA, unlabelled rows and gaps"]  # the benchmark has all
 
 

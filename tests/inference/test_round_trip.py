@@ -54,6 +54,12 @@ CASES = {  # the estimator, its rows, and the distributions that its graph shows
         (CREDIT, STATUS),
         {"y": "Bernoulli", "group_sd": "HalfNormal"},
     ),
+    "regressor, weights": (
+        bw.Regressor(),
+        (X.drop(columns="mass"), X["mass"], WEIGHT),
+        {"coef": "Normal"},
+    ),
+    "chain": (bw.Chain(), (X, None), {"island": "TiltedHistogram"}),
 }
 every_case = pytest.mark.parametrize("name", CASES)
 pytestmark = pytest.mark.filterwarnings(
@@ -87,7 +93,7 @@ def test_every_public_parameter_moves_the_likelihood(name):
     graph = model.build_model(*rows)
     for variable, value in model.params_.items():
         values = value.to_numpy().reshape(interpret([], graph[variable].shape)())
-        other = 0.9 * values
+        other = 0.9 * values + (0.1 * np.arange(values.size) if "::" in variable else 0)
         if values.ndim and re.search("_probability|_at_mean|share|weight", variable):
             other = values + 0.1 * values.min() * np.pad([1, -1], (0, values.shape[-1] - 2))
         one, two = (log_likelihood(pm.do(graph, {variable: v.copy()})) for v in (values, other))
@@ -151,7 +157,7 @@ def test_a_models_own_draws_come_back(name, tmp_path):
     xr.testing.assert_allclose(mode.with_posterior(shuffled).params_, given.params_)
     if hasattr(model, "predict_interval"):
         assert_allclose(given.predict_interval(rows[0]), model.predict_interval(rows[0]))
-    if hasattr(model, "sample"):
+    if hasattr(model, "impute"):
         assert_allclose(given.score_samples(rows[0]), model.score_samples(rows[0]), atol=0.5)
         assert given.impute(rows[0]).notna().all(axis=None)
 

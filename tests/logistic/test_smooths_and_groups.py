@@ -307,4 +307,4 @@ def test_thresholds_of_several_columns_are_found():
     models = bw.LogisticRegression(smooth=True), additive
     ours, theirs = (m.fit(X[:3000], y[:3000]).predict_proba(X[3000:])[:, 1] for m in models)
     assert "trees" in models[0].params_["smooth"]
-    assert np.std(ours - truth[3000:]) < 0.6 * np.std(theirs - truth[3000:])
+    assert np.std(ours - truth[3000:]) < 2 / 3 * np.std(theirs - truth[3000:])

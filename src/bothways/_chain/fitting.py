@@ -29,10 +29,9 @@ from bothways._util.threads import borrowed_threads, side_by_side
 # so that an analysis of its rows finds them. Its tails are short, as later links would carry a wild
 # value on.
 _EFFORT = Effort(rounds=3, most_added=200, least_line=0.7, is_thrifty=True)
-_TO_COPY = _EFFORT, Purpose(n_bins=40, least_gain=0.35, keeps_moments=True, margin=MARGIN)
-# Where cells are drawn, a pair that is left out biases them, and one too many does little. And only
-# a location can follow a column beyond the values that were seen.
-_TO_IMPUTE = _EFFORT._replace(lenience=3.0), _TO_COPY[1]._replace(least_gain=0.08)
+_PURPOSE = Purpose(n_bins=40, least_gain=0.35, keeps_moments=True, margin=MARGIN)
+# Where cells are drawn, a pair that is left out biases them, and one too many does little.
+_TO_IMPUTE = _EFFORT._replace(lenience=3.0)
 _OF_GAPS = Effort(rounds=2, most_added=100, is_thrifty=True)
 _COMPLETIONS = (1, 1, 2)  # of each row, in each step of EM
 _FEW = 0.02  # share of the rows, in which draws of the normal proposal serve as well as any
@@ -120,7 +119,7 @@ class _Fitting:
 
     def _learnt(self, catalogue: Catalogue, j: int) -> tuple[Link, Estimate]:
         links, study, schema, X = self.links, self.study, catalogue.schema, catalogue.bases.X
-        effort, purpose = _TO_IMPUTE if self._share(self.missing[:, j]) > _FEW else _TO_COPY
+        effort = _TO_IMPUTE if self._share(self.missing[:, j]) > _FEW else _EFFORT
         search = Search(catalogue, links.order[: links.place[j]], effort)
         weight = study.weight * self.seen[:, j]
         followers = [
@@ -141,7 +140,7 @@ class _Fitting:
             )
         else:
             known = weight, study.n_seen, self.missing[:, j], links.limits(j, X)
-            learnt = learn_number(search, purpose, j, *known, followers)
+            learnt = learn_number(search, _PURPOSE, j, *known, followers)
         link, point, laplace, likelihood, _ = learnt
         if study.is_whole and not self._needs_em(j, link.columns):
             point, laplace = find_mode(link, likelihood, point, laplace, NEAR / 10)

@@ -17,7 +17,9 @@ from bothways._regression.search import Search
 from bothways._regression.terms import Intercept
 from bothways._util.arrays import Array, weighted_quantiles
 
-_HEIGHTS = 0.05  # the prior scale of the kernels' log shares, as their shape is smoothed already
+# The prior scale of the kernels' log shares, as their shape is smoothed already. It narrows beyond
+# so many coefficients, each of which could put a row on a spike.
+_HEIGHTS, _FEW_COEFFICIENTS = 0.05, 100
 _VALUES = 0.15  # that of a tilt by the value, for a usual residual: it only mends the location
 _EFFICIENT = 0.97  # of least squares, at which the location alone keeps the covariances
 # A log scale goes little further than these quantiles of the rows', so that rare rows cannot pile
@@ -79,7 +81,8 @@ def _joined(histogram: Histogram, location: Draft, start: Start, log_sd: float) 
     of_terms, of_intercepts = np.split(
         location.scales[1:] * start.unit / np.exp(coef[0]), [len(predictor.uses)]
     )
-    draft = Draft.empty(len(histogram.names), histogram.n_leading, len(histogram.base), _HEIGHTS)
+    of_heights = _HEIGHTS * min(1, _FEW_COEFFICIENTS / len(predictor)) ** 0.5
+    draft = Draft.empty(len(histogram.names), histogram.n_leading, len(histogram.base), of_heights)
     draft = draft.with_intercepts(predictor.intercepts, is_coupled=predictor.is_coupled)
     own = slice(1, None, histogram.n_leading)
     draft.scales[own], draft.fixed[own] = of_intercepts, True

@@ -15,7 +15,7 @@ _WIDTH = 0.55  # of a kernel, in spacings: their sum then ripples by under 0.1%
 _LAST_WIDTH = 2  # times that, for the tails
 # The log spacings of the quantiles follow a Gaussian process. These are the options for its
 # standard deviation and for its length scale, and the log odds against any but a normal shape.
-_DEPARTURES, _LENGTHS, _BAR = (0.05, 0.1, 0.2, 0.4, 0.8), (0.35, 1, 2.5), 2.0
+_DEPARTURES, _LENGTHS, _BAR = (0.05, 0.1, 0.2, 0.4, 0.8), (0.35, 1, 2.5), 4.0
 _BEYOND = 3  # widths past the last kernel, from which on a row is an outlier
 _RUNGS, _RUNG = 6, 1.5  # the most kernels for a side's outliers, and the least ratio between them
 _POINTS = (np.arange(8) + 0.5) / 8 - 0.5  # across a value's step, or a few values would be spikes

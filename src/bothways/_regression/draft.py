@@ -15,7 +15,6 @@ from bothways._util.arrays import Array
 
 INTERCEPT_SCALE = 3.0  # at the least
 FEW_INDICATORS = 8  # more are always shrunken as the evidence asks
-_MOST_PUSH = 3.0  # standard deviations, beyond which a log scale's prior pulls no harder
 # While terms are chosen, scales are updated until that promises under so many nats for each. Many
 # rows count as more scales: beside them a nat is little.
 _NEGLIGIBLE, _MOST_UPDATES = 0.15, 10
@@ -108,4 +107,4 @@ class Draft:
                 is_short[g] = len(term) <= FEW_INDICATORS and output < self.predictor.n_leading
         least[is_short & (ROWS_A_LINE * np.bincount(kin)[kin] <= n_rows)] += least_line
         least, most = np.where(self.fixed, self.scales, [least, least + np.inf])
-        return Hyperprior(self.group, least, most, kin, kin < 0, n_rows, _MOST_PUSH)
+        return Hyperprior(self.group, least, most, kin, kin < 0, n_rows)

@@ -26,7 +26,6 @@ class Hyperprior:
     kin: Array
     is_group_sd: Array
     n_rows: float = np.inf
-    most_push: float = np.inf  # less gives log scales long tails, for nearly exact relations
 
     def sums(self, values: Array) -> Array:
         """Add up a value of each coefficient for each scale."""
@@ -47,7 +46,7 @@ class Hyperprior:
         """
         away = np.log(scales / SMOOTH_MEDIAN)
         usual = (self.kin > 0) * np.bincount(self.kin, away)[self.kin] / (self._n_kin + 3)
-        push = ((usual - away) / SMOOTH_SPREAD**2).clip(-self.most_push, self.most_push)
+        push = (usual - away) / SMOOTH_SPREAD**2
         # A group's prior is taken over the scale itself, so that the mode can be zero.
         push = np.where(self.is_group_sd, -((scales / GROUP_SCALE) ** 2), push) - skew
         up, down = squares + push.clip(0), determined.clip(0) + (-push).clip(0)

@@ -18,6 +18,7 @@ from bothways._util.arrays import Array, offsets
 _TRIED_SCALES = np.array([0.05, 0.15, 0.5, 1.5])
 _TRIED_A_PAIR = 8  # terms that are weighed exactly, for each pair that a round may add
 # Log prior odds against bumps, against any term of a lesser output, and against random intercepts.
+# Without them fits are as good, and a third slower.
 _FINE_BAR, _LESSER_BAR, _INTERCEPTS_BAR = 2.0, 3.0, 2.0
 
 
