@@ -45,9 +45,9 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
     """P(y | x): Bernoulli for two classes, and softmax for more.
 
     Text and categorical columns get one coefficient for two levels, and else one for each
-    level (at `alpha=0` the first is the reference). Gaps are refused; see `Joint`. A date or
-    a duration is a number of days or, where it spans under three, of a finer unit that printing
-    the model states.
+    level (at `alpha=0` the first is the reference). Gaps are refused, but in smoothed columns;
+    `Joint` sums them out. A date or a duration is a number of days or, where it spans under three,
+    of a finer unit that printing the model states.
 
     Parameters
     ----------
@@ -67,8 +67,8 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         Multiplies each row's weight. "balanced" gives every class the same total.
     smooth : bool or list of columns, default=False
         Gives a number a line and a penalised curve, and a column of levels shrunken effects, with
-        scales that are learnt, so that units and `alpha` do not matter. A few pairs of these
-        columns get an interaction, where the evidence is strong. Ordered levels get a trend too.
+        scales that are learnt, so that units and `alpha` do not matter. A gap is evidence.
+        Cycles of dates, pairs and the nodes of trees enter where the rows ask for them.
     groups : list of columns, optional
         Each of their values has its own intercept, normal with a learnt `group_sd`. That of an
         unseen value, or of a gap, is integrated out.

@@ -36,7 +36,7 @@ _UNSEEN = "counts as the average level"
 
 @storable
 class Regressor(RegressorMixin, Graphical[RegressionState]):
-    """P(y | x) for a number or a date, of any shape: a histogram, tilted by smooth effects.
+    """P(y | x) for a number or a date, of any shape, with smooth effects on it.
 
     Columns may be numbers, levels or dates, and a gap is a value of its column. Curves, pairs and
     their prior scales are learnt, so there is nothing to tune, and units do not matter.
