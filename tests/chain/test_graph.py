@@ -125,3 +125,10 @@ def test_nuts_agrees_with_laplace():
         moved = fast[name].mean(("chain", "draw")) - exact[name].mean(("chain", "draw"))
         assert_allclose(moved / sd, 0, atol=0.2)
         assert_allclose(fast[name].std(("chain", "draw")) / sd, 1, atol=0.12)
+
+
+def test_a_code_that_is_no_level_is_named():
+    chain = bw.Chain(order=["high"], inference=bw.Posterior(2, 1)).fit(TABLE)
+    graph = pm.do(chain.build_model(TABLE), {"high": np.full(N_ROWS, 2.0)})
+    with pytest.raises(ValueError, match="'high' holds the codes 0 to 1"):
+        ancestral(graph, chain.to_arviz())

@@ -491,3 +491,20 @@ def test_outliers_come_where_the_real_ones_do():
     at = column(40, 95).repeat(4000, 0)
     is_far = bw.Regressor().fit(x[:, None], y).sample(at, 0) < at[:, 0] - 20
     assert_allclose(is_far.reshape(2, -1).mean(1), [0, 0.2], atol=0.04)
+
+
+@pytest.mark.parametrize("n_days", [28, 140, 700])
+def test_no_cycle_passes_for_a_trend(n_days):
+    X = pd.DataFrame({"day": pd.date_range("2020-01-06", periods=n_days), "same": 5})
+    y = np.arange(n_days) / 100 + 5 * (X["day"].dt.day_of_week > 4)
+    y += np.random.default_rng(0).normal(0, 0.3, n_days)
+    ((estimate, _, _, se),) = bw.Regressor().fit(X, y).contrast(X).to_numpy()
+    assert estimate == pytest.approx(0.01, abs=3 * se)
+
+
+def test_a_slope_is_local_in_a_skewed_column_and_leaves_out_a_heap():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(0, 1.5, 2000)
+    X = pd.DataFrame({"x": x, "debt": rng.uniform(0, 9, 2000) * (rng.random(2000) < 0.6)})
+    y = np.log(x) + X["debt"] / 2 + 3 * (X["debt"] == 0) + rng.normal(0, 0.3, 2000)
+    assert_allclose(bw.Regressor().fit(X, y).contrast(X)["estimate"], [np.mean(1 / x), 0.5], 0.15)

@@ -42,15 +42,17 @@ class Node:
         """Return encoded rows in which only the parents are known."""
         X = np.full((len(parents), self.schema.n_columns), np.nan, order="F")
         for j, values in zip(self.parents, parents.T, strict=True):
-            X[:, j] = self.schema.from_days(j, values)
+            X[:, j] = self._encoded(j, values)
         return X
 
     def cells(self, values: Array) -> Array:
-        cells = np.nan_to_num(self.schema.from_days(self.j, values))
-        if (size := self.schema.sizes[self.j]) and not np.isin(cells, range(size)).all():
-            name = self.schema.named([self.j])[0]
+        return np.nan_to_num(self._encoded(self.j, values))
+
+    def _encoded(self, j: int, values: Array) -> Array:
+        if (size := self.schema.sizes[j]) and not np.isin(np.nan_to_num(values), range(size)).all():
+            name = self.schema.named([j])[0]
             raise ValueError(f"In a graph, column {name!r} holds the codes 0 to {size - 1}.")
-        return cells
+        return self.schema.from_days(j, values)
 
 
 @in_float64

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from bothways._data.descriptions import DateColumn
 from bothways._data.event import Event, position
 from bothways._data.schema import Schema
 from bothways._data.support import Kind
@@ -19,7 +20,8 @@ from bothways._util.arrays import Array, level_codes
 from bothways._util.messages import listed
 
 SCALES = ("difference", "ratio", "odds_ratio")
-_REACH = 0.25  # standard deviations each way, over which a slope is taken: less follows noise
+_REACH = 0.025  # of the rows, on each side of a number: a slope over them also sees thresholds
+_CYCLES = [pd.Timedelta(days=days) for days in (364, 7, 1)]  # whole weeks stand for a year
 
 
 class MeanPrediction(NamedTuple):
@@ -130,7 +132,8 @@ class Contrast(NamedTuple):
         if not sum(map(len, blocks)):
             raise ValueError("X has no rows to average over.")
         rows: dict[tuple[Hashable, int], Array] = {}
-        for j in np.flatnonzero(~self.schema.empty & (self.schema.kind != Kind.GROUPS)).tolist():
+        varies = ~(self.schema.empty | self.schema.constant)
+        for j in np.flatnonzero(varies & (self.schema.kind != Kind.GROUPS)).tolist():
             cells, name = (
                 np.concatenate([block[:, j] for block in blocks]),
                 self.schema.named([j])[0],
@@ -142,7 +145,7 @@ class Contrast(NamedTuple):
                     after = mean_at(blocks, {j: code})
                     rows[f"{name}={spelt(levels[code])}", j] = self._compared(before, after)
             elif not np.isnan(cells).all():
-                ends = _neighbours(cells)
+                ends = _neighbours(cells, self.schema.dates.get(j))
                 rate = np.nan_to_num(
                     1 / np.subtract(*(self.schema.in_days(j, e) for e in ends[::-1]))
                 )
@@ -181,10 +184,19 @@ class Contrast(NamedTuple):
         return pd.DataFrame(np.reshape(rows, (-1, 4)), index, columns)
 
 
-def _neighbours(cells: Array) -> Array:
-    """Return a number under each and one over it, within their range unless they have none."""
-    values = np.unique(seen := cells[~np.isnan(cells)])
-    if len(values) == 1:
-        return cells + np.array([[-1], [1]]) * 1e-3 * max(abs(values[0]), 1e-3)
-    reach = max(np.diff(values).min(), _REACH * seen.std())
-    return (cells + np.array([[-reach], [reach]])).clip(values[0], values[-1])
+def _neighbours(cells: Array, dates: DateColumn | None) -> Array:
+    """Return a number under each and one over it, within their range unless they have none.
+
+    They lie just off any heap and, for dates, a whole number of cycles apart.
+    """
+    seen = np.sort(cells[~np.isnan(cells)])
+    if not (span := seen[-1] - seen[0]):
+        return cells + np.array([[-1], [1]]) * 1e-3 * max(abs(seen[0]), 1e-3)
+    reach = int(_REACH * len(seen))
+    places = seen.searchsorted(cells) - 1 - reach, seen.searchsorted(cells, "right") + reach
+    low, high = seen.take(places, mode="clip") + 0 * cells
+    turns = [round(dates.cells_in(c)) for c in _CYCLES] if dates and dates.form.has_calendar else []
+    if turn := next((turn for turn in turns if 1 < turn < span), 0):
+        low = (cells - turn // 2).clip(seen[0], seen[-1] - turn)
+        high = low + turn
+    return np.array([low, high]) + 1e-9 * (high - low) * (not dates)

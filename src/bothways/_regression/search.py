@@ -12,13 +12,13 @@ from bothways._regression.hessian import gram
 from bothways._regression.hyperprior import ROWS_A_LINE, SMOOTH_MEDIAN
 from bothways._regression.predictor import Predictor, indicator_matrix
 from bothways._regression.smoothing import Likelihood, Smoothed
-from bothways._regression.terms import Indicators, Spline, Term
+from bothways._regression.terms import Fourier, Indicators, Spline, Term
 from bothways._util.arrays import Array, offsets
 
 _TRIED_SCALES = np.array([0.05, 0.15, 0.5, 1.5])
 _TRIED_A_PAIR = 8  # terms that are weighed exactly, for each pair that a round may add
-# Log prior odds against bumps, against any term of a lesser output, and against random intercepts.
-# Without them fits are as good, and a third slower.
+# Log prior odds against bumps and cycles, any term of a lesser output, and random intercepts.
+# Without them such terms enter on noise, which costs time and widens intervals.
 _FINE_BAR, _LESSER_BAR, _INTERCEPTS_BAR = 2.0, 3.0, 2.0
 
 
@@ -208,7 +208,9 @@ class Search(NamedTuple):
             np.vstack([bases.squares(term) @ single for term in terms]),
         )
         gains = np.add.reduceat(each, offsets(np.array([*map(len, terms)])), 1)
-        is_fine = np.array([isinstance(term, Spline) and term.kind == "bump" for term in terms])
+        is_fine = np.array(
+            [isinstance(t, Fourier) or (isinstance(t, Spline) and t.kind == "bump") for t in terms]
+        )
         bar = _FINE_BAR * is_fine[:, None] + _LESSER_BAR * (np.array(outputs) >= n_leading)
         bar += np.log1p(len(terms) / 50 + (len(terms) / 100) ** 2)  # of many, few are needed
         gain = gains.max(0) - bar
