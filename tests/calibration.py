@@ -217,7 +217,9 @@ def hierarchical(rng, settings):
         sd = np.repeat([line / X["x"].std(ddof=0), group, curve], [1, 8, terms.shape[1] - 9])
         coef = rng.normal(0, sd)
         if 0 < (y := rng.logistic(size=80) < at_mean + terms @ coef).sum() < 80:
-            break
+            engine, draws = posterior(model, X, y)
+            if draws["coef"].shape[1] == len(coef):  # the rows asked for no further term
+                break
 
     def quantities(coef, curve, group):
         scores = coef @ terms.T
@@ -229,7 +231,6 @@ def hierarchical(rng, settings):
             "bend of the curve": scores[..., 72] + scores[..., 0] - 2 * scores[..., 40],
         }
 
-    engine, draws = posterior(model, X, y)
     found = draws["coef"], draws["smooth_sd"][:, 1], draws["group_sd"][:, 0]
     return engine, quantities(coef, curve, group), quantities(*found)
 

@@ -140,7 +140,8 @@ class Start(NamedTuple):
         """About how many nats a row the location tells, and how many the scale does."""
         weight, target = self.response.weight, self.power(self.response.y)
         usual = weight * are_usual(self.left_out, weight)
-        left = np.average(self.left_out**2 + (_ROUNDING * self.steps) ** 2, weights=usual)
+        noise = self.studentised * self.scale
+        left = np.average(noise**2 + (_ROUNDING * self.steps) ** 2, weights=usual)
         log_scale = np.log(self.scale) - np.average(np.log(self.scale), weights=weight)
         of_scale = np.log(np.average(np.exp(2 * log_scale), weights=weight)) / 2
         return np.log(np.cov(target, ddof=0, aweights=usual) / left + 1e-300) / 2, of_scale
