@@ -119,3 +119,12 @@ def test_a_marginal_that_reads_groups_as_numbers_is_refused():
     X, y = pd.DataFrame({"clinic": np.arange(40) % 4, "x": np.arange(40.0)}), np.arange(40) % 3
     with pytest.raises(ValueError, match="'clinic' is in groups"):
         bw.Joint(bw.LogisticRegression(groups="clinic"), bw.families.Gaussian()).fit(X, y)
+
+
+def test_completions_of_one_row_do_not_vouch_for_each_other():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(2500, 6))).add_prefix("x")
+    chance = special.expit(X["x0"])
+    y, gappy = rng.random(len(X)) < chance, X.assign(x5=hide(X["x5"], 0.6))
+    model = bw.Joint(bw.LogisticRegression(smooth=True), random_state=0).fit(gappy[:500], y[:500])
+    assert np.abs(model.predict_proba(X[500:])[:, 1] - chance[500:]).mean() < 0.06

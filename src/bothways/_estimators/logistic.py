@@ -238,6 +238,10 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
     def _smooths(self) -> bool:
         return self.smooth is not None and self.smooth is not False
 
+    @property
+    def _is_plain(self) -> bool:
+        return not self._smooths and self.groups is None
+
     def _smoothed(self, schema: Schema) -> tuple[int, ...]:
         groups = schema.kind == Kind.GROUPS
         if isinstance(self.smooth, bool | np.bool_):

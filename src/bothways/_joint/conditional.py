@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from bothways._data.decoding import dates_as_days, decode
@@ -38,6 +40,16 @@ def fit_conditional(conditional: Any, batch: Batch, schema: Schema, classes: Arr
             "is fitted already must have just those of y."
         )
     return fitted
+
+
+def only_adds_rows_up(conditional: Any) -> bool:
+    """Say whether a fit is known to choose nothing by held-out rows, or by the evidence.
+
+    To one that does, several completions of a row would be so many rows that agree.
+    """
+    if isinstance(conditional, Pipeline):
+        return only_adds_rows_up(conditional[-1])
+    return type(conditional) is LogisticRegression or getattr(conditional, "_is_plain", False)
 
 
 def repeated(conditional: Any, batch: Batch) -> Batch:

@@ -11,7 +11,12 @@ from sklearn.exceptions import ConvergenceWarning
 from bothways._data.rows import Batch
 from bothways._data.schema import Schema
 from bothways._generative.state import GenerativeState
-from bothways._joint.conditional import fit_conditional, log_conditional, repeated
+from bothways._joint.conditional import (
+    fit_conditional,
+    log_conditional,
+    only_adds_rows_up,
+    repeated,
+)
 from bothways._util.arrays import Array, by_row_blocks, class_sums, count_gaps, dense, take_columns
 from bothways._util.messages import listed, progress, warn
 from bothways._util.scores import LOG_IMPOSSIBLE, log_softmax, of_class
@@ -114,7 +119,7 @@ def fit_by_em(
     candidates = _Candidates(rows if is_weighted else repeated(conditional, rows), marginal, rng)
     kept_per_row = (
         int(np.clip(max(_FEWEST_ADDED_ROWS, len(batch.y)) // len(rows.y), 2, candidates.each))
-        if is_weighted
+        if is_weighted and only_adds_rows_up(conditional)
         else 1
     )
     offset = rng.uniform(1e-6, 1 - 1e-6, len(candidates.rows.y))

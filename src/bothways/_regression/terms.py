@@ -276,13 +276,22 @@ class Boxes(Term):
     def __len__(self) -> int:
         return len(self.column)
 
+    @cached_property
+    def _conditions(self) -> tuple[Array, Array]:
+        """The distinct ones (4, conditions), as many boxes share them, and those of each box."""
+        every = np.array([self.column, self.low, self.high, self.inside]).reshape(4, -1)
+        distinct, at = np.unique(every, return_inverse=True, axis=1)
+        return distinct, at.reshape(self.column.shape)
+
     def hold(self, X: Array, counted: Array | bool = True) -> Array:
         """Mark (rows, boxes) where all the `counted` conditions are met."""
-        cells, found = np.nan_to_num(X.T, nan=GAP), np.ones((len(self), len(X)), bool)
-        for k, d in np.argwhere(counted & (self.high < np.inf)).tolist():
-            own = cells[self.column[k, d]]
-            found[k] &= ((own > self.low[k, d]) & (own <= self.high[k, d])) == self.inside[k, d]
-        return found.T
+        (column, low, high, inside), at = self._conditions
+        cells, met = np.nan_to_num(X.T, nan=GAP), np.ones((len(column) + 1, len(X)), bool)
+        for j in self.columns:
+            own = np.flatnonzero(column == j)
+            is_within = (cells[j] > low[own, None]) & (cells[j] <= high[own, None])
+            met[own] = is_within == (inside[own, None] > 0)
+        return met[np.where(counted, at, -1)].all(1).T
 
     def basis(self, X: Array) -> Array:
         return (self.hold(X) - self.share) * self.size
