@@ -20,7 +20,7 @@ from bothways._util.scores import log_softmax, of_class
 _ALL_CURVES = 1200  # coefficients, beyond which a column has a curve only on evidence
 _MOST_BOXES = 450  # for two classes; more gained nothing
 # Trees are blended with the other terms in these shares, and must gain so many standard errors on
-# held-out rows. A box's prior scale, in log-odds, is then the best share.
+# rows that they never saw. A box's prior scale, in log-odds, is then the best share.
 _SHARES, _CLEAR = np.linspace(0, 1, 21), 1.65
 _OF_CHOOSING = 1.5  # times the coefficients that the rows determine, as they chose the terms too
 
@@ -61,7 +61,7 @@ def _trees(search: Search, learnt: Learnt, n_classes: int, room: int) -> list[Te
         return []
     own = _left_out(learnt, n_classes)
     blends = log_softmax(own + _SHARES[:, None, None] * (found.scores - own))
-    gains, weight = of_class(blends - blends[0], rows.y), rows.weight * found.held_out
+    gains, weight = of_class(blends - blends[0], rows.y), rows.weight
     gain = gains[best := (gains @ weight).argmax()]
     if gain @ weight <= _CLEAR * np.sqrt(gain**2 @ weight):
         return []

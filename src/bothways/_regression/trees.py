@@ -19,7 +19,7 @@ from bothways._util.arrays import Array, offsets
 from bothways._util.scores import softmax
 
 # Trees are deep and hardly regularised, as the prior of their nodes does that.
-_TREES, _DEPTH, _RATE, _RIDGE = 40, 5, 0.2, 0.1
+_FOLDS, _TREES, _DEPTH, _RATE, _RIDGE = 3, 30, 5, 0.2, 0.1
 _LEAST_GAIN = 0.25  # nats, of a split
 _CUTS, _LEVELS = 127, 12  # that a number offers, and a column of levels
 
@@ -28,32 +28,34 @@ type _Box = tuple[tuple[int, bool], ...]  # the positions of conditions, and whe
 
 
 class Boosted(NamedTuple):
-    """Boxes, and the classes' scores that their trees give. Those never saw the `held_out` rows."""
+    """Boxes, and the classes' scores in each row, from the trees that never saw it."""
 
     boxes: Boxes
     scores: Array
-    held_out: Array
 
 
 def boost(
     catalogue: Catalogue, columns: Sequence[int], y: Array, n_classes: int, most: int
 ) -> Boosted | None:
-    """Grow each tree on half of the rows, and keep the boxes that gained `most`."""
+    """Boost trees without each fold of the rows in turn, and keep the boxes that gained `most`."""
     if not (splits := [split for j in columns for split in _splits(catalogue, j)]):
         return None
     weight, forest = catalogue.weight, _Forest(splits)
     labels, free = np.arange(n_classes)[:, None] == y, slice(1 if n_classes == 2 else None)
     scores = np.log(labels @ weight + 1e-9)[:, None].repeat(len(y), 1)
-    held_out = (keys := forest.keys(weight)) % 4 == 0
-    for _ in range(_TREES):
-        chance, keys = softmax(scores)[free], hash_array(keys)
-        derivatives = np.array([labels[free] - chance, chance * (1 - chance)]) * weight
-        scores[free] += _RATE * forest.grow(derivatives, (keys % 3 > 0) & ~held_out)
+    folds, start = forest.keys(weight) % _FOLDS, scores.copy()
+    for fold in range(_FOLDS):
+        own, held_out = start.copy(), folds == fold
+        for _ in range(_TREES):
+            chance = softmax(own)[free]
+            derivatives = np.array([labels[free] - chance, chance * (1 - chance)]) * weight
+            own[free] += _RATE * forest.grow(derivatives, ~held_out)
+        scores[:, held_out] = own[:, held_out]
     if not forest.gains:
         return None
     boxes = forest.boxes(most)
     share = weight @ boxes.hold(catalogue.bases.X) / weight.sum()
-    return Boosted(replace(boxes, share=share), scores, held_out)
+    return Boosted(replace(boxes, share=share), scores)
 
 
 def _splits(catalogue: Catalogue, j: int) -> list[tuple[Array, list[_Condition]]]:
@@ -82,7 +84,7 @@ class _Forest:
         self.gains, self.counts = Counter[_Box](), Counter[_Box]()
 
     def keys(self, weight: Array) -> Array:
-        """Hash the rows by their ranks, so that no unit, order or repeat changes a tree's rows."""
+        """Hash the rows by their ranks, so that no unit, order or repeat changes a row's fold."""
         own = self.codes - self.first
         salt = np.rint(1e4 * np.average(own, 0, weight)).astype(int)
         return hash_array(hash_array((own + 100 * salt).ravel()).reshape(own.shape).sum(1))
@@ -132,7 +134,7 @@ class _Forest:
             own = [(*self.conditions[at], is_met) for at, is_met in box]
             table.append(own + [(own[0][0], -np.inf, np.inf, True)] * (_DEPTH - len(box)))
         column, low, high, inside = np.moveaxis(np.array(table), -1, 0)
-        size = np.sqrt([self.counts[box] for box in chosen])
+        size = np.sqrt([self.counts[box] / _FOLDS for box in chosen])
         return Boxes(column.astype(int), low, high, inside > 0, size, np.zeros(len(size)))
 
 
