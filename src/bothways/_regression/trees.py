@@ -7,6 +7,7 @@ a coefficient like any other.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -80,6 +81,11 @@ class _Forest:
         sizes = np.array([len(conditions) + 1 for _, conditions in splits])
         self.column, self.first = np.arange(len(sizes)).repeat(sizes), offsets(sizes)
         self.codes = np.array([codes for codes, _ in splits], int).T + self.first
+        # Sums leave out each column's commonest code, which has the rest of the total.
+        self.commonest = self.first + [np.bincount(codes).argmax() for codes, _ in splits]
+        row, column = np.nonzero(self.codes != self.commonest)
+        entries = np.ones(len(row)), (row, self.codes[row, column])
+        self.by_code = sparse.csr_array(entries, (len(self.codes), sizes.sum()))
         self.conditions = [condition for _, own in splits for condition in (*own, own[0])]
         self.gains, self.counts = Counter[_Box](), Counter[_Box]()
 
@@ -95,8 +101,9 @@ class _Forest:
         Return Newton's step in each row's leaf.
         """
         node, boxes = np.zeros(len(in_bag), int), list[_Box]([()])
+        bag = self.by_code[in_bag], derivatives[..., in_bag]
         for _ in range(_DEPTH):
-            best, gain, is_smaller = self._best_splits(derivatives, in_bag, node, len(boxes))
+            best, gain, is_smaller = self._best_splits(*bag, node[in_bag], len(boxes))
             splits, grown = gain >= _LEAST_GAIN, list[_Box]()
             for k, box in enumerate(boxes):
                 sides = [tuple(sorted([*box, (int(best[k]), met)])) for met in (True, False)]
@@ -106,20 +113,19 @@ class _Forest:
                     self.counts[smaller] += 1
             is_over = self.codes[np.arange(len(node)), self.column[best[node]]] > best[node]
             node, boxes = offsets(1 + splits)[node] + (is_over & splits[node]), grown
-        gradient, hessian = derivatives * in_bag @ (node[:, None] == np.arange(len(boxes)))
+        gradient, hessian = _by_node(bag[1], node[in_bag], len(boxes))
         return (gradient / (hessian + _RIDGE))[:, node]
 
     def _best_splits(
-        self, derivatives: Array, in_bag: Array, node: Array, n_nodes: int
+        self, by_code: sparse.csr_array, derivatives: Array, node: Array, n_nodes: int
     ) -> tuple[Array, Array, Array]:
         """Return each node's best condition, its gain, and whether under half of it meets that."""
-        at, size = node[in_bag, None] * len(self.column) + self.codes[in_bag], len(self.column)
-        entries = np.ones(at.size), at.ravel(), np.arange(len(at) + 1) * at.shape[1]
-        by_code = sparse.csc_array(entries, (n_nodes * size, len(at)))
-        sums = by_code @ np.vstack(derivatives[..., in_bag]).T
-        sums = sums.T.reshape(2, -1, n_nodes, size).cumsum(-1)
-        total = sums[..., -1:] / len(self.first)  # every column holds every row once
-        met = sums - total * self.column
+        size, total = len(self.column), _by_node(derivatives, node, n_nodes)[..., None]
+        at = by_code.indices + (node * size).repeat(np.diff(by_code.indptr))
+        by_both = sparse.csc_array((by_code.data, at, by_code.indptr), (n_nodes * size, len(node)))
+        sums = (by_both @ np.vstack(derivatives).T).T.reshape(2, -1, n_nodes, size)
+        sums[..., self.commonest] = total - np.add.reduceat(sums, self.first, -1)
+        met = sums.cumsum(-1) - total * self.column  # every column holds every row once
         first, second, both = (
             (gradient**2 / (hessian.clip(0) + _RIDGE)).sum(0) / 2
             for gradient, hessian in (met, total - met, total)
@@ -136,6 +142,10 @@ class _Forest:
         column, low, high, inside = np.moveaxis(np.array(table), -1, 0)
         size = np.sqrt([self.counts[box] / _FOLDS for box in chosen])
         return Boxes(column.astype(int), low, high, inside > 0, size, np.zeros(len(size)))
+
+
+def _by_node(values: Array, node: Array, n_nodes: int) -> Array:
+    return np.apply_along_axis(partial(np.bincount, node), -1, values, n_nodes)
 
 
 def with_size(catalogue: Catalogue, boxes: Boxes, factor: float) -> Boxes:
