@@ -27,13 +27,16 @@ _CLEAR = 6.0  # nats; chance gives as much under 1 time in 400
 _FAR = np.array([1, 1e2, 1e4, 1e6])  # spans, at which there are knots, so that no digit is lost
 _FALSE_DISCOVERIES = 0.05  # among the values that are taken to repeat
 _LEAST_SLOPE = 1e-3  # of the axis, so that every value within the bounds stays possible
-_HEADROOM = 3  # times the largest value, at which a wide tail stops: a logged one may have no mean
+_HEADROOM = 3  # times the largest value, at which a wide or heavy tail stops
+_HEAVY = 0.25  # the width of a log's last kernel: from 1/2 on y has no variance, and from 1 no mean
 _OPEN = np.array([-np.inf, np.inf])
 _EVEN = 0.02  # share of the made values that are spread over all endings
 _DIGITS = 4  # the last ones, of which some may be favoured
 
 
-def find_measure(bins: Bins, start: Start, shape: Shape) -> tuple[Measure, Array]:
+def find_measure(
+    bins: Bins, start: Start, shape: Shape, with_outliers: Shape
+) -> tuple[Measure, Array]:
     """Stretch an even axis where values repeat beyond chance, and stop it at the column's bounds.
 
     Also return the bounds that a trend may pass, as `Kernels` holds them.
@@ -46,7 +49,7 @@ def find_measure(bins: Bins, start: Start, shape: Shape) -> tuple[Measure, Array
     made = bins.positions(_simulated(start, shape))
     ends = np.array([values - half, values + half if half else np.nextafter(values, np.inf)])
     last = np.array([ends[0, 0], ends[1, -1]])
-    firm, stops = _bounds(bins, start, shape, last, made, count.sum())
+    firm, stops = _bounds(bins, start, with_outliers, last, made, count.sum())
     # A bound that rows lie on takes all that would pass it.
     absorbs = (stops | (firm == last)) & (count[[0, -1]] >= FEW_ROWS)
     firm, seen = np.where(absorbs, last, firm), np.where(stops & ~absorbs, last, _OPEN)
@@ -110,7 +113,8 @@ def _bounds(
         firm[side], stops[side] = sign * bounds[1:][holds[1:]].min(initial=np.inf), holds[0]
     top = start.power.undone((start.fitted + start.scale * shape.centres[-1])[used].max())
     headroom = np.ceil(_HEADROOM * max(last[1], reach[1])) + half
-    if start.power.power != 1 and bins.positions(top) > headroom:
+    tail = 0 if start.power.power else start.power.sd * start.scale[used].max() * shape.widths[-1]
+    if tail > _HEAVY or (start.power.power != 1 and bins.positions(top) > headroom):
         firm[1] = min(firm[1], headroom)
     return firm, stops
 

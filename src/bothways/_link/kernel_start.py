@@ -37,10 +37,10 @@ def start_kernels(
     precision, scale = weight / start.scale**2, start.scale * shape.sd
     location, novelty = extrapolating(search.catalogue, start.location, precision, start.unit)
     novelty = replace(novelty, margin=start.response.margin)
-    measure, bounds = find_measure(bins, start, shape)
     ends = weighted_quantiles(np.log(start.scale) - start.log_scale.point[0], weight, _USUAL)
     reach = np.maximum(_HEADROOM * np.abs(ends), _LEAST_REACH)
     core, shape = shape, shape.with_outliers(z, start.response.weight, start.response.n_seen)
+    measure, bounds = find_measure(bins, start, core, shape)
     sd, side = core.sd, np.sign(shape.centres - shape.centres.clip(*core.centres[[0, -1]]))
     standard = shape.centres / sd, shape.widths / sd
     kernels, values = Kernels(measure, start.power, heaps, *standard, novelty, reach, bounds), None
