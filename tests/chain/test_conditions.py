@@ -148,6 +148,15 @@ def test_a_scale_that_was_added_in_the_second_wave_keeps_its_ends():
     assert set(pd.concat(tables)["score"]) == set(range(1, 8))
 
 
+def test_one_gap_does_not_lift_a_bound_that_many_rows_keep():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"due": rng.uniform(5, 24, 3000), "late": rng.exponential(0.5, 3000)})
+    X["clock"] = (X["due"] + X["late"] + rng.normal(0, 0.2, 3000)) % 24
+    X.loc[0] = 23.9, 2, np.nan
+    copy = bw.Chain(order=[*X]).fit(X).sample(20_000, random_state=0)
+    assert (copy["clock"] > 24).mean() < 1 / len(X)
+
+
 def test_a_found_bound_does_not_cap_what_is_extrapolated():
     rng = np.random.default_rng(0)
     x = np.append(rng.integers(1, 6, 590), rng.integers(6, 12, 10))

@@ -98,21 +98,22 @@ def _bounds(
 ) -> tuple[Array, Array]:
     """Return the firm bounds; and mark the `last` values that chance would clearly pass.
 
-    A column keeps its sign, and stops at 1 or 100 if chance would pass these. No bound holds that
-    missing values clearly pass: it is only one of the rows that are seen.
+    A column keeps its sign, and stops at 1 or 100 if chance would pass these. Each missing value
+    that clearly passes a bound counts against it, as it may be only one of the rows that are seen.
     """
     half, firm, stops = 0.5 * bool(bins.step), _OPEN.copy(), np.zeros(2, bool)
-    reach, used = bins.positions(start.reach), start.response.weight > 0
+    reaches, used = bins.positions(start.reaches), start.response.weight > 0
     plain = bins.positions(1.0 * PLAIN_BOUNDS) if start.response.has_zero else np.empty(0)
     for side, sign in enumerate((-1, 1)):
         end = sign * last[side]
         ahead = sign * plain[sign * plain + half >= np.nextafter(end, -np.inf)]
         bounds = np.append(end, np.maximum(np.where(ahead == 0, -half, ahead + half), end))
-        holds = (sign * made > bounds[:, None]).mean(1) * n_rows > _CLEAR
-        holds = (holds | np.append(False, ahead == 0)) & (bounds > sign * reach[side])
+        n_missing = (sign * reaches[side] >= bounds[:, None]).sum(1)
+        holds = (sign * made > bounds[:, None]).mean(1) * n_rows > _CLEAR * (1 + n_missing)
+        holds |= np.append(False, ahead == 0) & (n_missing == 0)
         firm[side], stops[side] = sign * bounds[1:][holds[1:]].min(initial=np.inf), holds[0]
     top = start.power.undone((start.fitted + start.scale * shape.centres[-1])[used].max())
-    headroom = np.ceil(_HEADROOM * max(last[1], reach[1])) + half
+    headroom = np.ceil(_HEADROOM * reaches[1].max(initial=last[1])) + half
     tail = 0 if start.power.power else start.power.sd * start.scale[used].max() * shape.widths[-1]
     if tail > _HEAVY or (start.power.power != 1 and bins.positions(top) > headroom):
         firm[1] = min(firm[1], headroom)

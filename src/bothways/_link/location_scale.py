@@ -155,11 +155,15 @@ class Start(NamedTuple):
         return low < y.min() or high > y.max() or n_beyond > max(FEW_ROWS, len(missing) / 4)
 
     @property
-    def reach(self) -> Array:
-        """How low and how high the missing values go, even a scale short of their locations."""
+    def reaches(self) -> Array:
+        """How low and how high each missing value goes, even a scale short of its location."""
         location, scale = self.fitted[self.response.missing], self.scale[self.response.missing]
-        ends = (location + scale).min(initial=np.inf), (location - scale).max(initial=-np.inf)
-        return self.power.undone(np.array(ends))
+        return self.power.undone(np.array([location + scale, location - scale]))
+
+    @property
+    def reach(self) -> Array:
+        """How low and how high any does."""
+        return np.array([self.reaches[0].min(initial=np.inf), self.reaches[1].max(initial=-np.inf)])
 
 
 def _least(response: Response, power: Power) -> Array:
