@@ -262,8 +262,8 @@ class ChainState(RowDistribution, GraphState):
         """Turn completed rows into new ones: with other rare levels and, if asked, with gaps."""
         # A link keeps within the margin by itself. A ratio of two need not, nor a trend of a trend.
         for _ in range(0 if spared else _REDRAWS):
-            if (rows := np.flatnonzero(self.links.overshoot(self._filling.rules.as_seen(X)))).size:
-                X[rows] = self.completer(rng)(np.full_like(X[rows], np.nan), 0 * rows)[0]
+            if (far := np.flatnonzero(self.links.overshoot(self._filling.rules.as_seen(X)))).size:
+                X[far] = self.completer(rng)(np.full_like(X[far], np.nan), 0 * far)[0]
         X[:] = self._filling.rules.as_seen(X, np.isin(np.arange(X.shape[1]), spared))
         rare = {
             j: v for j, v in self._by_column(self.rare).items() if len(v) > 1 and j not in spared

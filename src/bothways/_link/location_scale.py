@@ -152,7 +152,7 @@ class Start(NamedTuple):
         (y, weight, *_), (low, high) = self.response, self.reach
         seen, missing = self.fitted[weight > 0], self.fitted[self.response.missing]
         n_beyond = np.count_nonzero((missing < seen.min()) | (missing > seen.max()))
-        return low < y.min() or high > y.max() or n_beyond > max(FEW_ROWS, len(missing) / 4)
+        return bool(low < y.min() or high > y.max() or n_beyond > max(FEW_ROWS, len(missing) / 4))
 
     @property
     def reaches(self) -> Array:

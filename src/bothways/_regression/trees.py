@@ -123,7 +123,7 @@ class _Forest:
         size, total = len(self.column), _by_node(derivatives, node, n_nodes)[..., None]
         at = by_code.indices + (node * size).repeat(np.diff(by_code.indptr))
         by_both = sparse.csc_array((by_code.data, at, by_code.indptr), (n_nodes * size, len(node)))
-        sums = (by_both @ np.vstack(derivatives).T).T.reshape(2, -1, n_nodes, size)
+        sums = (by_both @ np.concatenate(derivatives).T).T.reshape(2, -1, n_nodes, size)
         sums[..., self.commonest] = total - np.add.reduceat(sums, self.first, -1)
         met = sums.cumsum(-1) - total * self.column  # every column holds every row once
         first, second, both = (
