@@ -60,8 +60,16 @@ def has_evidence(links: Links, X: Array, task: Task) -> Array:
     return (np.logical_or.accumulate(hidden, 1) & (asked | tells)).any(1)
 
 
-def draw(links: Links, X: Array, task: Task, rng: np.random.Generator, n_tries: int) -> Drawn:
-    """Complete rows by independence Metropolis.
+def draw(
+    links: Links,
+    X: Array,
+    task: Task,
+    rng: np.random.Generator,
+    n_tries: int,
+    *,
+    insists: bool = True,
+) -> Drawn:
+    """Complete rows by independence Metropolis. If it `insists`, it goes on while rules break.
 
     Rows with as many gaps go on together until they have had a few proposals' worth: a row that
     stopped by its own weights would be biased.
@@ -77,11 +85,21 @@ def draw(links: Links, X: Array, task: Task, rng: np.random.Generator, n_tries: 
         usual = np.bincount(n_gaps, chains.worth * weighed) / size.clip(1)
         # Tries are doubled while they are worth well under their number: longer, if rows are few.
         is_slow = (usual < n_tries / 2.5) & (tried < np.where(size < _FEW_ROWS, 64, 8) * n_tries)
-        if not (pending := np.flatnonzero(chains.astray | (weighed & is_slow[n_gaps]))).size:
+        pending = np.flatnonzero((chains.astray & insists) | (weighed & is_slow[n_gaps]))
+        if not pending.size:
             break
         chains.advance(pending, tried)
         tried *= 2
     return Drawn(chains.X, chains.astray, weighed & (usual[n_gaps] < _STUCK))
+
+
+def metropolis(log_weight: Array, current: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Try proposals (tries, chains) in turn. Return the last that is taken, or -1; and its weight."""
+    chosen, current = np.full(len(current), -1), current.copy()
+    for k, bar in enumerate(log_weight + rng.standard_exponential(log_weight.shape)):
+        moves = bar >= current
+        chosen[moves], current[moves] = k, log_weight[k, moves]
+    return chosen, current
 
 
 class _Chains:
@@ -101,10 +119,7 @@ class _Chains:
     def advance(self, rows: Array, count: int) -> None:
         for some, particles in self._particles(rows, count):
             log_weight = np.maximum(particles.log_weight.reshape(count, -1), LOG_IMPOSSIBLE)
-            chosen, current = np.full(len(some), -1), self._current[some]
-            for k, bar in enumerate(log_weight + self._rng.standard_exponential(log_weight.shape)):
-                moves = bar >= current
-                chosen[moves], current[moves] = k, log_weight[k, moves]
+            chosen, current = metropolis(log_weight, self._current[some], self._rng)
             at = (chosen * len(some) + np.arange(len(some)))[moved := chosen >= 0]
             self.X[some[moved]], self.astray[some[moved]] = particles.X[at], particles.astray[at]
             self._current[some], self._peak[some] = (

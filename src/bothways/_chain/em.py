@@ -1,14 +1,13 @@
 """Steps of stochastic EM: rows are completed, and each link is fitted to them."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from bothways._chain.completing import draw
 from bothways._chain.importance import Task
-from bothways._chain.model import Links
-from bothways._data.rows import Batch, Rows, Sums, row_digest
+from bothways._chain.model import Links, Points
+from bothways._data.rows import Batch, Sums, row_digest
 from bothways._link.fitting import laplace_at
 from bothways._link.likelihood import OfLink
 from bothways._link.link import Link
@@ -34,19 +33,25 @@ class Estimate(NamedTuple):
     given: list[int]  # the columns that bear on it most
 
 
-class Completed:
-    """Rows whose gaps are drawn, each several times, with its weight shared."""
+class Completed(NamedTuple):
+    """Rows whose `gaps` are drawn."""
 
-    def __init__(
-        self, links: Links, task: Task, batch: Batch, n_completions: int, step: int
-    ) -> None:
+    links: Links
+    bases: Bases
+    gaps: Array
+    weight: Array
+
+    @classmethod
+    def of(
+        cls, links: Links, task: Task, batch: Batch, n_completions: int, step: int
+    ) -> "Completed":
+        """Complete each row several times, with its weight shared."""
         gaps = np.isnan(batch.X) & ~links.rules.schema.empty
         counts = np.where(gaps.any(1), n_completions, 1)
         X, _, weight = batch.take(rows := np.arange(len(counts)).repeat(counts))
-        rng = np.random.default_rng([step, int(abs(row_digest(batch)) * 1e3) % 2**32])
-        drawn = draw(links, X, task, rng, TRIES)
-        self.links, self.bases, self.gaps = links, Bases(np.asfortranarray(drawn.X)), gaps[rows]
-        self.weight = weight / counts[rows] * ~drawn.astray
+        drawn = draw(links, X, task, seeded(batch, step), TRIES)
+        weight = weight / counts[rows] * ~drawn.astray
+        return cls(links, Bases(np.asfortranarray(drawn.X)), gaps[rows], weight)
 
     def likelihood(self, j: int, dtype: type = np.float32) -> OfLink:
         links, X = self.links, self.bases.X
@@ -72,29 +77,16 @@ def maximised(completed: Completed, estimates: dict[int, Estimate], j: int) -> E
     return estimate._replace(point=found.point, laplace=laplace, inflation=inflation)
 
 
-def stepped(
-    links: Links, task: Task, estimates: dict[int, Estimate], rows: Rows, unit: float, step: int
-) -> list[Estimate]:
-    """Take one of Newton's steps in every link, by one pass over rows wherever they lie."""
-    found = []
-    by_link = rows.sum(partial(_derivatives, links, task, unit, step), links.cells_per_row / 32)
-    for (j, link), sums in zip(links.linked.items(), by_link.values(), strict=True):
-        hessian, point = Hessian(*(sums[part] for part in Hessian._fields)), estimates[j].point
-        laplace = rough_laplace(hessian, link.prior.precision(point))
-        move = laplace.solve(sums["gradient"] + link.prior.beside(lambda p: (0, 0 * p))(point)[1])
-        move /= max(1, np.abs(move[: link.n_cells]).max() / _LONGEST_STEP)
-        inflation = _inflation(link, point, laplace, j, sums["seen"] / max(sums["total"], 1e-300))
-        found.append(
-            estimates[j]._replace(point=point - move, laplace=laplace, inflation=inflation)
-        )
-    return found
+def seeded(batch: Batch, step: int) -> np.random.Generator:
+    """Give a block of rows its own random numbers, wherever it lies."""
+    return np.random.default_rng([step, int(abs(row_digest(batch)) * 1e3) % 2**32])
 
 
-def _derivatives(links: Links, task: Task, unit: float, step: int, batch: Batch) -> Sums:
-    completed = Completed(links, task, batch._replace(weight=batch.weight / unit), 1, step)
+def derivatives(completed: Completed, points: Points) -> Sums:
+    """Return what `stepped` needs of each link. Those of blocks of rows add up."""
     found = Sums()
-    for j, (point,) in task.points.items():
-        likelihood = completed.likelihood(j)
+    for j in completed.links.linked:
+        likelihood, (point,) = completed.likelihood(j), points[j]
         found[j] = Sums(
             likelihood.hessian(point)._asdict(),
             gradient=likelihood.gradient(point)[1],
@@ -102,6 +94,16 @@ def _derivatives(links: Links, task: Task, unit: float, step: int, batch: Batch)
             total=likelihood.n_rows,
         )
     return found
+
+
+def stepped(link: Link, j: int, estimate: Estimate, sums: Sums) -> Estimate:
+    """Take one of Newton's steps."""
+    hessian, point = Hessian(*(sums[part] for part in Hessian._fields)), estimate.point
+    laplace = rough_laplace(hessian, link.prior.precision(point))
+    move = laplace.solve(sums["gradient"] + link.prior.beside(lambda p: (0, 0 * p))(point)[1])
+    move /= max(1, np.abs(move[: link.n_cells]).max() / _LONGEST_STEP)
+    inflation = _inflation(link, point, laplace, j, sums["seen"] / max(sums["total"], 1e-300))
+    return estimate._replace(point=point - move, laplace=laplace, inflation=inflation)
 
 
 def _inflation(link: Link, point: Array, laplace: Laplace, j: int, seen: Array) -> Array:

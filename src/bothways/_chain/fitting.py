@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from bothways._chain.completing import draw
-from bothways._chain.em import TRIES, Completed, Estimate, maximised, stepped
+from bothways._chain.em import TRIES, Completed, Estimate, derivatives, maximised, stepped
 from bothways._chain.gaps import Gaps, Pattern, gap_patterns
 from bothways._chain.importance import Task, at_random, deduced, sample_particles
-from bothways._chain.model import MARGIN, Links
+from bothways._chain.model import MARGIN, Links, Points
 from bothways._chain.normal_proposal import learn_proposal
 from bothways._chain.rules.book import Rules
-from bothways._data.rows import Rows
+from bothways._data.rows import Batch, Rows, Sums
 from bothways._data.times import spelt
 from bothways._link.fitting import NEAR, Study, find_mode
-from bothways._link.learning import Purpose, learn_levels, learn_number
+from bothways._link.learning import Learnt, Purpose, learn_levels, learn_number
 from bothways._link.link import Link
 from bothways._regression.catalogue import FEW_ROWS, Catalogue
 from bothways._regression.search import Effort, Search
@@ -28,14 +28,14 @@ from bothways._util.threads import borrowed_threads, side_by_side
 # A chain has many links, and each searches less than a `Regressor`. Its slopes are hardly shrunken,
 # so that an analysis of its rows finds them. Its tails are short, as later links would carry a wild
 # value on.
-_EFFORT = Effort(rounds=3, most_added=200, least_line=0.7, is_thrifty=True)
+EFFORT = Effort(rounds=3, most_added=200, least_line=0.7, is_thrifty=True)
 _PURPOSE = Purpose(n_bins=40, least_gain=0.35, keeps_moments=True, margin=MARGIN)
 # Where cells are drawn, a pair that is left out biases them, and one too many does little.
-_TO_IMPUTE = _EFFORT._replace(lenience=3.0)
+_TO_IMPUTE = EFFORT._replace(lenience=3.0)
 _OF_GAPS = Effort(rounds=2, most_added=100, is_thrifty=True)
 _COMPLETIONS = (1, 1, 2)  # of each row, in each step of EM
-_FEW = 0.02  # share of the rows, in which draws of the normal proposal serve as well as any
-_TRIAL_ROWS, _ROWS_FOR_THREADS, _NOTABLE = 2048, 2000, 0.1
+FEW = 0.02  # share of the rows, in which draws of the normal proposal serve as well as any
+_TRIAL_ROWS, ROWS_FOR_THREADS, _NOTABLE = 2048, 2000, 0.1
 
 
 class Fit(NamedTuple):
@@ -50,18 +50,18 @@ def fit_chain(rules: Rules, order: list[int], study: Study, rows: Rows) -> Fit:
     """Learn the constants on the study's rows, and then the coefficients on all."""
     with borrowed_threads as n_threads:
         fitting = _Fitting(
-            rules, order, study, n_threads if len(study.X) >= _ROWS_FOR_THREADS else 1
+            rules, order, study, n_threads if len(study.X) >= ROWS_FOR_THREADS else 1
         )
         fitting.learn(fitting.free, fitting.filled)
         if blurred := [
             j
             for j in fitting.doubted()
-            if fitting.links.linked[j].histogram.cells.placing and fitting.reads_drawn(j) > _FEW
+            if fitting.links.linked[j].histogram.cells.placing and fitting.reads_drawn(j) > FEW
         ]:
             # A location that was fitted to the normal proposal's draws is no sharper than they are.
             fitting.learn(blurred, draw(fitting.links, study.X, fitting.task, fitting.rng, TRIES).X)
         fitting.refit(rows)
-        links = replace(fitting.links, log_kept=fitting.log_kept())
+        links = normalised(fitting.links, fitting.task.points, fitting.rng)
         return Fit(links, fitting.estimates, fitting.gaps())
 
 
@@ -83,7 +83,7 @@ class _Fitting:
             self.filled[rules.empties(j, self.filled) & self.missing[:, j], j] = np.nan
         gap_shares = study.weight @ self.is_gap / (study.weight @ applies).clip(1e-300)
         self.links = Links(rules, tuple(order), (None,) * len(order), proposal, gap_shares)
-        self.catalogue = _warmed(Catalogue(schema, self.filled, study.weight, FEW_ROWS), order)
+        self.catalogue = warmed(Catalogue(schema, self.filled, study.weight, FEW_ROWS), order)
         self.free = [j for j in order if j not in rules.derived]
 
     @property
@@ -102,7 +102,7 @@ class _Fitting:
 
     def _needs_em(self, j: int, columns: Sequence[int] | None = None) -> bool:
         later = self.seen[:, self.links.order[self.links.place[j] + 1 :]].any(1)
-        return max(self.reads_drawn(j, columns), self._share(self.missing[:, j] & later)) > _FEW
+        return max(self.reads_drawn(j, columns), self._share(self.missing[:, j] & later)) > FEW
 
     def doubted(self) -> list[int]:
         return [j for j in self.free if self._needs_em(j)]
@@ -118,35 +118,11 @@ class _Fitting:
         self.estimates |= {j: estimate for j, (_, estimate) in zip(columns, found, strict=True)}
 
     def _learnt(self, catalogue: Catalogue, j: int) -> tuple[Link, Estimate]:
-        links, study, schema, X = self.links, self.study, catalogue.schema, catalogue.bases.X
-        effort = _TO_IMPUTE if self._share(self.missing[:, j]) > _FEW else _EFFORT
-        search = Search(catalogue, links.order[: links.place[j]], effort)
-        weight = study.weight * self.seen[:, j]
-        followers = [
-            k
-            for k in links.order
-            if k in links.rules.derived and links.rules.source(k) == j and schema.sizes[k] <= 2
-        ]
-        if schema.has_levels[j]:
-            names = distinct(map(spelt, schema.levels(j)))
-            learnt = learn_levels(
-                search,
-                X[:, j],
-                weight,
-                names,
-                ordered=schema.ordered[j],
-                fewest=FEW_ROWS,
-                followers=followers,
-            )
-        else:
-            known = weight, study.n_seen, self.missing[:, j], links.limits(j, X)
-            learnt = learn_number(search, _PURPOSE, j, *known, followers)
-        link, point, laplace, likelihood, _ = learnt
-        if study.is_whole and not self._needs_em(j, link.columns):
-            point, laplace = find_mode(link, likelihood, point, laplace, NEAR / 10)
-        size = learnt.importance()
-        given = sorted(np.flatnonzero(size > _NOTABLE).tolist(), key=(-size).__getitem__)
-        return link, Estimate(point, laplace, np.ones(1), learnt.strength(), given)
+        parents = self.links.order[: self.links.place[j]]
+        known = self.study, self.seen[:, j], self.missing[:, j]
+        learnt = learn_link(self.links, j, catalogue, parents, (), *known)
+        is_final = self.study.is_whole and not self._needs_em(j, learnt.link.columns)
+        return learnt.link, estimated(learnt, is_final=is_final)
 
     def refit(self, rows: Rows) -> None:
         """Take steps of EM, in the links that gaps bear on or that further rows are there for."""
@@ -155,38 +131,86 @@ class _Fitting:
             progress(_COMPLETIONS if columns else (), "EM", len(_COMPLETIONS))
         ):
             if study.is_whole:
-                completed = Completed(self.links, self.task, study.batch, n_completions, step)
+                completed = Completed.of(self.links, self.task, study.batch, n_completions, step)
                 work = partial(maximised, completed, self.estimates)
                 found = side_by_side(work, columns, "Refitting links", self.n_threads)
             else:
-                found = stepped(self.links, self.task, self.estimates, rows, study.unit, step)
+                work = partial(_derivatives, self.links, self.task, study.unit, step)
+                sums, linked = rows.sum(work, self.links.cells_per_row / 32), self.links.linked
+                found = [stepped(linked[j], j, self.estimates[j], sums[j]) for j in columns]
             self.estimates |= dict(zip(columns, found, strict=True))
-
-    def log_kept(self) -> float:
-        if not self.links.rules.may_break(list(self.links.order)):
-            return 0.0
-        nothing, task = np.full((_TRIAL_ROWS, self.seen.shape[1]), np.nan), Task(self.task.points)
-        trial = sample_particles(self.links, nothing, task, at_random(self.rng))
-        return float(np.log(max(1 - trial.astray.mean(), 1 / _TRIAL_ROWS)))
 
     def gaps(self) -> tuple[Gaps, ...]:
         X, order = self.study.X, list(self.links.order)
         if not (patterns := gap_patterns(order, X, self.is_gap)):
             return ()
-        seen = _warmed(Catalogue(self.catalogue.schema, X, self.study.weight, FEW_ROWS), order)
+        seen = warmed(Catalogue(self.catalogue.schema, X, self.study.weight, FEW_ROWS), order)
         return tuple(
-            side_by_side(partial(_learn_gaps, seen), patterns, "Fitting gaps", self.n_threads)
+            side_by_side(partial(learn_gaps, seen), patterns, "Fitting gaps", self.n_threads)
         )
 
 
-def _warmed(catalogue: Catalogue, columns: Iterable[int]) -> Catalogue:
+def learn_link(
+    links: Links,
+    j: int,
+    catalogue: Catalogue,
+    parents: Sequence[int],
+    others: Sequence[int],
+    study: Study,
+    seen: Array,
+    missing: Array,
+) -> Learnt:
+    """Learn a column's link from the rows that show it. The `others` have plain terms alone."""
+    schema, X, weight = catalogue.schema, catalogue.bases.X, study.weight * seen
+    effort = _TO_IMPUTE if np.average(missing, weights=study.weight) > FEW else EFFORT
+    search = Search(catalogue, parents, effort, others)
+    followers = [
+        k
+        for k in links.order
+        if k in links.rules.derived and links.rules.source(k) == j and schema.sizes[k] <= 2
+    ]
+    if not schema.has_levels[j]:
+        known = weight, study.n_seen, missing, links.limits(j, X)
+        return learn_number(search, _PURPOSE, j, *known, followers)
+    names, ordered = distinct(map(spelt, schema.levels(j))), schema.ordered[j]
+    return learn_levels(
+        search, X[:, j], weight, names, ordered=ordered, fewest=FEW_ROWS, followers=followers
+    )
+
+
+def estimated(learnt: Learnt, *, is_final: bool) -> Estimate:
+    """Sum a link up. Unless EM is to follow, go on to its mode."""
+    link, point, laplace, likelihood, _ = learnt
+    if is_final:
+        point, laplace = find_mode(link, likelihood, point, laplace, NEAR / 10)
+    size = learnt.importance()
+    given = sorted(np.flatnonzero(size > _NOTABLE).tolist(), key=(-size).__getitem__)
+    return Estimate(point, laplace, np.ones(1), learnt.strength(), given)
+
+
+def normalised(links: Links, points: Points, rng: np.random.Generator) -> Links:
+    """Find the share of drawn rows that keep the rules."""
+    if not links.rules.may_break(list(links.order)):
+        return links
+    nothing = np.full((_TRIAL_ROWS, len(links.gap_shares)), np.nan)
+    astray = sample_particles(links, nothing, Task(points), at_random(rng)).astray
+    return replace(links, log_kept=float(np.log(max(1 - astray.mean(), 1 / _TRIAL_ROWS))))
+
+
+def _derivatives(links: Links, task: Task, unit: float, step: int, batch: Batch) -> Sums:
+    batch = batch._replace(weight=batch.weight / unit)
+    return derivatives(Completed.of(links, task, batch, 1, step), task.points)
+
+
+def warmed(catalogue: Catalogue, columns: Iterable[int]) -> Catalogue:
     """Make each term before threads ask for it, as they must all get the same one."""
     for offer in map(catalogue.offer, columns):
         _ = offer.plain, offer.smooth, offer.fine, offer.factor, offer.intercepts
     return catalogue
 
 
-def _learn_gaps(catalogue: Catalogue, pattern: Pattern) -> Gaps:
+def learn_gaps(catalogue: Catalogue, pattern: Pattern) -> Gaps:
+    """Learn where some columns have gaps."""
     search = Search(catalogue, pattern.given, _OF_GAPS)
     learnt = learn_levels(
         search, 1.0 * pattern.is_gap, catalogue.weight * pattern.applies, ["seen", "gap"], fewest=0

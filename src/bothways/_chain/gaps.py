@@ -42,7 +42,10 @@ class Gaps:
     link: Link
     point: Array
 
+    def draw(self, bases: Bases, rng: np.random.Generator) -> Array:
+        """Mark the rows that are to have these gaps."""
+        return self.link.at(bases, self.point[None]).draw(rng) > 0
+
     def punch(self, bases: Bases, spared: list[int], rng: np.random.Generator) -> None:
         """Empty cells of the rows that `bases` holds."""
-        rows = np.flatnonzero(self.link.at(bases, self.point[None]).draw(rng))
-        bases.X[np.ix_(rows, np.setdiff1d(self.columns, spared))] = np.nan
+        bases.X[np.ix_(self.draw(bases, rng), np.setdiff1d(self.columns, spared))] = np.nan

@@ -7,6 +7,7 @@ import numpy as np
 from bothways._chain.importance import deduced
 from bothways._chain.model import Links
 from bothways._chain.rules.kinds import Formula, Lookup
+from bothways._queries.shifts import Shift
 from bothways._queries.simulation import Completions
 from bothways._util.arrays import Array, column_quantiles
 
@@ -34,6 +35,13 @@ def summarised(completed: Completions, sizes: Array, strategy: str) -> Array:
         else:
             found[rows, j] = column_quantiles(values, share, np.array([0.5]))[0]
     return found
+
+
+def shifted(links: Links, X: Array, drawn: Array, shift: Shift) -> Array:
+    """Move the numbers that were drawn for X's gaps, as far as the rules allow."""
+    if not shift.moves:
+        return drawn
+    return within_rules(links, X, shift.moved(X, drawn), drawn, [*shift.moves])
 
 
 def within_rules(

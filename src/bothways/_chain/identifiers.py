@@ -1,7 +1,11 @@
 """Identifiers and free text. A chain forgets their values, and generates fresh ones."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from decimal import Decimal
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -15,45 +19,49 @@ _NUMBERED = re.compile(r"(\D*)([0-9]{1,15})")
 
 @record
 class Identifier:
-    """Fresh values count up from `start`. Text has a `prefix`, and at least `width` digits."""
+    """Fresh values count up from `start`. Text has a `prefix`, and at least `width` digits.
+
+    In a table of groups, one may name the groups of a `depth` and not the rows.
+    """
 
     column: int
     gap_share: float
     start: int
     prefix: str | None = None
     width: int = 0
+    depth: int = -1
 
     @classmethod
-    def of(cls, schema: Schema, j: int, cells: Array | None = None) -> "Identifier":
+    def of(cls, schema: Schema, j: int, cells: Array | None = None, depth: int = -1) -> "Identifier":
         """Describe a column of levels by the schema, and one of numbers by its `cells`."""
         if cells is not None and not schema.has_levels[j]:
-            return cls(
-                j, float(np.isnan(cells).mean()), int(np.nan_to_num(np.fmax.reduce(cells))) + 1
-            )
+            return cls(j, float(np.isnan(cells).mean()), _above([np.fmax.reduce(cells)]))
         levels = schema.levels(j)
         gap_share = max(1 - schema.filled.get(j, schema.n_rows) / schema.n_rows, 0)
-        if all(isinstance(level, int) for level in levels):
-            return cls(j, gap_share, max(levels, default=0) + 1)
+        if all(isinstance(level, Real | Decimal) for level in levels):
+            return cls(j, gap_share, _above(levels), depth=depth)
         parts = [_NUMBERED.fullmatch(str(level)) for level in levels]
         prefixes = {part and part[1] for part in parts}
         prefix = prefixes.pop() if len(prefixes) == 1 and all(parts) else f"{schema.named([j])[0]} "
         numbers = [part[2] for part in parts if part and part[1] == prefix]
-        return cls(
-            j,
-            gap_share,
-            max(map(int, numbers), default=0) + 1,
-            prefix,
-            min(map(len, numbers), default=0),
-        )
+        width = min(map(len, numbers), default=0)
+        return cls(j, gap_share, _above([*map(int, numbers)]), prefix, width, depth)
 
-    def fresh(self, is_gap: Array) -> Column:
-        numbers = range(self.start, self.start + len(is_gap))
+    def fresh(self, codes: Array, rng: np.random.Generator, *, gaps: bool) -> Column:
+        """Name the rows, of which those with the same code are one group."""
+        numbers = range(self.start, self.start + codes[-1] + 1)
+        is_gap = (rng.random(len(numbers)) < self.gap_share * gaps)[codes]
         if self.prefix is None and numbers.stop < 2**53:
-            return np.where(is_gap, np.nan, numbers) if is_gap.any() else np.array(numbers)
+            return np.where(is_gap, np.nan, self.start + codes) if is_gap.any() else self.start + codes
         values = (
             numbers if self.prefix is None else (f"{self.prefix}{n:0{self.width}}" for n in numbers)
         )
-        return Coded(np.where(is_gap, -1, np.arange(len(is_gap))), tuple(values))
+        return Coded(np.where(is_gap, -1, codes), tuple(values))
+
+
+def _above(numbers: Sequence[Any]) -> int:
+    """Return the next power of ten, which says next to nothing of them."""
+    return 10 ** len(str(int(most))) if (most := max(numbers, default=0)) >= 1 else 1
 
 
 def forgetting(schema: Schema, columns: list[int]) -> Schema:

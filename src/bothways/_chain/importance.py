@@ -35,6 +35,7 @@ class Task(NamedTuple):
     gaps_tell: bool = False  # the unknown cells are a table's gaps, and not merely unasked
     rough: bool = False  # single precision will do
     unseen: Sequence[int] = ()  # columns whose known cells are only supposed, as a question's are
+    held: Array | None = None  # values that unknown cells take, and are weighed as if drawn at
 
     @property
     def limited(self) -> Region:
@@ -225,12 +226,12 @@ def _visit(
         room = links.rules.room(j, cells.X, earlier, cells.seen)
         room = _with_region(room, task.limited.get(j)).taken(free)
         message, numbers = messages.message(j, free), uniforms(j, free)
+        held = np.array(np.nan) if task.held is None else task.held[free, j]
+        known = probability[:, at], room, message, numbers, held
         if isinstance(placed, Levels):
-            values, log_weight = propose_level(placed, probability[:, at], room, message, numbers)
+            values, log_weight = propose_level(placed, *known)
         else:
-            values, log_weight = propose_number(
-                placed.taken(at), probability[:, at], room, message, numbers
-            )
+            values, log_weight = propose_number(placed.taken(at), *known)
         cells.log_weight[free] += log_weight
         cells.fill(j, free, values)
     if is_free.all() and not task.own_terms:

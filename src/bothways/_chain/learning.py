@@ -1,11 +1,13 @@
 """From a surveyed table to a fitted chain."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from bothways._chain.em import Completed
-from bothways._chain.fitting import fit_chain
+from bothways._chain.fitting import Fit, fit_chain
+from bothways._chain.identifiers import Identifier
 from bothways._chain.importance import Task
 from bothways._chain.order import chain_order
 from bothways._chain.rules.book import Rules
@@ -13,11 +15,13 @@ from bothways._chain.rules.finding import Texts, found_rules, listed_rules
 from bothways._chain.state import ChainState
 from bothways._chain.survey import ChainSurvey
 from bothways._data.rows import Rows
+from bothways._data.schema import Schema
 from bothways._inference.settings import Sampling
 from bothways._link.fitting import Study, posterior_mean
 from bothways._link.regression import by_nuts
 from bothways._regression.catalogue import FEW_ROWS
 from bothways._regression.laplace import few_directions
+from bothways._util.arrays import Array
 from bothways._util.messages import listed
 
 _MOST_TERMS, _DIRECTIONS = 2000, 48
@@ -33,26 +37,46 @@ def learn_chain(
     """Find the rules and the order, fit the links, and draw any posterior."""
     schema, study = survey.schema, Study.of(rows, survey.schema, _MOST_TERMS)
     study.require_rows("Chain")
-    if (unseen := np.flatnonzero(np.isnan(study.X).all(0) & ~schema.empty)).size:
-        raise ValueError(
-            f"Column {listed(schema.named(unseen))} has too few values for so many rows. Drop it."
-        )
+    require_values(schema, study.X)
     if isinstance(texts, Rules):
         rules = texts
     elif texts == "auto":
         rules = replace(found_rules(schema, study, rows, survey.uniqueness), lenient=True)
     else:
         rules = listed_rules(schema, study, rows, texts)
-    links, estimates, gaps = fit_chain(
-        rules, chain_order(rules, study.X, [j for j in first if not schema.empty[j]]), study, rows
-    )
+    order = chain_order(rules, study.X, [j for j in first if not schema.empty[j]])
+    fit = fit_chain(rules, order, study, rows)
+    state = at_mode(fit, survey.identifiers, dict.fromkeys(order, study))
+    if sampling is None:
+        return state
+    if sampling.nuts is not None:
+        return by_nuts(state, rows, sampling)
+    sampling = sampling.within(sum(point.size for point in state.points))
+    task = Task(state.typical, gaps_tell=True)
+    completed = dict.fromkeys(order, Completed.of(fit.links, task, study.batch, 1, 0))
+    return with_laplace(state, fit, completed, sampling, sampling.rng())
+
+
+def require_values(schema: Schema, X: Array) -> None:
+    """Refuse a column that a sample of the rows does not show."""
+    if (unseen := np.flatnonzero(np.isnan(X).all(0) & ~schema.empty)).size:
+        raise ValueError(
+            f"Column {listed(schema.named(unseen))} has too few values for so many rows. Drop it."
+        )
+
+
+def at_mode(
+    fit: Fit, identifiers: tuple[Identifier, ...], studies: Mapping[int, Study]
+) -> ChainState:
+    """Hold each link's mode. A column's levels are counted in its study."""
+    (links, estimates, gaps), schema = fit, fit.links.rules.schema
     counts = {
         j: np.bincount(np.nan_to_num(study.X[:, j] + 1).astype(int), study.n_seen)[1:]
-        for j in links.order
+        for j, study in studies.items()
         if schema.has_levels[j]
     }
     each = list(estimates.values())
-    state = ChainState(
+    return ChainState(
         links,
         "newton",
         None,
@@ -66,7 +90,7 @@ def learn_chain(
         strengths=np.array([e.strength for e in each]),
         given=tuple(np.array(e.given, int) for e in each),
         gaps=gaps,
-        identifiers=survey.identifiers,
+        identifiers=identifiers,
         rare=tuple(
             np.flatnonzero(((count := counts.get(j, np.empty(0))) > 0) & (count < FEW_ROWS))
             for j in estimates
@@ -75,18 +99,22 @@ def learn_chain(
             j: float((np.count_nonzero((count > 0) & (count < 2)) or 0.5) / (count.sum() + 1))
             for j, count in counts.items()
         },
-        unit=study.unit,
-        rules_are_found=rules.lenient,
+        unit=max((study.unit for study in studies.values()), default=1),
+        rules_are_found=links.rules.lenient,
     )
-    if sampling is None:
-        return state
-    if sampling.nuts is not None:
-        return by_nuts(state, rows, sampling)
-    sampling, rng = sampling.within(sum(len(e.point) for e in each)), sampling.rng()
-    task, points = Task({j: e.point[None] for j, e in estimates.items()}, gaps_tell=True), []
-    completed = Completed(links, task, study.batch, 1, 0)
-    for j, (mode, laplace, inflation, *_) in estimates.items():
+
+
+def with_laplace(
+    state: ChainState,
+    fit: Fit,
+    completed: Mapping[int, Completed],
+    sampling: Sampling,
+    rng: np.random.Generator,
+) -> ChainState:
+    """Draw from each link's normal approximation, about the mean that its completed rows give."""
+    points = []
+    for j, (mode, laplace, inflation, *_) in fit.estimates.items():
         noise = laplace.colour(rng.standard_normal((sampling.total, len(mode)))) * inflation
-        mean = posterior_mean(links.linked[j], completed.likelihood(j, float), mode, laplace)
-        points.append(mean + noise)
+        likelihood = completed[j].likelihood(j, float)
+        points.append(posterior_mean(fit.links.linked[j], likelihood, mode, laplace) + noise)
     return replace(state, engine="laplace", sampling=sampling, points=tuple(points), roots=None)

@@ -60,15 +60,14 @@ class Links:
         """Return what the rules allow a column in each row, given the columns before it."""
         return self.rules.limits(j, X, self.earlier(j))
 
-    def overshoot(self, X: Array) -> Array:
-        """Mark the rows in which a number lies over a `MARGIN` beyond the real ones."""
+    def overshoot(self, X: Array, margins: Mapping[int, float] | None = None) -> Array:
+        """Mark the rows in which a number lies over a `MARGIN`, or its own, beyond the real ones."""
         found = np.zeros(len(X), bool)
-        for j, coordinate in zip(self.order, self.proposal.coordinates, strict=True):
+        for j, margin in (dict.fromkeys(self.order, MARGIN) if margins is None else margins).items():
             if self.rules.schema.has_numbers[j]:
-                low, high = coordinate.seen
-                found |= np.abs(X[:, j] - (low + high) / 2) > (0.5 + MARGIN) * (
-                    high - low or np.inf
-                )
+                low, high = self.proposal.coordinates[self.place[j]].seen
+                room = (margin + 1e-9) * (high - low or np.inf)
+                found |= (X[:, j] < low - room) | (X[:, j] > high + room)
         return found
 
     def earlier(self, j: int) -> set[int]:

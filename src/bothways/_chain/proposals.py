@@ -52,9 +52,17 @@ def _shares(weight: Array) -> Array:
 
 
 def propose_level(
-    cells: Levels, probability: Array, room: Room, message: Message | None, uniform: Array
+    cells: Levels,
+    probability: Array,
+    room: Room,
+    message: Message | None,
+    uniform: Array,
+    held: Array,
 ) -> tuple[Array, Array]:
-    """Return levels and their log weights, from `uniform` numbers (2, rows)."""
+    """Return levels and their log weights, from `uniform` numbers (2, rows).
+
+    A level that is `held` is weighed as if it had been drawn.
+    """
     factor, by_level = np.ones(probability.shape[1:]), room.mask is not None
     if room.mask is not None:
         of_levels = probability[cells.cell] * cells.share[:, None]
@@ -69,14 +77,21 @@ def propose_level(
         factor = _DEFENSIVE + (1 - _DEFENSIVE) * told
         probability = probability * factor
     cell, total, _ = _picked(probability, uniform[0])
-    log_weight = np.log(total / (factor[cell, np.arange(len(cell))] if message else 1))
-    return (1.0 * cell if by_level else cells.values(cell, uniform[1])), log_weight
+    values = 1.0 * cell if by_level else cells.values(cell, uniform[1])
+    values = np.where(np.isnan(held), values, held)
+    cell = values.astype(int) if by_level else cells.codes(values)
+    return values, np.log(total / (factor[cell, np.arange(len(cell))] if message else 1))
 
 
 def propose_number(
-    placed: PlacedNumbers, probability: Array, room: Room, message: Message | None, uniform: Array
+    placed: PlacedNumbers,
+    probability: Array,
+    room: Room,
+    message: Message | None,
+    uniform: Array,
+    held: Array,
 ) -> tuple[Array, Array]:
-    """Return numbers and their log weights, from `uniform` numbers (2, rows)."""
+    """Do for numbers as `propose_level` does."""
 
     def cut(limits: tuple[Array, Array]) -> tuple[PlacedNumbers, Array]:
         part = placed.within(limits)
@@ -86,14 +101,15 @@ def propose_number(
         placed, probability = cut(room.limits)
     first, log_share = uniform[0], np.zeros(1)
     if message:
-        limits, log_share, first = _sliced(placed, probability, message, first)
+        limits, log_share, first = _sliced(placed, probability, message, first, held)
         placed, probability = cut(limits)
     cell, total, _ = _picked(probability, first)
-    return placed.values(cell, uniform[1]), np.log(total) - log_share
+    values = np.where(np.isnan(held), placed.values(cell, uniform[1]), held)
+    return values, np.log(total) - log_share
 
 
 def _sliced(
-    placed: PlacedNumbers, probability: Array, message: Message, uniform: Array
+    placed: PlacedNumbers, probability: Array, message: Message, uniform: Array, held: Array
 ) -> tuple[tuple[Array, Array], Array, Array]:
     """Pick a slice by its mass times the message. Also return its log chance, and a new number."""
     precision = message.precision + message.A[:, 0, 0]
@@ -111,6 +127,7 @@ def _sliced(
     chance = (1 - 2 * _DEFENSIVE) * _shares(mass * after / (before + TINY))
     chance += _DEFENSIVE * (_shares(mass) + _shares(after * (mass > 0)))
     at, _, rest = _picked(chance, uniform)
+    at = np.where(np.isnan(held), at, (edges < held).sum(0))
     ends = np.pad(edges, ((1, 1), (0, 0)), constant_values=(-1 / TINY, 1 / TINY))
     rows = np.arange(len(at))
     # A row of which nothing is said draws as it would without such neighbours.

@@ -10,7 +10,7 @@ import numpy as np
 from bothways._chain import completing
 from bothways._chain.completing import common_particles
 from bothways._chain.gaps import Gaps
-from bothways._chain.guesses import summarised, within_rules
+from bothways._chain.guesses import shifted, summarised, within_rules
 from bothways._chain.identifiers import Identifier
 from bothways._chain.importance import Task
 from bothways._chain.model import Links, Points
@@ -26,6 +26,7 @@ from bothways._inference.fitted import GraphState
 from bothways._inference.settings import Sampling
 from bothways._link.naming import Names
 from bothways._queries.distribution import FOR_A_GUESS, FOR_A_QUESTION, RowDistribution
+from bothways._queries.shifts import Shift
 from bothways._queries.simulation import Completions, Precision, refined
 from bothways._regression.terms import Bases
 from bothways._util.arrays import Array, Matrix, Params, dense, hiding, row_blocks
@@ -72,20 +73,24 @@ class ChainState(RowDistribution, GraphState):
     )
 
     @cached_property
-    def _typical(self) -> Points:
+    def typical(self) -> Points:
         """The links are independent, so the product of their averages is the predictive."""
-        return self._by_column([thinned(points, _AVERAGED_DRAWS) for points in self.points])
+        return self.by_column([thinned(points, _AVERAGED_DRAWS) for points in self.points])
 
     @cached_property
-    def _filling(self) -> Links:
+    def filling(self) -> Links:
         """The links as they fill a table, in which a rule that was only found leaves no gap."""
         return replace(self.links, rules=replace(self.links.rules, lenient=self.rules_are_found))
 
-    def _by_column(self, each: Sequence[Array]) -> dict[int, Array]:
+    def by_column(self, each: Sequence[Array]) -> dict[int, Array]:
         return dict(zip(self.links.linked, each, strict=True))
 
-    def _one_draw(self, at: int | np.integer) -> Points:
-        return self._by_column([points[at, None] for points in self.points])
+    def one_draw(self, at: int | np.integer) -> Points:
+        return self.by_column([points[at, None] for points in self.points])
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return self.links.rules.texts
 
     @property
     def _answers_a_question(self) -> bool:
@@ -93,7 +98,7 @@ class ChainState(RowDistribution, GraphState):
 
     @property
     def _task(self) -> Task:
-        return Task(self._typical, self.region, unseen=self.asked)
+        return Task(self.typical, self.region, unseen=self.asked)
 
     @cached_property
     def steps(self) -> dict[Hashable, float]:
@@ -131,7 +136,7 @@ class ChainState(RowDistribution, GraphState):
 
     def _with(self, **changes: Any) -> "ChainState":
         other = replace(self, **changes)
-        vars(other)["_typical"] = self._typical
+        vars(other)["typical"] = self.typical
         return other
 
     def log_density(self, X: Matrix, y: Array) -> Array:
@@ -152,32 +157,31 @@ class ChainState(RowDistribution, GraphState):
         return np.ones(len(X), bool)
 
     def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
-        task = self._task._replace(points=self._one_draw(rng.integers(len(self.points[0]))))
+        task = self._task._replace(points=self.one_draw(rng.integers(len(self.points[0]))))
         if self._answers_a_question:  # these rows only show where a question's answers lie
             return lambda X, y: (completing.draw(self.links, X, task, rng, 1).X, 0 * y)
-        links = self._filling if given is None else self.links
+        links = self.filling if given is None else self.links
         return lambda X, y: (completing.draw(links, X, task, rng, _SAMPLING_TRIES).checked(), 0 * y)
 
-    def _drawn_points(self, rng: np.random.Generator) -> Points:
+    def drawn_points(self, rng: np.random.Generator) -> Points:
         if self.roots is None:
-            return self._one_draw(rng.integers(len(self.points[0])))
+            return self.one_draw(rng.integers(len(self.points[0])))
         pairs = zip(self.points, self.roots, strict=True)
-        return self._by_column(
+        return self.by_column(
             [mode + rng.standard_normal(len(root)) @ root for mode, root in pairs]
         )
 
-    def imputer(self, rng: np.random.Generator, shift: Mapping[int, float]) -> Complete:
-        links, task = self._filling, Task(self._drawn_points(rng), gaps_tell=True)
+    def imputer(self, rng: np.random.Generator, shift: Shift) -> Complete:
+        links, task = self.filling, Task(self.drawn_points(rng), gaps_tell=True)
 
         def complete(X: Array, y: Array) -> Row:
             drawn = completing.draw(links, X, task, rng, _IMPUTING_TRIES).checked()
-            moved = drawn + [shift.get(j, 0) for j in range(X.shape[1])]
-            return within_rules(links, X, moved, drawn, [*shift]) if shift else drawn, 0 * y
+            return shifted(links, X, drawn, shift), 0 * y
 
-        return complete
+        return shift.tilted(complete, rng)
 
     def _warn_of_extrapolation(self, X: Array, answered: Array) -> None:
-        rules = self._filling.rules
+        rules = self.filling.rules
         guesses = [
             text
             for text, rule in zip(rules.texts, rules.parsed, strict=True)
@@ -192,8 +196,9 @@ class ChainState(RowDistribution, GraphState):
             )
 
     def remark_on_filling(self, table: Incomplete, cells: Matrix, *, is_final: bool = True) -> None:
-        names, rules = table.encoded.schema.named, self._filling.rules
+        names, rules = table.encoded.schema.named, self.filling.rules
         gaps, left = table.gaps, np.isnan(cells)
+        gaps = np.pad(gaps, ((0, 0), (0, cells.shape[1] - gaps.shape[1])))
         self._warn_of_extrapolation(cells, gaps & ~left)
         if not is_final:
             return
@@ -226,12 +231,12 @@ class ChainState(RowDistribution, GraphState):
     def best_guess(self, sizes: Array, X: Array, y: Array, strategy: str) -> Array:
         guesses, likeliest, errors = X.copy(), X.copy(), np.zeros(len(X))
         task = self._task._replace(gaps_tell=True)
-        draw = partial(completing.completions, self._filling, X, task, self.seed)
+        draw = partial(completing.completions, self.filling, X, task, self.seed)
         for found, error in refined(draw, np.arange(len(X)), X.shape[1], _FOR_GUESSES):
             guesses[found.rows], errors[found.rows] = summarised(found, sizes, strategy), error
             likeliest[found.rows] = found.cells[found.weight.argmax(0), np.arange(len(error))]
         _FOR_GUESSES.warn_if_missed(errors.mean(), self.cause_of_error)
-        return within_rules(self._filling, X, guesses, likeliest)
+        return within_rules(self.filling, X, guesses, likeliest)
 
     def outlier_pvalues(self, X: Matrix, y: Array) -> Array:
         return row_pvalues(self.links, dense(X), self._task, self.seed, self._reference_terms)
@@ -241,7 +246,7 @@ class ChainState(RowDistribution, GraphState):
         """Real rows come from other parameters than those fitted, and so must these."""
         rng, (n_sets, n_rows) = np.random.default_rng(self.seed), _REFERENCE
         nothing = np.full((n_rows, len(self.links.gap_shares)), np.nan)
-        tasks = (Task(self._drawn_points(rng)) for _ in range(n_sets))
+        tasks = (Task(self.drawn_points(rng)) for _ in range(n_sets))
         rows = np.vstack([completing.draw(self.links, nothing, task, rng, 1).X for task in tasks])
         return np.where(np.isnan(rows), np.nan, cell_terms(self.links, rows, self._task))
 
@@ -262,11 +267,11 @@ class ChainState(RowDistribution, GraphState):
         """Turn completed rows into new ones: with other rare levels and, if asked, with gaps."""
         # A link keeps within the margin by itself. A ratio of two need not, nor a trend of a trend.
         for _ in range(0 if spared else _REDRAWS):
-            if (far := np.flatnonzero(self.links.overshoot(self._filling.rules.as_seen(X)))).size:
+            if (far := np.flatnonzero(self.links.overshoot(self.filling.rules.as_seen(X)))).size:
                 X[far] = self.completer(rng)(np.full_like(X[far], np.nan), 0 * far)[0]
-        X[:] = self._filling.rules.as_seen(X, np.isin(np.arange(X.shape[1]), spared))
+        X[:] = self.filling.rules.as_seen(X, np.isin(np.arange(X.shape[1]), spared))
         rare = {
-            j: v for j, v in self._by_column(self.rare).items() if len(v) > 1 and j not in spared
+            j: v for j, v in self.by_column(self.rare).items() if len(v) > 1 and j not in spared
         }
         redraw_rare_levels(self.links, X, rare, rng)
         for rows in row_blocks(len(X), self.links.cells_per_row, 2**22) if gaps else ():
@@ -280,7 +285,7 @@ class ChainState(RowDistribution, GraphState):
             f"{schema.named([j])[0]}"
             + f" given {', '.join(map(str, schema.named(given[:3])))}" * bool(len(given))
             + ", ..." * (len(given) > 3)
-            for j, given in self._by_column(self.given).items()
+            for j, given in self.by_column(self.given).items()
         ]
         return {
             name: "\n".join(lines) for name, lines in (("links", links), ("rules", rules)) if lines
@@ -319,7 +324,7 @@ class ChainState(RowDistribution, GraphState):
 
     def replicated(self, X: Matrix, y: Array, rng: np.random.Generator) -> Iterator[Params]:
         for at in range(len(self.points[0])):
-            task = Task(self._one_draw(at))
+            task = Task(self.one_draw(at))
             yield self.observed(
                 completing.draw(self.links, np.full(X.shape, np.nan), task, rng, 1).X
             ).values
@@ -342,7 +347,7 @@ class ChainState(RowDistribution, GraphState):
         from bothways._chain.graph import build_graph
 
         X, _, weight = rows.whole()
-        task = Task(self._typical, gaps_tell=True)
+        task = Task(self.typical, gaps_tell=True)
         whole = completing.draw(
             self.links, X, task, np.random.default_rng(self.seed), _IMPUTING_TRIES
         ).X
@@ -356,7 +361,7 @@ class _AtDraws(Predictive):
     """The density of the known cells under each draw, from one set of particles, weighed anew."""
 
     def __init__(self, state: ChainState, points: Sequence[Array], n_particles: int) -> None:
-        self.state, self.points, self.n_particles = state, state._by_column(points), n_particles
+        self.state, self.points, self.n_particles = state, state.by_column(points), n_particles
         self.cells_per_row = n_particles * len(points[0]) / 8
 
     def restricted(self, region: Region, width: int) -> Predictive:

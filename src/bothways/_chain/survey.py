@@ -10,10 +10,13 @@ from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.finding import Texts
 from bothways._chain.rules.kinds import Unique
 from bothways._chain.rules.parsing import read_rule, written_names
+from bothways._data.groups import Grouping
 from bothways._data.identifiers import number_identifiers, text_identifiers
+from bothways._data.panels import Panels, require_groups
 from bothways._data.rows import Reservoir, Rows
 from bothways._data.schema import Schema
-from bothways._data.support import Request
+from bothways._data.subjects import find_grouping, group_identifiers
+from bothways._data.support import Kind, Request
 from bothways._data.training import Survey
 from bothways._data.training_set import training_rows
 from bothways._util.messages import listed
@@ -27,14 +30,18 @@ class ChainSurvey(Survey):
     """That of a table whose identifiers are forgotten."""
 
     identifiers: tuple[Identifier, ...]
+    grouping: Grouping
 
     @property
     def uniqueness(self) -> list[str]:
-        """The rules of the identifiers."""
-        return [f"unique({written_names(self.schema)[i.column]})" for i in self.identifiers]
+        """The rules of the identifiers of rows."""
+        names = written_names(self.schema)
+        return [f"unique({names[i.column]})" for i in self.identifiers if i.depth < 0]
 
 
-def survey_table(sample: Any, request: Request, texts: Texts) -> tuple[ChainSurvey, Rows]:
+def survey_table(
+    sample: Any, request: Request, texts: Texts, groups: Any = None, time: Any = None
+) -> tuple[ChainSurvey, Rows]:
     """Survey and encode a table, without the identifiers that are found or that `texts` name."""
     if (width := len(sample.header.dtypes)) > MOST_COLUMNS:
         raise ValueError(
@@ -42,10 +49,13 @@ def survey_table(sample: Any, request: Request, texts: Texts) -> tuple[ChainSurv
         )
     if sample.header.is_sparse:
         raise TypeError("A Chain needs dense data, and X is sparse. Pass X.toarray().")
+    grouping = find_grouping(table := sample.part().table, groups, time)
+    of_groups = group_identifiers(table, grouping)
+    request.kind[[*of_groups]] = Kind.GROUPS
     survey = sample.survey(request)
     whole = survey.schema
     if texts == "auto":
-        named = text_identifiers(whole)
+        named = [j for j in text_identifiers(whole) if j not in of_groups]
     else:
         plain = Amounts(whole, np.ones(width, int), np.ones(width, int))
         rules = (read_rule(text, plain) for text in texts if text.lstrip().startswith("unique"))
@@ -53,6 +63,7 @@ def survey_table(sample: Any, request: Request, texts: Texts) -> tuple[ChainSurv
     # Text that never repeats cannot be modelled, whatever the rules.
     text = sorted(
         {
+            *of_groups,
             *(j for j in named if whole.has_levels[j]),
             *(j for j in text_identifiers(whole) if j not in whole.declared),
         }
@@ -66,15 +77,22 @@ def survey_table(sample: Any, request: Request, texts: Texts) -> tuple[ChainSurv
     numbers = (
         number_identifiers(survey.schema, X) if texts == "auto" else sorted(set(named) - set(text))
     )
+    numbers = [j for j in numbers if j != grouping.time]
     if repeated := [j for j in named if texts != "auto" and _repeats(whole, j, X)]:
         raise ValueError(
             f"rules takes column {listed(whole.named(repeated))} for unique, but its values repeat."
         )
     if (schema := forgetting(survey.schema, numbers)).empty.all():
         schema, numbers = survey.schema, []
-    identifiers = tuple(Identifier.of(whole, j, X[:, j]) for j in sorted([*text, *numbers]))
-    found = ChainSurvey(**field_values(replace(survey, schema=schema)), identifiers=identifiers)
-    return found, sample.encode(schema, survey.target)
+    identifiers = tuple(
+        Identifier.of(whole, j, X[:, j], of_groups.get(j, -1)) for j in sorted([*text, *numbers])
+    )
+    fields = field_values(replace(survey, schema=schema))
+    found = ChainSurvey(**fields, identifiers=identifiers, grouping=grouping)
+    if not grouping.keys:
+        return found, sample.encode(schema, survey.target)
+    require_groups(sample, schema, grouping, whole=True)
+    return found, Panels(sample, schema, grouping)
 
 
 def _repeats(schema: Schema, j: int, X: Any) -> bool:

@@ -23,6 +23,17 @@ _NO_KEY = re.compile(  # words that merely end so
 _MEASURE = re.compile(r"(?i)year|month|week|day|date|time|period|trend|rank|^t$|^age$")
 
 
+def is_key(name: str, *, clearly: bool = False) -> bool:
+    """Say whether a column's name is that of a key. A code or a number need not be a subject's."""
+    found = _KEY.search(name) and not _NO_KEY.search(name)
+    return bool(found) and (not clearly or name.lower().endswith("id"))
+
+
+def is_measure(name: str) -> bool:
+    """Say whether a column's name is that of a time or a rank."""
+    return bool(_MEASURE.search(name))
+
+
 def text_identifiers(schema: Schema) -> list[int]:
     """Find the columns whose text hardly repeats. Numbers and dates as text are not among them."""
 
@@ -79,10 +90,8 @@ def number_identifiers(schema: Schema, X: Array, *, in_any_step: bool = False) -
 
 def _is_a_measure(schema: Schema, j: int, X: Array, others: list[int]) -> bool:
     """Tell a year or a rank from a key: by its name, or else by what follows it."""
-    if _KEY.search(name := str(schema.named([j])[0])) and not _NO_KEY.search(name):
-        return False
-    if _MEASURE.search(name):
-        return True
+    if is_key(name := str(schema.named([j])[0])) or is_measure(name):
+        return not is_key(name)
     table = pd.DataFrame(X[:1000])
     measured = table.loc[:, ~schema.has_levels & (table.nunique() > 0.5 * len(table))]
     measured = measured.drop(columns=[*others, *schema.dates], errors="ignore")

@@ -6,7 +6,7 @@ worker held. Dask is imported only once the user has handed over one of its coll
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import pairwise
 from numbers import Real
@@ -87,6 +87,13 @@ class PartitionedSample:
 
     def encode(self, schema: Schema, target: Target) -> "PartitionedRows":
         return PartitionedRows(self, schema, target)
+
+    def part(self) -> TrainingSet:
+        """Fetch the first partition that has rows."""
+        for part in self.parts:
+            if (found := replace(self, parts=[part]).sum(TrainingSet.part)).table.n_rows:
+                break
+        return found
 
     def sum(self, function: Callable[[TrainingSet], Any]) -> Any:
         """Apply `function` to every partition, and add up the results in a tree."""

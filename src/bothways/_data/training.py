@@ -67,6 +67,10 @@ class TrainingSet:
     def positions(self) -> Array:
         return np.arange(self.table.n_rows) if self.kept is None else self.kept
 
+    def part(self) -> "TrainingSet":
+        """Return rows that are at hand: here, all."""
+        return self
+
     def sum[T](self, function: Callable[["TrainingSet"], T]) -> T:
         return function(self)
 

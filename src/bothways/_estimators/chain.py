@@ -1,32 +1,37 @@
 """The Chain estimator."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bothways._chain.groups.learning import learn_groups
+from bothways._chain.groups.state import GroupedState
 from bothways._chain.learning import learn_chain
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.finding import read_texts
 from bothways._chain.state import ChainState
 from bothways._chain.survey import ChainSurvey, survey_table
-from bothways._data.decoding import decode
+from bothways._data.decoding import as_held, decode
+from bothways._data.groups import Grouping
+from bothways._data.panels import Panels
 from bothways._data.partitions import read_sample
 from bothways._data.rows import Rows
 from bothways._data.schema import locate
 from bothways._data.training import Survey
 from bothways._estimators.density import Unsupervised
 from bothways._inference.settings import Sampling, read_random_state
+from bothways._queries.questions import read_condition
 from bothways._queries.tables import new_rows
 from bothways._storage.models import storable
-from bothways._util.arguments import read_flag
+from bothways._util.arguments import read_count, read_flag
 from bothways._util.messages import listed, warn
 
 
 @storable
-class Chain(Unsupervised[ChainState]):
+class Chain(Unsupervised[ChainState | GroupedState]):
     """P(x) as a chain of regressions, P(x1) P(x2 | x1) P(x3 | x1, x2) ..., that keeps rules.
 
     It takes a table as it comes: dates, identifiers, free text, derived columns and gaps. Each
@@ -55,16 +60,37 @@ class Chain(Unsupervised[ChainState]):
         rules: Any = "auto",
         inference: Any = "map",
         random_state: Any = None,
+        *,
+        groups: Any = "auto",
+        time: Any = "auto",
     ) -> None:
         self.order = order
         self.rules = rules
         self.inference = inference
         self.random_state = random_state
+        self.groups = groups
+        self.time = time
+
+    @property
+    def groups_(self) -> list[Hashable]:
+        """The columns that name the groups, outermost first; a tuple where own columns tell them."""
+        return self._grouping.spelt(self._fit.schema)
+
+    @property
+    def time_(self) -> Hashable:
+        """The column that orders a group's rows, or None."""
+        time = self._grouping.time
+        return None if time is None else self._fit.schema.named([time])[0]
+
+    @property
+    def _grouping(self) -> Grouping:
+        state = self._state
+        return state.layout.grouping if isinstance(state, GroupedState) else Grouping()
 
     @property
     def rules_(self) -> list[str]:
         """The rules that new and imputed rows keep; but gaps are filled past a found `if`."""
-        return list(self._state.links.rules.texts)
+        return list(self._state.texts)
 
     @property
     def links_(self) -> pd.DataFrame:
@@ -109,27 +135,38 @@ class Chain(Unsupervised[ChainState]):
         if given is not None and not isinstance(given, Mapping):
             return super().sample(n, given, random_state)
         rng, state = read_random_state(random_state), self._state
-        X, _, event = new_rows(self._fit, n, given, rng)
-        if broken := listed(compress(self.rules_, state.links.rules.breaks(event.X)[:, 0])):
+        schema, n = self._fit.schema, 1 if n is None else read_count("n", n)
+        if isinstance(state, GroupedState):
+            event = read_condition(self._fit, given)[0]
+            X, nesting = state.new_groups(n, event, rng, gaps=gaps)
+            X, codes = as_held(X, ~np.isnan(X), schema, event.region), nesting.codes
+            state, asked = state.alone, state.layout.padded(event.X)
+        else:
+            X, _, event = new_rows(self._fit, n, given, rng)
+            spared = [*np.flatnonzero(~np.isnan(event.X[0])), *event.region]
+            state.disguise(X, spared, rng, gaps=gaps)
+            asked, codes = event.X, lambda _: np.arange(n)
+        if broken := listed(compress(state.texts, state.links.rules.breaks(asked)[:, 0])):
             warn(f"given breaks the rule {broken}, and so do the rows.")
-        state.disguise(X, [*np.flatnonzero(~np.isnan(event.X[0])), *event.region], rng, gaps=gaps)
-        fresh = {
-            i.column: i.fresh(rng.random(len(X)) < i.gap_share * gaps) for i in state.identifiers
-        }
-        return decode(X, self._fit.schema, instead=fresh)
+        fresh = {i.column: i.fresh(codes(i.depth), rng, gaps=gaps) for i in state.identifiers}
+        return decode(X, schema, instead=fresh)
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:
-        sample = read_sample(X, y, sample_weight)
-        return survey_table(sample, self._request(sample.header), read_texts(self.rules))
+        sample, texts = read_sample(X, y, sample_weight), read_texts(self.rules)
+        return survey_table(sample, self._request(sample.header), texts, self.groups, self.time)
 
     def _infer(
         self, survey: Survey, rows: Rows, sampling: Sampling | None, rules: Rules | None = None
-    ) -> ChainState:
+    ) -> ChainState | GroupedState:
         assert isinstance(survey, ChainSurvey)
         if self.order is not None and not pd.api.types.is_list_like(self.order):
             raise TypeError(f"order must list columns; got {self.order!r}.")
         wanted = [] if self.order is None else list(self.order)
         first = locate(wanted, survey.schema.named(), "order") if wanted else []
+        if isinstance(rows, Panels):
+            texts = read_texts(self.rules) if rules is None else list(rules.texts)
+            first = [j for j in first if not survey.schema.empty[j]]
+            return learn_groups(survey, rows, texts, first, sampling)
         return learn_chain(survey, rows, rules or read_texts(self.rules), first, sampling)
 
     def _build(self, survey: Survey, rows: Rows) -> Any:

@@ -20,7 +20,7 @@ from bothways._regression.smoothing import Likelihood
 from bothways._util.arrays import Array, equal_rows
 from bothways._util.messages import warn
 
-_MOST_ROWS, _MOST_CELLS = 20_000, 2**25  # of a study: more would change few of its choices
+MOST_ROWS, _MOST_CELLS = 20_000, 2**25  # of a study: more would change few of its choices
 _STALE_GAIN = 10  # nats; a Hessian serves the mode if it was worked out no further from it
 NEAR = 0.01  # the square of a step of a tenth of a standard error, in all coefficients together
 _MOST_HESSIANS, _MOST_STEPS = 12, 20
@@ -48,7 +48,7 @@ class Study(NamedTuple):
         seen = Observations.among(rows, schema.sizes)
         (X, _, weight), n_seen, (unit,) = Sample.of(seen, lambda batch: batch, 1)
         first, same = equal_rows(X)
-        most = min(_MOST_ROWS, _MOST_CELLS // (n_terms + 6 * schema.n_columns))
+        most = min(MOST_ROWS, _MOST_CELLS // (n_terms + 6 * schema.n_columns))
         kept = np.arange(len(first))
         if len(first) > most:
             kept = np.random.default_rng(0).choice(kept, most, replace=False)

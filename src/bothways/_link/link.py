@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bothways._link.gaussian import Gaussian, NormalErrors
 from bothways._link.histograms import Histogram
+from bothways._link.kernels import Kernels
 from bothways._link.likelihood import OfLink, Softmax
 from bothways._link.measure import Limits
 from bothways._link.mixture import Mixture
@@ -63,7 +65,8 @@ class Link:
     def likelihood(
         self, bases: Bases, y: Array, weight: Array, limits: Limits = None, dtype: Any = float
     ) -> OfLink:
-        kind = Mixture if self.histogram.cells.placing else Softmax
+        kinds: dict[type, type[OfLink]] = {Kernels: Mixture, Gaussian: NormalErrors}
+        kind = kinds.get(type(self.histogram.cells), Softmax)
         return kind(self.histogram, self.predictor, bases, y, weight, limits, dtype)
 
     def stops_before(self, j: int, cell: float) -> bool:

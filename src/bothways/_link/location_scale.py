@@ -84,7 +84,7 @@ class Start(NamedTuple):
         draft = Draft.empty().including([(0, Intercept())], INTERCEPT_SCALE)
         draft = draft.including([(0, term) for term in search.plain], search.first_scale)
         draft, fits, most = search.with_intercepts(draft), list[Location](), -np.inf
-        for exponent in _exponents(response):
+        for exponent in exponents(y, weight, step, response.has_zero):
             power = Power.of(exponent, y, weight, step)
             start = fits[-1].draft if fits else draft
             fit = Location.of(search, response, power, start, range(1))
@@ -171,10 +171,10 @@ def _least(response: Response, power: Power) -> Array:
     return np.maximum(_ROUNDING * np.subtract(*ends), LEAST_SD)
 
 
-def _exponents(response: Response) -> list[float]:
-    y, weight, _, step, has_zero, *_ = response
+def exponents(y: Array, weight: Array, step: float, has_zero: bool) -> list[float]:
+    """List the powers that are worth trying, the likeliest first."""
     skew = np.average(Power.of(1, y, weight, step)(y) ** 3, weights=weight)
     if not (has_zero and spans_a_factor(y) and skew > _SKEWED):
         return [1]
-    exponents = [1, 0.5, 0] if y.min() + step > 0 else [1, 0.5]
-    return exponents[:: -1 if skew > _VERY_SKEWED else 1]
+    powers = [1, 0.5, 0] if y.min() + step > 0 else [1, 0.5]
+    return powers[:: -1 if skew > _VERY_SKEWED else 1]

@@ -12,6 +12,7 @@ from bothways._data.incomplete import Incomplete
 from bothways._data.region import Region
 from bothways._data.rows import Complete, Row
 from bothways._queries.ranks import ScoreTail
+from bothways._queries.shifts import Shift
 from bothways._queries.simulation import Completions, Precision, refined
 from bothways._util.arrays import Array, Matrix, hiding
 from bothways._util.scores import softmax
@@ -30,6 +31,7 @@ class RowDistribution(ABC):
     cause_of_error = "what is given is improbable. Give fewer columns, or wider ranges."
     is_exact = False  # none of its probabilities is simulated
     needs_posterior = True  # to draw its parameters
+    takes_whole_table = False  # its rows bear on each other, so it fills them all at once
     held_out: ScoreTail | None = None  # the scores of real rows, where they are known
 
     @property
@@ -102,15 +104,19 @@ class RowDistribution(ABC):
             yield found
         precision.warn_if_missed(total / max(len(X), 1), self.cause_of_error)
 
-    def imputer(self, rng: np.random.Generator, shift: Mapping[int, float]) -> Complete:
+    def imputer(self, rng: np.random.Generator, shift: Shift) -> Complete:
         """Draw parameters; return a function that draws gaps, and moves those of some columns."""
         complete = self.completer(rng)
 
         def shifted(X: Array, y: Array) -> Row:
             filled, y = complete(X, y)
-            return filled + np.isnan(X) * [shift.get(j, 0) for j in range(X.shape[1])], y
+            return shift.moved(X, filled), y
 
-        return shifted
+        return shift.tilted(shifted, rng)
+
+    def filling_in(self, table: Incomplete) -> "RowDistribution":
+        """Be ready to fill a table's gaps."""
+        return self
 
     def remark_on_filling(  # noqa: B027
         self, table: Incomplete, cells: Matrix, *, is_final: bool = True

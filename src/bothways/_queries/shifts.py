@@ -14,7 +14,6 @@ from bothways._data.rows import Complete, Row
 from bothways._data.schema import Schema
 from bothways._data.table import canonical, recode
 from bothways._data.target import NO_TARGET
-from bothways._queries.questions import JointFit
 from bothways._util.arrays import WORK_CELLS, Array, row_blocks
 from bothways._util.messages import listed
 
@@ -38,15 +37,15 @@ class Shift(NamedTuple):
     tilts: dict[int, Tilt]
 
     @classmethod
-    def read(cls, shift: Any, fit: JointFit, table: Incomplete) -> "Shift":
+    def read(cls, shift: Any, table: Incomplete, steps: Mapping[Hashable, float]) -> "Shift":
         if not (shift is None or isinstance(shift, Mapping)):
             raise TypeError(f"shift must be a dict of column to amount; got {shift!r}.")
-        schema, found = fit.schema, cls({}, {})
+        schema, found = table.encoded.schema, cls({}, {})
         for name, amount in (shift or {}).items():
             j = position(name, schema, NO_TARGET)
             if j in schema.dates and isinstance(amount, timedelta | np.timedelta64):
                 found.moves[j] = schema.dates[j].cells_in(pd.Timedelta(amount))
-            elif j not in schema.dates and (cells := _levels(fit, j, name, table)).size:
+            elif j not in schema.dates and (cells := _levels(table, j, steps.get(canonical(name)))).size:
                 log_odds = _log_odds(amount, schema, j, cells)
                 found.tilts[j] = Tilt(cells, log_odds - log_odds.max())
             elif j not in schema.dates and _is_finite(amount):
@@ -58,18 +57,21 @@ class Shift(NamedTuple):
                 )
         return found
 
+    def moved(self, X: Array, filled: Array) -> Array:
+        return filled + np.isnan(X) * [self.moves.get(j, 0) for j in range(X.shape[1])]
+
     def tilted(self, complete: Complete, rng: np.random.Generator) -> Complete:
         """Accept each completion with the chance that its tilts give, which is exact."""
 
         def complete_tilted(X: Array, y: Array) -> Row:
             filled, labels = complete(X, y)
-            chance, tries = self._log_chance(X, filled), 1
+            chance, tries = self.log_chance(X, filled), 1
             pending = np.flatnonzero(-rng.standard_exponential(len(X)) > chance)
             while pending.size and tries < _MOST_TRIES:
                 for block in row_blocks(len(pending), tries * X.shape[1], WORK_CELLS):
                     rows = pending[block]
                     drawn, drawn_labels = complete(X[again := np.tile(rows, tries)], y[again])
-                    own = self._log_chance(X[again], drawn).reshape(tries, -1)
+                    own = self.log_chance(X[again], drawn).reshape(tries, -1)
                     # An accepted draw counts as certain. Until there is one, the likeliest stands.
                     own[-rng.standard_exponential(own.shape) <= own] = 0
                     best = own.argmax(0) * len(rows) + np.arange(len(rows))
@@ -81,7 +83,7 @@ class Shift(NamedTuple):
 
         return complete_tilted if self.tilts else complete
 
-    def _log_chance(self, X: Array, filled: Array) -> Array:
+    def log_chance(self, X: Array, filled: Array) -> Array:
         each = (tilt.at(filled[:, j]) * np.isnan(X[:, j]) for j, tilt in self.tilts.items())
         return sum(each, np.zeros(len(X)))
 
@@ -90,12 +92,13 @@ def _is_finite(amount: Any) -> bool:
     return isinstance(amount, Real) and bool(np.isfinite(float(amount)))
 
 
-def _levels(fit: JointFit, j: int, name: Hashable, table: Incomplete) -> Array:
+def _levels(table: Incomplete, j: int, step: float | None) -> Array:
     """List the cells of a column of levels, or of numbers that take only two values."""
-    schema, ends = fit.schema, np.array([fit.schema.low[j], fit.schema.high[j]])
+    schema = table.encoded.schema
+    ends = np.array([schema.low[j], schema.high[j]])
     if schema.has_levels[j]:
         return np.arange(float(schema.sizes[j]))
-    if (step := fit.state.steps.get(canonical(name))) is None:  # its draws are continuous
+    if step is None:  # its draws are continuous
         return np.empty(0)
     seen = np.unique((cells := table.encoded[:][:, j])[~np.isnan(cells)])
     has_two = np.array_equal(seen, ends) or (step and np.isclose(np.ptp(ends), step, atol=0))

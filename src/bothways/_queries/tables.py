@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ def draw_rows(
     table = Incomplete.read(given, schema, target, partial=True)
     if n is not None and read_count("n", n) != len(table.y):
         raise ValueError(f"n is {n}, but given is a table of {len(table.y)} rows.")
+    fit = _filling(fit, table)
     X, y = _fill(fit, table, _held(fit.schema, fit.state.completer(rng)))
     fit.state.remark_on_filling(table, X)
     return table.write(X), target.decode(y, table.encoded.index)
@@ -73,6 +75,7 @@ def filled_cells(
     fit: JointFit, table: Incomplete, strategy: str, rng: np.random.Generator
 ) -> Matrix:
     """Return a table's encoded cells. A median is whole where its column's dtype is."""
+    fit = _filling(fit, table)
     schema, state = fit.schema, fit.state
     is_whole = [
         j not in schema.dates and any(map(whole_limits, (str(own), known)))
@@ -96,14 +99,17 @@ def imputations(
 ) -> list[Any]:
     """Complete a table m times, each from its own draw of the parameters."""
     table = Incomplete.read(X, fit.schema, fit.target, y)
-    shift, tables = Shift.read(shift, fit, table), []
+    fit, shift, tables = _filling(fit, table), Shift.read(shift, table, fit.state.steps), []
     for k in progress(range(read_count("m", m)), "Imputations", m):
-        complete = shift.tilted(fit.state.imputer(rng, shift.moves), rng)
-        cells = _fill(fit, table, _held(fit.schema, complete))[0]
+        cells = _fill(fit, table, _held(fit.schema, fit.state.imputer(rng, shift)))[0]
         if not k:
             fit.state.remark_on_filling(table, cells)
         tables.append(table.write(cells))
     return tables
+
+
+def _filling(fit: JointFit, table: Incomplete) -> JointFit:
+    return replace(fit, state=fit.state.filling_in(table))
 
 
 def _held(schema: Schema, draw: Complete, region: Region | None = None) -> Complete:
@@ -117,6 +123,8 @@ def _held(schema: Schema, draw: Complete, region: Region | None = None) -> Compl
 def _fill(fit: JointFit, table: Incomplete, complete: Complete) -> tuple[Matrix, Array]:
     """Complete the rows that have something unknown, a block at a time."""
     schema, state = fit.schema, fit.state
+    if state.takes_whole_table:
+        return complete(table.encoded[:], table.y)
 
     def block(rows: slice) -> tuple[Array, Array]:
         X, y = dense(table.encoded[rows]).copy(), table.y[rows].copy()

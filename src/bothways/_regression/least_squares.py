@@ -30,13 +30,19 @@ class LeastSquares(Likelihood):
     """
 
     def __init__(
-        self, bases: Bases, target: Array, weight: Array, scale: Array | float, draft: Draft
+        self,
+        bases: Bases,
+        target: Array,
+        weight: Array,
+        scale: Array | float,
+        draft: Draft,
+        huber: float = HUBER,
     ) -> None:
         self.design, self.target = DesignMatrix(draft.predictor, bases), target
         self.weight, self.n_rows, self.scale = weight, weight.sum(), scale
         size = np.abs(self.residual(draft.point)) / scale + 1e-100
         usual = are_usual(size, weight)
-        bar = HUBER * np.sqrt(np.average(size**2, weights=weight * usual))
+        bar = huber * np.sqrt(np.average(size**2, weights=weight * usual))
         self.precision = np.minimum(1, bar / size) ** (2 - usual) / scale**2
 
     def residual(self, point: Array) -> Array:

@@ -1,5 +1,6 @@
 """Cells as the numbers that rules do arithmetic on: dates are days, and booleans 0 and 1."""
 
+from collections.abc import Sequence
 from numbers import Real
 
 import numpy as np
@@ -47,8 +48,13 @@ class Amounts:
         levels = self.schema.levels(j)
         return not self.schema.empty[j] and all(isinstance(level, Real) for level in levels)
 
+    def _of_levels(self, j: int) -> Sequence[float]:
+        """Levels that are no numbers count by their place."""
+        levels = self.schema.levels(j)
+        return levels if self.has_amounts(j) else range(len(levels))
+
     def of_cells(self, j: int, cells: Array) -> Array:
-        if levels := self.schema.levels(j):
+        if levels := self._of_levels(j):
             return np.array([*levels, np.nan], float)[level_codes(cells)]
         if self._by_instant(j):
             dates = self.schema.dates[j]
@@ -66,20 +72,20 @@ class Amounts:
 
     def cells(self, j: int, amounts: Array, side: int = 0) -> Array:
         """Return the nearest cells that a column can hold, or the nearest above or below."""
-        if levels := self.schema.levels(j):
+        if levels := self._of_levels(j):
             nearest = np.abs(amounts[:, None] - np.array(levels, float)).argmin(1)
             return np.where(np.isnan(amounts), np.nan, nearest)
         if not ((dates := self.schema.dates.get(j)) and dates.unit):
-            return self._on_grid(j, amounts, side)
+            return self.on_grid(j, amounts, side)
         micros = np.rint(np.nan_to_num(amounts).clip(-4e6, 4e6) * DAY).astype(np.int64)
         instant = micros - (self.offset or 0)
         wall = wall_clock(instant, dates.form.zone) if self._by_instant(j) else micros
-        cells = self._on_grid(j, dates.unit.place(wall, 0 * wall), side)
+        cells = self.on_grid(j, dates.unit.place(wall, 0 * wall), side)
         if self._by_instant(j):
             cells = dates.passed_again(cells, instant)
         return np.where(np.isfinite(amounts), cells, amounts)
 
-    def _on_grid(self, j: int, cells: Array, side: int) -> Array:
+    def on_grid(self, j: int, cells: Array, side: int = 0) -> Array:
         if not self.step[j]:
             return cells
         steps = cells * (self.scale[j] / self.step[j])

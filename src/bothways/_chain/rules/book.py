@@ -48,6 +48,7 @@ class Rules:
     texts: tuple[str, ...] = ()
     tables: tuple[tuple[Array, str | None] | None, ...] = ()
     lenient: bool = False
+    fixed: Container[int] = ()  # while rules are sought, the columns that none may derive
 
     @cached_property
     def parsed(self) -> list[Rule]:
@@ -61,17 +62,14 @@ class Rules:
         """Add a rule, and learn any table from these rows."""
         if isinstance(rule := read_rule(text, self.amounts), Lookup):
             rule = Lookup.of(rule.key, rule.target, X, self.amounts)
-        more = Rules(
-            self.amounts,
-            (*self.texts, text),
-            (*self.tables, (rule.table, rule.part) if isinstance(rule, Lookup) else None),
-        )
+        table = (rule.table, rule.part) if isinstance(rule, Lookup) else None
+        more = replace(self, texts=(*self.texts, text), tables=(*self.tables, table))
         vars(more)["parsed"] = [*self.parsed, rule]
         return more
 
     def only(self, kept: list[int]) -> "Rules":
         texts = tuple(self.texts[k] for k in kept)
-        return Rules(self.amounts, texts, tuple(self.tables[k] for k in kept))
+        return replace(self, texts=texts, tables=tuple(self.tables[k] for k in kept))
 
     @cached_property
     def derived(self) -> dict[int, Formula | Lookup]:
@@ -112,7 +110,8 @@ class Rules:
         """Say whether the last rule has its inputs wherever its target applies."""
         *inputs, target = self.parsed[-1].columns
         applies = ~self.excludes(target, X)
-        return not (self.circle or any((self.excludes(j, X) & applies).any() for j in inputs))
+        lacks_input = any((self.excludes(j, X) & applies).any() for j in inputs)
+        return not (self.circle or lacks_input or target in self.fixed)
 
     def may_break(self, order: list[int]) -> bool:
         """Say whether drawn rows may break a rule, as they cannot one that limits a link."""

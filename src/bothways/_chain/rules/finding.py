@@ -34,13 +34,21 @@ def read_texts(rules: Any) -> Texts:
 
 def found_rules(schema: Schema, study: Study, rows: Rows, first: list[str]) -> Rules:
     """Find the rules that every row keeps, and that chance would not."""
-    rules = listed_rules(schema, study, rows, first)
-    X, count = study.X, np.minimum(study.n_seen, study.weight.clip(1))
+    count = np.minimum(study.n_seen, study.weight.clip(1))
+    rules = with_found(listed_rules(schema, study, rows, first), study.X, count)
+    return rules if study.is_whole else kept_by_all(rules, rows)
+
+
+def with_found(rules: Rules, X: Array, count: Array) -> Rules:
+    """Add the rules of every kind, among rows that each `count` for so many."""
     rules = with_formulas(with_conditions(rules, X, count), X)
     for extend in with_lookups, with_orders, with_bounds:
         rules = extend(rules, X, count)
-    if study.is_whole:
-        return rules
+    return rules
+
+
+def kept_by_all(rules: Rules, rows: Rows) -> Rules:
+    """Drop the rules of a sample that other rows break."""
     rules = _with_whole_tables(rules, rows)
     broken = rows.sum(partial(_breaking, rules))
     return rules.only([k for k in range(len(rules.texts)) if k not in broken])
@@ -54,16 +62,20 @@ def rules_among(schema: Schema, X: Array, first: list[str]) -> Rules:
 
 def listed_rules(schema: Schema, study: Study, rows: Rows, texts: list[str]) -> Rules:
     """Read the user's rules, and refuse any that a row breaks."""
-    rules = Rules(Amounts.of(schema, study.X))
+    return with_listed(Rules(Amounts.of(schema, study.X)), texts, study.X, rows)
+
+
+def with_listed(rules: Rules, texts: list[str], X: Array, rows: Rows) -> Rules:
+    """Add them, with any tables from a sample X of the rows."""
     for text in texts:
-        rules = including_listed(rules, text, study.X)
-    rules = rules if study.is_whole else _with_whole_tables(rules, rows)
+        rules = including_listed(rules, text, X)
+    rules, schema = _with_whole_tables(rules, rows), rules.schema
     for k, found in (rows.sum(partial(_breaking, rules)) if texts else {}).items():
         row = np.where(
             np.isin(np.arange(schema.n_columns), rules.parsed[k].columns), found["row"][0], np.nan
         )
         raise ValueError(
-            f"The rule {texts[k]!r} is broken by {found['count']:,} of the rows, such as one with "
+            f"The rule {rules.texts[k]!r} is broken by {found['count']:,} of the rows, such as one with "
             f"{spelt_row(row, -1, schema, NO_TARGET)}. Mend those rows, or drop the rule."
         )
     return rules

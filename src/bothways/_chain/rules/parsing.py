@@ -179,7 +179,7 @@ class _Reader:
             case ast.Constant(value=int() | float() as value):
                 return float(value)
             case ast.Name():
-                if not self.amounts.has_amounts(j := self.column(node)):
+                if not (self.amounts.has_amounts(j := self.column(node)) or self.schema.ordered[j]):
                     raise ValueError(f"Column {listed(self.schema.named([j]))} holds no numbers.")
                 return Column(j)
             case ast.UnaryOp(op=ast.USub()):

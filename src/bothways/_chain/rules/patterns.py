@@ -24,7 +24,7 @@ _HEAP, _NEAR, _FEW_VALUES = 5, 0.05, 12  # rows on a bound; or its distance, as 
 _MOST_LISTED = 12  # levels in a condition
 
 
-def _bar(n_tried: float) -> float:
+def log_bar(n_tried: float) -> float:
     """Return the log chance that a rule must fall below."""
     return float(np.log(_CHANCE / max(n_tried, 1)))
 
@@ -70,7 +70,7 @@ def _with_those_fixed(
     )
     for j in (j for j in columns if fixed[j] and j != key and j not in rules.derived):
         seen = rows[~np.isnan(X[rows, j])]
-        if _log_chance_of_lookup(keys[seen], X[seen, j], count[seen], has_levels) < _bar(
+        if _log_chance_of_lookup(keys[seen], X[seen, j], count[seen], has_levels) < log_bar(
             len(columns) ** 2
         ):
             names = written_names(rules.schema)
@@ -111,7 +111,7 @@ def with_conditions(rules: Rules, X: Array, count: Array) -> Rules:
     """Add the conditions outside which a column is always a gap, the widest first."""
     schema, columns, gaps = rules.schema, _varying(X), np.isnan(X)
     gappy, names = np.flatnonzero(gaps.any(0) & ~gaps.all(0)).tolist(), written_names(schema)
-    bar = _bar(30 * len(gappy) * len(columns))
+    bar = log_bar(30 * len(gappy) * len(columns))
     coded = {k: np.unique(X[~gaps[:, k], k], return_inverse=True) for k in columns if gappy}
     for j in sorted(gappy, key=lambda j: gaps[:, j].sum()):
         open_rows = count.copy()
@@ -198,7 +198,7 @@ def with_orders(rules: Rules, X: Array, count: Array) -> Rules:
     columns = [j for j in _varying(X) if not schema.has_levels[j]]
     kind = {j: schema.dates[j].form.noun if j in schema.dates else "" for j in columns}
     A = np.array([amounts.of_cells(j, X[:, j]) for j in columns]).reshape(len(columns), len(X))
-    found, bar = {}, _bar(len(columns) ** 2)
+    found, bar = {}, log_bar(len(columns) ** 2)
     for a, j in enumerate(columns):
         for b in np.flatnonzero(~(A[a] > A).any(1)).tolist():
             seen = ~np.isnan(A[a] + A[b])

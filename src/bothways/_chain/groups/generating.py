@@ -1,0 +1,102 @@
+"""New groups, by ancestral sampling: own columns, effects and sizes, and then row after row."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bothways._chain.completing import draw
+from bothways._chain.groups.layout import Stage
+from bothways._chain.groups.model import Hierarchy, only
+from bothways._chain.importance import Task
+from bothways._chain.model import MARGIN, Links, Points
+from bothways._data.event import Event
+from bothways._data.groups import Nesting
+from bothways._util.arrays import Array, offsets
+
+_TRIES, _RETRIES = 32, 16  # where something is given; and for a row that broke a rule
+_MOST_FAILURES = 3
+
+
+def new_groups(
+    model: Hierarchy,
+    points: Sequence[Points],
+    event: Event,
+    n_rows: int,
+    rows_a_group: float,
+    rng: np.random.Generator,
+) -> tuple[Array, Nesting]:
+    """Draw wide rows within an event. Only the last group is cut short."""
+    generator, parts, n_failures = _Generator(model, points, event, rng), [], 0
+    while (wanted := n_rows - sum(len(X) for X, _ in parts)) > 0:
+        parts.append(generator.groups(int(1.2 * wanted / rows_a_group) + 3, int(1.2 * wanted) + 1))
+        if (n_failures := (n_failures + 1) * (not len(parts[-1][0]))) == _MOST_FAILURES:
+            raise ValueError("No group was found that keeps the rules and what is given.")
+    X, is_head = np.vstack([X for X, _ in parts]), np.hstack([heads for _, heads in parts])
+    is_timed = model.layout.grouping.time is not None
+    return X[:n_rows], Nesting(is_head, ~is_head[-2] & is_timed).take(slice(n_rows))
+
+
+class _Generator:
+    def __init__(
+        self, model: Hierarchy, points: Sequence[Points], event: Event, rng: np.random.Generator
+    ) -> None:
+        self.model, self.layout, self.rng = model, model.layout, rng
+        self.tasks = [Task(own, event.region) for own in points]
+        self.given = self.layout.padded(event.X)
+        self.asked = [*np.flatnonzero(~np.isnan(event.X[0])), *event.region]
+        # A history ends before it leaves the range of the real ones, as a study does.
+        self.margins = {
+            j: 0 if j in self.layout.of("step") else MARGIN
+            for j in self.layout.having("")
+            if j not in self.asked
+        }
+
+    def _drawn(self, links: Links, task: Task, X: Array) -> tuple[Array, Array]:
+        """Complete rows; also mark those for which values were found that keep the rules."""
+
+        def tried(X: Array) -> tuple[Array, Array]:
+            found = draw(links, X, task, self.rng, _TRIES if self.asked else 1, insists=False)
+            shown = links.rules.as_seen(found.X)
+            return found.X, ~found.astray & ~self.model.links[0].overshoot(shown, self.margins)
+
+        drawn, is_sound = tried(X)
+        if (rows := np.flatnonzero(~is_sound)).size:
+            again, are_sound = tried(np.tile(X[rows], (_RETRIES, 1)))
+            first = are_sound.reshape(_RETRIES, -1).argmax(0) * len(rows) + np.arange(len(rows))
+            drawn[rows], is_sound[rows] = again[first], are_sound[first]
+        return drawn, is_sound
+
+    def groups(self, n_groups: int, most: int) -> tuple[Array, Array]:
+        """Draw some outermost groups, but begin none after the `most` rows."""
+        layout, alone = self.layout, self.model.links[0]
+        X, codes = self.given.repeat(n_groups, 0), np.empty((0, n_groups), int)
+        for depth, size in enumerate(layout.having("size")):
+            # What is given of a row tells of its group.
+            deepest = layout.depth[self.asked].max(initial=depth)
+            links = only(alone, [j for j in alone.linked if layout.depth[j] <= deepest])
+            X, is_sound = self._drawn(links, self.tasks[0], X)
+            X, codes = np.where(layout.depth > depth, self.given, X)[is_sound], codes[:, is_sound]
+            sizes = X[:, size].clip(1).astype(int)
+            rows = np.arange(len(X)).repeat(sizes * (offsets(sizes) < most))
+            X, codes = X[rows], np.vstack([codes[:, rows], rows])
+        place = np.arange(len(X)) - codes[-1].searchsorted(codes[-1])
+        X = layout.counting_down(X, X[:, size].clip(1) - 1 - place)
+        is_kept = self._rows(X, place)
+        codes = np.vstack([codes, np.arange(len(X))])[:, is_kept]
+        return X[is_kept], np.diff(codes, prepend=-1) != 0
+
+    def _rows(self, X: Array, place: Array) -> Array:
+        """Draw the rows in place, and mark those to keep: a history ends where it cannot go on."""
+        layout, is_kept = self.layout, np.zeros(len(X), bool)
+        if layout.grouping.time is None:
+            place = 0 * place
+        for j, start in layout.of("start").items():
+            if j not in self.asked:
+                X[place == 0, j] = X[place == 0, start]
+        rows, stage = np.flatnonzero(place == 0), Stage(layout.of_rows)
+        while rows.size:
+            links, task = self.model.stages[stage], self.tasks[stage.follow]
+            X[rows], is_kept[rows] = self._drawn(links, task, X[rows])
+            rows, stage = rows[is_kept[rows] & (np.append(place, 0)[rows + 1] > 0)] + 1, layout.stages[-1]
+            X[rows] = layout.after(X[rows - 1], X[rows], links.rules.amounts)
+        return is_kept

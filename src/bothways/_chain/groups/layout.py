@@ -1,0 +1,179 @@
+"""A table of groups as a chain sees it: widened by hidden columns, and drawn stage by stage."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bothways._chain.rules.amounts import Amounts
+from bothways._data.groups import Grouping, Nesting
+from bothways._data.schema import Schema
+from bothways._data.support import Kind
+from bothways._util.arrays import Array
+from bothways._util.messages import distinct
+from bothways._util.records import record
+
+
+class Hidden(NamedTuple):
+    """A column that is added. Its `role` is one of these, and says what it is of its `source`.
+
+    constant   an expression of it that has one value in each group
+    effect     its mean in the group, as a long history would show it; never seen
+    size       the members of the group
+    start      its value in the group's first row
+    previous   its value in the row before
+    step       its change since then
+    left       the group's rows that are still to come
+    last       whether there are none
+    """
+
+    name: str
+    role: str
+    source: int
+    depth: int
+    cells: Array
+
+
+class Stage(NamedTuple):
+    """The groups of a depth; or the rows, that either `follow` another or are drawn alone."""
+
+    depth: int
+    follow: bool = False
+
+    def rows(self, nesting: Nesting) -> Array:
+        """Return those that it draws. A group stands in its first row."""
+        if self.depth < nesting.depth:
+            return nesting.heads(self.depth)
+        return np.flatnonzero(nesting.follows == self.follow)
+
+    def learns_from(self, nesting: Nesting) -> Array:
+        """Any row shows what one is like whose past is unknown."""
+        return self.rows(nesting) if self.follow else nesting.heads(self.depth)
+
+
+@record
+class Layout:
+    """For each column of the wide table, what its `Hidden` says; the table's own have no role."""
+
+    grouping: Grouping
+    depth: Array
+    roles: tuple[str, ...]
+    source: Array
+    expressions: tuple[str, ...] = ()  # of the constants
+
+    @property
+    def of_rows(self) -> int:
+        """The depth of the rows."""
+        return len(self.grouping.keys)
+
+    @cached_property
+    def n_seen(self) -> int:
+        """The columns of the table itself, which come first."""
+        return self.roles.count("")
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        alone = [Stage(depth) for depth in range(self.of_rows + 1)]
+        return alone + [Stage(self.of_rows, True)] * (self.grouping.time is not None)
+
+    def having(self, *roles: str, depth: int | None = None) -> list[int]:
+        every = enumerate(zip(self.roles, self.depth, strict=True))
+        return [j for j, (role, own) in every if role in roles and depth in (None, own)]
+
+    def of(self, role: str) -> dict[int, int]:
+        """Return the column that has a role, by its source."""
+        return {int(self.source[j]): j for j in self.having(role)}
+
+    def padded(self, X: Array) -> Array:
+        """Add the hidden columns to rows, as gaps."""
+        wide = np.full((len(X), len(self.roles)), np.nan, order="F")
+        wide[:, : X.shape[1]] = X
+        return wide
+
+    def spread(self, X: Array, nesting: Nesting) -> Array:
+        """Give all rows of a group the own cells that any shows, in place."""
+        for depth in range(self.of_rows):
+            own = self.having("", "constant", depth=depth)
+            X[:, own] = nesting.spread(depth, X[:, own])
+        return X
+
+    def after(self, before: Array, X: Array, amounts: Amounts) -> Array:
+        """Let rows follow others, in place."""
+        previous = self.of("previous")
+        X[:, [*previous.values()]] = before[:, [*previous]]
+        for j, step in self.of("step").items():
+            change = amounts.of_cells(j, X[:, j]) - amounts.of_cells(j, before[:, j])
+            X[:, step] = amounts.cells(step, change)
+        return X
+
+    def in_sequence(self, X: Array, nesting: Nesting, amounts: Amounts) -> Array:
+        """Let each row follow the one before it, where it does; in place."""
+        before = np.roll(X[:, : self.n_seen], 1, 0)
+        before[~nesting.follows] = np.nan
+        return self.after(before, X, amounts)
+
+    def counting_down(self, X: Array, left: Array) -> Array:
+        X[:, self.having("left")], X[:, self.having("last")] = left[:, None], left[:, None] == 0
+        return X
+
+    def with_design(self, X: Array, nesting: Nesting) -> Array:
+        """Set the sizes and the starts, in place. Only a copy needs them."""
+        for j in self.having("size"):
+            X[:, j] = nesting.sizes(self.depth[j])[nesting.codes(self.depth[j])]
+        first = nesting.heads(self.of_rows - 1)[nesting.codes(self.of_rows - 1)]
+        for j, start in self.of("start").items():
+            X[:, start] = X[first, j]
+        return X
+
+    def widened(self, amounts: Amounts, hidden: Sequence[Hidden]) -> tuple["Layout", Amounts]:
+        """Add columns. A start or a previous value is of its source's kind."""
+        if not hidden:
+            return self, amounts
+        names, roles, sources, depths, cells = zip(*hidden, strict=True)
+        like = {k: h.source for k, h in enumerate(hidden) if h.role in ("start", "previous")}
+        X = np.column_stack(cells)
+        schema = _with_columns(amounts.schema, names, X, like)
+        found = Amounts.of(schema, np.hstack([np.full((len(X), len(self.roles)), np.nan), X]))
+        for own, old in (found.step, amounts.step), (found.scale, amounts.scale):
+            own[: len(old)], own[[len(old) + k for k in like]] = old, old[[*like.values()]]
+        found.step[[len(self.roles) + k for k, role in enumerate(roles) if role == "effect"]] = 0
+        depth, source = np.append(self.depth, depths), np.append(self.source, sources)
+        return replace(self, depth=depth, roles=self.roles + roles, source=source), found
+
+
+def rows_left(nesting: Nesting) -> Array:
+    """Count the rows of its group that come after each."""
+    depth = nesting.depth - 1
+    return nesting.sizes(depth).cumsum()[nesting.codes(depth)] - 1 - nesting.codes(depth + 1)
+
+
+def _with_columns(schema: Schema, names: Sequence[str], X: Array, like: Mapping[int, int]) -> Schema:
+    """Describe further columns: `like` some that it has, or else as plain numbers."""
+    n, every = schema.n_columns, range(len(names))
+    plain = {
+        "kind": Kind.ANY,
+        "lower": -np.inf,
+        "upper": np.inf,
+        "threshold": np.nan,
+        "zero_one": False,
+        "low": np.fmin.reduce(X),
+        "high": np.fmax.reduce(X),
+    }
+    fields = {}
+    for field, value in plain.items():
+        old = getattr(schema, field)
+        new = np.broadcast_to(value, len(names)).astype(old.dtype)
+        new[[*like]] = old[[*like.values()]]
+        fields[field] = np.append(old, new)
+    for field in "values", "filled", "dates":
+        old = getattr(schema, field)
+        fields[field] = old | {n + k: old[j] for k, j in like.items() if j in old}
+    return replace(
+        schema,
+        names=(*schema.named(), *distinct([*schema.named(), *names])[n:]),
+        dtypes=schema.dtypes + tuple(schema.dtypes[like[k]] if k in like else "" for k in every),
+        declared=schema.declared + tuple(n + k for k, j in like.items() if j in schema.declared),
+        **fields,
+    )

@@ -1,0 +1,81 @@
+"""From a surveyed table of groups to a fitted chain."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from bothways._chain.fitting import learn_gaps, warmed
+from bothways._chain.gaps import Gaps, gap_patterns
+from bothways._chain.groups.fitting import Fitting
+from bothways._chain.groups.layout import Stage
+from bothways._chain.groups.state import GroupedState
+from bothways._chain.groups.structure import Structure
+from bothways._chain.learning import at_mode, require_values, with_laplace
+from bothways._chain.rules.finding import Texts
+from bothways._chain.survey import ChainSurvey
+from bothways._data.panels import Panels
+from bothways._inference.settings import Sampling
+from bothways._link.fitting import MOST_ROWS
+from bothways._link.regression import by_nuts
+from bothways._regression.catalogue import FEW_ROWS, Catalogue
+from bothways._util.threads import borrowed_threads
+
+
+def learn_groups(
+    survey: ChainSurvey, panels: Panels, texts: Texts, first: list[int], sampling: Sampling | None
+) -> GroupedState:
+    """Find the structure, fit the links of each stage, and draw any posterior."""
+    panel, depth, is_whole = panels.gathered()
+    require_values(survey.schema, panel.X)
+    depth[survey.schema.empty] = len(survey.grouping.keys)
+    for identifier in survey.identifiers:
+        depth[identifier.column] = identifier.depth % (len(survey.grouping.keys) + 1)
+    if np.count_nonzero(panel.nesting.follows) < FEW_ROWS:
+        panels = replace(panels, grouping=replace(panels.grouping, time=None))
+        panel = panel._replace(nesting=panel.nesting._replace(follows=panel.weight < 0))
+    structure = Structure.of(panels, panel, depth, texts, survey.uniqueness)
+    with borrowed_threads as n_threads:
+        fitting = Fitting(structure, panel, first, n_threads)
+        fits = fitting.run(None if is_whole and len(panel.X) <= MOST_ROWS else panels)
+        gaps = _gaps(fitting)
+    layout, stages = fitting.layout, fitting.layout.stages
+    studies = {stage: fitting.study(stage, fitting.known) for stage in stages}
+    of_columns = {j: studies[Stage(layout.depth[j])] for j in fits[0].links.order}
+    chains = [at_mode(fit, survey.identifiers, of_columns) for fit in fits]
+    state = GroupedState(
+        fitting.model.approximation,
+        tuple(chains),
+        structure.texts,
+        tuple(gaps),
+        np.array([*gaps.values()], int),
+        len(panel.X) / len(panel.nesting.heads(0)),
+    )
+    if sampling is None:
+        return state
+    if sampling.nuts is not None:
+        return by_nuts(state, panels, sampling)
+    sampling = sampling.within(sum(point.size for chain in chains for point in chain.points))
+    completed, rng = fitting.completed([fitting.X]), sampling.rng()
+    for follow, fit in enumerate(fits):
+        own = {j: completed[stage] for stage, j in fitting.tasks if stage.follow == follow}
+        chains[follow] = with_laplace(chains[follow], fit, own, sampling, rng)
+    return replace(state, chains=tuple(chains))
+
+
+def _gaps(fitting: Fitting) -> dict[Gaps, int]:
+    """Learn where gaps lie, each pattern at the depth of the groups that it covers whole."""
+    layout, nesting, links = fitting.layout, fitting.nesting, fitting.model.links[0]
+    X = np.where(fitting.is_gap & (np.array(layout.roles) == ""), np.nan, fitting.X)
+    X = links.rules.as_seen(X, ~fitting.missing)
+    is_gap = fitting.is_gap & (np.array(layout.roles) == "")
+    order, found = [j for j in links.order if layout.roles[j] in ("", "effect")], {}
+    for pattern in gap_patterns(order, X, is_gap):
+        marks = np.where(pattern.applies, pattern.is_gap, np.nan)
+        depth = max(int(nesting.depths(marks[:, None])[0]), 0)
+        rows, study = fitting.rows[Stage(depth)], fitting.study(Stage(depth), X)
+        given = [j for j in pattern.given if layout.depth[j] <= depth]
+        catalogue = Catalogue(links.rules.schema, study.X, study.weight, FEW_ROWS)
+        own = pattern._replace(is_gap=pattern.is_gap[rows], applies=pattern.applies[rows], given=given)
+        found[learn_gaps(catalogue, own)] = depth
+    return found

@@ -1,0 +1,85 @@
+"""The constants of a chain of groups."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from bothways._chain.groups.along import Constant
+from bothways._chain.groups.approximation import Approximation
+from bothways._chain.groups.layout import Layout, Stage, rows_left
+from bothways._chain.importance import deduced
+from bothways._chain.model import Links
+from bothways._chain.rules.book import Rules
+from bothways._data.groups import Nesting
+from bothways._util.arrays import Array
+from bothways._util.records import record
+
+
+def only(links: Links, columns: list[int]) -> Links:
+    """Keep the links of some columns. The others are given, or stay unknown."""
+    return replace(links, links=tuple(links.linked[j] if j in columns else None for j in links.order))
+
+
+@record
+class Hierarchy:
+    """The links of groups and of a row alone; and then any of a row that follows another."""
+
+    approximation: Approximation
+    links: tuple[Links, ...]
+
+    @property
+    def layout(self) -> Layout:
+        return self.approximation.layout
+
+    def _stages(self, *roles: str) -> dict[Stage, Links]:
+        found = {}
+        for stage in self.layout.stages:
+            links, own = self.links[stage.follow], self.layout.having(*roles, depth=stage.depth)
+            found[stage] = only(links, [j for j in own if j in links.linked])
+        return found
+
+    @cached_property
+    def stages(self) -> dict[Stage, Links]:
+        return self._stages(*self.layout.roles)
+
+    @cached_property
+    def evidence(self) -> dict[Stage, Links]:
+        """The links that tell of gaps. A table may hold any part of a history, so how many rows a
+        group has, and when, is taken as given.
+        """
+        stages, layout = self._stages("", "constant", "effect", "step"), self.layout
+        if layout.grouping.time is not None:
+            stage, step = layout.stages[-1], layout.of("step")[layout.grouping.time]
+            stages[stage] = only(stages[stage], [j for j in stages[stage].linked if j != step])
+        return stages
+
+
+def with_constants(layout: Layout, rules: Rules, X: Array, nesting: Nesting) -> Array:
+    """Widen rows, and fill in what a group's other rows show."""
+    X = layout.spread(layout.padded(X), nesting)
+    for j, expression in zip(layout.having("constant"), layout.expressions, strict=True):
+        constant = Constant(layout.source[j], layout.depth[j], expression)
+        X[:, j] = rules.amounts.on_grid(j, constant.cells(rules.amounts, X, nesting))
+    return X
+
+
+def known_cells(layout: Layout, rules: Rules, X: Array, nesting: Nesting) -> tuple[Array, Array]:
+    """Widen rows, with all that follows from their group and the rules. Also mark what is open."""
+    X, order = with_constants(layout, rules, X, nesting), sorted(rules.conditional)
+    cells = deduced(rules, order, layout.spread(deduced(rules, order, X).X, nesting))
+    is_modelled = np.isin(layout.roles, ["", "constant", "effect"]) & ~rules.schema.empty
+    X = layout.counting_down(cells.X, rows_left(nesting))
+    return layout.in_sequence(X, nesting, rules.amounts), ~cells.known & is_modelled
+
+
+def settled(layout: Layout, links: Links, X: Array, missing: Array, nesting: Nesting) -> Array:
+    """Keep the values of the missing cells that are free, and derive the others again."""
+    rules = links.rules
+    if rules.derived or rules.conditional:
+        cells = deduced(rules, (), np.where(missing, np.nan, X))
+        for j in (j for j in links.order if missing[:, j].any()):
+            cells.exclude(j)
+            cells.fill(j, rows := np.flatnonzero(~cells.known[:, j]), X[rows, j])
+        X = np.where(missing, cells.X, X)
+    return layout.in_sequence(X, nesting, rules.amounts)

@@ -1,0 +1,181 @@
+"""A fitted chain of groups. A question that names no group is about a row of a new one."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bothways._chain.gaps import Gaps
+from bothways._chain.groups.approximation import Approximation
+from bothways._chain.groups.filling import Filling
+from bothways._chain.groups.generating import new_groups
+from bothways._chain.groups.layout import Layout
+from bothways._chain.groups.model import Hierarchy
+from bothways._chain.privacy import redraw_rare_levels
+from bothways._chain.state import ChainState
+from bothways._core.distribution import Predictive
+from bothways._data.event import Event
+from bothways._data.groups import Nesting
+from bothways._data.incomplete import Incomplete
+from bothways._data.panels import Panels
+from bothways._data.region import Region
+from bothways._data.rows import Complete, Row, Rows
+from bothways._inference.draws import Draws
+from bothways._inference.fitted import GraphState
+from bothways._inference.settings import Sampling
+from bothways._queries.distribution import RowDistribution
+from bothways._queries.shifts import Shift
+from bothways._queries.simulation import Completions, Precision
+from bothways._regression.terms import Bases
+from bothways._util.arrays import Array, Matrix, Params
+from bothways._util.messages import listed
+from bothways._util.records import record
+
+
+@record
+class GroupedState(RowDistribution, GraphState):
+    """The `chains` of the wide table: of a group and a row alone, and of any row that follows."""
+
+    approximation: Approximation
+    chains: tuple[ChainState, ...]
+    texts: tuple[str, ...]  # of the rules
+    gaps: tuple[Gaps, ...]
+    gap_depths: Array
+    rows_a_group: float
+    table: Filling | None = None  # that is being filled
+
+    likelihood_name = "joint"
+    labels = (0,)
+    needs_posterior = False
+    cause_of_error = ChainState.cause_of_error
+
+    @property
+    def layout(self) -> Layout:
+        return self.approximation.layout
+
+    @property
+    def alone(self) -> ChainState:
+        return self.chains[0]
+
+    @cached_property
+    def model(self) -> Hierarchy:
+        return Hierarchy(self.approximation, tuple(chain.filling for chain in self.chains))
+
+    # New groups, and tables of groups
+
+    def new_groups(
+        self, n_rows: int, event: Event, rng: np.random.Generator, *, gaps: bool
+    ) -> tuple[Array, Nesting]:
+        """Draw rows of the table's own columns: with other rare levels and, if asked, with gaps."""
+        layout, links, at = self.layout, self.alone.links, rng.integers(len(self.alone.points[0]))
+        points = [chain.one_draw(at) for chain in self.chains]
+        X, nesting = new_groups(self.model, points, event, n_rows, self.rows_a_group, rng)
+        spared = [*np.flatnonzero(~np.isnan(event.X[0])), *event.region]
+        X = self.alone.filling.rules.as_seen(X, np.isin(np.arange(X.shape[1]), spared))
+        for j, levels in self.alone.by_column(self.alone.rare).items():
+            if len(levels) > 1 and j not in spared and not links.rules.schema.ordered[j]:
+                heads = X[nesting.heads(layout.depth[j])]
+                redraw_rare_levels(links, heads, {j: levels}, rng)
+                X[:, j] = heads[nesting.codes(layout.depth[j]), j]
+        for pattern, depth in zip(self.gaps, self.gap_depths, strict=True) if gaps else ():
+            is_gap = pattern.draw(Bases(X[nesting.heads(depth)]), rng)[nesting.codes(depth)]
+            X[np.ix_(is_gap, np.setdiff1d(pattern.columns, spared))] = np.nan
+        return X[:, : layout.n_seen], nesting
+
+    def filling_in(self, table: Incomplete) -> "GroupedState":
+        return replace(self, table=Filling(self.model, table))
+
+    @property
+    def takes_whole_table(self) -> bool:  # type: ignore[override]
+        return self.table is not None
+
+    def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
+        if (table := self.table) is None:
+            complete = self.alone.completer(rng, given)
+            return lambda X, y: (complete(self.layout.padded(X), y)[0][:, : X.shape[1]], 0 * y)
+        at = rng.integers(len(self.alone.points[0]))
+        points = [chain.one_draw(at) for chain in self.chains]
+        return lambda X, y: (table.draw(points, self.approximation, Shift({}, {}), rng), 0 * y)
+
+    def imputer(self, rng: np.random.Generator, shift: Shift) -> Complete:
+        assert (table := self.table)
+        points, normal = [c.drawn_points(rng) for c in self.chains], self.approximation.perturbed(rng)
+        return lambda X, y: (table.draw(points, normal, shift, rng), 0 * y)
+
+    def best_guess(self, sizes: Array, X: Array, y: Array, strategy: str) -> Array:
+        sizes = self.alone.links.rules.schema.sizes
+        if self.table is None:
+            return self.alone.best_guess(sizes, self.layout.padded(X), y, strategy)[:, : X.shape[1]]
+        return self.table.guess([chain.typical for chain in self.chains], strategy)
+
+    def remark_on_filling(self, table: Incomplete, cells: Matrix, *, is_final: bool = True) -> None:
+        self.alone.remark_on_filling(table, self.layout.padded(cells), is_final=is_final)
+
+    # A row of a new group
+
+    def _of(self, alone: ChainState) -> "GroupedState":
+        return replace(self, chains=(alone, *self.chains[1:]))
+
+    @property
+    def steps(self) -> dict[Hashable, float]:
+        names = self.alone.links.rules.schema.named(range(self.layout.n_seen))
+        return {name: step for name, step in self.alone.steps.items() if name in names}
+
+    @property
+    def new_level_shares(self) -> Mapping[int, float]:
+        return self.alone.novelty
+
+    def restricted(self, region: Region) -> "GroupedState":
+        return self._of(self.alone.restricted(region))
+
+    def asked_of(self, columns: Sequence[int], X: Matrix, region: Region) -> "GroupedState":
+        return self._of(self.alone.asked_of(columns, self.layout.padded(X[:]), region))
+
+    def for_questions(self, n_alternatives: int) -> "GroupedState":
+        return self._of(self.alone.for_questions(n_alternatives))
+
+    def worth(self, n_draws: int) -> Precision:
+        return self.alone.worth(n_draws)
+
+    def is_possible(self, X: Array, y: Array) -> Array:
+        return np.ones(len(X), bool)
+
+    def log_density(self, X: Matrix, y: Array) -> Array:
+        return self.alone.log_density(self.layout.padded(X), y)
+
+    def completions(
+        self, X: Array, y: Array, rows: Array, first: int, count: int
+    ) -> Iterator[Completions]:
+        for found in self.alone.completions(self.layout.padded(X), y, rows, first, count):
+            yield found._replace(cells=found.cells[..., : X.shape[1]])
+
+    def mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
+        return self.alone.mean(self.layout.padded(X), y, precise)[:, : X.shape[1]]
+
+    def outlier_pvalues(self, X: Matrix, y: Array) -> Array:
+        return self.alone.outlier_pvalues(self.layout.padded(X), y)
+
+    def without(self, X: Array, j: int) -> Array:
+        return self.alone.without(self.layout.padded(X), j)[:, : X.shape[1]]
+
+    def cell_pvalues(self, X: Array, y: Array, sizes: Array) -> Array:
+        return self.alone.cell_pvalues(self.layout.padded(X), y, sizes)[:, : X.shape[1]]
+
+    # ArviZ
+
+    @property
+    def engine(self) -> str:  # type: ignore[override]
+        return self.alone.engine
+
+    @property
+    def sampling(self) -> Sampling | None:  # type: ignore[override]
+        return self.alone.sampling
+
+    def facts(self) -> dict[str, str]:
+        grouping, schema = self.layout.grouping, self.alone.links.rules.schema
+        time = "" if grouping.time is None else listed(schema.named([grouping.time]))
+        facts = {"groups": listed(grouping.spelt(schema)), "time": time}
+        facts |= self.alone.facts() | {"rules": "\n".join(self.texts)}
+        return {name: text for name, text in facts.items() if text}

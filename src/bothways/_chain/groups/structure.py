@@ -1,0 +1,175 @@
+"""The rules of a table of groups, and the hidden columns that its chain needs."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bothways._chain.groups.along import (
+    Along,
+    Constant,
+    OneWay,
+    count_broken,
+    find_along,
+    read_along,
+)
+from bothways._chain.groups.layout import Hidden, Layout, rows_left
+from bothways._chain.groups.model import with_constants
+from bothways._chain.rules.amounts import Amounts
+from bothways._chain.rules.book import Rules
+from bothways._chain.rules.finding import Texts, kept_by_all, with_found, with_listed
+from bothways._chain.rules.kinds import Check, Rule
+from bothways._chain.rules.parsing import written_names
+from bothways._data.panels import Panel, Panels
+from bothways._util.arrays import Array, hiding
+from bothways._util.messages import listed
+
+
+class Structure(NamedTuple):
+    """A table's layout with its constants, the rules of a row, and those along a group."""
+
+    layout: Layout
+    rules: Rules
+    one_way: list[OneWay]
+    texts: tuple[str, ...]  # all of them, as a user would list them
+
+    @classmethod
+    def of(
+        cls, panels: Panels, panel: Panel, depth: Array, texts: Texts, unique: list[str]
+    ) -> "Structure":
+        """Find or read them in a `panel`, and hold them against all."""
+        schema, grouping, (X, _, nesting) = panels.schema, panels.grouping, panel
+        layout = Layout(grouping, depth, ("",) * len(depth), np.arange(len(depth)))
+        amounts, time, is_auto = Amounts.of(schema, X), grouping.time, texts == "auto"
+        read = {text: read_along(text, grouping, schema) for text in (unique if is_auto else texts)}
+        along = [rule for rule in read.values() if rule]
+        if is_auto:
+            varying = [j for j in layout.having("", depth=layout.of_rows) if not schema.empty[j]]
+            along = find_along(panel, amounts, varying, time)
+        along = _kept([r for r in along if _adds(r, layout, amounts)], panels, amounts, is_auto)
+        constants = [rule for rule in along if isinstance(rule, Constant)]
+        hidden = [
+            Hidden(c.expression, "constant", c.column, c.depth, c.cells(amounts, X, nesting))
+            for c in constants
+        ]
+        layout, amounts = layout.widened(amounts, hidden)
+        layout = replace(layout, expressions=tuple(c.expression for c in constants))
+        names = written_names(amounts.schema)[layout.n_seen :]
+        formulas = [c.formula(name) for c, name in zip(constants, names, strict=True)]
+        rules = Rules(amounts, tuple(formulas), (None,) * len(formulas))
+        wide = panels.through(prepared := partial(_with_constants, layout, rules))
+        plain = [text for text, rule in read.items() if not rule]
+        rules = with_listed(rules, plain, (panel := prepared(panel)).X, wide)
+        if is_auto:
+            rules = kept_by_all(_with_found(layout, rules, panel), wide)
+        for text, rule in zip(rules.texts, rules.parsed, strict=True):
+            _require_drawable(text, rule, layout, rules)
+        one_way = [OneWay(time, ">")] if time is not None else []
+        one_way += [r for r in along if isinstance(r, OneWay) and r.column not in rules.derived]
+        own = [
+            Constant(j, depth[j], name)
+            for j, name in enumerate(written_names(schema))
+            if depth[j] < layout.of_rows and j not in grouping.keys[depth[j]]
+        ]
+        shown = [rule.text(grouping, schema) for rule in (*own, *constants, *one_way)]
+        texts_of_all = (*shown, *rules.texts[len(formulas) :])
+        return cls(layout, replace(rules, lenient=is_auto, fixed=()), one_way, texts_of_all)
+
+    @property
+    def stepped(self) -> list[int]:
+        """The columns that are drawn as a start and then as steps, the time first."""
+        rules, time = self.rules, self.layout.grouping.time
+        return [
+            j
+            for j, _ in self.one_way
+            if j == time or not (rules.schema.has_levels[j] or j in rules.conditional)
+        ]
+
+    def design(self, X: Array, panel: Panel, varying: list[int]) -> list[Hidden]:
+        """Describe the sizes of the groups and, where rows have a time, their sequence."""
+        nesting, amounts, of_rows = panel.nesting, self.rules.amounts, self.layout.of_rows
+        names = amounts.schema.named()
+        hidden = [
+            Hidden(f"size({names[key[0]]})", "size", key[0], d, nesting.sizes(d)[nesting.codes(d)])
+            for d, key in enumerate(self.layout.grouping.keys)
+        ]
+        if (time := self.layout.grouping.time) is None:
+            return hidden
+        for j in self.stepped:
+            now = amounts.of_cells(j, X[:, j])
+            step = now - nesting.last_seen(now)
+            hidden.append(Hidden(f"first({names[j]})", "start", j, of_rows - 1, X[:, j]))
+            hidden.append(Hidden(f"step({names[j]})", "step", j, of_rows, step))
+        hidden += [Hidden(f"previous({names[j]})", "previous", j, of_rows, X[:, j]) for j in varying]
+        left = rows_left(nesting)
+        hidden.append(Hidden("rows left", "left", time, of_rows, left))
+        return [*hidden, Hidden("is last", "last", time, of_rows, 1.0 * (left == 0))]
+
+    def following(self, layout: Layout, rules: Rules) -> Rules:
+        """Add the rules of a row that follows another."""
+        names, steps, texts = written_names(rules.schema), layout.of("step"), []
+        for j, sign in self.one_way:
+            name, previous = names[j], names[layout.of("previous")[j]]
+            texts.append(f"{name} {sign} {previous}")
+            if j in steps:
+                texts += [f"{names[steps[j]]} {sign} 0", f"{name} == {previous} + {names[steps[j]]}"]
+        return replace(rules, texts=(*rules.texts, *texts), tables=rules.tables + (None,) * len(texts))
+
+
+def _with_constants(layout: Layout, rules: Rules, panel: Panel) -> Panel:
+    return panel._replace(X=with_constants(layout, rules, panel.X, panel.nesting))
+
+
+def _adds(rule: Along, layout: Layout, amounts: Amounts) -> bool:
+    """Say whether a rule tells more than the groups and the time do."""
+    if isinstance(rule, OneWay):
+        return rule.column != layout.grouping.time and layout.depth[rule.column] == layout.of_rows
+    is_plain = rule.expression.strip("`") == written_names(amounts.schema)[rule.column].strip("`")
+    if is_plain and layout.depth[rule.column] > rule.depth:
+        text = rule.text(layout.grouping, amounts.schema)
+        raise ValueError(f"The rule {text!r} is broken: the column varies within a group.")
+    return not is_plain
+
+
+def _kept(along: list[Along], panels: Panels, amounts: Amounts, is_auto: bool) -> list[Along]:
+    broken = panels.over_groups(partial(count_broken, along, amounts)) if along else {}
+    for rule in (rule for rule in along if broken[rule] and not is_auto):
+        raise ValueError(
+            f"The rule {rule.text(panels.grouping, panels.schema)!r} is broken {broken[rule]:,} "
+            "times. Mend those rows, or drop the rule."
+        )
+    return [rule for rule in along if not broken[rule]]
+
+
+def _with_found(layout: Layout, rules: Rules, panel: Panel) -> Rules:
+    """Seek the rules of each depth among its own groups, so that evidence is counted by those."""
+    for depth in range(layout.of_rows + 1):
+        X = hiding(panel.X[panel.nesting.heads(depth)], np.flatnonzero(layout.depth > depth))
+        fixed = {*np.flatnonzero(layout.depth < depth).tolist(), layout.grouping.time}
+        more = with_found(replace(rules, fixed=fixed), X, np.ones(len(X)))
+        rules = more.only(
+            [
+                k
+                for k, rule in enumerate(more.parsed)
+                if k < len(rules.texts) or _belongs(rule, depth, layout)
+            ]
+        )
+    return rules
+
+
+def _belongs(rule: Rule, depth: int, layout: Layout) -> bool:
+    if isinstance(rule, Check):
+        return layout.depth[rule.columns].max() == depth and max(rule.columns) < layout.n_seen
+    return layout.depth[rule.target] == depth
+
+
+def _require_drawable(text: str, rule: Rule, layout: Layout, rules: Rules) -> None:
+    if not isinstance(rule, Check) and rule.target in rules.needs:
+        is_time = rule.target == layout.grouping.time and rule.target in rules.derived
+        if is_time or layout.depth[rule.columns].max() > layout.depth[rule.target]:
+            raise ValueError(
+                f"The rule {text!r} makes column {listed(rules.schema.named([rule.target]))} "
+                "follow from others, but it is the time or a group's own, and is drawn first. "
+                "Put another column alone on the left, or pass groups=None."
+            )

@@ -1,0 +1,351 @@
+"""Finding the columns that name a table's subjects, and the one that orders their rows.
+
+A subject shows in what its rows share, and in a time that they never share. A measurement can fix
+other columns too, but smoothly: rows with neighbouring values are alike, as namesakes are not.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bothways._data.containers import ORDERED
+from bothways._data.groups import Grouping, joint_codes
+from bothways._data.identifiers import is_key, is_measure
+from bothways._data.iso import read_iso
+from bothways._data.schema import column_names, locate
+from bothways._data.table import Coded, UserTable
+from bothways._data.times import Times
+from bothways._util.arrays import Array
+from bothways._util.messages import listed
+
+FEWEST_GROUPS = 20  # with fewer values, a column is a plain category
+_FINE_GRADE = 100  # rows a value, from which on one coarser column shows no subject
+_REPEATED, _FEWEST_REPEATS = 0.25, 5  # the share of rows that have a companion; beside a clear name
+_BEYOND_CHANCE = 12.0  # nats
+_ROUGH = 0.25  # von Neumann's ratio of groups' means, which is 1 where neighbours are strangers
+_ALIKE = 0.1  # the correlation within groups that shows them, where nothing else does
+_TIES = 0.05  # of the rows, which may lack or repeat a time that is found
+_AGREEMENT = 0.8  # Cohen's kappa of an own column, where namesakes may be among the companions
+_DISTINCT = 0.75  # values a group, from which on text names it
+_MOST_ROWS, _MOST_SEEDS = 20_000, 5
+_SUBJECT = re.compile(
+    r"(?i)(^|[\W_])(subj(ect)?|patient|person|participant|individual|respondent|pupil|student|child"
+    r"|customer|client|user|member|employee|household|family|animal|firm|school|cluster)$"
+)
+_TIME = re.compile(r"(?i)year|month|week|day|hour|date|time|period|wave|visit|occasion|^t$")
+
+
+class _Column:
+    """A column as the ranks of its values, with -1 for a gap."""
+
+    def __init__(self, table: UserTable, j: int) -> None:
+        cells, self.j = read_iso(table.column(j)), j
+        self.name = str(column_names(table.names, [j])[0])
+        self.is_date, self.is_text, self.values = isinstance(cells, Times), False, np.empty(0)
+        if isinstance(cells, Coded) and not cells.numeric:
+            self.is_text, cells = True, np.where(cells.codes < 0, np.nan, cells.codes)
+        if isinstance(cells, Coded):
+            cells = np.array([*cells.values, None], object)[cells.codes]
+        self.ranks, values = pd.factorize(
+            cells.elapsed if isinstance(cells, Times) else cells, sort=True
+        )
+        self.values = np.asarray(values).astype(np.int64 if self.is_date else float)
+        self.has_order = not self.is_text or str(table.dtypes[j]) in ORDERED
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def agreement(self) -> float:
+        """The chance that two rows have the same value."""
+        count = np.bincount(self.ranks[self.ranks >= 0])
+        return float(count @ (count - 1) / max(count.sum() * (count.sum() - 1), 1))
+
+    @property
+    def is_subject(self) -> bool:
+        """Whether its name says so."""
+        return bool(_SUBJECT.search(self.name)) or is_key(self.name, clearly=True)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether most values lack a neighbour on the column's grid."""
+        steps = np.diff(self.values)
+        return self.is_text or bool(np.median(steps) > 1.5 * steps.min())
+
+    @cached_property
+    def may_name(self) -> bool:
+        """Text may, and whole numbers that count up, or are spread as evenly as keys are."""
+        if self.is_date or (not self.is_text and (self.values % 1).any()) or len(self) < 2:
+            return False
+        if self.is_subject or is_measure(self.name) or self.is_text:
+            return self.is_subject or not (self.has_order or is_measure(self.name))
+        places = (self.values - self.values[0]) / np.ptp(self.values)
+        is_even = np.abs(places - np.linspace(0, 1, len(self))).max() < 1 / len(self) ** 0.5
+        return bool(is_key(self.name) or is_even or (np.diff(self.ranks) >= 0).all())
+
+
+class _Candidate:
+    """Groups of rows, and what the other columns say of them. A `key` is read `within` groups."""
+
+    def __init__(
+        self, key: Sequence[_Column], columns: Sequence[_Column], within: Array | None = None
+    ) -> None:
+        self.key, self.others = key, [c for c in columns if c not in key and len(c) > 1]
+        parts = [column.ranks for column in key]
+        self.codes = joint_codes(parts if within is None else [within, *parts])
+        rows = np.flatnonzero(self.codes >= 0)
+        sizes = np.bincount(self.codes[rows])
+        self.sizes, self.n_rows = sizes[sizes > 0], len(rows)
+        # Whole groups, in the order of their keys.
+        stride = min(len(rows) // _MOST_ROWS, len(self.sizes) // (10 * FEWEST_GROUPS)) + 1
+        rows = rows[self.codes[rows] % stride == 0]
+        self.rows = rows[np.lexsort([self.codes[rows], *(part[rows] for part in parts[::-1])])]
+        self.group = np.cumsum(np.diff(self.codes[self.rows], prepend=-1) != 0) - 1
+
+    @property
+    def repeated(self) -> float:
+        return float(self.sizes[self.sizes > 1].sum() / max(self.n_rows, 1))
+
+    @property
+    def are_many(self) -> bool:
+        """Whether there are more groups than rows in one."""
+        return len(self.sizes) ** 2 >= self.n_rows
+
+    def _cells(self, column: _Column) -> tuple[Array, Array]:
+        ranks = column.ranks[self.rows]
+        return ranks[ranks >= 0], self.group[ranks >= 0]
+
+    def _successive(self, column: _Column) -> tuple[Array, Array, float]:
+        """Return the groups' means and sizes, in order, and the variance within them."""
+        ranks, group = self._cells(column)
+        count = np.bincount(group)
+        means = np.bincount(group, ranks) / count.clip(1)
+        within = np.square(ranks - means[group]).sum() / max(len(ranks) - np.sum(count > 0), 1)
+        return means[count > 0], count[count > 0], float(within)
+
+    def _is_rough(self, column: _Column) -> bool:
+        means = self._successive(column)[0]
+        return self.key[0].is_text or np.mean(np.diff(means) ** 2) > 2 * _ROUGH * means.var()
+
+    def own(self, least: float = 1) -> list[_Column]:
+        """List the columns on which a group's rows agree, though neighbouring groups do not."""
+        found = []
+        for column in self.others:
+            ranks, group = self._cells(column)
+            agrees, chance = (np.diff(ranks) == 0)[np.diff(group) == 0], column.agreement
+            if (
+                len(agrees) * np.log(chance + 1e-300) < -_BEYOND_CHANCE
+                and 1 - agrees.mean() <= (1 - least) * (1 - chance)
+                and self._is_rough(column)
+            ):
+                found.append(column)
+        return found
+
+    @property
+    def are_alike(self) -> bool:
+        """Whether neighbouring groups differ in some column by far more than their rows do."""
+        for means, count, within in map(self._successive, self.others):
+            if len(means) >= FEWEST_GROUPS and within:
+                noise = within * (1 / count[1:] + 1 / count[:-1])
+                # Capped, or one leap of a smooth relation would do.
+                excess = np.minimum(np.diff(means) ** 2 / noise, 10).mean() - 1
+                if excess > max(np.sqrt(6 * _BEYOND_CHANCE / len(means)), _ALIKE / noise.mean() * within):
+                    return True
+        return False
+
+    def ties(self, column: _Column) -> float:
+        """Return the share of the rows that lack a value, or repeat one of their group's."""
+        ranks, group = self._cells(column)
+        return 1 - len(np.unique(group * len(column) + ranks)) / len(self.rows)
+
+    def never_repeats(self, column: _Column) -> bool:
+        """Say whether a column avoids the ties that chance would have given it."""
+        sizes = np.bincount(self.group)
+        expected = column.agreement * (sizes @ (sizes - 1)) / 2
+        return expected > _BEYOND_CHANCE and not self.ties(column)
+
+    def rises(self, column: _Column) -> bool:
+        """Say whether each group's rows are listed in its order."""
+        steps = np.diff(column.ranks[self.rows])[np.diff(self.group) == 0]
+        return len(steps) * np.log(2) > _BEYOND_CHANCE and bool((steps > 0).all())
+
+    @cached_property
+    def is_timed(self) -> bool:
+        return any(column.has_order and self.never_repeats(column) for column in self.others)
+
+    @property
+    def names_subjects(self) -> bool:
+        (name,), n_repeats = self.key, self.n_rows - len(self.sizes)
+        if len(self.sizes) < FEWEST_GROUPS or n_repeats < _FEWEST_REPEATS:
+            return False
+        if name.is_subject or self.repeated < _REPEATED:
+            return name.is_subject
+        if len(self.own()) > (self.n_rows >= _FINE_GRADE * len(self.sizes)):
+            return True
+        if self.is_timed:
+            return name.is_text or is_key(name.name) or self.are_alike
+        # The sizes of categories fall off, from a few large ones to many small.
+        return self.are_many and self.sizes.std() < self.sizes.mean() and self.are_alike
+
+    @property
+    def shows_subjects(self) -> bool:
+        """Whether measurements repeat, where near misses are rare, and fix further columns."""
+        if len(self.sizes) < FEWEST_GROUPS or self.repeated < 2 * _REPEATED or not self.are_many:
+            return False
+        first, *rest = (np.diff(column.ranks[self.rows]) for column in self.key)
+        if rest:
+            near = np.count_nonzero((first == 0) & (rest[0] == 1))
+            is_sparse = near < _REPEATED * np.count_nonzero(np.bincount(self.group) > 1)
+        else:
+            is_sparse = self.key[0].is_sparse
+        own = self.own(_AGREEMENT) if is_sparse else []
+        return 0 < len(own) < len(self.others) and len(own) + len(rest) + self.is_timed > 1
+
+
+def _best(candidates: Iterator[_Candidate]) -> _Candidate | None:
+    def rank(c: _Candidate) -> tuple[Any, ...]:
+        return c.key[0].is_subject, len(c.own()), c.key[0].is_text, len(c.sizes), c.key[0].name
+
+    return max(candidates, key=rank, default=None)
+
+
+def _named(columns: list[_Column], table: UserTable) -> list[int]:
+    """Find the clearest groups, and then those that hold them and those that they hold."""
+    names = [column for column in columns if column.may_name]
+    each = (_Candidate([name], columns) for name in names if len(name) >= FEWEST_GROUPS)
+    if not (found := _best(c for c in each if c.names_subjects)):
+        return []
+    keys, groups = [found.key[0].j], found.codes
+    if own := [c.j for c in found.others if len(c) < len(found.sizes) and _holds(c, groups)]:
+        is_head = ~pd.Series(groups).duplicated().to_numpy() & (groups >= 0)
+        heads = table.take(is_head)
+        keys = [*_named([_Column(heads, j) for j in own], heads), *keys]
+    while inner := _best(_within(groups, [c for c in names if c.j not in keys], columns)):
+        keys, groups = [*keys, inner.key[0].j], inner.codes
+    return keys
+
+
+def _holds(column: _Column, groups: Array) -> bool:
+    """Say whether a column has one value in each group."""
+    seen = (column.ranks >= 0) & (groups >= 0)
+    return len(np.unique(groups[seen])) == len(np.unique(joint_codes([groups, column.ranks])[seen]))
+
+
+def _within(groups: Array, names: list[_Column], columns: list[_Column]) -> Iterator[_Candidate]:
+    """Yield groups within groups. Names that restart in each must show more than a category."""
+    varying = [column for column in columns if not _holds(column, groups)]
+    for name in (name for name in names if name in varying):
+        inner = _Candidate([name], varying, groups)
+        if len(inner.sizes) == len(name):
+            is_found = inner.names_subjects
+        else:
+            is_new = (not _holds(column, name.ranks) for column in inner.own())
+            is_found = (name.is_subject or is_key(name.name)) and (any(is_new) or inner.is_timed)
+        if is_found and inner.repeated >= _REPEATED:
+            yield inner
+
+
+def _unnamed(columns: list[_Column]) -> tuple[int, ...]:
+    """Find subjects by their own values, starting from one or two of the finest that repeat."""
+    seeds = [c for c in columns if FEWEST_GROUPS <= len(c) < (1 - _REPEATED) * len(c.ranks)]
+    seeds = sorted(seeds, key=lambda column: (column.agreement, column.name))[:_MOST_SEEDS]
+    for key in *combinations(seeds, 1), *combinations(seeds, 2):
+        if (found := _Candidate(key, columns)).shows_subjects:
+            whole = [column for column in found.own(_AGREEMENT) if column.ranks.min() >= 0]
+            if len(key) + len(whole) > 1:
+                return tuple(column.j for column in sorted([*key, *whole], key=lambda c: c.name))
+    return ()
+
+
+def _time(keys: list[_Column], columns: list[_Column]) -> int | None:
+    """Choose by a column's type or name, by its lack of ties, or else by the order of the rows."""
+    groups, found = _Candidate(keys, columns), []
+    for column in groups.others:
+        if column.has_order and (ties := groups.ties(column)) <= _TIES:
+            is_named = column.is_date or bool(_TIME.search(column.name))
+            if len(column) == len(column.ranks) and not column.is_date and is_key(column.name):
+                continue
+            signs = is_named, groups.never_repeats(column), groups.rises(column)
+            if any(signs) and len(groups.rows) * (1 - ties) > groups.group[-1] + 1:
+                rank = -ties, sum(signs), column.is_date, is_named, -len(column), column.name
+                found.append((rank, column.j))
+    return max(found)[1] if found else None
+
+
+def _declared(groups: Any, names: list[Any]) -> list[tuple[int, ...]]:
+    is_one = not pd.api.types.is_list_like(groups) or isinstance(groups, tuple)
+    each = [groups] if is_one else list(groups)
+    if len(each) > len(names) or not all(map(pd.api.types.is_hashable, each)):
+        raise TypeError(
+            "groups must name a column of X, or list nested ones from the outermost. To pass a "
+            "value for each row, add them to X as a column."
+        )
+    keys = [tuple(locate(key if isinstance(key, tuple) else [key], names, "groups")) for key in each]
+    if len(used := [j for key in keys for j in key]) > len(set(used)):
+        raise ValueError(f"groups names a column twice: {groups!r}.")
+    return keys
+
+
+def _is_auto(argument: Any) -> bool:
+    return isinstance(argument, str) and argument == "auto"
+
+
+def find_grouping(
+    table: UserTable, groups: Any, time: Any = None, *, n_inputs: int | None = None
+) -> Grouping:
+    """Read the arguments `groups` and `time`.
+
+    Where a table has `n_inputs` columns and then an outcome, only one of those may name groups.
+    """
+    width = len(table.dtypes)
+    names = column_names(table.names, range(n_inputs or width))
+    is_sought = _is_auto(groups) and table.n_rows > FEWEST_GROUPS
+    keys = [] if groups is None or _is_auto(groups) else _declared(groups, names)
+    columns = [_Column(table, j) for j in range(width)] if keys or is_sought else []
+    if is_sought:
+        for outcome in columns[len(names) :]:
+            outcome.may_name = False
+        keys = [(j,) for j in _named(columns, table)]
+        keys = keys or [key for key in [() if n_inputs else _unnamed(columns)] if key]
+    used = [columns[j] for key in keys for j in key]
+    if time is None or _is_auto(time):
+        found = _time(used, columns) if keys and time else None
+        return Grouping(tuple(keys), found, not _is_auto(groups))
+    if not pd.api.types.is_hashable(time):
+        raise TypeError(f"time must name one column of X, or be 'auto' or None; got {time!r}.")
+    (j,) = locate([time], names, "time")
+    if not keys:
+        raise ValueError(
+            f"time orders the rows of a group, and there are no groups. Name their column in "
+            f"groups, or drop time={time!r}."
+        )
+    if columns[j] in used or not columns[j].has_order:
+        raise ValueError(
+            f"time names column {listed([time])}, which must hold numbers, dates or ordered "
+            "levels, and not be among the groups."
+        )
+    return Grouping(tuple(keys), j, not _is_auto(groups), True)
+
+
+def group_identifiers(table: UserTable, grouping: Grouping) -> dict[int, int]:
+    """Find the columns that name groups, as an e-mail address does too, each with their depth."""
+    found = {key[0]: depth for depth, key in enumerate(grouping.keys) if len(key) == 1}
+    if not grouping.keys:
+        return found
+    columns = [_Column(table, j) for j in range(len(table.dtypes))]
+    names = [c for c in columns if c.may_name and (c.is_text or is_key(c.name))]
+    for depth in range(len(grouping.keys)):
+        codes = joint_codes([columns[j].ranks for key in grouping.keys[: depth + 1] for j in key])
+        for column in (c for c in names if c.j not in found and c.j != grouping.time):
+            seen = (column.ranks >= 0) & (codes >= 0)
+            n_groups = len(np.unique(codes[seen]))
+            n_pairs = len(np.unique(joint_codes([codes, column.ranks])[seen]))
+            least = _DISTINCT * n_groups if n_groups >= FEWEST_GROUPS else max(n_groups, 5)
+            if _DISTINCT * n_pairs <= n_groups and len(column) >= least:
+                found[column.j] = depth
+    return found
