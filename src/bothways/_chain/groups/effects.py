@@ -43,13 +43,14 @@ class Means(NamedTuple):
         scores, errors = scores - time @ slopes, y - x @ slopes
         is_later = ~nesting.is_head[depth]
         steps = np.diff(scores, axis=0)[is_later[1:]]
-        moves = steps.T @ steps / len(steps)
-        carried = _carried(moves.diagonal() / 2, np.square(errors).sum(0), scores.var(0), sizes)
+        scatter, half_step = errors.T @ errors, np.square(steps).mean(0) / 2
+        carried = _carried(half_step, scatter.diagonal(), scores.var(0), sizes)
         n_neighbours = (1.0 * is_later + np.roll(is_later, -1))[:, None]
         weight = (1 - carried) * (1 + carried * (1 - n_neighbours))
         total = nesting.sums(depth, weight)
         spread = np.sqrt((1 - carried**2) / total)
-        within = moves / (2 - carried - carried[:, None])
+        ratio = np.sqrt(half_step / (1 - carried) / (scatter.diagonal() + _JITTER))
+        within = scatter * np.outer(ratio, ratio)
         return cls(nesting.sums(depth, weight * scores) / total, spread, within)
 
 

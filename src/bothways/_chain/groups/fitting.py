@@ -60,7 +60,7 @@ def laid_out(structure: Structure, panel: Panel, first: list[int]) -> tuple[Appr
     depths = {j: layout.depth[j] for j in free}
     for depth in range(layout.of_rows - 1, -1, -1):
         suffix = f", {schema.named(layout.grouping.keys[depth])[0]}" * (depth + 1 < layout.of_rows)
-        for j in [j for j in scored if depths[j] == depth + 1 and j != time]:
+        for j in [j for j in scored if depths[j] == depth + 1 and j not in structure.stepped]:
             for effect, own in scored[j].effects(j, depth, suffix):
                 k = len(layout.roles) + len(hidden)
                 scored[k], depths[k] = own, depth
