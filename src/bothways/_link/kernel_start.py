@@ -51,7 +51,7 @@ def start_kernels(
     ):
         usual = np.sqrt(np.average(stretch**2, weights=weight))
         centre, width = (np.median(v[weight > 0]) for v in (start.fitted, start.scale))
-        values = start.power.undone(centre + width * shape.centres)
+        values = start.power.undone(centre + width * shape.centres.clip(*core.quantiles(_USUAL)))
         kernels = replace(kernels, usual_stretch=float(usual))
     histogram = of_kernels(kernels, shape.share, heap_share, side, values)
     draft = _joined(histogram, location, start, np.log(sd))

@@ -1,15 +1,11 @@
 """Learning a link's constants from rows: its cells, its terms and their prior scales."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from bothways._bins.bins import Bins
-from bothways._link.fitting import laplace_at
-from bothways._link.gaussian import Gaussian
 from bothways._link.histograms import Histogram, of_levels, of_numbers, with_followers
 from bothways._link.kernel_start import start_kernels
 from bothways._link.likelihood import OfLink
@@ -19,7 +15,6 @@ from bothways._link.measure import Limits
 from bothways._regression.catalogue import FEW_ROWS, heaps_among
 from bothways._regression.draft import FEW_INDICATORS, INTERCEPT_SCALE, Draft
 from bothways._regression.laplace import Laplace
-from bothways._regression.least_squares import LeastSquares
 from bothways._regression.search import Search
 from bothways._regression.terms import Intercept
 from bothways._util.arrays import Array
@@ -119,26 +114,6 @@ def learn_levels(
     own = of_levels(search, y, weight, names, fewest, ordered=ordered)
     own = with_followers(own, y, weight, search.catalogue.bases.X.T[list(followers)])
     return _learn_tilts(search, own, _first_draft(search, own), y, weight)
-
-
-def learn_effect(search: Search, y: Array, weight: Array) -> Learnt:
-    """Learn the link of a group's effect, by least squares."""
-    unit, bases = float(np.sqrt(np.average(y**2, weights=weight))), search.catalogue.bases
-    draft = Draft.empty().including([(0, Intercept())], INTERCEPT_SCALE, fixed=True)
-    draft = draft.including([(0, term) for term in search.plain], search.first_scale)
-    squares = partial(LeastSquares, bases, y / unit, weight, 1.0, huber=np.inf)
-    location, found, _ = search.run(draft, squares, weight, [0], range(1))
-    log_sd = np.log(found.dispersion) / 2
-    draft = Draft.empty(2, 1, 1).including([(1, Intercept())], INTERCEPT_SCALE, log_sd)
-    draft = draft.including(location.predictor.uses, 0)
-    predictor = location.predictor
-    draft = draft.with_intercepts(predictor.intercepts, is_coupled=predictor.is_coupled)
-    draft.point[2:], draft.scales[2:] = location.point, location.scales[1:]
-    histogram = Histogram(Gaussian(unit), np.zeros(1), np.zeros((1, 2)), ("location", "log sd"), 1)
-    link = Link(histogram, draft.predictor, replace(draft, unit=(0, 1)).prior)
-    likelihood = link.likelihood(bases, y, weight)
-    laplace = laplace_at(link, likelihood, draft.point)
-    return Learnt(link, draft.point, laplace, likelihood, -log_sd)
 
 
 def _learn_tilts(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bothways._link.gaussian import Gaussian, NormalErrors
+from bothways._link.effects import Normals, OfNormals
 from bothways._link.histograms import Histogram
 from bothways._link.kernels import Kernels
 from bothways._link.likelihood import OfLink, Softmax
@@ -65,7 +65,7 @@ class Link:
     def likelihood(
         self, bases: Bases, y: Array, weight: Array, limits: Limits = None, dtype: Any = float
     ) -> OfLink:
-        kinds: dict[type, type[OfLink]] = {Kernels: Mixture, Gaussian: NormalErrors}
+        kinds: dict[type, type[OfLink]] = {Kernels: Mixture, Normals: OfNormals}
         kind = kinds.get(type(self.histogram.cells), Softmax)
         return kind(self.histogram, self.predictor, bases, y, weight, limits, dtype)
 

@@ -56,14 +56,6 @@ class Approximation:
         each = (c.at(X[:, j]) for j, c in zip(self.columns, self.coordinates, strict=True))
         return np.vstack([np.empty((0, len(X))), *each]).T
 
-    def log_stretch(self, X: Array, columns: list[int]) -> Array:
-        """Return the log Jacobian of some numbers by their scores."""
-        total = np.zeros(len(X))
-        for j in columns:
-            values, scores = (c := self.coordinates[self.columns.index(j)]).values, c.scores[:, 0]
-            total += np.log(np.diff(values) / np.diff(scores))[values[1:-1].searchsorted(X[:, j])]
-        return total
-
     def _equations(self, stage: Stage, nesting: Nesting, rows: Array) -> tuple[Array, Array, int]:
         """Return the row and the dimension of all that a stage reads; the last few it draws."""
         depth, dims = self.layout.depth[self.owner], np.arange(len(self.owner))

@@ -29,8 +29,8 @@ from bothways._chain.order import chain_order
 from bothways._data.groups import Nesting
 from bothways._data.panels import Panel, Panels
 from bothways._data.rows import Sums
+from bothways._link.effects_start import learn_effect
 from bothways._link.fitting import MOST_ROWS, Study
-from bothways._link.learning import learn_effect
 from bothways._link.link import Link
 from bothways._regression.catalogue import FEW_ROWS, Catalogue
 from bothways._regression.search import Search
@@ -68,12 +68,12 @@ def laid_out(structure: Structure, panel: Panel, first: list[int]) -> tuple[Appr
     varying = [j for j in free if layout.depth[j] == layout.of_rows]
     layout, amounts = layout.widened(rules.amounts, hidden + structure.design(X, panel, varying))
     rules = replace(rules, amounts=amounts)
-    order = sorted(order + layout.having("effect", "size", "start"), key=layout.depth.__getitem__)
+    order = sorted(layout.having("first") + order + layout.having("effect", "size", "start"), key=layout.depth.__getitem__)
     chains = [(rules, order)]
     if time is not None:
         outer = [j for j in order if layout.depth[j] < layout.of_rows and layout.roles[j] in (*_OWN, "effect")]
         steps = layout.of("step")
-        own = [k for j in order if layout.depth[j] == layout.of_rows for k in (steps.get(j), j) if k is not None]
+        own = [k for j in order if j in layout.having("", depth=layout.of_rows) for k in (steps.get(j), j) if k is not None]
         given = outer + layout.having("previous", "left", "last")
         chains.append((structure.following(layout, rules), given + own))
     columns = tuple(j for j in order if j in scored)

@@ -80,7 +80,7 @@ class _Generator:
             rows = np.arange(len(X)).repeat(sizes * (offsets(sizes) < most))
             X, codes = X[rows], np.vstack([codes[:, rows], rows])
         place = np.arange(len(X)) - codes[-1].searchsorted(codes[-1])
-        X = layout.counting_down(X, X[:, size].clip(1) - 1 - place)
+        X = layout.placed(X, place == 0, X[:, size].clip(1) - 1 - place)
         is_kept = self._rows(X, place)
         codes = np.vstack([codes, np.arange(len(X))])[:, is_kept]
         return X[is_kept], np.diff(codes, prepend=-1) != 0

@@ -27,6 +27,7 @@ class Hidden(NamedTuple):
     step       its change since then
     left       the group's rows that are still to come
     last       whether there are none
+    first      whether the row is its group's first
     """
 
     name: str
@@ -114,8 +115,10 @@ class Layout:
         before[~nesting.follows] = np.nan
         return self.after(before, X, amounts)
 
-    def counting_down(self, X: Array, left: Array) -> Array:
-        X[:, self.having("left")], X[:, self.having("last")] = left[:, None], left[:, None] == 0
+    def placed(self, X: Array, is_first: Array, left: Array) -> Array:
+        """Say where rows stand in their groups, in place."""
+        for role, cells in ("first", is_first), ("left", left), ("last", left == 0):
+            X[:, self.having(role)] = cells[:, None]
         return X
 
     def with_design(self, X: Array, nesting: Nesting) -> Array:

@@ -1,11 +1,10 @@
 """From a surveyed table of groups to a fitted chain."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from bothways._chain.fitting import learn_gaps, warmed
+from bothways._chain.fitting import learn_gaps
 from bothways._chain.gaps import Gaps, gap_patterns
 from bothways._chain.groups.fitting import Fitting
 from bothways._chain.groups.layout import Stage

@@ -69,7 +69,7 @@ def known_cells(layout: Layout, rules: Rules, X: Array, nesting: Nesting) -> tup
     X, order = with_constants(layout, rules, X, nesting), sorted(rules.conditional)
     cells = deduced(rules, order, layout.spread(deduced(rules, order, X).X, nesting))
     is_modelled = np.isin(layout.roles, ["", "constant", "effect"]) & ~rules.schema.empty
-    X = layout.counting_down(cells.X, rows_left(nesting))
+    X = layout.placed(cells.X, nesting.is_head[-2], rows_left(nesting))
     return layout.in_sequence(X, nesting, rules.amounts), ~cells.known & is_modelled
 
 

@@ -114,7 +114,6 @@ class Sampler:
             found.filling(scores, found.mean + apart[1]), self.amounts
         )[:, effects]
         rows = np.tile(np.arange(len(codes)), 2)
-        energy += normal.log_stretch(X[np.append(heads, heads + len(codes))], effects).reshape(2, -1)
         log_weight = self._of_groups(X, rows, depth, depth, {*effects}).reshape(2, -1) + energy
         self.X = X[self._chosen(log_weight)[codes] * len(codes) + np.arange(len(codes))]
 

@@ -1,10 +1,8 @@
 """The scores in which groups' effects are normal, and a first completion of training rows."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from bothways._chain.groups.approximation import KNOTS, Approximation
 from bothways._chain.groups.effects import Means, draw_effects
@@ -13,16 +11,12 @@ from bothways._chain.normal_proposal import Coordinate
 from bothways._data.groups import Nesting
 from bothways._data.schema import Schema
 from bothways._data.times import spelt
-from bothways._link.fitting import MOST_ROWS
 from bothways._link.location_scale import exponents
 from bothways._link.power import Power
 from bothways._util.arrays import Array
 
 _USUAL, _BEYOND = np.array([0.01, 0.99]), 0.5  # a score stops so many spans beyond these quantiles
 _FAR = 1e6  # sd, up to which an effect is its own score
-import os
-C=float(os.environ.get("C",.5))
-_CLEARLY = 8.0  # nats
 _POWERS_OF_TIME = 3
 _LEFT_OF_START, _MOST_STEPS = 0.02, 12  # of EM, which ends when so much of its start is left
 
@@ -110,36 +104,7 @@ def first_completion(
             scores = found.filling(scores, found.mean + found.noise)
         _redraw_effects(layout, normal.owner, scores, nesting, told, rng)
         normal = normal.fitted(scores, nesting)
-    coordinates = [
-        _evened(c, normal, j, scores, nesting) if layout.roles[j] == "effect" else c
-        for j, c in zip(normal.columns, normal.coordinates, strict=True)
-    ]
-    return replace(normal, coordinates=tuple(coordinates)), scores, told
-
-
-def _evened(
-    coordinate: Coordinate, normal: Approximation, j: int, scores: Array, nesting: Nesting
-) -> Coordinate:
-    """Restate an effect as its smoothed normal score, if it is then clearly more normal.
-
-    The share of a level is an example: in most groups it may lie near 0 or 1.
-    """
-    layout = normal.layout
-    rows = scores[nesting.heads(layout.depth[j])][:MOST_ROWS]
-    at = int(np.argmax(normal.owner == j))
-    drawn, given = rows[:, at], np.column_stack([np.ones(len(rows)), rows[:, :at]])
-    width = C * drawn.std() * len(drawn) ** -0.2
-    knots = np.linspace(drawn.min(), drawn.max(), KNOTS)
-    even = ndtri(ndtr((knots[:, None] - drawn) / width).mean(1))
-    even = (even - (own := np.interp(drawn, knots, even)).mean()) / own.std() * drawn.std()
-    both = np.column_stack([drawn, np.interp(drawn, knots, even)])
-    before, after = np.log((both - given @ np.linalg.lstsq(given, both)[0]).std(0) + 1e-9)
-    jacobian = np.log(np.interp(drawn, knots, np.gradient(even, knots)) + 1e-9).mean()
-    if (before - after + jacobian) * len(drawn) < _CLEARLY or len(drawn) < 3 * at:
-        return coordinate
-    even = even + drawn.mean() + 1e-6 * (knots - knots.mean())
-    values, knots = (np.hstack([-_FAR, v, _FAR]) for v in (even, knots))
-    return Coordinate(coordinate.cells(values), knots[:, None])
+    return normal, scores, told
 
 
 def _redraw_effects(

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -15,21 +14,18 @@ from bothways._chain.groups.layout import Layout
 from bothways._chain.groups.model import Hierarchy
 from bothways._chain.privacy import redraw_rare_levels
 from bothways._chain.state import ChainState
-from bothways._core.distribution import Predictive
 from bothways._data.event import Event
 from bothways._data.groups import Nesting
 from bothways._data.incomplete import Incomplete
-from bothways._data.panels import Panels
 from bothways._data.region import Region
-from bothways._data.rows import Complete, Row, Rows
-from bothways._inference.draws import Draws
+from bothways._data.rows import Complete, Row
 from bothways._inference.fitted import GraphState
 from bothways._inference.settings import Sampling
 from bothways._queries.distribution import RowDistribution
 from bothways._queries.shifts import Shift
 from bothways._queries.simulation import Completions, Precision
 from bothways._regression.terms import Bases
-from bothways._util.arrays import Array, Matrix, Params
+from bothways._util.arrays import Array, Matrix
 from bothways._util.messages import listed
 from bothways._util.records import record
 

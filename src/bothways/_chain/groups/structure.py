@@ -103,6 +103,7 @@ class Structure(NamedTuple):
             hidden.append(Hidden(f"step({names[j]})", "step", j, of_rows, step))
         hidden += [Hidden(f"previous({names[j]})", "previous", j, of_rows, X[:, j]) for j in varying]
         left = rows_left(nesting)
+        hidden.append(Hidden("is first", "first", time, of_rows, 1.0 * nesting.is_head[-2]))
         hidden.append(Hidden("rows left", "left", time, of_rows, left))
         return [*hidden, Hidden("is last", "last", time, of_rows, 1.0 * (left == 0))]
 
