@@ -74,12 +74,15 @@ def draw_effects(means: Means, given: Array, rng: np.random.Generator) -> tuple[
     within = within + _JITTER * np.eye(size)
     design = np.column_stack([np.ones(len(given)), given])
     ridge = np.diag(np.append(0, given.var(0) * given.shape[1] + _JITTER))
-    inverse = np.linalg.inv((gram := design.T @ design) + ridge / len(given) ** 0.5)
+    inverse = np.linalg.inv(design.T @ design + ridge / len(given) ** 0.5)
     left = values - design @ (inverse @ (design.T @ values))
-    total = left.T @ left / max(len(given) - np.trace(inverse @ gram), 1)
+    total = left.T @ left / len(given)
     noise = within * (spread.T @ spread) / len(spread)
     sizes, directions = eigh(total, noise)
     root = noise @ directions * np.sqrt(np.maximum(sizes - 1, _LEAST_BETWEEN))
+    # Raising the least sizes must not raise any effect's variance.
+    wanted = np.maximum((total - noise).diagonal(), _LEAST_BETWEEN * noise.diagonal())
+    root *= np.sqrt(wanted / np.square(root).sum(1))[:, None]
     between, normal = root @ root.T, _unrelated(np.hstack([design, values]), 2 * size, rng)
     # Matheron's rule: a draw from the prior, moved by what its own data would have missed.
     prior, errors = normal[:, :size] @ root.T, normal[:, size:] @ np.linalg.cholesky(within).T

@@ -13,6 +13,7 @@ from bothways._data.schema import Schema
 from bothways._data.times import spelt
 from bothways._link.location_scale import exponents
 from bothways._link.power import Power
+from bothways._regression.catalogue import FEW_ROWS
 from bothways._util.arrays import Array
 
 _USUAL, _BEYOND = np.array([0.01, 0.99]), 0.5  # a score stops so many spans beyond these quantiles
@@ -67,7 +68,7 @@ class Scored(NamedTuple):
             steep = y if power.power == 1 else np.maximum(y, y[y > 0].min() / 4)
             return power.log_derivative(steep).mean() - np.log(np.abs(errors).mean() + 1e-12)
 
-        each = (Power.of(e, y, weight, step) for e in exponents(y, weight, step, has_zero))
+        each = (Power.of(e, y, weight, step) for e in exponents(y, weight, step, has_zero and len(values) >= FEW_ROWS))
         power = max(each, key=log_likelihood)
         if len(values) >= KNOTS:
             values = power.undone(np.linspace(*power(np.array([y.min(), y.max()])), KNOTS))
