@@ -18,7 +18,7 @@ from bothways._chain.fitting import (
     warmed,
 )
 from bothways._chain.groups.approximation import Approximation
-from bothways._chain.groups.layout import Layout, Stage
+from bothways._chain.groups.layout import DESIGN, OWN, Layout, Stage
 from bothways._chain.groups.model import Hierarchy, known_cells, settled
 from bothways._chain.groups.sampler import Sampler
 from bothways._chain.groups.scoring import Scored, first_completion
@@ -41,7 +41,6 @@ from bothways._util.threads import side_by_side
 
 _COMPLETIONS = (1, 2)  # of the table, in each step of EM
 _PASSES = 2  # over all rows, after a fit to some
-_OWN = "", "constant"
 
 type Task = tuple[Stage, int]
 
@@ -68,14 +67,14 @@ def laid_out(structure: Structure, panel: Panel, first: list[int]) -> tuple[Appr
     varying = [j for j in free if layout.depth[j] == layout.of_rows]
     layout, amounts = layout.widened(rules.amounts, hidden + structure.design(X, panel, varying))
     rules = replace(rules, amounts=amounts)
-    order = sorted(layout.having("first") + order + layout.having("effect", "size", "start"), key=layout.depth.__getitem__)
+    order = sorted(layout.having("first") + order + layout.having("effect", "size", "start", "only"), key=layout.depth.__getitem__)
     chains = [(rules, order)]
     if time is not None:
-        outer = [j for j in order if layout.depth[j] < layout.of_rows and layout.roles[j] in (*_OWN, "effect")]
+        outer = [j for j in order if layout.depth[j] < layout.of_rows and layout.roles[j] in (*OWN, "effect")]
         steps = layout.of("step")
         own = [k for j in order if j in layout.having("", depth=layout.of_rows) for k in (steps.get(j), j) if k is not None]
-        given = outer + layout.having("previous", "left", "last")
-        chains.append((structure.following(layout, rules), given + own))
+        given = outer + layout.having("previous", "place")
+        chains.append((structure.following(layout, rules), given + own + layout.having("last")))
     columns = tuple(j for j in order if j in scored)
     return Approximation(layout, columns, tuple(scored[j].coordinate for j in columns)), chains
 
@@ -85,8 +84,8 @@ def parents(layout: Layout, links: Links, j: int) -> tuple[list[int], list[int]]
 
     No column reads a size or a start, so that gaps can be filled in any part of a history.
     """
-    role, source, time = layout.roles[j], layout.source[j], layout.grouping.time
-    about = j if role in _OWN else source
+    role, source = layout.roles[j], layout.source[j]
+    about = j if role in OWN else source
     found: tuple[list[int], list[int]] = [], []
     for k in links.order[: links.place[j]]:
         theirs, is_mine = layout.roles[k], layout.source[k] == about
@@ -97,7 +96,7 @@ def parents(layout: Layout, links: Links, j: int) -> tuple[list[int], list[int]]
         elif theirs == "effect":
             is_read = layout.depth[k] >= layout.depth[j] - 1
         else:
-            is_read = theirs != "left" or (role == "step" and source == time)
+            is_read = theirs not in ("place", "first") or role == {"place": "last", "first": ""}[theirs]
         if is_read:
             is_lesser = theirs in ("effect", "previous") and (role == "effect" or not is_mine)
             found[is_lesser].append(k)
@@ -138,7 +137,7 @@ class Fitting:
             for stage in layout.stages
             for j in bare[stage.follow].order
             if layout.depth[j] == stage.depth and j not in bare[stage.follow].rules.derived
-            if layout.roles[j] not in ("previous", "left", "last")
+            if layout.roles[j] not in ("previous", "place")
         ]
         self.catalogues = self._catalogues()
 
@@ -214,7 +213,7 @@ class Fitting:
     def _swept(self, n_sweeps: int) -> Iterator[Array]:
         for _ in range(n_sweeps):
             X = self.X.copy()
-            X[:, self.layout.having("size", "start")] = np.nan
+            X[:, self.layout.having(*DESIGN)] = np.nan
             sampler = Sampler(self.model, self.points, X, self.missing, self.nesting, self.rng)
             for depth in range(self.layout.of_rows):
                 sampler.move_effects(depth)
@@ -223,7 +222,7 @@ class Fitting:
 
     def run(self, panels: Panels | None) -> list[Fit]:
         """Fit the rows at hand and then, if they are not all, all the `panels`."""
-        gaps = self.missing[:, self.layout.having(*_OWN)]
+        gaps = self.missing[:, self.layout.having(*OWN)]
         needs_em = gaps.any(1).mean() > FEW
         self.learn(self.tasks, is_final=not needs_em)
         for n_completions in progress(_COMPLETIONS if needs_em else (), "EM", len(_COMPLETIONS)):

@@ -70,33 +70,39 @@ class _Generator:
         """Draw some outermost groups, but begin none after the `most` rows."""
         layout, alone = self.layout, self.model.links[0]
         X, codes = self.given.repeat(n_groups, 0), np.empty((0, n_groups), int)
-        for depth, size in enumerate(layout.having("size")):
+        for depth in range(layout.of_rows):
             # What is given of a row tells of its group.
             deepest = layout.depth[self.asked].max(initial=depth)
             links = only(alone, [j for j in alone.linked if layout.depth[j] <= deepest])
             X, is_sound = self._drawn(links, self.tasks[0], X)
             X, codes = np.where(layout.depth > depth, self.given, X)[is_sound], codes[:, is_sound]
-            sizes = X[:, size].clip(1).astype(int)
-            rows = np.arange(len(X)).repeat(sizes * (offsets(sizes) < most))
-            X, codes = X[rows], np.vstack([codes[:, rows], rows])
-        place = np.arange(len(X)) - codes[-1].searchsorted(codes[-1])
-        X = layout.placed(X, place == 0, X[:, size].clip(1) - 1 - place)
-        is_kept = self._rows(X, place)
-        codes = np.vstack([codes, np.arange(len(X))])[:, is_kept]
-        return X[is_kept], np.diff(codes, prepend=-1) != 0
-
-    def _rows(self, X: Array, place: Array) -> Array:
-        """Draw the rows in place, and mark those to keep: a history ends where it cannot go on."""
-        layout, is_kept = self.layout, np.zeros(len(X), bool)
+            for size in layout.having("size", depth=depth):
+                sizes = X[:, size].clip(1).astype(int)
+                rows = np.arange(len(X)).repeat(sizes * (offsets(sizes) < most))
+                X, codes = X[rows], np.vstack([codes[:, rows], rows])
         if layout.grouping.time is None:
-            place = 0 * place
+            X, is_kept = self._drawn(self.model.stages[Stage(layout.of_rows)], self.tasks[0], X)
+            X, codes = X[is_kept], codes[:, is_kept]
+        else:
+            X, groups = self._histories(X, most)
+            codes = np.vstack([codes[:, groups], groups])
+        return X, np.diff(np.vstack([codes, np.arange(len(X))]), prepend=-1) != 0
+
+    def _histories(self, X: Array, most: int) -> tuple[Array, Array]:
+        """Draw each group's rows until one is the last, or none can follow. Also give the groups."""
+        layout, amounts, found = self.layout, self.model.links[0].rules.amounts, []
+        own, groups, stage = X.copy(), np.arange(len(X)), Stage(layout.of_rows)
+        X[:, layout.having("first")] = 1
         for j, start in layout.of("start").items():
-            if j not in self.asked:
-                X[place == 0, j] = X[place == 0, start]
-        rows, stage = np.flatnonzero(place == 0), Stage(layout.of_rows)
-        while rows.size:
-            links, task = self.model.stages[stage], self.tasks[stage.follow]
-            X[rows], is_kept[rows] = self._drawn(links, task, X[rows])
-            rows, stage = rows[is_kept[rows] & (np.append(place, 0)[rows + 1] > 0)] + 1, layout.stages[-1]
-            X[rows] = layout.after(X[rows - 1], X[rows], links.rules.amounts)
-        return is_kept
+            X[:, j] = X[:, j if j in self.asked else start]
+        (end,), (shortest, longest) = layout.having("only"), self.model.lengths
+        for length in range(1, min(longest, most) + 1):
+            X, is_sound = self._drawn(self.model.stages[stage], self.tasks[stage.follow], X)
+            found.append((X[is_sound], groups[is_sound]))
+            goes_on = is_sound & ((X[:, end] == 0) | (length < shortest))
+            if not (groups := groups[goes_on]).size:
+                break
+            X, stage = layout.after(X[goes_on], own[groups], amounts), layout.stages[-1]
+            X[:, layout.having("place")], (end,) = length, layout.having("last")
+        X, groups = map(np.concatenate, zip(*found, strict=True))
+        return X[order := groups.argsort(stable=True)], groups[order]

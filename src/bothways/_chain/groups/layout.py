@@ -16,18 +16,23 @@ from bothways._util.messages import distinct
 from bothways._util.records import record
 
 
+OWN = "", "constant"  # the roles of a table's values
+DESIGN = "size", "start", "only", "place", "last"  # which only a copy needs
+
+
 class Hidden(NamedTuple):
     """A column that is added. Its `role` is one of these, and says what it is of its `source`.
 
     constant   an expression of it that has one value in each group
     effect     its mean in the group, as a long history would show it; never seen
-    size       the members of the group
+    size       the members of the group, unless they are rows that have a time
     start      its value in the group's first row
+    first      whether the row is that one
+    only       whether that row is also the last
+    place      how many rows come before
     previous   its value in the row before
     step       its change since then
-    left       the group's rows that are still to come
-    last       whether there are none
-    first      whether the row is its group's first
+    last       whether no row comes after
     """
 
     name: str
@@ -115,19 +120,17 @@ class Layout:
         before[~nesting.follows] = np.nan
         return self.after(before, X, amounts)
 
-    def placed(self, X: Array, is_first: Array, left: Array) -> Array:
-        """Say where rows stand in their groups, in place."""
-        for role, cells in ("first", is_first), ("left", left), ("last", left == 0):
-            X[:, self.having(role)] = cells[:, None]
-        return X
-
     def with_design(self, X: Array, nesting: Nesting) -> Array:
-        """Set the sizes and the starts, in place. Only a copy needs them."""
+        """Set what says how many rows a group has, and where they start; in place."""
         for j in self.having("size"):
             X[:, j] = nesting.sizes(self.depth[j])[nesting.codes(self.depth[j])]
         first = nesting.heads(self.of_rows - 1)[nesting.codes(self.of_rows - 1)]
         for j, start in self.of("start").items():
             X[:, start] = X[first, j]
+        place, is_last = np.arange(len(X)) - first, np.roll(nesting.is_head[-2], -1)
+        only = np.where(place, np.nan, is_last)
+        for role, cells in ("only", only), ("place", place), ("last", is_last):
+            X[:, self.having(role)] = cells[:, None]
         return X
 
     def widened(self, amounts: Amounts, hidden: Sequence[Hidden]) -> tuple["Layout", Amounts]:
@@ -144,12 +147,6 @@ class Layout:
         found.step[[len(self.roles) + k for k, role in enumerate(roles) if role == "effect"]] = 0
         depth, source = np.append(self.depth, depths), np.append(self.source, sources)
         return replace(self, depth=depth, roles=self.roles + roles, source=source), found
-
-
-def rows_left(nesting: Nesting) -> Array:
-    """Count the rows of its group that come after each."""
-    depth = nesting.depth - 1
-    return nesting.sizes(depth).cumsum()[nesting.codes(depth)] - 1 - nesting.codes(depth + 1)
 
 
 def _with_columns(schema: Schema, names: Sequence[str], X: Array, like: Mapping[int, int]) -> Schema:

@@ -49,6 +49,7 @@ def learn_groups(
         tuple(gaps),
         np.array([*gaps.values()], int),
         len(panel.X) / len(panel.nesting.heads(0)),
+        (int((sizes := panel.nesting.sizes(layout.of_rows - 1)).min()), int(sizes.max())),
     )
     if sampling is None:
         return state

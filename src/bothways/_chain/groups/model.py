@@ -7,7 +7,7 @@ import numpy as np
 
 from bothways._chain.groups.along import Constant
 from bothways._chain.groups.approximation import Approximation
-from bothways._chain.groups.layout import Layout, Stage, rows_left
+from bothways._chain.groups.layout import Layout, Stage
 from bothways._chain.importance import deduced
 from bothways._chain.model import Links
 from bothways._chain.rules.book import Rules
@@ -27,6 +27,7 @@ class Hierarchy:
 
     approximation: Approximation
     links: tuple[Links, ...]
+    lengths: tuple[int, int] = 1, 1  # of the shortest history, and of the longest
 
     @property
     def layout(self) -> Layout:
@@ -69,8 +70,8 @@ def known_cells(layout: Layout, rules: Rules, X: Array, nesting: Nesting) -> tup
     X, order = with_constants(layout, rules, X, nesting), sorted(rules.conditional)
     cells = deduced(rules, order, layout.spread(deduced(rules, order, X).X, nesting))
     is_modelled = np.isin(layout.roles, ["", "constant", "effect"]) & ~rules.schema.empty
-    X = layout.placed(cells.X, nesting.is_head[-2], rows_left(nesting))
-    return layout.in_sequence(X, nesting, rules.amounts), ~cells.known & is_modelled
+    cells.X[:, layout.having("first")] = nesting.is_head[-2, :, None]
+    return layout.in_sequence(cells.X, nesting, rules.amounts), ~cells.known & is_modelled
 
 
 def settled(layout: Layout, links: Links, X: Array, missing: Array, nesting: Nesting) -> Array:

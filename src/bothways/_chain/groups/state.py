@@ -40,6 +40,7 @@ class GroupedState(RowDistribution, GraphState):
     gaps: tuple[Gaps, ...]
     gap_depths: Array
     rows_a_group: float
+    lengths: tuple[int, int]  # of the histories
     table: Filling | None = None  # that is being filled
 
     likelihood_name = "joint"
@@ -57,7 +58,7 @@ class GroupedState(RowDistribution, GraphState):
 
     @cached_property
     def model(self) -> Hierarchy:
-        return Hierarchy(self.approximation, tuple(chain.filling for chain in self.chains))
+        return Hierarchy(self.approximation, tuple(chain.filling for chain in self.chains), self.lengths)
 
     # New groups, and tables of groups
 

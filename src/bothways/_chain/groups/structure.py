@@ -14,7 +14,7 @@ from bothways._chain.groups.along import (
     find_along,
     read_along,
 )
-from bothways._chain.groups.layout import Hidden, Layout, rows_left
+from bothways._chain.groups.layout import Hidden, Layout
 from bothways._chain.groups.model import with_constants
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.book import Rules
@@ -89,12 +89,12 @@ class Structure(NamedTuple):
     def design(self, X: Array, panel: Panel, varying: list[int]) -> list[Hidden]:
         """Describe the sizes of the groups and, where rows have a time, their sequence."""
         nesting, amounts, of_rows = panel.nesting, self.rules.amounts, self.layout.of_rows
-        names = amounts.schema.named()
+        names, time = amounts.schema.named(), self.layout.grouping.time
         hidden = [
             Hidden(f"size({names[key[0]]})", "size", key[0], d, nesting.sizes(d)[nesting.codes(d)])
-            for d, key in enumerate(self.layout.grouping.keys)
+            for d, key in enumerate(self.layout.grouping.keys[: of_rows - (time is not None)])
         ]
-        if (time := self.layout.grouping.time) is None:
+        if time is None:
             return hidden
         for j in self.stepped:
             now = amounts.of_cells(j, X[:, j])
@@ -102,10 +102,11 @@ class Structure(NamedTuple):
             hidden.append(Hidden(f"first({names[j]})", "start", j, of_rows - 1, X[:, j]))
             hidden.append(Hidden(f"step({names[j]})", "step", j, of_rows, step))
         hidden += [Hidden(f"previous({names[j]})", "previous", j, of_rows, X[:, j]) for j in varying]
-        left = rows_left(nesting)
-        hidden.append(Hidden("is first", "first", time, of_rows, 1.0 * nesting.is_head[-2]))
-        hidden.append(Hidden("rows left", "left", time, of_rows, left))
-        return [*hidden, Hidden("is last", "last", time, of_rows, 1.0 * (left == 0))]
+        is_first, codes = nesting.is_head[-2], nesting.codes(of_rows - 1)
+        is_last, place = np.roll(is_first, -1), np.arange(len(X)) - codes.searchsorted(codes)
+        marks = {"first": is_first, "only": is_last[is_first][codes], "last": is_last}
+        hidden += [Hidden(f"is {role}", role, time, of_rows, 1.0 * v) for role, v in marks.items()]
+        return [*hidden, Hidden("rows before", "place", time, of_rows, place)]
 
     def following(self, layout: Layout, rules: Rules) -> Rules:
         """Add the rules of a row that follows another."""
