@@ -18,50 +18,53 @@ _JITTER = 1e-9
 
 
 class Means(NamedTuple):
-    """Those of groups. Their errors have the covariance `within`, times `spread` on each side."""
+    """Those of groups. Their errors are independent components, with an `sd` in each group."""
 
     values: Array  # (groups, dims)
-    spread: Array
-    within: Array
+    sd: Array  # (groups, components)
+    loadings: Array  # (components, dims)
 
     @classmethod
     def of(cls, scores: Array, nesting: Nesting, depth: int) -> "Means":
         """Average members that come in no order."""
         codes, sizes = nesting.codes(depth)[nesting.heads(depth + 1)], nesting.sizes(depth)[:, None]
         values = np.add.reduceat(scores, np.flatnonzero(np.diff(codes, prepend=-1))) / sizes
-        errors = scores - values[codes]
-        within = errors.T @ errors / max(len(scores) - len(values), 1)
-        return cls(values, sizes**-0.5 * np.ones(values.shape), within)
+        within = _scatter(scores - values[codes]) / max(len(scores) - len(values), 1)
+        return cls(values, sizes**-0.5 * np.ones(values.shape), np.linalg.cholesky(within).T)
 
     @classmethod
     def over_time(cls, scores: Array, time: Array, nesting: Nesting) -> "Means":
-        """Take out the trend in some functions of `time`, and average by generalised least squares."""
-        depth = nesting.depth - 1
-        codes, sizes = nesting.codes(depth), nesting.sizes(depth)[:, None]
+        """Take out the trend in some functions of `time`, and average by generalised least squares.
+
+        The components run from slow to fast (Switzer and Green 1984), and each follows its own past.
+        """
+        depth, is_later = nesting.depth - 1, ~nesting.is_head[-2]
+        codes, sizes = nesting.codes(depth), nesting.sizes(depth)
         x, y = (values - nesting.means(depth, values)[codes] for values in (time, scores))
         slopes = np.linalg.lstsq(x, y, 1e-6)[0]
-        scores, errors = scores - time @ slopes, y - x @ slopes
-        is_later = ~nesting.is_head[depth]
-        steps = np.diff(scores, axis=0)[is_later[1:]]
-        scatter, half_step = errors.T @ errors, np.square(steps).mean(0) / 2
-        carried = _carried(half_step, scatter.diagonal(), scores.var(0), sizes)
+        scatter, steps = _scatter(errors := y - x @ slopes), np.diff(errors, axis=0)[is_later[1:]]
+        half_step, directions = eigh(_scatter(steps) / (2 * len(steps)), scatter)
+        components = (scores - time @ slopes) @ directions
+        carried = _carried(half_step, components.var(0), sizes)
         n_neighbours = (1.0 * is_later + np.roll(is_later, -1))[:, None]
         weight = (1 - carried) * (1 + carried * (1 - n_neighbours))
-        total = nesting.sums(depth, weight)
-        spread = np.sqrt((1 - carried**2) / total)
-        ratio = np.sqrt(half_step / (1 - carried) / (scatter.diagonal() + _JITTER))
-        within = scatter * np.outer(ratio, ratio)
-        return cls(nesting.sums(depth, weight * scores) / total, spread, within)
+        total, loadings = nesting.sums(depth, weight), directions.T @ scatter
+        values = nesting.sums(depth, weight * components) / total @ loadings
+        return cls(values, np.sqrt(half_step * (1 + carried) / total), loadings)
 
 
-def _carried(half_step: Array, scatter: Array, variance: Array, sizes: Array) -> Array:
-    """Find the correlations that give both the steps and the scatter about the groups' means."""
+def _scatter(errors: Array) -> Array:
+    return errors.T @ errors + _JITTER * len(errors) * np.eye(errors.shape[1])
+
+
+def _carried(half_step: Array, variance: Array, sizes: Array) -> Array:
+    """Find the correlations that give such steps, where the scatter about groups' means is 1."""
     (n, count), r = np.unique(sizes, return_counts=True), _CARRIED[:, None]
     in_mean = (1 + r) / (1 - r) - 2 * r * (1 - r ** n.astype(int)) / (n * (1 - r) ** 2)
-    of_errors = (half_step + _JITTER) / (1 - r)
-    misfit = np.abs(np.log(of_errors * ((n - in_mean) @ count)[:, None] / (scatter + _JITTER)))
+    of_errors = half_step / (1 - r)
+    misfit = np.abs(np.log(of_errors * ((n - in_mean) @ count)[:, None]))
     # Pairs of rows cannot tell; and errors cannot vary more than the scores do.
-    misfit += 1e-3 * np.abs(r) + 10 * (of_errors / (variance + _JITTER) - 1).clip(0)
+    misfit += 1e-3 * np.abs(r) + 10 * (of_errors / (variance + 1e-300) - 1).clip(0)
     return _CARRIED[misfit.argmin(0)]
 
 
@@ -70,14 +73,13 @@ def draw_effects(means: Means, given: Array, rng: np.random.Generator) -> tuple[
 
     Also return the share of each one's variance that the rows tell.
     """
-    (values, spread, within), size = means, means.values.shape[1]
-    within = within + _JITTER * np.eye(size)
+    (values, sd, loadings), size = means, means.values.shape[1]
     design = np.column_stack([np.ones(len(given)), given])
     ridge = np.diag(np.append(0, given.var(0) * given.shape[1] + _JITTER))
     inverse = np.linalg.inv(design.T @ design + ridge / len(given) ** 0.5)
     left = values - design @ (inverse @ (design.T @ values))
     total = left.T @ left / len(given)
-    noise = within * (spread.T @ spread) / len(spread)
+    noise = loadings.T * np.square(sd).mean(0) @ loadings
     sizes, directions = eigh(total, noise)
     root = noise @ directions * np.sqrt(np.maximum(sizes - 1, _LEAST_BETWEEN))
     # Raising the least sizes must not raise any effect's variance.
@@ -85,9 +87,9 @@ def draw_effects(means: Means, given: Array, rng: np.random.Generator) -> tuple[
     root *= np.sqrt(wanted / np.square(root).sum(1))[:, None]
     between, normal = root @ root.T, _unrelated(np.hstack([design, values]), 2 * size, rng)
     # Matheron's rule: a draw from the prior, moved by what its own data would have missed.
-    prior, errors = normal[:, :size] @ root.T, normal[:, size:] @ np.linalg.cholesky(within).T
-    covariances = between + within * spread[:, None] * spread[..., None]
-    pull = np.linalg.solve(covariances, (left - prior - spread * errors)[..., None])[..., 0]
+    prior, errors = normal[:, :size] @ root.T, normal[:, size:] * sd @ loadings
+    covariances = between + (loadings.T * sd[:, None] ** 2) @ loadings
+    pull = np.linalg.solve(covariances, (left - prior - errors)[..., None])[..., 0]
     told = between.diagonal() / (between + noise).diagonal()
     return values - left + prior + pull @ between, told
 

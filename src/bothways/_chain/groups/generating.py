@@ -105,4 +105,6 @@ class _Generator:
             X, stage = layout.after(X[goes_on], own[groups], amounts), layout.stages[-1]
             X[:, layout.having("place")], (end,) = length, layout.having("last")
         X, groups = map(np.concatenate, zip(*found, strict=True))
-        return X[order := groups.argsort(stable=True)], groups[order]
+        order = groups.argsort(stable=True)
+        order = order[np.bincount(groups)[groups[order]] >= min(shortest, most)]
+        return X[order], groups[order]
