@@ -118,9 +118,9 @@ class _Fitting:
         self.estimates |= {j: estimate for j, (_, estimate) in zip(columns, found, strict=True)}
 
     def _learnt(self, catalogue: Catalogue, j: int) -> tuple[Link, Estimate]:
-        parents = self.links.order[: self.links.place[j]]
+        search = Search(catalogue, self.links.order[: self.links.place[j]], EFFORT)
         known = self.study, self.seen[:, j], self.missing[:, j]
-        learnt = learn_link(self.links, j, catalogue, parents, (), *known)
+        learnt = learn_link(self.links, j, search, *known)
         is_final = self.study.is_whole and not self._needs_em(j, learnt.link.columns)
         return learnt.link, estimated(learnt, is_final=is_final)
 
@@ -153,17 +153,15 @@ class _Fitting:
 def learn_link(
     links: Links,
     j: int,
-    catalogue: Catalogue,
-    parents: Sequence[int],
-    others: Sequence[int],
+    search: Search,
     study: Study,
     seen: Array,
     missing: Array,
 ) -> Learnt:
-    """Learn a column's link from the rows that show it. The `others` have plain terms alone."""
-    schema, X, weight = catalogue.schema, catalogue.bases.X, study.weight * seen
-    effort = _TO_IMPUTE if np.average(missing, weights=study.weight) > FEW else EFFORT
-    search = Search(catalogue, parents, effort, others)
+    """Learn a column's link from the rows that show it."""
+    schema, X, weight = search.catalogue.schema, search.catalogue.bases.X, study.weight * seen
+    if np.average(missing, weights=study.weight) > FEW:
+        search = search._replace(effort=_TO_IMPUTE)
     followers = [
         k
         for k in links.order

@@ -10,11 +10,14 @@ from bothways._util.arrays import Array
 _MANY_LEVELS, _FEW_GAPS = 12, 0.02
 
 
-def chain_order(rules: Rules, X: Array, first: Sequence[int]) -> list[int]:
+def chain_order(
+    rules: Rules, X: Array, first: Sequence[int], within: Array | None = None
+) -> list[int]:
     """Put a column after those that its rules need, and a derived one as soon as it can be.
 
     Many levels are easier to read than to predict, so they lead. Columns with gaps come late,
     where fewer links read them. Otherwise levels precede numbers, and coarse numbers fine ones.
+    In groups, those of few values go by their share of variance `within`, as own columns lead.
     """
     schema, order = rules.schema, list[int]()
 
@@ -22,7 +25,10 @@ def chain_order(rules: Rules, X: Array, first: Sequence[int]) -> list[int]:
         size, gaps = schema.sizes[j], np.mean(np.isnan(X[:, j]) & ~rules.empties(j, X))
         if size > _MANY_LEVELS and not schema.ordered[j]:
             return -1, -size
-        return np.ceil(3 * gaps) * (gaps > _FEW_GAPS), not size, -size, len(np.unique(X[:, j]))
+        late, n_values = np.ceil(3 * gaps) * (gaps > _FEW_GAPS), len(np.unique(X[:, j]))
+        if within is not None and n_values <= _MANY_LEVELS:
+            return late, -1, round(within[j], 9)
+        return late, not size, -size, n_values
 
     def place(j: int) -> None:
         if j not in order:

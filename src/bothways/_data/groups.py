@@ -64,6 +64,11 @@ class Nesting(NamedTuple):
     def means(self, depth: int, values: Array) -> Array:
         return (self.sums(depth, values).T / self.sums(depth, self.is_head[-1])).T
 
+    def deviations(self, X: Array) -> Array:
+        """Take the mean of its innermost group's seen cells from each cell."""
+        total, count = (self.sums(-2, values) for values in (np.nan_to_num(X), ~np.isnan(X)))
+        return X - (total / count.clip(1))[self.codes(-2)]
+
     def ends(self, depth: int, X: Array) -> Array:
         """Return the least and the greatest cells of each group: (2, groups, ...)."""
         return np.array([end.reduceat(X, self.heads(depth)) for end in (np.fmin, np.fmax)])

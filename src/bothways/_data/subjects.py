@@ -25,7 +25,8 @@ from bothways._util.messages import listed
 
 FEWEST_GROUPS = 20  # with fewer values, a column is a plain category
 _FINE_GRADE = 100  # rows a value, from which on one coarser column shows no subject
-_REPEATED, _FEWEST_REPEATS = 0.25, 5  # the share of rows that have a companion; beside a clear name
+_REPEATED, _MOSTLY = 0.5, 0.75  # the share of rows that have a companion: by name, and by values
+_NEAR = 0.2  # near misses for each group that is told by its values
 _BEYOND_CHANCE = 12.0  # nats
 _ROUGH = 0.25  # von Neumann's ratio of groups' means, which is 1 where neighbours are strangers
 _ALIKE = 0.1  # the correlation within groups that shows them, where nothing else does
@@ -79,14 +80,17 @@ class _Column:
 
     @cached_property
     def may_name(self) -> bool:
-        """Text may, and whole numbers that count up, or are spread as evenly as keys are."""
+        """Text may; and whole numbers that count up, or lie far apart and evenly, as keys do."""
         if self.is_date or (not self.is_text and (self.values % 1).any()) or len(self) < 2:
             return False
         if self.is_subject or is_measure(self.name) or self.is_text:
             return self.is_subject or not (self.has_order or is_measure(self.name))
-        places = (self.values - self.values[0]) / np.ptp(self.values)
-        is_even = np.abs(places - np.linspace(0, 1, len(self))).max() < 1 / len(self) ** 0.5
-        return bool(is_key(self.name) or is_even or (np.diff(self.ranks) >= 0).all())
+        low, span = self.values[0], np.ptp(self.values)
+        is_even = np.ptp((self.values - low) / span - np.linspace(0, 1, len(self))) ** 2 < 3 / len(self)
+        is_listed = (np.diff(self.ranks) >= 0).all()
+        counts_up = span == len(self) - 1 and low % 100 in (0, 1)
+        looks_so = counts_up or (is_even and span > 10 * len(self) and low >= 100)
+        return bool(is_key(self.name) or looks_so or is_listed)
 
 
 class _Candidate:
@@ -116,8 +120,17 @@ class _Candidate:
         """Whether there are more groups than rows in one."""
         return len(self.sizes) ** 2 >= self.n_rows
 
+    @property
+    def are_even(self) -> bool:
+        """Whether their sizes are alike. Those of categories fall off, from a few large ones."""
+        return bool(self.sizes.std() < self.sizes.mean())
+
+    @cached_property
+    def _shuffled(self) -> Array:
+        return self.rows[np.lexsort([np.random.default_rng(0).random(len(self.rows)), self.group])]
+
     def _cells(self, column: _Column) -> tuple[Array, Array]:
-        ranks = column.ranks[self.rows]
+        ranks = column.ranks[self._shuffled]
         return ranks[ranks >= 0], self.group[ranks >= 0]
 
     def _successive(self, column: _Column) -> tuple[Array, Array, float]:
@@ -146,15 +159,17 @@ class _Candidate:
                 found.append(column)
         return found
 
-    @property
+    @cached_property
     def are_alike(self) -> bool:
         """Whether neighbouring groups differ in some column by far more than their rows do."""
-        for means, count, within in map(self._successive, self.others):
-            if len(means) >= FEWEST_GROUPS and within:
-                noise = within * (1 / count[1:] + 1 / count[:-1])
+        for column in self.others:
+            means, count, within = self._successive(column)
+            if min(len(means), count.sum() - len(means)) >= FEWEST_GROUPS and within:
+                shares = 1 / count[1:] + 1 / count[:-1]
                 # Capped, or one leap of a smooth relation would do.
-                excess = np.minimum(np.diff(means) ** 2 / noise, 10).mean() - 1
-                if excess > max(np.sqrt(6 * _BEYOND_CHANCE / len(means)), _ALIKE / noise.mean() * within):
+                excess = np.minimum(np.diff(means) ** 2 / shares / within, 10).mean() - 1
+                by_chance = 6 * _BEYOND_CHANCE * (1 / len(means) + 1 / (count.sum() - len(means)))
+                if excess > max(by_chance**0.5, min(2 * _ALIKE / shares.mean(), 5)) and self._is_rough(column):
                     return True
         return False
 
@@ -167,7 +182,8 @@ class _Candidate:
         """Say whether a column avoids the ties that chance would have given it."""
         sizes = np.bincount(self.group)
         expected = column.agreement * (sizes @ (sizes - 1)) / 2
-        return expected > _BEYOND_CHANCE and not self.ties(column)
+        n_ties = self.ties(column) * len(self.rows)
+        return expected > 2 * _BEYOND_CHANCE and n_ties < _TIES * min(expected, len(self.rows))
 
     def rises(self, column: _Column) -> bool:
         """Say whether each group's rows are listed in its order."""
@@ -180,36 +196,35 @@ class _Candidate:
 
     @property
     def names_subjects(self) -> bool:
-        (name,), n_repeats = self.key, self.n_rows - len(self.sizes)
-        if len(self.sizes) < FEWEST_GROUPS or n_repeats < _FEWEST_REPEATS:
-            return False
-        if name.is_subject or self.repeated < _REPEATED:
-            return name.is_subject
-        if len(self.own()) > (self.n_rows >= _FINE_GRADE * len(self.sizes)):
+        (name,) = self.key
+        if len(self.sizes) < FEWEST_GROUPS or self.repeated < _REPEATED:
+            return len(self.sizes) >= FEWEST_GROUPS and name.is_subject and self.repeated > _TIES
+        if name.is_subject or len(self.own()) > (self.n_rows >= _FINE_GRADE * len(self.sizes)):
             return True
         if self.is_timed:
             return name.is_text or is_key(name.name) or self.are_alike
-        # The sizes of categories fall off, from a few large ones to many small.
-        return self.are_many and self.sizes.std() < self.sizes.mean() and self.are_alike
+        return self.are_many and self.are_even and self.are_alike
 
     @property
     def shows_subjects(self) -> bool:
         """Whether measurements repeat, where near misses are rare, and fix further columns."""
-        if len(self.sizes) < FEWEST_GROUPS or self.repeated < 2 * _REPEATED or not self.are_many:
+        if len(self.sizes) < FEWEST_GROUPS or self.repeated < _MOSTLY:
             return False
         first, *rest = (np.diff(column.ranks[self.rows]) for column in self.key)
         if rest:
             near = np.count_nonzero((first == 0) & (rest[0] == 1))
-            is_sparse = near < _REPEATED * np.count_nonzero(np.bincount(self.group) > 1)
+            is_sparse = near < _NEAR * np.count_nonzero(np.bincount(self.group) > 1)
         else:
             is_sparse = self.key[0].is_sparse
-        own = self.own(_AGREEMENT) if is_sparse else []
+        own = self.own(_AGREEMENT) if is_sparse and self.are_many and self.are_even else []
+        own = [c for c in own if not (rest and any(_holds(c, key.ranks) for key in self.key))]
         return 0 < len(own) < len(self.others) and len(own) + len(rest) + self.is_timed > 1
 
 
 def _best(candidates: Iterator[_Candidate]) -> _Candidate | None:
     def rank(c: _Candidate) -> tuple[Any, ...]:
-        return c.key[0].is_subject, len(c.own()), c.key[0].is_text, len(c.sizes), c.key[0].name
+        name = c.key[0]
+        return name.is_subject, len(c.own()), c.are_alike, name.is_text, len(c.sizes), name.name
 
     return max(candidates, key=rank, default=None)
 
@@ -239,20 +254,23 @@ def _holds(column: _Column, groups: Array) -> bool:
 def _within(groups: Array, names: list[_Column], columns: list[_Column]) -> Iterator[_Candidate]:
     """Yield groups within groups. Names that restart in each must show more than a category."""
     varying = [column for column in columns if not _holds(column, groups)]
+    is_timed = _Candidate([], varying, groups).is_timed
     for name in (name for name in names if name in varying):
         inner = _Candidate([name], varying, groups)
         if len(inner.sizes) == len(name):
             is_found = inner.names_subjects
         else:
             is_new = (not _holds(column, name.ranks) for column in inner.own())
-            is_found = (name.is_subject or is_key(name.name)) and (any(is_new) or inner.is_timed)
+            is_found = not is_timed and (name.is_subject or is_key(name.name) or len(name) > 4)
+            is_found = is_found and (any(is_new) or (name.is_subject and inner.is_timed))
         if is_found and inner.repeated >= _REPEATED:
             yield inner
 
 
 def _unnamed(columns: list[_Column]) -> tuple[int, ...]:
     """Find subjects by their own values, starting from one or two of the finest that repeat."""
-    seeds = [c for c in columns if FEWEST_GROUPS <= len(c) < (1 - _REPEATED) * len(c.ranks)]
+    seeds = [c for c in columns if FEWEST_GROUPS <= len(c) < _MOSTLY * len(c.ranks)]
+    seeds = [column for column in seeds if column.is_sparse or not column.is_date]
     seeds = sorted(seeds, key=lambda column: (column.agreement, column.name))[:_MOST_SEEDS]
     for key in *combinations(seeds, 1), *combinations(seeds, 2):
         if (found := _Candidate(key, columns)).shows_subjects:
@@ -268,7 +286,8 @@ def _time(keys: list[_Column], columns: list[_Column]) -> int | None:
     for column in groups.others:
         if column.has_order and (ties := groups.ties(column)) <= _TIES:
             is_named = column.is_date or bool(_TIME.search(column.name))
-            if len(column) == len(column.ranks) and not column.is_date and is_key(column.name):
+            is_unique = len(column) == len(column.ranks) and not (column.values % 1).any()
+            if not is_named and (is_unique or column.is_subject or is_key(column.name)):
                 continue
             signs = is_named, groups.never_repeats(column), groups.rises(column)
             if any(signs) and len(groups.rows) * (1 - ties) > groups.group[-1] + 1:

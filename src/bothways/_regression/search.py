@@ -1,6 +1,6 @@
 """Choosing terms by their Bayes factors: curves, then bumps and pairs, round by round."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -63,6 +63,9 @@ class Search(NamedTuple):
     columns: Sequence[int]
     effort: Effort
     others: Sequence[int] = ()  # columns that have their plain terms alone
+    # Those that a group's rows share. A pair of two would only tell groups apart, as might a curve,
+    # so one of the `others` among them has no curve but may be in pairs.
+    shared: Container[int] = ()
 
     @property
     def plain(self) -> list[Term]:
@@ -231,7 +234,9 @@ class Search(NamedTuple):
         each = log_bayes_factors(by_score, functions @ functions.T)
         gains = np.add.reduceat(np.add.reduceat(each, starts, 1), starts, 2)
         bar = np.log(len(columns) ** 2 / 2) - self.effort.lenience
-        gain = np.where(np.triu(gains[0] != 0, 1), gains.max(0) - bar, -np.inf)
+        varies = np.array([j not in self.shared for j in columns])
+        is_tried = np.triu(gains[0] != 0, 1) & (varies | varies[:, None])
+        gain = np.where(is_tried, gains.max(0) - bar, -np.inf)
         return [
             _Proposal(gain[a, b], bar, output, self.catalogue.interaction(columns[a], columns[b]))
             for a, b in np.argwhere(gain > 0)
@@ -239,7 +244,8 @@ class Search(NamedTuple):
 
     def _strongest(self, draft: Draft, outputs: list[int]) -> list[list[int]]:
         catalogue, most = self.catalogue, self.effort.n_paired
-        columns = [j for j in self.columns if catalogue.offer(j).factor]
+        columns = [*self.columns, *(j for j in self.others if j in self.shared)]
+        columns = [j for j in columns if catalogue.offer(j).factor]
         if len(columns) <= most:
             return [columns] * len(outputs)
         sizes = draft.predictor.sizes(draft.coef, catalogue.bases, catalogue.weight)[outputs]

@@ -119,7 +119,7 @@ def find_along(panel: Panel, amounts: Amounts, varying: list[int], time: int | N
     numbers = [j for j in varying if not schema.has_levels[j] or j == time]
     numbers.sort(key=lambda j: (j != time, -len(np.unique(X[:, j])), str(schema.named([j]))))
     changes = {j: np.diff(amounts.of_cells(j, X[:, j]))[~nesting.is_head[-2, 1:]] for j in numbers}
-    within = {j: _about_means(amounts.of_cells(j, X[:, j]), nesting) for j in numbers}
+    within = {j: nesting.deviations(amounts.of_cells(j, X[:, j])) for j in numbers}
     for other, j in permutations(numbers, 2):
         n_changes = np.count_nonzero(np.abs(changes[j] * changes[other]) > 0)
         is_free = numbers.index(j) > numbers.index(other) and not {j, other} & found.keys()
@@ -138,12 +138,6 @@ def find_along(panel: Panel, amounts: Amounts, varying: list[int], time: int | N
             if is_clear and np.ptp(signs) < 2:
                 found[j] = OneWay(j, ">=" if signs.max() > 0 else "<=")
     return [*found.values()]
-
-
-def _about_means(cells: Array, nesting: Nesting) -> Array:
-    depth = nesting.depth - 1
-    total, count = (nesting.sums(depth, v) for v in (np.nan_to_num(cells), ~np.isnan(cells)))
-    return cells - (total / count.clip(1))[nesting.codes(depth)]
 
 
 def _distances(

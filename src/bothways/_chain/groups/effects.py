@@ -39,8 +39,7 @@ class Means(NamedTuple):
         The components run from slow to fast (Switzer and Green 1984), and each follows its own past.
         """
         depth, is_later = nesting.depth - 1, ~nesting.is_head[-2]
-        codes, sizes = nesting.codes(depth), nesting.sizes(depth)
-        x, y = (values - nesting.means(depth, values)[codes] for values in (time, scores))
+        x, y, sizes = nesting.deviations(time), nesting.deviations(scores), nesting.sizes(depth)
         slopes = np.linalg.lstsq(x, y, 1e-6)[0]
         scatter, steps = _scatter(errors := y - x @ slopes), np.diff(errors, axis=0)[is_later[1:]]
         half_step, directions = eigh(_scatter(steps) / (2 * len(steps)), scatter)

@@ -49,7 +49,9 @@ def laid_out(structure: Structure, panel: Panel, first: list[int]) -> tuple[Appr
     """Add the effects and the design. Return the approximation's scores, and each chain's order."""
     layout, rules, nesting = structure.layout, structure.rules, panel.nesting
     X, schema, time = known_cells(layout, rules, panel.X, nesting)[0], rules.schema, layout.grouping.time
-    order = chain_order(rules, X, [*structure.stepped, *first])
+    cells = np.ma.masked_invalid(X)
+    within = np.ma.masked_invalid(nesting.deviations(X)).var(0) / cells.var(0)
+    order = chain_order(rules, X, [*structure.stepped, *first], within.filled(0))
     free = sorted((j for j in order if j not in rules.derived), key=layout.depth.__getitem__)
     scored, hidden = {}, []
     for j in free:
@@ -79,28 +81,29 @@ def laid_out(structure: Structure, panel: Panel, first: list[int]) -> tuple[Appr
     return Approximation(layout, columns, tuple(scored[j].coordinate for j in columns)), chains
 
 
-def parents(layout: Layout, links: Links, j: int) -> tuple[list[int], list[int]]:
-    """List the columns that a link may read in any way, and those that it has a line of.
+def search_of(layout: Layout, links: Links, j: int, catalogue: Catalogue) -> Search:
+    """Choose what a link may read, and how freely.
 
-    No column reads a size or a start, so that gaps can be filled in any part of a history.
+    Only the design reads the design, so that gaps can be filled in any part of a history. Where a
+    column has effects, they hold all that is curved in what its groups share.
     """
-    role, source = layout.roles[j], layout.source[j]
-    about = j if role in OWN else source
-    found: tuple[list[int], list[int]] = [], []
+    role, depth = layout.roles[j], layout.depth[j]
+    about = j if role in OWN else layout.source[j]
+    has_effect = about in layout.source[layout.having("effect", depth=depth - 1)]
+    free, plain, shared = list[int](), list[int](), list[int]()
     for k in links.order[: links.place[j]]:
-        theirs, is_mine = layout.roles[k], layout.source[k] == about
-        if theirs in ("size", "start"):
-            is_read = role in ("size", "start") and layout.depth[k] == layout.depth[j]
-        elif theirs == "previous":
-            is_read = is_mine or layout.source[k] not in layout.of("step")
-        elif theirs == "effect":
-            is_read = layout.depth[k] >= layout.depth[j] - 1
-        else:
-            is_read = theirs not in ("place", "first") or role == {"place": "last", "first": ""}[theirs]
-        if is_read:
-            is_lesser = theirs in ("effect", "previous") and (role == "effect" or not is_mine)
-            found[is_lesser].append(k)
-    return found
+        theirs, is_mine = layout.roles[k], layout.source[k] == about and role != "effect"
+        if theirs in DESIGN and not (role in DESIGN and layout.depth[k] == depth):
+            continue
+        if (theirs == "effect" and layout.depth[k] < depth - 1) or (
+            theirs == "previous" and not is_mine and layout.source[k] in layout.of("step")
+        ):
+            continue
+        is_lesser = theirs in ("effect", "previous") and not is_mine
+        is_shared = layout.depth[k] < depth and has_effect and not is_lesser
+        (plain if is_lesser or (is_shared and theirs in OWN) else free).append(k)
+        shared += [k] * bool(is_shared)
+    return Search(catalogue, free, EFFORT, plain, shared)
 
 
 class Fitting:
@@ -182,13 +185,12 @@ class Fitting:
         def learnt(task: Task) -> tuple[Link, Estimate]:
             (stage, j), links = task, self.model.links[task[0].follow]
             study, missing = studies[stage], drawn[self.rows[stage], j]
-            columns, others = parents(self.layout, links, j)
+            search = search_of(self.layout, links, j, at[stage])
             if self.layout.roles[j] == "effect":
-                search = Search(at[stage], columns, EFFORT, others)
                 found = learn_effect(search, study.X[:, j], study.weight)
             else:
                 seen = ~np.isnan(study.X[:, j]) & (~missing | missing.all())
-                found = learn_link(links, j, at[stage], columns, others, study, seen, missing)
+                found = learn_link(links, j, search, study, seen, missing)
             return found.link, estimated(found, is_final=is_final)
 
         linked = [dict(links.linked) for links in self.model.links]
