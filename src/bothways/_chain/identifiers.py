@@ -32,7 +32,9 @@ class Identifier:
     depth: int = -1
 
     @classmethod
-    def of(cls, schema: Schema, j: int, cells: Array | None = None, depth: int = -1) -> "Identifier":
+    def of(
+        cls, schema: Schema, j: int, cells: Array | None = None, depth: int = -1
+    ) -> "Identifier":
         """Describe a column of levels by the schema, and one of numbers by its `cells`."""
         if cells is not None and not schema.has_levels[j]:
             return cls(j, float(np.isnan(cells).mean()), _above([np.fmax.reduce(cells)]))
@@ -52,7 +54,9 @@ class Identifier:
         numbers = range(self.start, self.start + codes[-1] + 1)
         is_gap = (rng.random(len(numbers)) < self.gap_share * gaps)[codes]
         if self.prefix is None and numbers.stop < 2**53:
-            return np.where(is_gap, np.nan, self.start + codes) if is_gap.any() else self.start + codes
+            return (
+                np.where(is_gap, np.nan, self.start + codes) if is_gap.any() else self.start + codes
+            )
         values = (
             numbers if self.prefix is None else (f"{self.prefix}{n:0{self.width}}" for n in numbers)
         )

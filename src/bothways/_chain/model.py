@@ -8,6 +8,7 @@ import numpy as np
 from bothways._chain.normal_proposal import NormalProposal
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.kinds import Check
+from bothways._link.effects import Normals
 from bothways._link.link import Link
 from bothways._util.arrays import Array
 from bothways._util.messages import distinct
@@ -27,10 +28,16 @@ class Links:
     proposal: NormalProposal
     gap_shares: Array  # of each column, among the rows that it applies to
     log_kept: float = 0.0  # log of the share of drawn rows that keep the rules no link enforces
+    suffix: str = ""  # of its variables' names, beside another chain of the same columns
 
     @cached_property
     def linked(self) -> dict[int, Link]:
         return {j: link for j, link in zip(self.order, self.links, strict=True) if link}
+
+    @cached_property
+    def effects(self) -> set[int]:
+        """The columns that are groups' effects, and are never seen."""
+        return {j for j, link in self.linked.items() if isinstance(link.histogram.cells, Normals)}
 
     @cached_property
     def place(self) -> dict[int, int]:
@@ -54,7 +61,7 @@ class Links:
         names = self.rules.schema.named()
         texts = (str(name).replace("/", "∕").replace(":", "꞉") or "unnamed" for name in names)
         taken = "row", "chain", "draw", "kept", "row_weight"
-        return distinct([*taken, *texts])[len(taken) :]
+        return [name + self.suffix for name in distinct([*taken, *texts])[len(taken) :]]
 
     def limits(self, j: int, X: Array) -> tuple[Array, Array] | None:
         """Return what the rules allow a column in each row, given the columns before it."""
@@ -63,7 +70,9 @@ class Links:
     def overshoot(self, X: Array, margins: Mapping[int, float] | None = None) -> Array:
         """Mark the rows in which a number lies over a `MARGIN`, or its own, beyond the real ones."""
         found = np.zeros(len(X), bool)
-        for j, margin in (dict.fromkeys(self.order, MARGIN) if margins is None else margins).items():
+        for j, margin in (
+            dict.fromkeys(self.order, MARGIN) if margins is None else margins
+        ).items():
             if self.rules.schema.has_numbers[j]:
                 low, high = self.proposal.coordinates[self.place[j]].seen
                 room = (margin + 1e-9) * (high - low or np.inf)

@@ -21,10 +21,11 @@ from bothways._core.distribution import Predictive
 from bothways._data.incomplete import Incomplete
 from bothways._data.region import Region
 from bothways._data.rows import Complete, Row, Rows
+from bothways._data.schema import Schema
 from bothways._inference.draws import Draws, thinned
 from bothways._inference.fitted import GraphState
 from bothways._inference.settings import Sampling
-from bothways._link.naming import Names
+from bothways._link.naming import EffectNames, Names
 from bothways._queries.distribution import FOR_A_GUESS, FOR_A_QUESTION, RowDistribution
 from bothways._queries.shifts import Shift
 from bothways._queries.simulation import Completions, Precision, refined
@@ -279,17 +280,19 @@ class ChainState(RowDistribution, GraphState):
             for pattern in self.gaps:
                 pattern.punch(bases, spared, rng)
 
-    def facts(self) -> dict[str, str]:
-        schema, rules = self.links.rules.schema, self.links.rules.texts
-        links = [
-            f"{schema.named([j])[0]}"
-            + f" given {', '.join(map(str, schema.named(given[:3])))}" * bool(len(given))
-            + ", ..." * (len(given) > 3)
-            for j, given in self.by_column(self.given).items()
-        ]
-        return {
-            name: "\n".join(lines) for name, lines in (("links", links), ("rules", rules)) if lines
+    @cached_property
+    def parents(self) -> dict[int, tuple[Array, float]]:
+        """For each column in turn, those that it is mainly given, and the nats that they tell."""
+        found = dict(
+            zip(self.links.linked, zip(self.given, self.strengths, strict=True), strict=True)
+        )
+        found |= {
+            j: (np.array(r.columns[:-1]), np.inf) for j, r in self.links.rules.derived.items()
         }
+        return {j: found[j] for j in self.links.order if j in found}
+
+    def facts(self) -> dict[str, str]:
+        return described(self.links.rules.schema, self.parents, self.texts)
 
     # ArviZ
 
@@ -298,7 +301,9 @@ class ChainState(RowDistribution, GraphState):
         """Those of each link's block in the graph."""
         schema, names = self.links.rules.schema, self.links.variable_names
         return {
-            j: Names(link, schema, names[j], f"{names[j]}::")
+            j: EffectNames(link, schema, names[j].removeprefix("mean(").removesuffix(")"))
+            if j in self.links.effects
+            else Names(link, schema, names[j], f"{names[j]}::")
             for j, link in self.links.linked.items()
         }
 
@@ -319,29 +324,31 @@ class ChainState(RowDistribution, GraphState):
 
     def observed(self, X: Matrix) -> Draws:
         in_days = self.links.rules.schema.in_days
-        values = {names.value: in_days(j, X[:, j])[None] for j, names in self.names.items()}
+        seen = ((j, names) for j, names in self.names.items() if j < X.shape[1])
+        values = {names.value: in_days(j, X[:, j])[None] for j, names in seen}
         return Draws(values, dict.fromkeys(values, ("row",)), {})
 
     def replicated(self, X: Matrix, y: Array, rng: np.random.Generator) -> Iterator[Params]:
         for at in range(len(self.points[0])):
-            task = Task(self.one_draw(at))
-            yield self.observed(
-                completing.draw(self.links, np.full(X.shape, np.nan), task, rng, 1).X
-            ).values
+            nothing = np.full((len(X), len(self.links.gap_shares)), np.nan)
+            drawn = completing.draw(self.links, nothing, Task(self.one_draw(at)), rng, 1).X
+            yield self.observed(drawn[:, : X.shape[1]]).values
 
     def needed_variables(self) -> list[str]:
-        return [name for names in self.names.values() for name in (names.histogram, names.coef)]
+        return [name for names in self.names.values() for name in names.variables]
 
-    def with_posterior(self, draws: Draws, sampling: Sampling) -> "ChainState":
+    def with_posterior(
+        self, draws: Draws, sampling: Sampling, engine: str = "given"
+    ) -> "ChainState":
         points = tuple(names.points(draws.values) for names in self.names.values())
         return replace(
-            self, engine="given", sampling=sampling, points=points, roots=None, stats=draws.stats
+            self, engine=engine, sampling=sampling, points=points, roots=None, stats=draws.stats
         )
 
     def prior_model(self) -> Any:
         from bothways._chain.graph import declare_chain
 
-        return declare_chain(self.links, self.names)
+        return declare_chain([(self.links, self.names)])
 
     def graph(self, rows: Rows) -> Any:
         from bothways._chain.graph import build_graph
@@ -357,6 +364,20 @@ class ChainState(RowDistribution, GraphState):
         return {}
 
 
+def described(
+    schema: Schema, parents: Mapping[int, tuple[Array, float]], rules: Sequence[str]
+) -> dict[str, str]:
+    """Describe links and rules, for printing."""
+    links = [
+        f"{schema.named([j])[0]}"
+        + f" given {', '.join(map(str, schema.named(given[:3])))}" * bool(len(given))
+        + ", ..." * (len(given) > 3)
+        for j, (given, strength) in parents.items()
+        if strength < np.inf
+    ]
+    return {name: "\n".join(lines) for name, lines in (("links", links), ("rules", rules)) if lines}
+
+
 class _AtDraws(Predictive):
     """The density of the known cells under each draw, from one set of particles, weighed anew."""
 
@@ -370,6 +391,7 @@ class _AtDraws(Predictive):
 
     def log_density(self, X: Matrix) -> Array:
         state, links = self.state, self.state.links
+        X = np.pad(X, ((0, 0), (0, len(links.gap_shares) - X.shape[1])), constant_values=np.nan)
         found = np.empty((len(next(iter(self.points.values()))), 1, len(X)))
         task = state._task._replace(scored=True, own_terms=True)
         asked = ~np.isnan(X[:, links.order]) | np.isin(links.order, [*state.region])

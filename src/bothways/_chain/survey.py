@@ -92,6 +92,7 @@ def survey_table(
     if not grouping.keys:
         return found, sample.encode(schema, survey.target)
     require_groups(sample, schema, grouping, whole=True)
+    grouping.announce(schema, "copies will hold new groups, under fresh names")
     return found, Panels(sample, schema, grouping)
 
 

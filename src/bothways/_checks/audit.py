@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.book import Rules
@@ -15,9 +16,11 @@ from bothways._chain.rules.nearly import as_most_keep, nearly_kept
 from bothways._chain.survey import ChainSurvey
 from bothways._data.decoding import as_held
 from bothways._data.encoding import Encoded
+from bothways._data.panels import Panels
 from bothways._data.reading import read_table
 from bothways._data.rows import HeldRows
 from bothways._data.schema import Schema
+from bothways._data.subjects import find_grouping, is_auto
 from bothways._data.target import NO_LABELS
 from bothways._estimators.chain import Chain
 from bothways._estimators.density import Unsupervised
@@ -36,7 +39,9 @@ _ANCHORS, _LEAST_POWER = np.array([0.1, 0.5]), 0.25
 _OF_A_BROKEN_RULE = 1e-12  # times the p-value of each of its cells
 
 
-def audit(X: Any, model: Any = None, folds: int = 5, random_state: Any = None) -> pd.DataFrame:
+def audit(
+    X: Any, model: Any = None, folds: int = 5, random_state: Any = None, *, groups: Any = "auto"
+) -> pd.DataFrame:
     """Find each row's oddest cell, by a fit that has not seen the row.
 
     Parameters
@@ -49,6 +54,8 @@ def audit(X: Any, model: Any = None, folds: int = 5, random_state: Any = None) -
     folds : int, default=5
     random_state : int or numpy.random.Generator, optional
         Deals the folds. Without it they are always the same.
+    groups : "auto", column, list of columns or None, default="auto"
+        As in `Chain`, whose own are used by default. A group lies in one fold.
 
     Returns
     -------
@@ -65,7 +72,15 @@ def audit(X: Any, model: Any = None, folds: int = 5, random_state: Any = None) -
     if not (isinstance(folds, Integral) and 2 <= folds <= table.n_rows):
         raise ValueError(f"folds must be a whole number from 2 to {table.n_rows}; got {folds!r}.")
     rng = read_random_state(0 if random_state is None else random_state)
+    if isinstance(model, Chain) and not is_auto(groups):
+        model = clone(model).set_params(groups=groups)
     survey, rows = model._read(table, NO_LABELS, None)
+    grouping = survey.grouping if isinstance(survey, ChainSurvey) else find_grouping(table, groups)
+    unit = np.unique(grouping.outermost(table), return_inverse=True)[1]
+    if folds > unit.max() + 1:
+        raise ValueError(
+            f"folds must be at most {unit.max() + 1}, the number of groups; got {folds}."
+        )
     schema, cells = survey.schema, dense(rows.whole().X)
     texts, broken, blame = list[str](), np.zeros((0, len(cells)), bool), np.ones(cells.shape)
     infer: Callable = partial(model._infer, survey, sampling=None)
@@ -78,9 +93,10 @@ def audit(X: Any, model: Any = None, folds: int = 5, random_state: Any = None) -
     def fitted(known: Array) -> JointFit:
         seen = ~np.isnan(cells)
         known = known | seen[:, ~seen[known].any(0)].any(1)  # no column may be left without a value
-        return Fitted(schema, survey.target, infer(HeldRows.of(cells[known])))
+        own = rows.take(known) if isinstance(rows, Panels) else HeldRows.of(cells[known])
+        return Fitted(schema, survey.target, infer(own))
 
-    fold, pvalues = rng.permutation(len(cells)) % folds, np.ones(cells.shape)
+    fold, pvalues = rng.permutation(unit.max() + 1)[unit] % folds, np.ones(cells.shape)
     keeps_rules, fits = ~broken.any(0), dict[int, JointFit]()
     sound, asked = keeps_rules, np.ones(len(cells), bool)
     for _ in range(2):

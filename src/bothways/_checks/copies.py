@@ -50,7 +50,7 @@ def check_copy(copy: Any, real: Any, held_out: Any = None) -> CopyReport:
         raise ValueError(
             f"real has {width:,} columns, and the limit is {MOST_COLUMNS}. Select some."
         )
-    survey = Chain()._read(real, NO_LABELS, None)[0]
+    survey = Chain(groups=None)._read(real, NO_LABELS, None)[0]
     assert isinstance(survey, ChainSurvey)
     known, made = Sampled.read(real, survey, "real"), Sampled.read(copy, survey, "copy")
     unseen = None if held_out is None else Sampled.read(held_out, survey, "held_out")

@@ -11,11 +11,15 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
 from bothways._comparison.elpd import HeldOut
-from bothways._data.reading import is_dask
+from bothways._data.outcome import with_outcome
+from bothways._data.reading import is_dask, read_table
+from bothways._data.subjects import find_grouping
 from bothways._data.table import recode
 from bothways._data.target import Target, as_vector, read_labels, warn_if_shuffled
 from bothways._data.weights import read_weights
+from bothways._estimators.chain import Chain
 from bothways._estimators.queryable import Queryable
+from bothways._estimators.regressor import Regressor
 from bothways._util.arrays import Array
 from bothways._util.messages import listed, progress, warn
 from bothways._util.scores import log
@@ -37,6 +41,17 @@ def kind_of(estimator: Any, y: Any) -> str:
         "folds needs a classifier with predict_proba, a regressor with log_prob(X, y), or else no "
         f"y and a density with score_samples; got {estimator!r}."
     )
+
+
+def own_groups(estimators: Iterable[Any], X: Any, y: Any) -> Array | None:
+    """Number the outermost groups that the first `Chain` or `Regressor` to have any would take."""
+    for estimator in estimators:
+        if isinstance(estimator, Chain | Regressor) and not is_dask(X):
+            table = read_table(X) if y is None else with_outcome(X, y, None).table
+            n_inputs = None if y is None else len(table.dtypes) - 1
+            if (grouping := find_grouping(table, estimator.groups, n_inputs=n_inputs)).keys:
+                return grouping.outermost(table)
+    return None
 
 
 def fold_scores(

@@ -10,7 +10,7 @@ from scipy.special import ndtr
 from sklearn.base import BaseEstimator, is_regressor
 
 from bothways._comparison.elpd import HeldOut, standard_error
-from bothways._comparison.folds import fold_scores
+from bothways._comparison.folds import fold_scores, own_groups
 from bothways._comparison.leave_one_out import leave_one_out
 from bothways._estimators.classifier import Classifier
 from bothways._estimators.density import Unsupervised
@@ -51,12 +51,14 @@ def loo(
         Refit clones, as they are set, on this many seeded and stratified folds, or on the
         splitter's.
     groups : array-like of shape (n_rows,), optional
-        Rows of one group, such as a centre, are left out together.
+        Rows of one group, such as a centre, are left out together. By default, those of a
+        `Chain` or a `Regressor` are.
 
     Returns
     -------
     arviz_stats.utils.ELPDDataLOO
     """
+    groups = own_groups([estimator], X, y) if groups is None else groups
     return _scores(estimator, X, y, sample_weight, folds, groups).for_arviz()
 
 
@@ -80,7 +82,8 @@ def compare(
     folds : int or scikit-learn splitter, optional
         Refit on these folds, the same for all. Any classifier can then take part.
     groups : array-like of shape (n_rows,), optional
-        Rows of one group are left out together.
+        Rows of one group are left out together. By default, those of a
+        `Chain` or a `Regressor` are.
 
     Returns
     -------
@@ -98,6 +101,7 @@ def compare(
         folds.random_state = (
             0 if getattr(folds, "random_state", None) is None else folds.random_state
         )
+    groups = own_groups(estimators.values(), X, y) if groups is None else groups
     scores = {
         name: _scores(m, X, y, sample_weight, deepcopy(folds), groups)
         for name, m in estimators.items()

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bothways._data.schema import Schema
+from bothways._data.schema import Schema, column_names
 from bothways._data.table import UserTable, as_coded
 from bothways._util.arrays import Array, uneven_blocks
-from bothways._util.messages import listed
+from bothways._util.messages import listed, warn
 from bothways._util.records import record
 
 
@@ -115,25 +115,46 @@ class Grouping:
         each = map(schema.named, self.keys)
         return [names[0] if len(names) == 1 else tuple(names) for names in each]
 
-    def codes(self, table: UserTable, schema: Schema) -> Array:
+    def announce(self, schema: Schema, consequence: str) -> None:
+        """Say what was found that nobody declared."""
+        told = []
+        if self.keys and not self.is_declared:
+            told.append(
+                f"Rows are taken to come in groups, by {listed(self.spelt(schema))}: {consequence}. "
+                "Name them in groups to confirm it, or pass groups=None for independent rows."
+            )
+        if self.time is not None and not self.time_is_declared:
+            told.append(
+                f"Column {listed(schema.named([self.time]))} is taken to order a group's rows. "
+                "Name it in time to confirm it, or pass time=None."
+            )
+        if told:
+            warn(" ".join(told))
+
+    def codes(self, table: UserTable) -> Array:
         """Number a table's groups: (depths, rows). An inner name is read within its outer group."""
         found = [np.zeros(table.n_rows, int)]
         for key in self.keys:
             columns = [as_coded(table.column(j)).codes for j in key]
             if self.is_declared and (n_gaps := np.count_nonzero(np.min(columns, 0) < 0)):
                 raise ValueError(
-                    f"groups names column {listed(schema.named(key))}, which has a gap in "
+                    f"groups names column {listed(column_names(table.names, key))}, which has a gap in "
                     f"{n_gaps:,} rows. Give those rows a group, or drop them."
                 )
             found.append(joint_codes([found[-1], *columns]))
         return np.array(found[1:])
 
-    def nesting(self, table: UserTable, schema: Schema, X: Array) -> tuple[Nesting, Array]:
+    def outermost(self, table: UserTable) -> Array:
+        """Number what a fold must keep together. A row without a group stands alone."""
+        codes = self.codes(table)[0] if self.keys else -1
+        return np.where(codes < 0, table.n_rows + np.arange(table.n_rows), codes)
+
+    def nesting(self, table: UserTable, X: Array) -> tuple[Nesting, Array]:
         """Lay out a table whose encoded cells are X; also return the order of its rows."""
         time = None if self.time is None else X[:, self.time]
-        nesting, order = Nesting.of(self.codes(table, schema), time)
+        nesting, order = Nesting.of(self.codes(table), time)
         if time is not None and self.time_is_declared:
-            name = listed(schema.named([self.time or 0]))
+            name = listed(column_names(table.names, [self.time or 0]))
             if n_gaps := np.count_nonzero(np.isnan(time)):
                 raise ValueError(
                     f"time names column {name}, which has a gap in {n_gaps:,} rows. Give those "

@@ -11,10 +11,12 @@ import pandas as pd
 from bothways._data.containers import dtype_kind, exact_dtype, whole_limits, write_column
 from bothways._data.descriptions import DateColumn, NumberColumn, about
 from bothways._data.iso import read_iso
+from bothways._data.panels import require_groups
 from bothways._data.partitions import read_sample
 from bothways._data.reading import is_dask, read_column, read_table
 from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema, column_names
+from bothways._data.subjects import find_grouping, group_identifiers
 from bothways._data.support import Request, Support
 from bothways._data.table import CellError, Coded, Column, is_level
 from bothways._data.target import NO_LABELS, as_vector, warn_if_shuffled
@@ -31,23 +33,37 @@ class OutcomeSurvey(Survey):
 
     joined: Schema
     outcome: "Outcome"
+    groups: list[int]
 
 
-def read_with_outcome(X: Any, y: Any, sample_weight: Any) -> tuple[OutcomeSurvey, Rows]:
+def read_with_outcome(
+    X: Any, y: Any, sample_weight: Any, groups: Any = None
+) -> tuple[OutcomeSurvey, Rows]:
     """Survey and encode a training set, without the rows whose y is a gap."""
-    sample = read_sample(X, y, sample_weight, read=_joined)
+    sample = read_sample(X, y, sample_weight, read=with_outcome)
     width = len(sample.header.dtypes) + is_dask(X)
-    supports = [(slice(None), Support()), (slice(-1, None), Support("numbers"))]
+    supports: Any = [(slice(None), Support()), (slice(-1, None), Support("numbers"))]
+    grouping = find_grouping(table := sample.part().table, groups, n_inputs=width - 1)
+    if len(grouping.names) < len(grouping.keys):
+        raise TypeError(f"groups must name columns, or list nested ones; got {groups!r}.")
+    names_of_groups = [j for j in group_identifiers(table, grouping) if j < width - 1]
+    supports.append((np.array(names_of_groups, int), Support("groups")))
     survey = sample.survey(Request.of(supports, width))
     if survey.schema.n_rows and survey.schema.empty[-1]:
         raise ValueError("Input y contains NaN or None only: no row has a value.")
     survey, rows = training_rows(sample, survey, False)
+    if grouping.keys:
+        require_groups(sample, survey.schema, grouping, whole=False)
+        grouping.announce(survey.schema, "each has an effect, and a new one gets a wider interval")
     if n_gaps := rows.sum(_count_gaps):
         warn(f"{n_gaps:,} rows whose y is missing are set aside: they say nothing of P(y | x).")
     joined, names = survey.schema, sample.header.names if is_dask(X) else read_table(X).names
     of_X = replace(joined.reordered(np.arange(width - 1)), names=names)
     parts = field_values(replace(survey, schema=of_X))
-    return OutcomeSurvey(**parts, joined=joined, outcome=Outcome.of(joined, y)), _Answered(rows)
+    outcome = Outcome.of(joined, y)
+    return OutcomeSurvey(**parts, joined=joined, outcome=outcome, groups=grouping.names), _Answered(
+        rows
+    )
 
 
 def _count_gaps(batch: Batch) -> int:
@@ -73,7 +89,8 @@ def _read_outcome(y: Any, n_rows: int) -> tuple[Column, Any, Any]:
     return column, dtype, "y" if name is None else name
 
 
-def _joined(X: Any, y: Any, sample_weight: Any, _wanted: Any = None) -> TrainingSet:
+def with_outcome(X: Any, y: Any, sample_weight: Any, _wanted: Any = None) -> TrainingSet:
+    """Read a table with y as its last column."""
     if (table := read_table(X)).is_sparse:
         raise TypeError("A Regressor needs dense data, and X is sparse. Pass X.toarray().")
     column, dtype, name = _read_outcome(y, table.n_rows)

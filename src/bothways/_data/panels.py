@@ -55,7 +55,7 @@ class Panels(Rows):
 
     def _whole(self, part: TrainingSet) -> Panel:
         X = Encoded(part.table, self.schema)[:]
-        nesting, order = self.grouping.nesting(part.table, self.schema, X)
+        nesting, order = self.grouping.nesting(part.table, X)
         return Panel(X[order], part.weight[order], nesting)
 
     def _visit[T](self, function: Callable[[Panel], T], part: TrainingSet) -> T | None:
@@ -73,6 +73,13 @@ class Panels(Rows):
 
     def whole(self) -> Batch:
         return self.sample.encode(self.schema, NO_TARGET).whole()
+
+    def joined(self) -> Panel:
+        self.whole()  # which partitions refuse
+        return self.prepared(self._whole(self.sample))
+
+    def take(self, keep: Array) -> "Panels":
+        return replace(self, sample=self.sample.take(keep))
 
     def through(self, prepared: Callable[[Panel], Panel]) -> "Panels":
         return replace(self, prepared=prepared)
@@ -97,7 +104,7 @@ def _sampled(share: float, panel: Panel) -> list[Panel]:
 
 def require_groups(sample: Any, schema: Schema, grouping: Grouping, *, whole: bool) -> None:
     """Refuse a single group and, if they must be `whole`, groups that partitions split."""
-    names, key = pd.concat(sample.sum(partial(_names, grouping, schema))), grouping.keys[0]
+    names, key = pd.concat(sample.sum(partial(_names, grouping))), grouping.keys[0]
     shown = listed(schema.named(key))
     if len(names.drop_duplicates()) < 2:
         raise ValueError(
@@ -111,9 +118,11 @@ def require_groups(sample: Any, schema: Schema, grouping: Grouping, *, whole: bo
         )
 
 
-def _names(grouping: Grouping, schema: Schema, part: TrainingSet) -> list[pd.DataFrame]:
-    grouping.codes(part.table, schema)  # which refuses gaps
+def _names(grouping: Grouping, part: TrainingSet) -> list[pd.DataFrame]:
+    grouping.codes(part.table)  # which refuses gaps
     columns = [as_coded(part.table.column(j)) for j in grouping.keys[0]]
     codes, first = np.unique(joint_codes([c.codes for c in columns]), return_index=True)
     rows = first[codes >= 0]
-    return [pd.DataFrame([[c.values[code] for code in c.codes[rows]] for c in columns], dtype=object).T]
+    return [
+        pd.DataFrame([[c.values[code] for code in c.codes[rows]] for c in columns], dtype=object).T
+    ]

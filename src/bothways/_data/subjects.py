@@ -86,7 +86,9 @@ class _Column:
         if self.is_subject or is_measure(self.name) or self.is_text:
             return self.is_subject or not (self.has_order or is_measure(self.name))
         low, span = self.values[0], np.ptp(self.values)
-        is_even = np.ptp((self.values - low) / span - np.linspace(0, 1, len(self))) ** 2 < 3 / len(self)
+        is_even = np.ptp((self.values - low) / span - np.linspace(0, 1, len(self))) ** 2 < 3 / len(
+            self
+        )
         is_listed = (np.diff(self.ranks) >= 0).all()
         counts_up = span == len(self) - 1 and low % 100 in (0, 1)
         looks_so = counts_up or (is_even and span > 10 * len(self) and low >= 100)
@@ -169,7 +171,9 @@ class _Candidate:
                 # Capped, or one leap of a smooth relation would do.
                 excess = np.minimum(np.diff(means) ** 2 / shares / within, 10).mean() - 1
                 by_chance = 6 * _BEYOND_CHANCE * (1 / len(means) + 1 / (count.sum() - len(means)))
-                if excess > max(by_chance**0.5, min(2 * _ALIKE / shares.mean(), 5)) and self._is_rough(column):
+                if excess > max(
+                    by_chance**0.5, min(2 * _ALIKE / shares.mean(), 5)
+                ) and self._is_rough(column):
                     return True
         return False
 
@@ -304,13 +308,16 @@ def _declared(groups: Any, names: list[Any]) -> list[tuple[int, ...]]:
             "groups must name a column of X, or list nested ones from the outermost. To pass a "
             "value for each row, add them to X as a column."
         )
-    keys = [tuple(locate(key if isinstance(key, tuple) else [key], names, "groups")) for key in each]
+    keys = [
+        tuple(locate(key if isinstance(key, tuple) else [key], names, "groups")) for key in each
+    ]
     if len(used := [j for key in keys for j in key]) > len(set(used)):
         raise ValueError(f"groups names a column twice: {groups!r}.")
     return keys
 
 
-def _is_auto(argument: Any) -> bool:
+def is_auto(argument: Any) -> bool:
+    """Say whether an argument leaves the choice to us."""
     return isinstance(argument, str) and argument == "auto"
 
 
@@ -323,8 +330,8 @@ def find_grouping(
     """
     width = len(table.dtypes)
     names = column_names(table.names, range(n_inputs or width))
-    is_sought = _is_auto(groups) and table.n_rows > FEWEST_GROUPS
-    keys = [] if groups is None or _is_auto(groups) else _declared(groups, names)
+    is_sought = is_auto(groups) and table.n_rows > FEWEST_GROUPS
+    keys = [] if groups is None or is_auto(groups) else _declared(groups, names)
     columns = [_Column(table, j) for j in range(width)] if keys or is_sought else []
     if is_sought:
         for outcome in columns[len(names) :]:
@@ -332,9 +339,9 @@ def find_grouping(
         keys = [(j,) for j in _named(columns, table)]
         keys = keys or [key for key in [() if n_inputs else _unnamed(columns)] if key]
     used = [columns[j] for key in keys for j in key]
-    if time is None or _is_auto(time):
+    if time is None or is_auto(time):
         found = _time(used, columns) if keys and time else None
-        return Grouping(tuple(keys), found, not _is_auto(groups))
+        return Grouping(tuple(keys), found, not is_auto(groups))
     if not pd.api.types.is_hashable(time):
         raise TypeError(f"time must name one column of X, or be 'auto' or None; got {time!r}.")
     (j,) = locate([time], names, "time")
@@ -348,7 +355,7 @@ def find_grouping(
             f"time names column {listed([time])}, which must hold numbers, dates or ordered "
             "levels, and not be among the groups."
         )
-    return Grouping(tuple(keys), j, not _is_auto(groups), True)
+    return Grouping(tuple(keys), j, not is_auto(groups), True)
 
 
 def group_identifiers(table: UserTable, grouping: Grouping) -> dict[int, int]:

@@ -50,9 +50,15 @@ class Chain(Unsupervised[ChainState | GroupedState]):
         "posterior" is Laplace's normal approximation. `imputations` needs none.
     random_state : int or numpy.random.Generator, optional
         Seeds the posterior draws. The fit and simulated answers are the same without it.
+    groups : "auto", column, list of columns or None, default="auto"
+        The column, of any dtype, that names a row's subject or cluster; nested ones, outermost
+        first. A tuple of a subject's own columns may stand for a name. Copies then hold new groups,
+        and gaps are filled from a group's other rows. None takes the rows for independent.
+    time : "auto", column or None, default="auto"
+        The number, date or ordered level that orders a group's rows.
     """
 
-    _column_lists = ("order",)  # which is stored as a list, whatever holds it
+    _column_lists = "order", "groups"  # which are stored as lists, whatever holds them
 
     def __init__(
         self,
@@ -88,6 +94,10 @@ class Chain(Unsupervised[ChainState | GroupedState]):
         return state.layout.grouping if isinstance(state, GroupedState) else Grouping()
 
     @property
+    def _alone(self) -> ChainState:
+        return state.alone if isinstance(state := self._state, GroupedState) else state
+
+    @property
     def rules_(self) -> list[str]:
         """The rules that new and imputed rows keep; but gaps are filled past a found `if`."""
         return list(self._state.texts)
@@ -98,15 +108,8 @@ class Chain(Unsupervised[ChainState | GroupedState]):
 
         That is about the nats a row that they tell of it, and inf where a rule derives it.
         """
-        state, named = self._state, self._fit.schema.named
-        rows = dict(
-            zip(state.links.linked, zip(state.given, state.strengths, strict=True), strict=True)
-        )
-        rows |= {
-            j: (np.array(rule.columns[:-1]), np.inf)
-            for j, rule in state.links.rules.derived.items()
-        }
-        table = [(named([j])[0], named(rows[j][0]), rows[j][1]) for j in state.links.order]
+        named, parents = self._alone.links.rules.schema.named, self._state.parents.items()
+        table = [(named([j])[0], named(given), strength) for j, (given, strength) in parents]
         return pd.DataFrame(table, columns=["column", "given", "strength"])
 
     def sample(
@@ -129,7 +132,8 @@ class Chain(Unsupervised[ChainState | GroupedState]):
         Returns
         -------
         table of shape (n, n_features)
-            In the container and dtypes of training, with fresh identifiers.
+            In the container and dtypes of training, with fresh identifiers. Rows in groups are
+            those of new groups, of which only the last may be cut short.
         """
         read_flag("gaps", gaps)
         if given is not None and not isinstance(given, Mapping):
@@ -164,10 +168,15 @@ class Chain(Unsupervised[ChainState | GroupedState]):
         wanted = [] if self.order is None else list(self.order)
         first = locate(wanted, survey.schema.named(), "order") if wanted else []
         if isinstance(rows, Panels):
-            texts = read_texts(self.rules) if rules is None else list(rules.texts)
+            texts = read_texts(self.rules)
             first = [j for j in first if not survey.schema.empty[j]]
             return learn_groups(survey, rows, texts, first, sampling)
         return learn_chain(survey, rows, rules or read_texts(self.rules), first, sampling)
+
+    def _rows_as_fitted(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+        rows, grouping = super()._rows_as_fitted(X, y, sample_weight), self._grouping
+        sample = self._aligned(X, y, sample_weight)
+        return Panels(sample, self._fit.schema, grouping) if grouping.keys else rows
 
     def _build(self, survey: Survey, rows: Rows) -> Any:
         return self._infer(survey, rows, None).graph(rows)

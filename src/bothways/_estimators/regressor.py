@@ -47,11 +47,24 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         "posterior" is Laplace's normal approximation, moved from the mode to the mean.
     random_state : int or numpy.random.Generator, optional
         Seeds the posterior draws.
+    groups : "auto", column, list of columns or None, default="auto"
+        The column, of any dtype, that names a row's subject or cluster; nested ones, outermost
+        first. Each has random intercepts, and the innermost a random slope if it needs one.
     """
 
-    def __init__(self, inference: Any = "map", random_state: Any = None) -> None:
+    _column_lists = ("groups",)  # which is stored as a list, whatever holds it
+
+    def __init__(
+        self, inference: Any = "map", random_state: Any = None, *, groups: Any = "auto"
+    ) -> None:
         self.inference = inference
         self.random_state = random_state
+        self.groups = groups
+
+    @property
+    def groups_(self) -> list[Hashable]:
+        """The columns that name the groups, outermost first."""
+        return self._fit.schema.named(self._state.groups)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -202,6 +215,8 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
     ) -> pd.DataFrame:
         """Return how the mean prediction over X's rows changes, when columns are set to values.
 
+        Rows count as those of new groups, so that it holds for the population that they come from.
+
         Parameters
         ----------
         X : table of shape (n_rows, n_features)
@@ -229,7 +244,12 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
                 "training rows, where its effect is held at its last value."
             )
         index = pd.Index([f"{state.outcome.name}" + " in days" * bool(dates)], name="mean")
-        return asked.table(self._mean_at, self._blocks(X), index)
+        blocks = self._blocks(X)
+        for block in (
+            blocks if not any(j in state.groups for side in asked.sides for j in side) else ()
+        ):
+            block[:, state.groups] = -1
+        return asked.table(self._mean_at, blocks, index)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of y's variance that `predict` explains, on the rows that have a y.
@@ -317,11 +337,11 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         ).take(kept), kept
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:
-        return read_with_outcome(X, y, sample_weight)
+        return read_with_outcome(X, y, sample_weight, self.groups)
 
     def _infer(self, survey: Survey, rows: Rows, sampling: Sampling | None) -> RegressionState:
         assert isinstance(survey, OutcomeSurvey)
-        return fit_regression(survey.joined, survey.outcome, rows, sampling)
+        return fit_regression(survey.joined, survey.outcome, rows, sampling, survey.groups)
 
     def _build(self, survey: Survey, rows: Rows) -> Any:
         return self._infer(survey, rows, None).graph(rows)

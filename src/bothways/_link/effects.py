@@ -117,7 +117,10 @@ class OfNormals(OfLink):
     def hessian(self, point: Array) -> Hessian:
         cells, _, placed, probability = self._at(point)
         apart = cells.centres[:, None] - cells.centres @ probability
-        variance, weighted = (probability * apart**2).sum(0) + cells.width**2, probability * self.weight
+        variance, weighted = (
+            (probability * apart**2).sum(0) + cells.width**2,
+            probability * self.weight,
+        )
         own = np.diag(weighted.sum(1)) - weighted @ probability.T
         diagonal = np.array([variance / placed.sd**2, np.full(len(variance), 2)]) * self.weight
         beside = weighted * apart / placed.sd, 0 * apart

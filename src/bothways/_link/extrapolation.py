@@ -34,10 +34,8 @@ class Novelty:
         return tuple(term.column for term in (*self.known, *self.lines))
 
     def _each(self, X: Array) -> list[Array]:
-        found = [
-            ((levels.places(X) < 0) & ~np.isnan(X[:, levels.column])) * variance
-            for levels, variance in zip(self.known, self.between, strict=True)
-        ]
+        pairs = zip(self.known, self.between, strict=True)
+        found = [levels.newness(X) * variance for levels, variance in pairs]
         for line, wander in zip(self.lines, self.wander, strict=True):
             span = np.ptp(line.at(np.array([line.low, line.high])))
             # Only its logarithm grows, or one wild cell would overflow the mean of a logged y.
@@ -59,7 +57,7 @@ class Novelty:
     def by_column(self, X: Array) -> Array:
         parts = np.zeros(X.shape)
         for j, part in zip(self.columns, self._each(X), strict=True):
-            parts[:, j] = part
+            parts[:, j] += part
         return parts
 
 
@@ -97,11 +95,16 @@ def extrapolating(
             each = zip(terms, np.split(slopes, np.cumsum([*map(len, terms)]), 1), strict=False)
             continued |= {term: Continued(term, line, part) for term, part in each}
     between = {
-        term.column: (unit * scale * (1 if term in predictor.intercepts else term.size)) ** 2
+        term: (unit * scale * (1 if term in predictor.intercepts else term.size)) ** 2
         for (_, term), scale in zip(predictor.owners, location.scales[1:], strict=True)
         if isinstance(term, Indicators)
     }
-    known = [Indicators(j, catalogue.offer(j).values.astype(int), np.zeros(1)) for j in between]
+    known = [
+        Indicators(term.column, catalogue.offer(term.column).values.astype(int), np.zeros(1))
+        if term not in predictor.groups
+        else term
+        for term in between
+    ]
     predictor = predictor.using([(r, continued.get(term, term)) for r, term in predictor.uses])
     trends = tuple(dict.fromkeys(term.line for term in continued.values()))
     novelty = Novelty(

@@ -1,6 +1,6 @@
 """From a link that was learnt on some rows to its mode, and its posterior, on all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -37,7 +37,9 @@ class Study(NamedTuple):
     is_whole: bool  # whether they stand for all of the table's rows
 
     @classmethod
-    def of(cls, rows: Rows, schema: Schema, most_terms: int = 4096) -> "Study":
+    def of(
+        cls, rows: Rows, schema: Schema, most_terms: int = 4096, groups: Sequence[int] = ()
+    ) -> "Study":
         """Refuse more lines and indicators, beside those of very many levels, than `most_terms`."""
         n_terms = int(np.where(schema.sizes > MOST_INDICATORS, 0, schema.sizes.clip(1)).sum())
         if n_terms > most_terms:
@@ -45,7 +47,7 @@ class Study(NamedTuple):
                 f"The columns have {n_terms:,} numbers and levels between them, and the limit is "
                 f"{most_terms:,}. Select fewer columns."
             )
-        seen = Observations.among(rows, schema.sizes)
+        seen = Observations.among(rows, schema.sizes, groups)
         (X, _, weight), n_seen, (unit,) = Sample.of(seen, lambda batch: batch, 1)
         first, same = equal_rows(X)
         most = min(MOST_ROWS, _MOST_CELLS // (n_terms + 6 * schema.n_columns))

@@ -4,7 +4,7 @@ All that depends on the parameters is written in PyTensor. What follows from the
 as a basis or the cell of a value, is a node that NumPy works out.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,15 +14,20 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bothways._data.schema import Schema
+from bothways._link.components import RATIO
+from bothways._link.effects import Normals
 from bothways._link.kernels import FARTHEST, LEAST_ROOM, Kernels
 from bothways._link.link import Link
 from bothways._link.measure import Limits
-from bothways._link.naming import Names
+from bothways._link.naming import EffectNames, Names
+from bothways._regression.draft import RATIO_SCALE
 from bothways._regression.predictor import DesignMatrix
 from bothways._regression.terms import Bases
 from bothways._util.arrays import Array, Tensor
 from bothways._util.numpy_op import InNumPy
 from bothways._util.symbolic import in_float64
+
+_NUDGE = 1e-6  # of a free parent's range, by which a basis is differentiated
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Node:
     """A column of a table, with the `parents` that the graph hands it as (rows, parents).
 
     In a graph, dates are days. A table's rules may set `limits`, or say that the column `is_empty`.
+    Some parents may be `free` variables, as groups' effects are.
     """
 
     schema: Schema
@@ -37,6 +43,8 @@ class Node:
     parents: list[int]
     limits: Callable[[Array], Limits] = lambda X: None
     is_empty: Callable[[Array], Any] = lambda X: False
+    free: Collection[int] = ()
+    dim: str = "row"
 
     def rows(self, parents: Array) -> Array:
         """Return encoded rows in which only the parents are known."""
@@ -61,7 +69,17 @@ def declare(link: Link, names: Names) -> tuple[Tensor, Tensor]:
     pm.modelcontext(None).add_coords(names.coords)
     sd, n = link.prior.sd, link.n_cells
     heights = pm.Normal(names.histogram, 0, sd[:n], dims=names.cell)
-    coef = pm.Normal(names.coef, 0, sd[n:], dims=names.term)
+    if isinstance(names, EffectNames):
+        log_sd = pt.log(pm.LogNormal(names.sd, np.log(names.unit), sd[n]) / names.unit)
+        coef = pt.concatenate([[log_sd], pm.Normal(names.coef, 0, sd[n + 1 :], dims=names.term)])
+    elif parts := names.components:
+        ratio = pm.HalfNormal(RATIO, RATIO_SCALE, dims="effect")
+        own = pt.where(parts.is_own.any(0), ratio[parts.is_own.argmax(0)], sd)
+        coef = pm.Normal(names.coef, 0, own[n:], dims=names.term)
+        for name, value in parts.values(ratio, coef[link.prior.log_unit - n], pt).items():
+            pm.Deterministic(name, value, dims="group" if value.ndim else None)
+    else:
+        coef = pm.Normal(names.coef, 0, sd[n:], dims=names.term)
     return heights, link.prior.points(pt.concatenate([heights, coef]), pt)[n:]
 
 
@@ -97,39 +115,65 @@ def observe(
         seed = pm.Uniform.dist(0, 2.0**53)
         return InNumPy(draw, 1, name="draw")(heights, sums, parents, seed)
 
-    observed = data(names.observed, node.schema.in_days(node.j, cells))
+    observed = data(names.observed, node.schema.in_days(node.j, cells), node.dim)
     return pm.CustomDist(
         names.value,
-        *(heights, _sums(link, node, parents, coef), parents),
+        *(
+            heights,
+            _sums(link, node, parents, coef),
+            parents,
+        ),
         *([] if weight is None else [weight]),
         logp=log_density,
         dist=random,
         signature="(cell),(output),(parent)" + ",()" * (weight is not None) + "->()",
         class_name="LocationScale" if is_moved else "TiltedHistogram",
         observed=observed,
-        dims="row",
+        dims=node.dim,
     )
+
+
+@in_float64
+def effect(link: Link, names: Names, node: Node, parents: Tensor) -> Tensor:
+    """Add a link to the open model whose column is never seen."""
+    (heights, coef), cells = declare(link, names), link.histogram.cells
+    assert isinstance(cells, Normals)
+    location, sd = (sums := _sums(link, node, parents, coef))[:, 0], pt.exp(sums[:, 1])
+    centres, scale = cells.moved(location, sd).T, cells.unit * cells.width * sd
+    if link.n_cells == 1:
+        return pm.Normal(names.value, centres[:, 0], scale, dims=node.dim)
+    logits = link.histogram.base + heights + (location / sd)[:, None] * cells.centres
+    shares = pt.special.softmax(logits, -1)
+    return pm.NormalMixture(names.value, shares, centres, sigma=scale[:, None], dims=node.dim)
 
 
 def _sums(link: Link, node: Node, parents: Tensor, coef: Tensor) -> Tensor:
     """Return each output's sum of terms: (rows, outputs)."""
-    predictor = link.predictor
+    predictor, free = link.predictor, [node.parents.index(j) for j in node.free]
 
     def basis(parents: Array) -> tuple[Array, Array]:
         X, start, levels = node.rows(parents), 1, []
         for term in predictor.intercepts:
-            levels.append(np.where((at := term.places(X)) < 0, 0, start + at))
+            levels.append([np.where((at := term.places(X)) < 0, 0, start + at), term.factors(X)])
             start += len(term)
-        return DesignMatrix(predictor, Bases(X)).functions.T, np.reshape(levels, (-1, len(X)))
+        return DesignMatrix(predictor, Bases(X)).functions.T, np.reshape(levels, (-1, 2, len(X)))
 
-    functions, levels = InNumPy(basis, 2, 2, name="basis")(parents)
+    def pulled(parents: Array, by_function: Array) -> list[Array]:
+        found = np.zeros(parents.shape)
+        for k in free:
+            step = _NUDGE * (np.ptp(parents[:, k]) or 1) * (np.arange(parents.shape[1]) == k)
+            rise = basis(parents + step)[0] - basis(parents - step)[0]
+            found[:, k] = (rise * by_function).sum(1) / (2 * step[k])
+        return [found]
+
+    functions, levels = InNumPy(basis, 2, 3, name="basis", pulled=pulled if free else None)(parents)
     table = pt.zeros((predictor.lengths.sum(), predictor.n_outputs))
     sums = functions @ table[predictor.places[::-1]].set(coef[: predictor.n_core])
     if not predictor.intercepts:
         return sums
     intercepts = pt.concatenate([pt.zeros(predictor.n_leading), coef[predictor.n_core :]])
-    by_level = intercepts.reshape((-1, predictor.n_leading))[levels.astype("int64")]
-    return sums[:, : predictor.n_leading].inc(by_level.sum(0))
+    by_level = intercepts.reshape((-1, predictor.n_leading))[levels[:, 0].astype("int64")]
+    return sums[:, : predictor.n_leading].inc((by_level * levels[:, 1, :, None]).sum(0))
 
 
 def _placed(link: Link, node: Node, parents: Array) -> tuple[Any, Array]:

@@ -78,7 +78,13 @@ def learn_number(
     # Where most values have a bin, a location only serves to carry a line on.
     is_coarse = len(values) <= purpose.n_bins and count.sum() > 4 * len(values)
     least_gain = _TIGHT if is_coarse else purpose.least_gain if len(bins) > FEW_ROWS else -np.inf
-    if search.columns and len(values) >= FEW_ROWS and (start := _start(search, rest, least_gain)):
+    if search.groups:  # whose spread is that of a location
+        least_gain = -np.inf
+    if (
+        (search.columns or search.groups)
+        and len(values) >= FEW_ROWS
+        and (start := _start(search, rest, least_gain))
+    ):
         known = search, bins, start, heaps, heap_share
         histogram, draft = start_kernels(*known, by_value=purpose.keeps_moments)
         draft = _with_lines(search, histogram, draft)

@@ -8,13 +8,15 @@ import numpy as np
 from bothways._link.power import Power
 from bothways._regression.catalogue import FEW_ROWS, spans_a_factor
 from bothways._regression.draft import INTERCEPT_SCALE, Draft
-from bothways._regression.least_squares import LEAST_SD, LeastSquares, LogScale, are_usual
+from bothways._regression.groups import random_slope
+from bothways._regression.least_squares import HUBER, LEAST_SD, LeastSquares, LogScale, are_usual
 from bothways._regression.search import Search
 from bothways._regression.smoothing import Smoothed
 from bothways._regression.terms import Intercept
 from bothways._util.arrays import Array
 
 _SKEWED, _VERY_SKEWED = 0.2, 2.0  # at which a root is tried; and the logarithm first
+_PLAIN = 8.0  # nats
 _TRUST = 0.5  # in the first scale, which also holds what further terms are to explain
 _SD_BY_SIZE = (np.pi / 2) ** 0.5  # of a normal
 _ROUNDING = 12**-0.5  # the standard deviation of rounding, in steps
@@ -59,10 +61,36 @@ class Location(NamedTuple):
         rounds: range,
         scale: Array | float = 1.0,
     ) -> "Location":
-        known = search.catalogue.bases, power(response.y), response.weight, scale
-        return cls(
-            power, *search.run(draft, partial(LeastSquares, *known), response.weight, [0], rounds)
+        """Fit, after giving any groups the random slope that they need, and then again."""
+        weight, bases = response.weight, search.catalogue.bases
+        squares_of = partial(
+            LeastSquares,
+            bases,
+            power(response.y),
+            weight,
+            scale,
+            huber=HUBER * (1 + bool(search.groups)),
         )
+        if search.groups:
+            draft, _, squares = search.run(draft, squares_of, weight, [0], range(0))
+            draft = _with_slope(search, draft, squares)
+        return cls(power, *search.run(draft, squares_of, weight, [0], rounds))
+
+
+def _with_slope(search: Search, draft: Draft, squares: LeastSquares) -> Draft:
+    predictor, bases, inner = draft.predictor, search.catalogue.bases, search.groups[0]
+    own = [term for term in predictor.groups if term.column == inner.column]
+    effects = (effect[0] for term, effect in predictor.effects(draft.coef, bases) if term in own)
+    offers = map(search.catalogue.offer, search.columns)
+    lines = [offer.line for offer in offers if offer.is_number or len(offer.values) == 2]
+    residual, precision = squares.residual(draft.point) + sum(effects), squares.scale**-2.0
+    slope = random_slope(inner, lines, bases.X, residual, squares.weight * precision)
+    if not slope and len(own) == 1:
+        return draft
+    terms = filter(None, (inner, slope, *predictor.intercepts[len(own) :]))
+    draft = draft.with_intercepts(tuple(terms), is_coupled=True)
+    # From where they start, the groups' rows would all seem outliers.
+    return draft.smoothed(squares.with_design(draft), search.effort.least_line)[0]
 
 
 class Start(NamedTuple):
@@ -92,6 +120,8 @@ class Start(NamedTuple):
             steep = y if exponent == 1 else np.maximum(y, y[y > 0].min() / 4)
             jacobian = np.average(power.log_derivative(steep), weights=weight)
             size = np.average(np.abs(fit.squares.residual(fit.found.point)), weights=weight)
+            # Groups' spreads are read in y's own units, unless a power is clearly better.
+            jacobian += _PLAIN / weight.sum() * (exponent == 1 and bool(search.groups))
             if (likelihood := jacobian - np.log(size + LEAST_SD)) < most:
                 break
             fits, most = [*fits, fit], likelihood

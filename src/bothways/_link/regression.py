@@ -1,35 +1,50 @@
 """Fitting a `Regressor`: one link, on its own."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from bothways._data.outcome import Outcome
-from bothways._data.rows import Batch, Rows
+from bothways._data.rows import Batch, HeldRows, Rows
 from bothways._data.schema import Schema
+from bothways._data.support import Kind
 from bothways._inference.diagnostics import check_draws
 from bothways._inference.settings import Sampling
-from bothways._link.fitting import NEAR, OverRows, Study, find_mode, posterior_mean
+from bothways._link.components import VarianceComponents
+from bothways._link.fitting import MOST_ROWS, NEAR, OverRows, Study, find_mode, posterior_mean
 from bothways._link.learning import Purpose, learn_number
 from bothways._link.likelihood import OfLink
 from bothways._link.link import Link
 from bothways._link.state import RegressionState
 from bothways._regression.catalogue import Catalogue
+from bothways._regression.groups import GroupEffects
 from bothways._regression.laplace import few_directions
 from bothways._regression.search import Effort, Search
 from bothways._regression.smoothing import Likelihood
 from bothways._regression.terms import Bases
+from bothways._util.arrays import level_codes
+
+_FEWEST_GROUPS = 500  # that are studied, where there are more rows than a study takes
 
 
 def fit_regression(
-    schema: Schema, outcome: Outcome, rows: Rows, sampling: Sampling | None
+    schema: Schema,
+    outcome: Outcome,
+    rows: Rows,
+    sampling: Sampling | None,
+    groups: Sequence[int] = (),
 ) -> RegressionState:
     """Learn the constants on a sample of the rows, and then the coefficients on all."""
-    study, last = Study.of(rows, schema), schema.n_columns - 1
+    effects, last = _effects(schema, rows, groups), schema.n_columns - 1
+    study = _study_of_groups(rows, schema, groups) if groups else Study.of(rows, schema)
     study.require_rows("Regressor")
-    search = Search(Catalogue(schema, study.X, study.weight), range(last), Effort())
+    columns = np.flatnonzero(schema.kind[:last] != Kind.GROUPS).tolist()
+    effort = Effort(least_line=_least_line(study, effects[0]) if groups else 0)
+    search = Search(Catalogue(schema, study.X, study.weight), columns, effort, groups=effects)
     link, point, laplace, studied, _ = learn_number(
         search, Purpose(), last, study.weight, study.n_seen
     )
@@ -43,13 +58,52 @@ def fit_regression(
         mode, laplace = find_mode(link, loss, point, None, NEAR)
     state = RegressionState(schema, outcome, link, study.unit, "newton", None, mode[None])
     if sampling is None:
-        return replace(state, root=laplace.colour(few_directions(len(mode))).astype(np.float32))
+        # Standard errors rest on the core, which thus gets directions of its own beside groups.
+        n_core = link.n_cells + link.predictor.n_core if groups else 0
+        directions = block_diag(few_directions(n_core), few_directions(len(mode) - n_core))
+        return replace(state, root=laplace.colour(directions).astype(np.float32))
     if sampling.nuts is not None:
         return by_nuts(state, rows, sampling)
     sampling = sampling.within(len(mode))
     noise = laplace.colour(sampling.rng().standard_normal((sampling.total, len(mode))))
     points = posterior_mean(link, loss, mode, laplace) + noise
-    return replace(state, engine="laplace", sampling=sampling, points=points)
+    state = replace(state, engine="laplace", sampling=sampling, points=points)
+    if not groups:
+        return state
+    rng = sampling.rng().spawn(1)[0]
+    return replace(
+        state, ratios=VarianceComponents(link, schema).drawn(laplace, mode, len(points), rng)
+    )
+
+
+def _effects(schema: Schema, rows: Rows, groups: Sequence[int]) -> tuple[GroupEffects, ...]:
+    """List the groups that any row is in, the innermost first."""
+    found = []
+    for depth in range(len(groups), 0, -1):
+        term = GroupEffects.of(schema, groups[:depth])
+        keys = np.unique(np.hstack(rows.sum(lambda batch, t=term: [np.unique(t.keys(batch.X))])))
+        found.append(replace(term, marked=keys[keys >= 0]))
+    return tuple(found)
+
+
+def _least_line(study: Study, inner: GroupEffects) -> float:
+    """Shrink no line that is about as large as y's own spread: a mixed model is read for these."""
+    y, group = study.X[:, -1], inner.places(study.X) + 1
+    errors = y - (np.bincount(group, y) / (count := np.bincount(group)).clip(1))[group]
+    within = errors @ errors / max(len(y) - np.count_nonzero(count), 1)
+    return 2 * np.sqrt(y.var() / within if within > 1e-6 * y.var() else 1)
+
+
+def _study_of_groups(rows: Rows, schema: Schema, groups: Sequence[int]) -> Study:
+    """Take whole groups, as single rows of each could not tell their spread from the noise."""
+    size = schema.sizes[groups[0]]
+    share = max(MOST_ROWS / schema.n_rows, _FEWEST_GROUPS / size)
+    if share >= 1:
+        return Study.of(rows, schema, groups=groups)
+    is_kept = np.random.default_rng(0).random(size + 1) < share
+    parts = rows.sum(lambda batch: [batch.take(is_kept[level_codes(batch.X[:, groups[0]])])])
+    kept = HeldRows(Batch(*map(np.concatenate, zip(*parts, strict=True))))
+    return Study.of(kept, schema, groups=groups)._replace(is_whole=False)
 
 
 def by_nuts(state: Any, rows: Rows, sampling: Sampling) -> Any:
@@ -61,7 +115,7 @@ def by_nuts(state: Any, rows: Rows, sampling: Sampling) -> Any:
     # With its data frozen, all that follows from them alone is worked out before it compiles.
     draws = sample_nuts(freeze_dims_and_data(state.graph(rows)), sampling, adaptation="low_rank")
     check_draws(draws := draws.without(draws.values.keys() - state.needed_variables()))
-    return replace(state.with_posterior(draws, sampling), engine="nuts")
+    return state.with_posterior(draws, sampling, "nuts")
 
 
 def _likelihood(link: Link, unit: float, batch: Batch) -> OfLink:

@@ -14,6 +14,7 @@ from bothways._data.schema import Schema
 from bothways._inference.draws import Draws, thinned
 from bothways._inference.fitted import GraphState
 from bothways._inference.settings import Sampling
+from bothways._link.components import RATIO
 from bothways._link.link import Link
 from bothways._link.naming import Names
 from bothways._queries.contrasts import MeanPrediction
@@ -38,6 +39,7 @@ class RegressionState(GraphState):
     points: Array
     root: Array | None = None
     stats: Params | None = None
+    ratios: Array | None = None  # draws of the groups' prior scales
 
     likelihood_name = "y"
 
@@ -49,6 +51,11 @@ class RegressionState(GraphState):
     @cached_property
     def _names(self) -> Names:
         return Names(self.link, self.schema)
+
+    @property
+    def groups(self) -> list[int]:
+        """The columns that name them, outermost first."""
+        return [term.column for term in self.link.predictor.groups[::-1] if not term.line]
 
     @property
     def cells_per_row(self) -> float:
@@ -74,6 +81,9 @@ class RegressionState(GraphState):
 
     def parameters(self) -> Draws:
         draws = self._names.labelled(self.points, self.sampling.chains if self.sampling else 1)
+        if parts := self._names.components:
+            ratios = parts.fitted[None] if self.ratios is None else self.ratios
+            draws |= parts.labelled(ratios, self.points, draws.chains)
         return replace(draws, stats=self.stats or {})
 
     def draws(self) -> Draws:
@@ -93,12 +103,20 @@ class RegressionState(GraphState):
             yield {"y": self.outcome.amounts(at.draw(rng)[None])}
 
     def needed_variables(self) -> list[str]:
-        return [self._names.histogram, self._names.coef]
+        return self._names.variables
 
-    def with_posterior(self, draws: Draws, sampling: Sampling) -> "RegressionState":
+    def with_posterior(
+        self, draws: Draws, sampling: Sampling, engine: str = "given"
+    ) -> "RegressionState":
         points = self._names.points(draws.values)
         return replace(
-            self, engine="given", sampling=sampling, points=points, root=None, stats=draws.stats
+            self,
+            engine=engine,
+            sampling=sampling,
+            points=points,
+            root=None,
+            stats=draws.stats,
+            ratios=draws.values.get(RATIO),
         )
 
     def prior_model(self) -> Any:
@@ -140,6 +158,7 @@ class RegressionState(GraphState):
             "equations": ", ".join(histogram.names),
             "curves": listed(self.schema.named(curves)),
             "pairs": listed(pairs),
+            "groups": listed(term.name(self.schema) for term in predictor.groups[::-1]),
             "posterior": "normal, by Laplace's method about its mean" * (self.engine == "laplace"),
         }
         return {key: text for key, text in facts.items() if text}

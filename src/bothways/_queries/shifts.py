@@ -45,7 +45,10 @@ class Shift(NamedTuple):
             j = position(name, schema, NO_TARGET)
             if j in schema.dates and isinstance(amount, timedelta | np.timedelta64):
                 found.moves[j] = schema.dates[j].cells_in(pd.Timedelta(amount))
-            elif j not in schema.dates and (cells := _levels(table, j, steps.get(canonical(name)))).size:
+            elif (
+                j not in schema.dates
+                and (cells := _levels(table, j, steps.get(canonical(name)))).size
+            ):
                 log_odds = _log_odds(amount, schema, j, cells)
                 found.tilts[j] = Tilt(cells, log_odds - log_odds.max())
             elif j not in schema.dates and _is_finite(amount):

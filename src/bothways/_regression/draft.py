@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bothways._regression.groups import GroupEffects
 from bothways._regression.hyperprior import NARROWEST, ROWS_A_LINE, SMOOTH_MEDIAN, Hyperprior
 from bothways._regression.predictor import Predictor
 from bothways._regression.prior import Prior
@@ -14,6 +15,7 @@ from bothways._regression.terms import Indicators, Intercept, Plain, Term
 from bothways._util.arrays import Array
 
 INTERCEPT_SCALE = 3.0  # at the least
+RATIO_SCALE = 100.0  # of a half normal, for a group sd in residual sd: about flat, as in REML
 FEW_INDICATORS = 8  # more are always shrunken as the evidence asks
 # While terms are chosen, scales are updated until that promises under so many nats for each. Many
 # rows count as more scales: beside them a nat is little.
@@ -58,15 +60,16 @@ class Draft:
         )
 
     def with_intercepts(self, intercepts: tuple[Indicators, ...], *, is_coupled: bool) -> "Draft":
-        """Give the leading outputs their random intercepts."""
+        """Give the leading outputs these random intercepts, in place of any that they have."""
         predictor = replace(self.predictor, intercepts=intercepts, is_coupled=is_coupled)
-        more = (0, len(intercepts) * predictor.n_leading)
+        more, n_kept = (0, len(intercepts) * predictor.n_leading), 1 + len(predictor.uses)
+        point = self.point[: self.n_own + predictor.n_core]
         return replace(
             self,
             predictor=predictor,
-            point=np.pad(self.point, (0, len(predictor) - len(self.predictor))),
-            scales=np.pad(self.scales, more, constant_values=2 * SMOOTH_MEDIAN),
-            fixed=np.pad(self.fixed, more),
+            point=np.pad(point, (0, len(predictor) - predictor.n_core)),
+            scales=np.pad(self.scales[:n_kept], more, constant_values=2 * SMOOTH_MEDIAN),
+            fixed=np.pad(self.fixed[:n_kept], more),
         )
 
     @property
@@ -107,4 +110,6 @@ class Draft:
                 is_short[g] = len(term) <= FEW_INDICATORS and output < self.predictor.n_leading
         least[is_short & (ROWS_A_LINE * np.bincount(kin)[kin] <= n_rows)] += least_line
         least, most = np.where(self.fixed, self.scales, [least, least + np.inf])
-        return Hyperprior(self.group, least, most, kin, kin < 0, n_rows)
+        is_group = [False, *(isinstance(term, GroupEffects) for _, term in self.predictor.owners)]
+        is_group_sd = ~self.fixed & is_group
+        return Hyperprior(self.group, least, most, kin, is_group_sd, n_rows, RATIO_SCALE)

@@ -1,13 +1,48 @@
 """The Hessian of a likelihood that depends on its coefficients through a few sums in each row."""
 
+import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations_with_replacement
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from bothways._util.arrays import Array, Matrix, dense
+
+
+@dataclass(frozen=True)
+class Ties:
+    """The Hessian among the effects of nested groups. No row is in two effects of one `stage`."""
+
+    matrix: Matrix
+    stage: Array
+
+    @classmethod
+    def of(cls, indicators: Matrix, sizes: Sequence[int], n_leading: int, weights: Array) -> "Ties":
+        own, unit = indicators[: sum(sizes)], np.eye(n_leading)
+        parts = (
+            sparse.kron((own * weights[a, b]) @ own.T, np.outer(unit[a], unit[b]), "csr")
+            for a, b in np.ndindex(unit.shape)
+        )
+        stage = np.arange(len(sizes) * n_leading).reshape(len(sizes), -1).repeat(sizes, 0)
+        return cls(reduce(operator.add, parts), stage.ravel())
+
+    def root(self, precision: Array) -> Matrix:
+        """Return W, where W'W is the covariance. Eliminated from the innermost, it stays sparse."""
+        matrix = self.matrix + sparse.diags_array(precision)
+        root = sparse.csr_array(matrix.shape)
+        for stage in np.unique(self.stage):
+            own = sparse.diags_array(1.0 * (self.stage == stage))
+            own = own - (own @ matrix @ root.T) @ root
+            pivots = ((own @ matrix) * own).sum(1)
+            root = root + sparse.diags_array(np.where(pivots > 0, pivots, 1) ** -0.5) @ own
+        return root
+
+    def __add__(self, other: "Ties") -> "Ties":
+        return Ties(self.matrix + other.matrix, self.stage)
 
 
 class Hessian(NamedTuple):
@@ -16,6 +51,7 @@ class Hessian(NamedTuple):
     core: Array  # (core, core)
     across: Array  # (the first levels, outputs, core)
     levels: Array  # (levels, outputs, outputs)
+    ties: Any = 0  # `Ties`, where the first levels are those of several terms
 
     @property
     def diagonal(self) -> Array:

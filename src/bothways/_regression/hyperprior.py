@@ -26,6 +26,7 @@ class Hyperprior:
     kin: Array
     is_group_sd: Array
     n_rows: float = np.inf
+    group_scale: float = GROUP_SCALE
 
     def sums(self, values: Array) -> Array:
         """Add up a value of each coefficient for each scale."""
@@ -48,7 +49,7 @@ class Hyperprior:
         usual = (self.kin > 0) * np.bincount(self.kin, away)[self.kin] / (self._n_kin + 3)
         push = (usual - away) / SMOOTH_SPREAD**2
         # A group's prior is taken over the scale itself, so that the mode can be zero.
-        push = np.where(self.is_group_sd, -((scales / GROUP_SCALE) ** 2), push) - skew
+        push = np.where(self.is_group_sd, -((scales / self.group_scale) ** 2), push) - skew
         up, down = squares + push.clip(0), determined.clip(0) + (-push).clip(0)
         damping = np.where(self.is_group_sd, 1e-9, _DAMPING)
         updated = scales * np.sqrt((up + damping) / (down + damping)).clip(0, _MOST_GROWTH)

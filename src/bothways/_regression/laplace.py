@@ -8,6 +8,7 @@ from functools import cached_property
 from math import prod
 
 import numpy as np
+from scipy import sparse
 
 from bothways._regression.hessian import Hessian
 from bothways._util.arrays import WORK_CELLS, Array, Matrix, dense, row_blocks
@@ -18,7 +19,7 @@ class Laplace:
     """A root R of the covariance R R'. A point holds the core, and then level after level."""
 
     def __init__(self, hessian: Hessian, precision: Array) -> None:
-        core, across, levels = hessian
+        core, across, levels, _ = hessian
         self._n_core, self._level_shape, self._n_coupled = len(core), levels.shape[:2], len(across)
         of_core, of_levels = self._parts(precision)
         self._levels = inverse_root(levels + of_levels[..., None] * np.eye(levels.shape[1]))
@@ -87,6 +88,44 @@ class Laplace:
             root = root.reshape(-1, n_outputs, size)
             found[rows] += np.einsum("nak,nbk->nab", root, root)
         return found
+
+
+class NestedLaplace(Laplace):
+    """That of a regression whose first levels are tied, as nested groups are."""
+
+    def __init__(self, hessian: Hessian, precision: Array) -> None:
+        core, across, levels, ties = hessian
+        self._n_core, self._level_shape, size = len(core), levels.shape[:2], len(ties.stage)
+        of_core, of_ties, of_rest = np.split(precision, [len(core), len(core) + size])
+        rest = (hessian.diagonal[len(core) + size :] + of_rest) ** -0.5
+        self._root = sparse.block_diag([ties.root(of_ties), sparse.diags_array(rest)], "csr")
+        self._coupling = self._root[:, :size] @ across.reshape(size, -1)
+        self._core = inverse_root(core + np.diag(of_core) - self._coupling.T @ self._coupling)
+
+    def colour(self, standard: Array) -> Array:
+        core = standard[..., : self._n_core] @ self._core
+        levels = (standard[..., self._n_core :] - core @ self._coupling.T) @ self._root
+        return np.concatenate([core, levels], -1)
+
+    def whiten(self, gradient: Array) -> Array:
+        levels = gradient[..., self._n_core :] @ self._root.T
+        core = (gradient[..., : self._n_core] - levels @ self._coupling) @ self._core.T
+        return np.concatenate([core, levels], -1)
+
+    @cached_property
+    def _levels_by_core(self) -> Array:
+        return -self._root.T @ (self._coupling @ self._core.T)
+
+    @cached_property
+    def variances(self) -> Array:
+        levels = (self._root**2).sum(0) + np.square(self._levels_by_core).sum(1)
+        return np.append(np.square(self._core).sum(0), levels)
+
+    def covariances_of_sums(self, functions: Matrix, indicators: Matrix | None) -> Array:
+        """Do so for one output."""
+        assert indicators is not None
+        by_core = functions.T @ self._core.T + indicators.T @ self._levels_by_core
+        return (np.square(by_core).sum(1) + ((self._root @ indicators) ** 2).sum(0))[:, None, None]
 
 
 def few_directions(size: int, most: int = 256) -> Array:

@@ -1,5 +1,7 @@
 """Quick, robust likelihoods of a mean and of a scale, on which terms are chosen for a number."""
 
+from copy import copy
+
 import numpy as np
 
 from bothways._regression.draft import Draft
@@ -38,12 +40,18 @@ class LeastSquares(Likelihood):
         draft: Draft,
         huber: float = HUBER,
     ) -> None:
-        self.design, self.target = DesignMatrix(draft.predictor, bases), target
+        self.design, self.target, self.bases = DesignMatrix(draft.predictor, bases), target, bases
         self.weight, self.n_rows, self.scale = weight, weight.sum(), scale
         size = np.abs(self.residual(draft.point)) / scale + 1e-100
         usual = are_usual(size, weight)
         bar = huber * np.sqrt(np.average(size**2, weights=weight * usual))
         self.precision = np.minimum(1, bar / size) ** (2 - usual) / scale**2
+
+    def with_design(self, draft: Draft) -> "LeastSquares":
+        """Keep the rows' weights, for other terms."""
+        other = copy(self)
+        other.design = DesignMatrix(draft.predictor, self.bases)
+        return other
 
     def residual(self, point: Array) -> Array:
         return self.target - self.design.times(point)[0]

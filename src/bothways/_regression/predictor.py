@@ -8,7 +8,8 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from bothways._regression.hessian import Hessian, hessian_of
+from bothways._regression.groups import GroupEffects
+from bothways._regression.hessian import Hessian, Ties, hessian_of
 from bothways._regression.terms import Bases, Indicators, Term
 from bothways._util.arrays import Array, Matrix, offsets
 from bothways._util.records import record
@@ -28,6 +29,11 @@ class Predictor:
     pairs: Array | tuple[()] = ()  # (uses, 2): an output, and its term's position
     intercepts: tuple[Indicators, ...] = ()
     is_coupled: bool = True  # whether Hessians relate the largest of those to the other terms
+
+    @property
+    def groups(self) -> list[GroupEffects]:
+        """They lead the intercepts, the innermost first."""
+        return [term for term in self.intercepts if isinstance(term, GroupEffects)]
 
     @cached_property
     def uses(self) -> list[tuple[int, Term]]:
@@ -100,7 +106,7 @@ class Predictor:
         for term in self.intercepts:
             own, levels = np.split(levels, [len(term)], 1)
             at = term.places(bases.X)
-            sums[:, : self.n_leading] += own.mT[..., at] * (at >= 0)
+            sums[:, : self.n_leading] += own.mT[..., at] * ((at >= 0) * term.factors(bases.X))
         return sums
 
     def variance(self, output: int, root: Array, bases: Bases) -> Array:
@@ -144,9 +150,9 @@ class Predictor:
 
 
 def indicator_matrix(term: Indicators, X: Array) -> Matrix:
-    """Return (levels, rows), with a one for each row's level."""
+    """Return (levels, rows), with a one, or a slope's factor, for each row's level."""
     at = term.places(X)
-    entries = 1.0 * (at >= 0), at.clip(0), np.arange(len(X) + 1)
+    entries = (at >= 0) * term.factors(X), at.clip(0), np.arange(len(X) + 1)
     return sparse.csc_array(entries, (len(term), len(X)))
 
 
@@ -186,9 +192,12 @@ class DesignMatrix:
         predictor, (output, function) = self.predictor, self.predictor.places
         at = [np.flatnonzero(output == r) for r in range(predictor.n_outputs)]
         blocks = [(places, self._taken(function[places])) for places in at]
-        n_coupled = sum(map(len, predictor.intercepts[: int(predictor.is_coupled)]))
-        levels = self.indicators, predictor.n_leading, n_coupled
-        return hessian_of(blocks, *levels, weights.astype(np.float32), own, beside)
+        sizes = [*map(len, predictor.groups or predictor.intercepts[: int(predictor.is_coupled)])]
+        levels = self.indicators, predictor.n_leading, sum(sizes)
+        found = hessian_of(blocks, *levels, weights.astype(np.float32), own, beside)
+        if len(sizes) < 2:
+            return found
+        return found._replace(ties=Ties.of(self.indicators, sizes, predictor.n_leading, weights))
 
     @cached_property
     def single(self) -> Array:

@@ -5,21 +5,26 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from bothways._regression.catalogue import Catalogue
 from bothways._regression.draft import Draft
-from bothways._regression.hessian import gram
+from bothways._regression.groups import GroupEffects
+from bothways._regression.hessian import Ties, gram
 from bothways._regression.hyperprior import ROWS_A_LINE, SMOOTH_MEDIAN
 from bothways._regression.predictor import Predictor, indicator_matrix
 from bothways._regression.smoothing import Likelihood, Smoothed
 from bothways._regression.terms import Fourier, Indicators, Spline, Term
-from bothways._util.arrays import Array, offsets
+from bothways._util.arrays import Array, Matrix, offsets
 
 _TRIED_SCALES = np.array([0.05, 0.15, 0.5, 1.5])
 _TRIED_A_PAIR = 8  # terms that are weighed exactly, for each pair that a round may add
 # Log prior odds against bumps and cycles, any term of a lesser output, and random intercepts.
 # Without them such terms enter on noise, which costs time and widens intervals.
 _FINE_BAR, _LESSER_BAR, _INTERCEPTS_BAR = 2.0, 3.0, 2.0
+_GROUPS_BAR = (
+    2.0  # and against any term of a mixed model, whose slopes are read more than its curves
+)
 
 
 class Effort(NamedTuple):
@@ -66,6 +71,7 @@ class Search(NamedTuple):
     # Those that a group's rows share. A pair of two would only tell groups apart, as might a curve,
     # so one of the `others` among them has no curve but may be in pairs.
     shared: Container[int] = ()
+    groups: tuple[GroupEffects, ...] = ()  # the innermost first
 
     @property
     def plain(self) -> list[Term]:
@@ -76,7 +82,8 @@ class Search(NamedTuple):
         """That of a line. Lines that are many for the rows start as one weak effect."""
         n_lines = len(self.plain)
         is_crowded = ROWS_A_LINE * n_lines > self.catalogue.weight.sum()
-        return SMOOTH_MEDIAN / np.sqrt(n_lines) if is_crowded else 2 * SMOOTH_MEDIAN
+        usual = self.effort.least_line if self.groups else 2 * SMOOTH_MEDIAN
+        return SMOOTH_MEDIAN / np.sqrt(n_lines) if is_crowded else usual
 
     def run[L: Likelihood](
         self,
@@ -115,9 +122,11 @@ class Search(NamedTuple):
             return bool(each.sum(1).max() > _INTERCEPTS_BAR)
 
         offered = (self.catalogue.offer(j).intercepts for j in (*self.columns, *self.others))
-        if draft.predictor.intercepts or not (found := [t for t in offered if t and matters(t)]):
+        if draft.predictor.intercepts:
             return draft
-        found.sort(key=len, reverse=True)
+        found = sorted((t for t in offered if t and matters(t)), key=len, reverse=True)
+        if not (found := [*self.groups, *found]):
+            return draft
         cells = len(found[0]) * draft.predictor.n_leading * (len(draft.point) + 50)
         return draft.with_intercepts(
             tuple(found), is_coupled=cells < 2 ** (17 if self.effort.is_thrifty else 26)
@@ -146,17 +155,31 @@ class Search(NamedTuple):
         # Half of it is observed, so that a few large residuals cannot ask for a term.
         information = ((score**2 + variance) * weight / 2)[outputs]
         score = (score * weight)[outputs]
-        found = self._singles(singles, score, information, outputs, leading.stop)
+        absorbed = self._absorbed(draft, information[0] * (outputs[0] == 0))
+        found = self._singles(singles, score, information, outputs, leading.stop, absorbed)
         if pairs and (paired := [r for r in outputs if r < leading.stop]):
             for r, columns in zip(paired, self._strongest(draft, paired), strict=True):
                 found += self._pairs(
-                    columns, score[outputs.index(r)], information[outputs.index(r)], r
+                    columns, score[outputs.index(r)], information[outputs.index(r)], r, absorbed
                 )
         found = [new for new in found if (new.output, new.term) not in taken]
-        if not (chosen := self._chosen(found, predictor, score, information, outputs)):
+        if not (chosen := self._chosen(found, predictor, score, information, outputs, absorbed)):
             return draft
         uses = [(new.output, new.term) for new in chosen]
         return draft.including(uses, np.array([new.scale for new in chosen]))
+
+    def _absorbed(self, draft: Draft, information: Array) -> Matrix:
+        """Return a root (groups, rows) of the first output's information that groups' effects take.
+
+        Without it, a column that a group's rows share would be judged as if each row told of it.
+        """
+        if not (groups := draft.predictor.groups):
+            return sparse.csr_array((0, len(information)))
+        levels = sparse.vstack([indicator_matrix(t, self.catalogue.bases.X) for t in groups], "csr")
+        sizes, first = [*map(len, groups)], 1 + len(draft.predictor.uses)
+        scales = draft.scales[first :: draft.predictor.n_leading][: len(sizes)].repeat(sizes)
+        root = Ties.of(levels, sizes, 1, information[None, None]).root(scales**-2.0)
+        return root @ (levels * information)
 
     def _chosen(
         self,
@@ -165,6 +188,7 @@ class Search(NamedTuple):
         score: Array,
         information: Array,
         outputs: list[int],
+        absorbed: Matrix,
     ) -> list[_Proposal]:
         """Take the best in turn, each on what those before it leave, within a round's budget."""
         effort, chosen, n_pairs, n_failed = self.effort, [], 0, 0
@@ -176,17 +200,20 @@ class Search(NamedTuple):
             is_pair, at = len(new.term.columns) > 1, outputs.index(new.output)
             if len(new.term) > room or (is_pair and n_pairs == effort.pairs_a_round):
                 continue
-            if confirmed := self._confirmed(new, score[at], information[at]):
+            if confirmed := self._confirmed(new, score[at], information[at], absorbed):
                 chosen.append(confirmed)
                 room, n_pairs, n_failed = room - len(new.term), n_pairs + is_pair, 0
             elif (n_failed := n_failed + 1) > 2 * effort.pairs_a_round:
                 break
         return chosen
 
-    def _confirmed(self, new: _Proposal, score: Array, information: Array) -> _Proposal | None:
+    def _confirmed(
+        self, new: _Proposal, score: Array, information: Array, absorbed: Matrix
+    ) -> _Proposal | None:
         """Weigh a term exactly and, if it passes, take what it explains out of `score`."""
         basis = self.catalogue.bases(new.term)
-        sizes, directions = np.linalg.eigh(gram(basis, information))
+        taken = absorbed @ basis.T * (new.output == 0) if absorbed.nnz else np.zeros((1, 1))
+        sizes, directions = np.linalg.eigh(gram(basis, information) - taken.T @ taken)
         along, sizes = basis @ score @ directions, sizes.clip(0)
         gains = log_bayes_factors(along, sizes).sum(1)
         if gains.max() <= new.bar:
@@ -202,19 +229,21 @@ class Search(NamedTuple):
         information: Array,
         outputs: list[int],
         n_leading: int,
+        absorbed: Matrix,
     ) -> list[_Proposal]:
         if not terms:
             return []
         bases, single = self.catalogue.bases, information.T.astype(np.float32)
-        each = log_bayes_factors(
-            np.vstack([bases(term) @ score.T for term in terms]),
-            np.vstack([bases.squares(term) @ single for term in terms]),
-        )
+        told = np.vstack([bases.squares(term) @ single for term in terms])
+        if absorbed.nnz:
+            told[:, 0] -= np.hstack([np.square(absorbed @ bases(t).T).sum(0) for t in terms])
+        each = log_bayes_factors(np.vstack([bases(term) @ score.T for term in terms]), told.clip(0))
         gains = np.add.reduceat(each, offsets(np.array([*map(len, terms)])), 1)
         is_fine = np.array(
             [isinstance(t, Fourier) or (isinstance(t, Spline) and t.kind == "bump") for t in terms]
         )
         bar = _FINE_BAR * is_fine[:, None] + _LESSER_BAR * (np.array(outputs) >= n_leading)
+        bar += _GROUPS_BAR * bool(self.groups)
         bar += np.log1p(len(terms) / 50 + (len(terms) / 100) ** 2)  # of many, few are needed
         gain = gains.max(0) - bar
         return [
@@ -222,7 +251,7 @@ class Search(NamedTuple):
         ]
 
     def _pairs(
-        self, columns: list[int], score: Array, information: Array, output: int
+        self, columns: list[int], score: Array, information: Array, output: int, absorbed: Matrix
     ) -> list[_Proposal]:
         if len(columns) < 2:
             return []
@@ -230,10 +259,12 @@ class Search(NamedTuple):
         starts = offsets(np.array([*map(len, sides)]))
         functions = np.vstack(sides, dtype=np.float32)
         by_score = (functions * score.astype(np.float32)) @ functions.T
+        rows = functions if absorbed.nnz and not output else ()
+        taken = [np.square(absorbed @ (functions * row).T).sum(0) for row in rows]
         functions *= functions * np.sqrt(information, dtype=np.float32)
-        each = log_bayes_factors(by_score, functions @ functions.T)
+        each = log_bayes_factors(by_score, (functions @ functions.T - (taken or 0)).clip(0))
         gains = np.add.reduceat(np.add.reduceat(each, starts, 1), starts, 2)
-        bar = np.log(len(columns) ** 2 / 2) - self.effort.lenience
+        bar = np.log(len(columns) ** 2 / 2) - self.effort.lenience + _GROUPS_BAR * bool(self.groups)
         varies = np.array([j not in self.shared for j in columns])
         is_tried = np.triu(gains[0] != 0, 1) & (varies | varies[:, None])
         gain = np.where(is_tried, gains.max(0) - bar, -np.inf)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bothways._regression.hessian import Hessian
 from bothways._regression.hyperprior import GROUP_WEIGHT, Hyperprior
-from bothways._regression.laplace import Laplace
+from bothways._regression.laplace import Laplace, NestedLaplace
 from bothways._regression.newton import descend
 from bothways._regression.prior import Prior
 from bothways._util.arrays import Array
@@ -50,10 +50,11 @@ class Likelihood:
 
 def rough_laplace(hessian: Hessian, precision: Array) -> Laplace:
     """Factorise a Hessian that was summed in single precision."""
+    kind = NestedLaplace if hessian.ties else Laplace
     try:
-        return Laplace(hessian, precision + ROUNDING * hessian.diagonal)
+        return kind(hessian, precision + ROUNDING * hessian.diagonal)
     except np.linalg.LinAlgError:  # long sums of equal terms round all one way
-        return Laplace(hessian, precision + 100 * ROUNDING * hessian.diagonal)
+        return kind(hessian, precision + 100 * ROUNDING * hessian.diagonal)
 
 
 class Smoothed(NamedTuple):

@@ -214,6 +214,14 @@ class Indicators(OfColumn, Plain):
         at = self.marked.searchsorted(cells).clip(0, len(self) - 1)
         return np.where(self.marked[at] == cells, at, -1)
 
+    def factors(self, X: Array) -> Array:
+        """Return what multiplies a random effect in each row."""
+        return np.ones(len(X))
+
+    def newness(self, X: Array) -> Array:
+        """Return how much of the variance between levels each row adds, by having a new one."""
+        return (self.places(X) < 0) & ~np.isnan(X[:, self.column])
+
     def basis(self, X: Array) -> Array:
         cells = X[:, self.column, None]
         is_known = (cells >= 0) & ~np.isin(cells, self.rare)

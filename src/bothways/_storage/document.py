@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bothways._chain.groups.state import GroupedState
 from bothways._chain.model import Links
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.book import Rules
@@ -39,7 +40,9 @@ from bothways._storage.records import Shelf, unshelved
 from bothways._util.records import field_values
 
 type Document = dict[str, Any]
-type AnyState = GenerativeState | LogisticState | JointState | RegressionState | ChainState
+type AnyState = (
+    GenerativeState | LogisticState | JointState | RegressionState | ChainState | GroupedState
+)
 
 _SUMMARIES = "stem alpha mean sd within_variance n_classes n_components class_dim"
 _FOUND = "prefix arguments dtypes separable axes"
@@ -47,9 +50,10 @@ _TERMS = "column level mean variance total_weight smoothed gappy"
 _LOGIT = "alpha fit_intercept coef_prior class_weight normal units"
 _BESIDE_COEF = "standard_errors n_steps root root_terms"
 _JOINT = "conditional inputs seed"
-_LINKS = "order gap_shares log_kept"
+_LINKS = "order gap_shares log_kept suffix"
+_GROUPS = "texts gap_depths rows_a_group lengths"
 _CHAIN = "engine points roots strengths given rare novelty unit stats rules_are_found"
-_REGRESSION = "unit engine points root stats"
+_REGRESSION = "unit engine points root stats ratios"
 
 
 def _pick(source: Any, keys: str) -> Document:
@@ -91,6 +95,11 @@ def _model(state: AnyState) -> Document:
     if isinstance(state, JointState):
         marginal, by_class = _model(state.marginal), state.marginal.network.has_classes
         return {"kind": "joint", "marginal": marginal, "by_class": by_class} | _pick(state, _JOINT)
+    if isinstance(state, GroupedState):
+        records = (shelf := Shelf()).put((state.approximation, state.gaps))
+        entry = {"kind": "groups", "columns": _columns(state.alone.links.rules.schema)}
+        entry |= {"chains": [*map(_model, state.chains)], "records": records}
+        return entry | {"shelf": shelf.entries} | _pick(state, _GROUPS)
     sampling = state.sampling and field_values(state.sampling)
     if isinstance(state, RegressionState):
         records = (shelf := Shelf()).put((state.outcome, state.link))
@@ -148,6 +157,12 @@ def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> AnyState
         marginal = _state(model["marginal"], schema, labels if model.get("by_class") else (0,))
         assert isinstance(marginal, GenerativeState)
         return JointState(marginal=marginal, schema=schema, **_pick(model, _JOINT))
+    if model["kind"] == "groups":
+        approximation, gaps = unshelved(model["shelf"], model["records"])
+        chains: Any = (
+            _state(chain, _schema(model["columns"]), labels) for chain in model["chains"]
+        )
+        return GroupedState(approximation, tuple(chains), gaps=gaps, **_pick(model, _GROUPS))
     sampling = model["sampling"] and Sampling(**model["sampling"])
     if model["kind"] == "regression":
         outcome, link = unshelved(model["shelf"], model["records"])

@@ -8,18 +8,22 @@ from typing import Any
 from bothways._bins.bins import Bins
 from bothways._bins.cycle import Cycle, Even
 from bothways._chain import gaps, identifiers, normal_proposal
+from bothways._chain.groups import approximation, layout
 from bothways._data.calendar import Ticks
 from bothways._data.descriptions import DateColumn
+from bothways._data.groups import Grouping
 from bothways._data.outcome import Outcome
 from bothways._data.times import Form
-from bothways._link import cells, extrapolation, histograms, kernels, link, measure, power
+from bothways._link import cells, effects, extrapolation, histograms, kernels, link, measure, power
 from bothways._regression import predictor, prior, terms
+from bothways._regression.groups import GroupEffects
 from bothways._storage import anchored, format_2
 from bothways._util.records import field_values
 
 _RECORDS: dict[str, Any] = {
     "anchor": anchored.Anchor,
     "anchored": anchored.Anchored,
+    "approximation": approximation.Approximation,
     "binned": cells.Binned,
     "bins": Bins,
     "boxes": terms.Boxes,
@@ -31,16 +35,20 @@ _RECORDS: dict[str, Any] = {
     "even": Even,
     "form": Form,
     "gaps": gaps.Gaps,
+    "group_effects": GroupEffects,
+    "grouping": Grouping,
     "guide": normal_proposal.NormalProposal,
     "histogram": histograms.Histogram,
     "identifier": identifiers.Identifier,
     "kernels": kernels.Kernels,
+    "layout": layout.Layout,
     "level_cells": cells.Levels,
     "levels": terms.Indicators,
     "line": terms.Linear,
     "link": link.Link,
     "measure": measure.Measure,
     "normal": prior.Prior,
+    "normals": effects.Normals,
     "novelty": extrapolation.Novelty,
     "one": terms.Intercept,
     "outcome": Outcome,

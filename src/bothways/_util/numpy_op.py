@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_funcify
 
@@ -13,14 +14,26 @@ from bothways._util.arrays import Array, Tensor
 
 
 class InNumPy(Op):
-    """Has no gradient, and so suits what follows from the data alone, such as a basis.
+    """Suits what follows from the data alone, such as a basis. Its gradient counts as 0.
 
-    A sampler asks for the same values at every step, so the last ones are kept.
+    But `pulled` may give that by its one input, from that input and the gradient by its first
+    output. A sampler asks for the same values at every step, so the last ones are kept.
     """
 
-    def __init__(self, function: Callable[..., Sequence[Array]], *ndims: int, name: str) -> None:
-        self.function, self.ndims, self.name = function, ndims, name
+    def __init__(
+        self,
+        function: Callable[..., Sequence[Array]],
+        *ndims: int,
+        name: str,
+        pulled: Callable[[Array, Array], Sequence[Array]] | None = None,
+    ) -> None:
+        self.function, self.ndims, self.name, self.pulled = function, ndims, name, pulled
         self._last: tuple[list[Any], list[Array]] = [], []
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        if self.pulled is None or isinstance(cotangents[0].type, DisconnectedType):
+            return [pt.zeros_like(x, "float64") for x in inputs]
+        return [InNumPy(self.pulled, inputs[0].ndim, name="pulled")(*inputs, cotangents[0])]
 
     def __str__(self) -> str:
         return self.name

@@ -4,7 +4,6 @@ Each stage is a set of linear equations in scores of the columns. Together they 
 of all that is unknown in a table, so one factorisation draws the gaps and the effects at once.
 """
 
-
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -59,7 +58,9 @@ class Approximation:
     def _equations(self, stage: Stage, nesting: Nesting, rows: Array) -> tuple[Array, Array, int]:
         """Return the row and the dimension of all that a stage reads; the last few it draws."""
         depth, dims = self.layout.depth[self.owner], np.arange(len(self.owner))
-        is_drawn = (depth == stage.depth) & ~(stage.follow & (self.owner == self.layout.grouping.time))
+        is_drawn = (depth == stage.depth) & ~(
+            stage.follow & (self.owner == self.layout.grouping.time)
+        )
         before = dims[(depth == stage.depth) & stage.follow]
         read = np.hstack([before, dims[(depth <= stage.depth) & ~is_drawn], dims[is_drawn]])
         return rows[:, None] - (np.arange(len(read)) < len(before)), read, is_drawn.sum()

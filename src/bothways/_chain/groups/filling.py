@@ -28,7 +28,7 @@ class Filling:
         if not len(self.X):
             self.rows = np.empty(0, int)
             return
-        nesting, order = layout.grouping.nesting(table.table, table.encoded.schema, self.X)
+        nesting, order = layout.grouping.nesting(table.table, self.X)
         known, missing = known_cells(layout, model.links[0].rules, self.X[order], nesting)
         self.X[order] = known[:, : layout.n_seen]
         is_open = (nesting.sums(0, missing[:, : layout.n_seen].any(1)) > 0)[nesting.codes(0)]

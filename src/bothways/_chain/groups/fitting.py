@@ -19,14 +19,13 @@ from bothways._chain.fitting import (
 )
 from bothways._chain.groups.approximation import Approximation
 from bothways._chain.groups.layout import DESIGN, OWN, Layout, Stage
-from bothways._chain.groups.model import Hierarchy, known_cells, settled
+from bothways._chain.groups.model import Hierarchy, drawn_cells, known_cells, settled, stage_weights
 from bothways._chain.groups.sampler import Sampler
 from bothways._chain.groups.scoring import Scored, first_completion
 from bothways._chain.groups.structure import Structure
 from bothways._chain.model import Links, Points
-from bothways._chain.normal_proposal import learn_proposal
+from bothways._chain.normal_proposal import NormalProposal, learn_proposal
 from bothways._chain.order import chain_order
-from bothways._data.groups import Nesting
 from bothways._data.panels import Panel, Panels
 from bothways._data.rows import Sums
 from bothways._link.effects_start import learn_effect
@@ -48,7 +47,11 @@ type Task = tuple[Stage, int]
 def laid_out(structure: Structure, panel: Panel, first: list[int]) -> tuple[Approximation, list]:
     """Add the effects and the design. Return the approximation's scores, and each chain's order."""
     layout, rules, nesting = structure.layout, structure.rules, panel.nesting
-    X, schema, time = known_cells(layout, rules, panel.X, nesting)[0], rules.schema, layout.grouping.time
+    X, schema, time = (
+        known_cells(layout, rules, panel.X, nesting)[0],
+        rules.schema,
+        layout.grouping.time,
+    )
     cells = np.ma.masked_invalid(X)
     within = np.ma.masked_invalid(nesting.deviations(X)).var(0) / cells.var(0)
     order = chain_order(rules, X, [*structure.stepped, *first], within.filled(0))
@@ -69,12 +72,25 @@ def laid_out(structure: Structure, panel: Panel, first: list[int]) -> tuple[Appr
     varying = [j for j in free if layout.depth[j] == layout.of_rows]
     layout, amounts = layout.widened(rules.amounts, hidden + structure.design(X, panel, varying))
     rules = replace(rules, amounts=amounts)
-    order = sorted(layout.having("first") + order + layout.having("effect", "size", "start", "only"), key=layout.depth.__getitem__)
+    order = sorted(
+        layout.having("first") + order + layout.having("effect", "size", "start", "only"),
+        key=layout.depth.__getitem__,
+    )
     chains = [(rules, order)]
     if time is not None:
-        outer = [j for j in order if layout.depth[j] < layout.of_rows and layout.roles[j] in (*OWN, "effect")]
+        outer = [
+            j
+            for j in order
+            if layout.depth[j] < layout.of_rows and layout.roles[j] in (*OWN, "effect")
+        ]
         steps = layout.of("step")
-        own = [k for j in order if j in layout.having("", depth=layout.of_rows) for k in (steps.get(j), j) if k is not None]
+        own = [
+            k
+            for j in order
+            if j in layout.having("", depth=layout.of_rows)
+            for k in (steps.get(j), j)
+            if k is not None
+        ]
         given = outer + layout.having("previous", "place")
         chains.append((structure.following(layout, rules), given + own + layout.having("last")))
     columns = tuple(j for j in order if j in scored)
@@ -130,8 +146,20 @@ class Fitting:
         applies = self.is_gap | ~np.isnan(self.known)
         shares = self.weight @ self.is_gap / (self.weight @ applies).clip(1e-300)
         X = np.where(self.missing, normal.cells(scores, rules.amounts), self.known)
-        bare = [Links(own, tuple(order), (None,) * len(order), None, shares) for own, order in chains]
-        self.X = layout.with_design(settled(layout, bare[0], X, self.missing, self.nesting), self.nesting)
+        bare = [
+            Links(
+                own,
+                tuple(order),
+                (None,) * len(order),
+                NormalProposal((), np.empty(0)),
+                shares,
+                suffix=suffix,
+            )
+            for (own, order), suffix in zip(chains, ("", "::next"), strict=False)
+        ]
+        self.X = layout.with_design(
+            settled(layout, bare[0], X, self.missing, self.nesting), self.nesting
+        )
         proposed = map(self._with_proposal, bare, layout.stages[layout.of_rows :])
         self.model = Hierarchy(normal, tuple(proposed))
         self.estimates = [dict[int, Estimate]() for _ in chains]
@@ -156,7 +184,7 @@ class Fitting:
 
     def study(self, stage: Stage, X: Array) -> Study:
         rows = self.rows[stage]
-        weight = _weights(stage, self.weight, self.nesting)[rows]
+        weight = stage_weights(stage, self.weight, self.nesting)[rows]
         return Study(np.asfortranarray(X[rows]), weight, np.ones(len(rows)), self.unit, True)
 
     def _catalogues(self) -> dict[Stage, Catalogue]:
@@ -180,7 +208,7 @@ class Fitting:
     def learn(self, tasks: list[Task], *, is_final: bool) -> None:
         studies = {stage: self.study(stage, self.X) for stage in self.layout.stages}
         at = {stage: self.catalogues[stage].at(*study[:2]) for stage, study in studies.items()}
-        drawn = _drawn(self.layout, self.known, self.X, self.nesting)
+        drawn = drawn_cells(self.layout, self.known, self.X, self.nesting)
 
         def learnt(task: Task) -> tuple[Link, Estimate]:
             (stage, j), links = task, self.model.links[task[0].follow]
@@ -203,7 +231,7 @@ class Fitting:
 
     def completed(self, tables: list[Array]) -> dict[Stage, Completed]:
         """Give each stage its rows of some completions of the table."""
-        drawn = _drawn(self.layout, self.known, self.X, self.nesting)
+        drawn = drawn_cells(self.layout, self.known, self.X, self.nesting)
         found = {}
         for stage, links in self.model.stages.items():
             X = np.asfortranarray(np.vstack([X[self.rows[stage]] for X in tables]))
@@ -236,16 +264,22 @@ class Fitting:
             self._keep(side_by_side(work, self.tasks, "Refitting links", self.n_threads))
         for step in progress(range(_PASSES * bool(panels)), "Passes", _PASSES):
             assert panels
-            sums = panels.over_groups(partial(_derivatives, self.model, self.points, self.unit, step))
+            sums = panels.over_groups(
+                partial(_derivatives, self.model, self.points, self.unit, step)
+            )
             self._keep(
                 [
-                    stepped(self.model.stages[s].linked[j], j, self.estimates[s.follow][j], sums[s][j])
+                    stepped(
+                        self.model.stages[s].linked[j], j, self.estimates[s.follow][j], sums[s][j]
+                    )
                     for s, j in self.tasks
                 ]
             )
         for j in self.layout.having("effect"):  # a draw of them seems to tell more than it does
             old = self.estimates[0][j]
-            self.estimates[0][j] = old._replace(inflation=old.inflation / max(self.told[j], 0.05) ** 0.5)
+            self.estimates[0][j] = old._replace(
+                inflation=old.inflation / max(self.told[j], 0.05) ** 0.5
+            )
         chains = normalised(self.model.links[0], self.points[0], self.rng), *self.model.links[1:]
         return [
             Fit(links, {j: own[j] for j in links.linked}, ())
@@ -257,18 +291,6 @@ class Fitting:
             self.estimates[stage.follow][j] = estimate
 
 
-def _weights(stage: Stage, weight: Array, nesting: Nesting) -> Array:
-    """A group weighs what its rows do on average."""
-    return nesting.means(stage.depth, weight)[nesting.codes(stage.depth)]
-
-
-def _drawn(layout: Layout, known: Array, X: Array, nesting: Nesting) -> Array:
-    """Mark the cells that stand for gaps."""
-    drawn = np.isnan(layout.with_design(known.copy(), nesting)) & ~np.isnan(X)
-    drawn[:, layout.having("effect")] = False
-    return drawn
-
-
 def _derivatives(
     model: Hierarchy, points: list[Points], unit: float, step: int, panel: Panel
 ) -> Sums:
@@ -276,10 +298,10 @@ def _derivatives(
     known, missing = known_cells(layout, model.links[0].rules, panel.X, nesting)
     sampler = Sampler(model, points, known, missing, nesting, rng).start(model.approximation)
     X = layout.with_design(sampler.sweep(), nesting)
-    drawn, found = _drawn(layout, known, X, nesting), Sums()
+    drawn, found = drawn_cells(layout, known, X, nesting), Sums()
     for stage, links in model.stages.items():
         if (rows := stage.learns_from(nesting)).size:
-            weight = _weights(stage, panel.weight / unit, nesting)[rows]
+            weight = stage_weights(stage, panel.weight / unit, nesting)[rows]
             completed = Completed(links, Bases(np.asfortranarray(X[rows])), drawn[rows], weight)
             found[stage] = derivatives(completed, points[stage.follow])
     return found

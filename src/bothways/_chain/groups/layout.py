@@ -15,7 +15,6 @@ from bothways._util.arrays import Array
 from bothways._util.messages import distinct
 from bothways._util.records import record
 
-
 OWN = "", "constant"  # the roles of a table's values
 DESIGN = "size", "start", "only", "place", "last"  # which only a copy needs
 
@@ -149,7 +148,9 @@ class Layout:
         return replace(self, depth=depth, roles=self.roles + roles, source=source), found
 
 
-def _with_columns(schema: Schema, names: Sequence[str], X: Array, like: Mapping[int, int]) -> Schema:
+def _with_columns(
+    schema: Schema, names: Sequence[str], X: Array, like: Mapping[int, int]
+) -> Schema:
     """Describe further columns: `like` some that it has, or else as plain numbers."""
     n, every = schema.n_columns, range(len(names))
     plain = {

@@ -76,6 +76,8 @@ def _gaps(fitting: Fitting) -> dict[Gaps, int]:
         rows, study = fitting.rows[Stage(depth)], fitting.study(Stage(depth), X)
         given = [j for j in pattern.given if layout.depth[j] <= depth]
         catalogue = Catalogue(links.rules.schema, study.X, study.weight, FEW_ROWS)
-        own = pattern._replace(is_gap=pattern.is_gap[rows], applies=pattern.applies[rows], given=given)
+        own = pattern._replace(
+            is_gap=pattern.is_gap[rows], applies=pattern.applies[rows], given=given
+        )
         found[learn_gaps(catalogue, own)] = depth
     return found

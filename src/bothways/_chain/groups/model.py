@@ -18,7 +18,9 @@ from bothways._util.records import record
 
 def only(links: Links, columns: list[int]) -> Links:
     """Keep the links of some columns. The others are given, or stay unknown."""
-    return replace(links, links=tuple(links.linked[j] if j in columns else None for j in links.order))
+    return replace(
+        links, links=tuple(links.linked[j] if j in columns else None for j in links.order)
+    )
 
 
 @record
@@ -84,3 +86,15 @@ def settled(layout: Layout, links: Links, X: Array, missing: Array, nesting: Nes
             cells.fill(j, rows := np.flatnonzero(~cells.known[:, j]), X[rows, j])
         X = np.where(missing, cells.X, X)
     return layout.in_sequence(X, nesting, rules.amounts)
+
+
+def stage_weights(stage: Stage, weight: Array, nesting: Nesting) -> Array:
+    """A group weighs what its rows do on average."""
+    return nesting.means(stage.depth, weight)[nesting.codes(stage.depth)]
+
+
+def drawn_cells(layout: Layout, known: Array, X: Array, nesting: Nesting) -> Array:
+    """Mark the cells that stand for gaps."""
+    drawn = np.isnan(layout.with_design(known.copy(), nesting)) & ~np.isnan(X)
+    drawn[:, layout.having("effect")] = False
+    return drawn

@@ -68,7 +68,10 @@ class Scored(NamedTuple):
             steep = y if power.power == 1 else np.maximum(y, y[y > 0].min() / 4)
             return power.log_derivative(steep).mean() - np.log(np.abs(errors).mean() + 1e-12)
 
-        each = (Power.of(e, y, weight, step) for e in exponents(y, weight, step, has_zero and len(values) >= FEW_ROWS))
+        each = (
+            Power.of(e, y, weight, step)
+            for e in exponents(y, weight, step, has_zero and len(values) >= FEW_ROWS)
+        )
         power = max(each, key=log_likelihood)
         if len(values) >= KNOTS:
             values = power.undone(np.linspace(*power(np.array([y.min(), y.max()])), KNOTS))

@@ -1,8 +1,10 @@
 """A fitted chain of groups. A question that names no group is about a row of a new one."""
 
+import operator
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
@@ -13,19 +15,22 @@ from bothways._chain.groups.generating import new_groups
 from bothways._chain.groups.layout import Layout
 from bothways._chain.groups.model import Hierarchy
 from bothways._chain.privacy import redraw_rare_levels
-from bothways._chain.state import ChainState
+from bothways._chain.state import ChainState, described
+from bothways._core.distribution import Predictive
 from bothways._data.event import Event
 from bothways._data.groups import Nesting
 from bothways._data.incomplete import Incomplete
+from bothways._data.panels import Panels
 from bothways._data.region import Region
-from bothways._data.rows import Complete, Row
+from bothways._data.rows import Complete, Row, Rows
+from bothways._inference.draws import Draws
 from bothways._inference.fitted import GraphState
 from bothways._inference.settings import Sampling
 from bothways._queries.distribution import RowDistribution
 from bothways._queries.shifts import Shift
 from bothways._queries.simulation import Completions, Precision
 from bothways._regression.terms import Bases
-from bothways._util.arrays import Array, Matrix
+from bothways._util.arrays import Array, Matrix, Params
 from bothways._util.messages import listed
 from bothways._util.records import record
 
@@ -58,7 +63,9 @@ class GroupedState(RowDistribution, GraphState):
 
     @cached_property
     def model(self) -> Hierarchy:
-        return Hierarchy(self.approximation, tuple(chain.filling for chain in self.chains), self.lengths)
+        return Hierarchy(
+            self.approximation, tuple(chain.filling for chain in self.chains), self.lengths
+        )
 
     # New groups, and tables of groups
 
@@ -98,7 +105,10 @@ class GroupedState(RowDistribution, GraphState):
 
     def imputer(self, rng: np.random.Generator, shift: Shift) -> Complete:
         assert (table := self.table)
-        points, normal = [c.drawn_points(rng) for c in self.chains], self.approximation.perturbed(rng)
+        points, normal = (
+            [c.drawn_points(rng) for c in self.chains],
+            self.approximation.perturbed(rng),
+        )
         return lambda X, y: (table.draw(points, normal, shift, rng), 0 * y)
 
     def best_guess(self, sizes: Array, X: Array, y: Array, strategy: str) -> Array:
@@ -174,5 +184,53 @@ class GroupedState(RowDistribution, GraphState):
         grouping, schema = self.layout.grouping, self.alone.links.rules.schema
         time = "" if grouping.time is None else listed(schema.named([grouping.time]))
         facts = {"groups": listed(grouping.spelt(schema)), "time": time}
-        facts |= self.alone.facts() | {"rules": "\n".join(self.texts)}
+        facts |= described(schema, self.parents, self.texts)
         return {name: text for name, text in facts.items() if text}
+
+    @cached_property
+    def parents(self) -> dict[int, tuple[Array, float]]:
+        """Those of the table's own columns; in a history, of a row that follows another."""
+        found, steps = self.alone.parents | self.chains[-1].parents, self.layout.of("step")
+        return {j: found[steps.get(j, j)] for j in self.alone.parents if j < self.layout.n_seen}
+
+    def parameters(self) -> Draws:
+        return reduce(operator.or_, (chain.parameters() for chain in self.chains))
+
+    def draws(self) -> Draws:
+        return self.parameters()
+
+    def scorer(self, X: object = None) -> Predictive:
+        return self.alone.scorer()
+
+    def likelihood_weight(self, y: Array) -> float:
+        return self.alone.likelihood_weight(y)
+
+    def observed(self, X: Matrix) -> Draws:
+        return self.alone.observed(X)
+
+    def replicated(self, X: Matrix, y: Array, rng: np.random.Generator) -> Iterator[Params]:
+        return self.alone.replicated(X, y, rng)
+
+    def needed_variables(self) -> list[str]:
+        return [name for chain in self.chains for name in chain.needed_variables()]
+
+    def with_posterior(
+        self, draws: Draws, sampling: Sampling, engine: str = "given"
+    ) -> "GroupedState":
+        return replace(
+            self, chains=tuple(c.with_posterior(draws, sampling, engine) for c in self.chains)
+        )
+
+    def prior_model(self) -> Any:
+        from bothways._chain.graph import declare_chain
+
+        return declare_chain((chain.links, chain.names) for chain in self.chains)
+
+    def graph(self, rows: Rows) -> Any:
+        from bothways._chain.groups.graph import build_graph
+
+        assert isinstance(rows, Panels)
+        return build_graph(self.approximation, self.chains, rows.joined())
+
+    def column_dims(self) -> dict[str, Array]:
+        return {}

@@ -101,7 +101,9 @@ class Structure(NamedTuple):
             step = now - nesting.last_seen(now)
             hidden.append(Hidden(f"first({names[j]})", "start", j, of_rows - 1, X[:, j]))
             hidden.append(Hidden(f"step({names[j]})", "step", j, of_rows, step))
-        hidden += [Hidden(f"previous({names[j]})", "previous", j, of_rows, X[:, j]) for j in varying]
+        hidden += [
+            Hidden(f"previous({names[j]})", "previous", j, of_rows, X[:, j]) for j in varying
+        ]
         is_first, codes = nesting.is_head[-2], nesting.codes(of_rows - 1)
         is_last, place = np.roll(is_first, -1), np.arange(len(X)) - codes.searchsorted(codes)
         marks = {"first": is_first, "only": is_last[is_first][codes], "last": is_last}
@@ -115,8 +117,13 @@ class Structure(NamedTuple):
             name, previous = names[j], names[layout.of("previous")[j]]
             texts.append(f"{name} {sign} {previous}")
             if j in steps:
-                texts += [f"{names[steps[j]]} {sign} 0", f"{name} == {previous} + {names[steps[j]]}"]
-        return replace(rules, texts=(*rules.texts, *texts), tables=rules.tables + (None,) * len(texts))
+                texts += [
+                    f"{names[steps[j]]} {sign} 0",
+                    f"{name} == {previous} + {names[steps[j]]}",
+                ]
+        return replace(
+            rules, texts=(*rules.texts, *texts), tables=rules.tables + (None,) * len(texts)
+        )
 
 
 def _with_constants(layout: Layout, rules: Rules, panel: Panel) -> Panel:
