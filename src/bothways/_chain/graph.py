@@ -67,13 +67,18 @@ class Observed(NamedTuple):
     effects: frozenset[int] = frozenset()  # the columns that are free variables
 
     def add(
-        self, links: Links, j: int, names: Names | None, column: Callable[[int], Tensor]
+        self,
+        links: Links,
+        j: int,
+        names: Names | None,
+        column: Callable[[int], Tensor],
+        anchors: Array | None = None,
     ) -> Tensor:
         """Add a column's variable, given those of the earlier ones."""
         rules, link = links.rules, links.linked.get(j)
         before = sorted({*links.reads.get(j, ()), *rules.needs.get(j, ())} - {j})
         rules_of = partial(links.limits, j), partial(rules.empties, j)
-        node = Node(rules.schema, j, before, *rules_of, self.effects & {*before}, self.dim)
+        node = Node(rules.schema, j, before, *rules_of, self.effects & {*before}, self.dim, anchors)
         nothing = pt.zeros((pm.modelcontext(None).dim_lengths[self.dim], 0))
         parents = pt.stack([*map(column, before)], 1) if before else nothing
         if link is None or names is None:

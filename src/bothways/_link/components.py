@@ -54,7 +54,9 @@ class VarianceComponents:
             days = np.ptp(self.schema.in_days(line.column, zero + np.arange(2.0)))
             at_zero = (slope := sd.pop(1)) * (zero - line.mean) / line.sd
             sd[0] = xp.sqrt(sd[0] ** 2 + at_zero**2)
-            found |= {"slope_sd": slope / line.sd / days, "slope_correlation": at_zero / sd[0]}
+            found["slope_sd"] = slope / line.sd / days
+            if xp is np and len(ratio) == 1:  # it rests on a constant, and so has no posterior
+                found["slope_correlation"] = at_zero / sd[0]
         return found | {"group_sd": xp.stack(sd[::-1], -1)}
 
     def labelled(self, ratios: Array, points: Array, chains: int) -> Draws:

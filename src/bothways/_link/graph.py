@@ -27,6 +27,7 @@ from bothways._util.arrays import Array, Tensor
 from bothways._util.numpy_op import InNumPy
 from bothways._util.symbolic import in_float64
 
+_SLACK = 0.02  # the sd of a coefficient about its anchor
 _NUDGE = 1e-6  # of a free parent's range, by which a basis is differentiated
 
 
@@ -45,6 +46,7 @@ class Node:
     is_empty: Callable[[Array], Any] = lambda X: False
     free: Collection[int] = ()
     dim: str = "row"
+    anchors: Array | None = None  # values at which coefficients are held; NaN for the free ones
 
     def rows(self, parents: Array) -> Array:
         """Return encoded rows in which only the parents are known."""
@@ -83,6 +85,15 @@ def declare(link: Link, names: Names) -> tuple[Tensor, Tensor]:
     return heights, link.prior.points(pt.concatenate([heights, coef]), pt)[n:]
 
 
+def _anchored(link: Link, names: Names, node: Node) -> tuple[Tensor, Tensor]:
+    heights, coef = declare(link, names)
+    if node.anchors is not None:
+        held = np.flatnonzero(~np.isnan(node.anchors))
+        apart = (coef[held] - node.anchors[held]) / _SLACK
+        pm.Potential(f"{names.value}::anchor", -(apart**2).sum() / 2)
+    return heights, coef
+
+
 def data(name: str, values: Array, dims: Any = "row") -> Tensor:
     """Add values to the open model. PyMC would refuse their gaps, or make variables of them."""
     shared = pm.Data(name, np.nan_to_num(values), dims=dims)
@@ -95,7 +106,7 @@ def observe(
     link: Link, names: Names, node: Node, parents: Tensor, cells: Array, weight: Tensor | None
 ) -> Tensor:
     """Add a link to the open model, with the cells of its column observed."""
-    heights, coef = declare(link, names)
+    heights, coef = _anchored(link, names, node)
     is_moved = isinstance(link.histogram.cells, Kernels)
     of_rows = partial(_in_kernels if is_moved else _in_cells, link, node)
 
@@ -136,7 +147,7 @@ def observe(
 @in_float64
 def effect(link: Link, names: Names, node: Node, parents: Tensor) -> Tensor:
     """Add a link to the open model whose column is never seen."""
-    (heights, coef), cells = declare(link, names), link.histogram.cells
+    (heights, coef), cells = _anchored(link, names, node), link.histogram.cells
     assert isinstance(cells, Normals)
     location, sd = (sums := _sums(link, node, parents, coef))[:, 0], pt.exp(sums[:, 1])
     centres, scale = cells.moved(location, sd).T, cells.unit * cells.width * sd

@@ -10,13 +10,13 @@ import pytensor.tensor as pt
 
 from bothways._chain.graph import Observed, warn_of_draws
 from bothways._chain.groups.approximation import Approximation
-from bothways._chain.groups.layout import Stage
+from bothways._chain.groups.layout import Layout, Stage
 from bothways._chain.groups.model import Hierarchy, drawn_cells, known_cells, stage_weights
 from bothways._chain.groups.sampler import Sampler
 from bothways._chain.state import ChainState
 from bothways._data.panels import Panel
 from bothways._link.graph import data
-from bothways._util.arrays import Tensor
+from bothways._util.arrays import Array, Tensor
 from bothways._util.symbolic import in_float64, row_weights
 
 
@@ -61,5 +61,21 @@ def build_graph(approximation: Approximation, chains: Sequence[ChainState], pane
                 is_given = j not in chain.links.linked and j not in chain.links.rules.derived
                 if layout.depth[j] == stage.depth and not is_given:
                     known_of = chain.links, j, chain.names.get(j), partial(column, stage)
-                    variables[stage, j] = observed.add(*known_of)
+                    variables[stage, j] = observed.add(*known_of, _anchors(layout, stage, chain, j))
     return model
+
+
+def _anchors(layout: Layout, stage: Stage, chain: ChainState, j: int) -> Array | None:
+    """Hold the terms that a group's members share, as a factor analysis holds a loading.
+
+    Otherwise they could undo any shift or scaling of the column's effects.
+    """
+    if stage.follow or j not in layout.source[layout.having("effect")]:
+        return None
+    link = chain.links.linked[j]
+    is_shared = [
+        r < link.predictor.n_leading and (layout.depth[[*term.columns]] < stage.depth).all()
+        for r, term in link.predictor.owners
+    ]
+    coef = chain.typical[j].mean(0)[link.n_cells :]
+    return np.where(np.array(is_shared)[link.predictor.group], coef, np.nan)
