@@ -126,9 +126,9 @@ def find_along(panel: Panel, amounts: Amounts, varying: list[int], time: int | N
         if is_free and n_changes * np.log(2) > -log_bar(len(numbers) ** 2):
             for rule in _distances(j, other, within, amounts, nesting.depth - 1):
                 if not rule.n_broken(amounts, X, nesting):
-                    # One that is the same in all groups is a formula like any other.
+                    # One that is about the same in all groups is a formula, or a part of a date.
                     middles = rule.ends(amounts, X, nesting).mean(0)
-                    is_own = np.nanmax(middles) - np.nanmin(middles) > max(amounts.unit(j), 1e-9)
+                    is_own = np.nanmax(middles) - np.nanmin(middles) > 2 * amounts.unit(j) + 1e-9
                     found |= {j: rule} if is_own else {}
                     break
     for j in varying if time is not None else ():

@@ -8,7 +8,6 @@ import numpy as np
 
 from bothways._chain.em import Completed, Estimate, derivatives, maximised, seeded, stepped
 from bothways._chain.fitting import (
-    EFFORT,
     FEW,
     ROWS_FOR_THREADS,
     Fit,
@@ -17,22 +16,20 @@ from bothways._chain.fitting import (
     normalised,
     warmed,
 )
-from bothways._chain.groups.approximation import Approximation
-from bothways._chain.groups.layout import DESIGN, OWN, Layout, Stage
+from bothways._chain.groups.layout import DESIGN, OWN, Stage
 from bothways._chain.groups.model import Hierarchy, drawn_cells, known_cells, settled, stage_weights
 from bothways._chain.groups.sampler import Sampler
-from bothways._chain.groups.scoring import Scored, first_completion
+from bothways._chain.groups.scoring import first_completion
+from bothways._chain.groups.stages import laid_out, search_of
 from bothways._chain.groups.structure import Structure
 from bothways._chain.model import Links, Points
 from bothways._chain.normal_proposal import NormalProposal, learn_proposal
-from bothways._chain.order import chain_order
 from bothways._data.panels import Panel, Panels
 from bothways._data.rows import Sums
 from bothways._link.effects_start import learn_effect
 from bothways._link.fitting import MOST_ROWS, Study
 from bothways._link.link import Link
 from bothways._regression.catalogue import FEW_ROWS, Catalogue
-from bothways._regression.search import Search
 from bothways._regression.terms import Bases
 from bothways._util.arrays import Array
 from bothways._util.messages import progress
@@ -42,84 +39,6 @@ _COMPLETIONS = (1, 2)  # of the table, in each step of EM
 _PASSES = 2  # over all rows, after a fit to some
 
 type Task = tuple[Stage, int]
-
-
-def laid_out(structure: Structure, panel: Panel, first: list[int]) -> tuple[Approximation, list]:
-    """Add the effects and the design. Return the approximation's scores, and each chain's order."""
-    layout, rules, nesting = structure.layout, structure.rules, panel.nesting
-    X, schema, time = (
-        known_cells(layout, rules, panel.X, nesting)[0],
-        rules.schema,
-        layout.grouping.time,
-    )
-    cells = np.ma.masked_invalid(X)
-    within = np.ma.masked_invalid(nesting.deviations(X)).var(0) / cells.var(0)
-    order = chain_order(rules, X, [*structure.stepped, *first], within.filled(0))
-    free = sorted((j for j in order if j not in rules.derived), key=layout.depth.__getitem__)
-    scored, hidden = {}, []
-    for j in free:
-        heads, step = nesting.heads(depth := layout.depth[j]), rules.amounts.cell_step(j)
-        codes = nesting.codes(depth - 1)[heads] if depth else 0 * heads
-        scored[j] = Scored.of(schema, j, X[heads, j], codes, step, is_time=j == time)
-    depths = {j: layout.depth[j] for j in free}
-    for depth in range(layout.of_rows - 1, -1, -1):
-        suffix = f", {schema.named(layout.grouping.keys[depth])[0]}" * (depth + 1 < layout.of_rows)
-        for j in [j for j in scored if depths[j] == depth + 1 and j not in structure.stepped]:
-            for effect, own in scored[j].effects(j, depth, suffix):
-                k = len(layout.roles) + len(hidden)
-                scored[k], depths[k] = own, depth
-                hidden.append(effect._replace(cells=np.resize(effect.cells, len(X))))
-    varying = [j for j in free if layout.depth[j] == layout.of_rows]
-    layout, amounts = layout.widened(rules.amounts, hidden + structure.design(X, panel, varying))
-    rules = replace(rules, amounts=amounts)
-    order = sorted(
-        layout.having("first") + order + layout.having("effect", "size", "start", "only"),
-        key=layout.depth.__getitem__,
-    )
-    chains = [(rules, order)]
-    if time is not None:
-        outer = [
-            j
-            for j in order
-            if layout.depth[j] < layout.of_rows and layout.roles[j] in (*OWN, "effect")
-        ]
-        steps = layout.of("step")
-        own = [
-            k
-            for j in order
-            if j in layout.having("", depth=layout.of_rows)
-            for k in (steps.get(j), j)
-            if k is not None
-        ]
-        given = outer + layout.having("previous", "place")
-        chains.append((structure.following(layout, rules), given + own + layout.having("last")))
-    columns = tuple(j for j in order if j in scored)
-    return Approximation(layout, columns, tuple(scored[j].coordinate for j in columns)), chains
-
-
-def search_of(layout: Layout, links: Links, j: int, catalogue: Catalogue) -> Search:
-    """Choose what a link may read, and how freely.
-
-    Only the design reads the design, so that gaps can be filled in any part of a history. Where a
-    column has effects, they hold all that is curved in what its groups share.
-    """
-    role, depth = layout.roles[j], layout.depth[j]
-    about = j if role in OWN else layout.source[j]
-    has_effect = about in layout.source[layout.having("effect", depth=depth - 1)]
-    free, plain, shared = list[int](), list[int](), list[int]()
-    for k in links.order[: links.place[j]]:
-        theirs, is_mine = layout.roles[k], layout.source[k] == about and role != "effect"
-        if theirs in DESIGN and not (role in DESIGN and layout.depth[k] == depth):
-            continue
-        if (theirs == "effect" and layout.depth[k] < depth - 1) or (
-            theirs == "previous" and not is_mine and layout.source[k] in layout.of("step")
-        ):
-            continue
-        is_lesser = theirs in ("effect", "previous") and not is_mine
-        is_shared = layout.depth[k] < depth and has_effect and not is_lesser
-        (plain if is_lesser or (is_shared and theirs in OWN) else free).append(k)
-        shared += [k] * bool(is_shared)
-    return Search(catalogue, free, EFFORT, plain, shared)
 
 
 class Fitting:
@@ -132,7 +51,7 @@ class Fitting:
         self.rng, self.nesting = np.random.default_rng(0), panel.nesting
         normal, chains = laid_out(structure, panel, first)
         self.layout = layout = normal.layout
-        rules = chains[0][0]
+        rules = chains[0].rules
         self.known, self.missing = known_cells(layout, rules, panel.X, self.nesting)
         normal, scores, self.told = first_completion(
             normal, self.known, self.missing, self.nesting, self.rng
@@ -146,16 +65,10 @@ class Fitting:
         applies = self.is_gap | ~np.isnan(self.known)
         shares = self.weight @ self.is_gap / (self.weight @ applies).clip(1e-300)
         X = np.where(self.missing, normal.cells(scores, rules.amounts), self.known)
+        nothing = NormalProposal((), np.empty(0))
         bare = [
-            Links(
-                own,
-                tuple(order),
-                (None,) * len(order),
-                NormalProposal((), np.empty(0)),
-                shares,
-                suffix=suffix,
-            )
-            for (own, order), suffix in zip(chains, ("", "::next"), strict=False)
+            Links(own, order, (None,) * len(order), nothing, shares, suffix=suffix)
+            for own, order, suffix in chains
         ]
         self.X = layout.with_design(
             settled(layout, bare[0], X, self.missing, self.nesting), self.nesting

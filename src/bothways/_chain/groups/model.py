@@ -54,7 +54,10 @@ class Hierarchy:
         stages, layout = self._stages("", "constant", "effect", "step"), self.layout
         if layout.grouping.time is not None:
             stage, step = layout.stages[-1], layout.of("step")[layout.grouping.time]
-            stages[stage] = only(stages[stage], [j for j in stages[stage].linked if j != step])
+            stages[stage] = only(
+                stages[stage],
+                [j for j in stages[stage].linked if j not in (step, layout.grouping.time)],
+            )
         return stages
 
 

@@ -8,8 +8,8 @@ from bothways._chain.groups.approximation import KNOTS, Approximation
 from bothways._chain.groups.effects import Means, draw_effects
 from bothways._chain.groups.layout import Hidden, Layout
 from bothways._chain.normal_proposal import Coordinate
+from bothways._chain.rules.amounts import Amounts
 from bothways._data.groups import Nesting
-from bothways._data.schema import Schema
 from bothways._data.times import spelt
 from bothways._link.location_scale import exponents
 from bothways._link.power import Power
@@ -30,10 +30,9 @@ class Scored(NamedTuple):
     units: Array
 
     @classmethod
-    def of(
-        cls, schema: Schema, j: int, cells: Array, codes: Array, step: float, *, is_time: bool
-    ) -> "Scored":
+    def of(cls, amounts: Amounts, j: int, cells: Array, codes: Array, *, is_time: bool) -> "Scored":
         """Describe a column whose cells lie in the groups that have these `codes`."""
+        schema, step = amounts.schema, amounts.cell_step(j)
         name, seen = schema.named([j])[0], ~np.isnan(cells)
         if schema.has_levels[j]:
             found = Coordinate.of(schema, j, cells, np.ones(len(cells)), raw=False)

@@ -191,7 +191,8 @@ class GroupedState(RowDistribution, GraphState):
     def parents(self) -> dict[int, tuple[Array, float]]:
         """Those of the table's own columns; in a history, of a row that follows another."""
         found, steps = self.alone.parents | self.chains[-1].parents, self.layout.of("step")
-        return {j: found[steps.get(j, j)] for j in self.alone.parents if j < self.layout.n_seen}
+        found |= {j: found[step] for j, step in steps.items() if found[step][1] < np.inf}
+        return {j: found[j] for j in self.alone.parents if j < self.layout.n_seen}
 
     def parameters(self) -> Draws:
         return reduce(operator.or_, (chain.parameters() for chain in self.chains))

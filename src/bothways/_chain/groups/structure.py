@@ -1,5 +1,6 @@
 """The rules of a table of groups, and the hidden columns that its chain needs."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -22,8 +23,11 @@ from bothways._chain.rules.finding import Texts, kept_by_all, with_found, with_l
 from bothways._chain.rules.kinds import Check, Rule
 from bothways._chain.rules.parsing import written_names
 from bothways._data.panels import Panel, Panels
+from bothways._data.schema import Schema
 from bothways._util.arrays import Array, hiding
 from bothways._util.messages import listed
+
+_USUAL_STEPS = 4  # of a schedule, which most of its steps are
 
 
 class Structure(NamedTuple):
@@ -110,20 +114,27 @@ class Structure(NamedTuple):
         hidden += [Hidden(f"is {role}", role, time, of_rows, 1.0 * v) for role, v in marks.items()]
         return [*hidden, Hidden("rows before", "place", time, of_rows, place)]
 
-    def following(self, layout: Layout, rules: Rules) -> Rules:
-        """Add the rules of a row that follows another."""
-        names, steps, texts = written_names(rules.schema), layout.of("step"), []
+    def following(self, layout: Layout, rules: Rules, steps: Mapping[int, Array]) -> Rules:
+        """Add the rules of a row that follows another, given the `steps` that columns take."""
+        names, texts = written_names(rules.schema), []
         for j, sign in self.one_way:
             name, previous = names[j], names[layout.of("previous")[j]]
             texts.append(f"{name} {sign} {previous}")
-            if j in steps:
-                texts += [
-                    f"{names[steps[j]]} {sign} 0",
-                    f"{name} == {previous} + {names[steps[j]]}",
-                ]
+            if j in steps and _goes_by_calendar(rules.schema, j, steps[j]):
+                texts.append(f"{names[layout.of('step')[j]]} == {name} - {previous}")
+            elif j in steps:
+                step = names[layout.of("step")[j]]
+                texts += [f"{step} {sign} 0", f"{name} == {previous} + {step}"]
         return replace(
             rules, texts=(*rules.texts, *texts), tables=rules.tables + (None,) * len(texts)
         )
+
+
+def _goes_by_calendar(schema: Schema, j: int, steps: Array) -> bool:
+    """Say whether dates keep no schedule. Drawn as steps, they would lose their days and hours."""
+    counts = np.sort(np.unique(steps[~np.isnan(steps)], return_counts=True)[1])
+    has_calendar = j in schema.dates and schema.dates[j].form.has_calendar
+    return has_calendar and 2 * counts[-_USUAL_STEPS:].sum() < counts.sum()
 
 
 def _with_constants(layout: Layout, rules: Rules, panel: Panel) -> Panel:

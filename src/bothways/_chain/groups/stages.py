@@ -1,0 +1,115 @@
+"""From a table's structure to its stages: the effects, the order, and what each link may read."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bothways._chain.fitting import EFFORT
+from bothways._chain.groups.approximation import Approximation
+from bothways._chain.groups.layout import DESIGN, OWN, Hidden, Layout
+from bothways._chain.groups.model import known_cells
+from bothways._chain.groups.scoring import Scored
+from bothways._chain.groups.structure import Structure
+from bothways._chain.model import Links
+from bothways._chain.order import chain_order
+from bothways._chain.rules.book import Rules
+from bothways._data.groups import Nesting
+from bothways._data.panels import Panel
+from bothways._regression.catalogue import Catalogue
+from bothways._regression.search import Search
+from bothways._util.arrays import Array
+
+
+class Plan(NamedTuple):
+    """A chain before it has links."""
+
+    rules: Rules
+    order: tuple[int, ...]
+    suffix: str = ""
+
+
+def laid_out(
+    structure: Structure, panel: Panel, first: list[int]
+) -> tuple[Approximation, list[Plan]]:
+    """Add the hidden columns. Return an approximation that has only its scores, and the chains."""
+    layout, rules, nesting = structure.layout, structure.rules, panel.nesting
+    X = known_cells(layout, rules, panel.X, nesting)[0]
+    within, total = (np.ma.masked_invalid(cells).var(0) for cells in (nesting.deviations(X), X))
+    order = chain_order(rules, X, [*structure.stepped, *first], (within / total).filled(0))
+    free = sorted((j for j in order if j not in rules.derived), key=layout.depth.__getitem__)
+    scored, effects = _effects(structure, free, X, nesting)
+    design = structure.design(X, panel, [j for j in free if layout.depth[j] == layout.of_rows])
+    layout, amounts = layout.widened(rules.amounts, effects + design)
+    order = layout.having("first") + order + layout.having("effect", "size", "start", "only")
+    alone = Plan(
+        replace(rules, amounts=amounts), tuple(sorted(order, key=layout.depth.__getitem__))
+    )
+    columns = tuple(j for j in alone.order if j in scored)
+    normal = Approximation(layout, columns, tuple(scored[j].coordinate for j in columns))
+    if layout.grouping.time is None:
+        return normal, [alone]
+    steps = {hidden.source: hidden.cells for hidden in design if hidden.role == "step"}
+    return normal, [
+        alone,
+        _following(layout, structure.following(layout, alone.rules, steps), alone),
+    ]
+
+
+def _effects(
+    structure: Structure, free: list[int], X: Array, nesting: Nesting
+) -> tuple[dict[int, Scored], list[Hidden]]:
+    """Score the columns, and give each an effect at every depth outside its own.
+
+    One that only ever moves one way has a start instead.
+    """
+    layout, amounts = structure.layout, structure.rules.amounts
+    scored, depths, effects = {}, {j: layout.depth[j] for j in free}, list[Hidden]()
+    for j, depth in depths.items():
+        heads, is_time = nesting.heads(depth), j == layout.grouping.time
+        codes = nesting.codes(depth - 1)[heads] if depth else 0 * heads
+        scored[j] = Scored.of(amounts, j, X[heads, j], codes, is_time=is_time)
+    for depth in range(layout.of_rows - 1, -1, -1):
+        name = amounts.schema.named(layout.grouping.keys[depth])[0]
+        suffix = f", {name}" * (depth + 1 < layout.of_rows)
+        for j in [j for j in scored if depths[j] == depth + 1 and j not in structure.stepped]:
+            for effect, own in scored[j].effects(j, depth, suffix):
+                k = len(layout.roles) + len(effects)
+                scored[k], depths[k] = own, depth
+                effects.append(effect._replace(cells=np.resize(effect.cells, len(X))))
+    return scored, effects
+
+
+def _following(layout: Layout, rules: Rules, alone: Plan) -> Plan:
+    """Order a row that is given its group and the row before."""
+    of_groups = set(layout.having(*OWN, "effect")) - set(layout.having("", depth=layout.of_rows))
+    order = [j for j in alone.order if j in of_groups] + layout.having("previous", "place")
+    for j in (j for j in alone.order if not (layout.roles[j] or j in of_groups)):
+        pair = [j, *(step for k, step in layout.of("step").items() if k == j)]
+        order += sorted(pair, key=rules.derived.__contains__)
+    return Plan(rules, (*order, *layout.having("last")), "::next")
+
+
+def search_of(layout: Layout, links: Links, j: int, catalogue: Catalogue) -> Search:
+    """Choose what a link may read, and how freely.
+
+    Only the design reads the design, so that gaps can be filled in any part of a history. Where a
+    column has effects, they hold all that is curved in what its groups share.
+    """
+    role, depth = layout.roles[j], layout.depth[j]
+    about = j if role in OWN else layout.source[j]
+    has_effect = about in layout.source[layout.having("effect", depth=depth - 1)]
+    free, plain, shared = list[int](), list[int](), list[int]()
+    for k in links.order[: links.place[j]]:
+        theirs, is_mine = layout.roles[k], layout.source[k] == about and role != "effect"
+        if theirs in DESIGN and not (role in DESIGN and layout.depth[k] == depth):
+            continue
+        if (theirs == "effect" and layout.depth[k] < depth - 1) or (
+            theirs == "previous" and not is_mine and layout.source[k] in layout.of("step")
+        ):
+            continue
+        is_lesser = theirs in ("effect", "previous") and not is_mine
+        is_shared = layout.depth[k] < depth and has_effect and not is_lesser
+        (plain if is_lesser or (is_shared and theirs in OWN) else free).append(k)
+        shared += [k] * bool(is_shared)
+    return Search(catalogue, free, EFFORT, plain, shared)
