@@ -169,7 +169,8 @@ def learn_link(
     ]
     if not schema.has_levels[j]:
         known = weight, study.n_seen, missing, links.limits(j, X)
-        return learn_number(search, _PURPOSE, j, *known, followers)
+        purpose = _PURPOSE._replace(spares_tails=bool(search.others))
+        return learn_number(search, purpose, j, *known, followers)
     names, ordered = distinct(map(spelt, schema.levels(j))), schema.ordered[j]
     return learn_levels(
         search, X[:, j], weight, names, ordered=ordered, fewest=FEW_ROWS, followers=followers

@@ -28,7 +28,14 @@ _USUAL, _HEADROOM, _LEAST_REACH = np.array([0.005, 0.995]), 1.25, np.log(2)
 
 
 def start_kernels(
-    search: Search, bins: Bins, start: Start, heaps: Array, heap_share: Array, *, by_value: bool
+    search: Search,
+    bins: Bins,
+    start: Start,
+    heaps: Array,
+    heap_share: Array,
+    *,
+    by_value: bool,
+    spares_tails: bool,
 ) -> tuple[Histogram, Draft]:
     """Smooth the residuals' shape. Where asked, lines also tilt by y, to keep its covariances."""
     z, weight = start.studentised, start.response.weight
@@ -51,7 +58,8 @@ def start_kernels(
     ):
         usual = np.sqrt(np.average(stretch**2, weights=weight))
         centre, width = (np.median(v[weight > 0]) for v in (start.fitted, start.scale))
-        values = start.power.undone(centre + width * shape.centres.clip(*core.quantiles(_USUAL)))
+        ends = core.quantiles(_USUAL) if spares_tails else (None, None)
+        values = start.power.undone(centre + width * shape.centres.clip(*ends))
         kernels = replace(kernels, usual_stretch=float(usual))
     histogram = of_kernels(kernels, shape.share, heap_share, side, values)
     draft = _joined(histogram, location, start, np.log(sd))

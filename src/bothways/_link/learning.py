@@ -31,6 +31,7 @@ class Purpose(NamedTuple):
     n_bins: int = 64
     least_gain: float = 0.25  # nats a row that a location must tell
     keeps_moments: bool = False  # whether every line also tilts bins by their value
+    spares_tails: bool = False  # from that tilt: under many close lines, they could take over
     margin: float = np.inf  # as that of a `Response`
 
 
@@ -86,7 +87,9 @@ def learn_number(
         and (start := _start(search, rest, least_gain))
     ):
         known = search, bins, start, heaps, heap_share
-        histogram, draft = start_kernels(*known, by_value=purpose.keeps_moments)
+        histogram, draft = start_kernels(
+            *known, by_value=purpose.keeps_moments, spares_tails=purpose.spares_tails
+        )
         draft = _with_lines(search, histogram, draft)
         learnt = _learn_tilts(search, histogram, draft, response.y, weight, limits)
         return learnt._replace(gain=sum(start.gains) * (1 - heap_share.sum()))

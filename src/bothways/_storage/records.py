@@ -8,7 +8,7 @@ from typing import Any
 from bothways._bins.bins import Bins
 from bothways._bins.cycle import Cycle, Even
 from bothways._chain import gaps, identifiers, normal_proposal
-from bothways._chain.groups import approximation, layout
+from bothways._chain.groups import approximation, layout, summaries
 from bothways._data.calendar import Ticks
 from bothways._data.descriptions import DateColumn
 from bothways._data.groups import Grouping
@@ -60,6 +60,7 @@ _RECORDS: dict[str, Any] = {
     "spot": terms.PointMass,
     "spread": anchored.Spread,
     "sum": anchored.Sum,
+    "summary": summaries.Summary,
     "ticks": Ticks,
     "trend": terms.Contrasts,
 }

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bothways._chain.groups.summaries import Summary, key_text, read_summary
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.expressions import COMPARISONS, Comparison, evaluate
 from bothways._chain.rules.kinds import Check, values_in
@@ -26,12 +27,6 @@ _ONE_WAY = re.compile(rf"\s*{_NAME}\s*([<>]=?)\s*previous\(\s*\1\s*\)\s*")
 _LEADS = re.compile(rf"\s*{_NAME}\s*([-+].*)?", re.DOTALL)
 _CLOSE = 0.9  # the correlation within groups, from which on two columns may keep their distance
 _YEARS = 365.25, 365.25 / 7, 365.25 / 12, 365.25 * 86400  # no few digits would find these
-
-
-def key_text(grouping: Grouping, schema: Schema, depth: int) -> str:
-    """Spell the groups of a depth, as they stand before `->`."""
-    names = [written_names(schema)[j] for j in grouping.keys[depth]]
-    return names[0] if len(names) == 1 else f"({', '.join(names)})"
 
 
 class Constant(NamedTuple):
@@ -80,7 +75,7 @@ class OneWay(NamedTuple):
         return f"{name} {self.sign} previous({name})"
 
 
-type Along = Constant | OneWay
+type Along = Constant | OneWay | Summary
 
 
 def _changes(cells: Array, nesting: Nesting) -> Array:
@@ -104,6 +99,8 @@ def read_along(text: str, grouping: Grouping, schema: Schema) -> Along | None:
     for depth in range(len(grouping.keys)):
         key = re.escape(key_text(grouping, schema, depth))
         if left := re.match(rf"\s*{key}\s*->", text):
+            if summary := read_summary(text[left.end() :], depth, schema):
+                return summary
             parts = _LEADS.fullmatch(text[left.end() :])
             if not parts or parts[1].strip("`") not in position:
                 raise ValueError(

@@ -65,8 +65,12 @@ class Filling:
                 sampler.tilt = shift.log_chance
                 drawn = sampler.sweep(_TILTED_SWEEPS, effects=False)
             drawn = shifted(self.model.links[0], self._open(block, drawn), drawn, shift)
-            X[self.rows[block]] = drawn[:, : X.shape[1]]
+            X[self.rows[block]] = self._finished(block, drawn)
         return X
+
+    def _finished(self, block: slice, X: Array) -> Array:
+        X = self.model.summed_up(X, self.missing[block], self.nesting.take(block))
+        return X[:, : self.X.shape[1]]
 
     def _open(self, block: slice, drawn: Array) -> Array:
         return np.where(self.missing[block], np.nan, drawn)
@@ -80,5 +84,5 @@ class Filling:
             found = Completions.unweighted(self.rows[block], cells)
             guesses = summarised(found, links.rules.schema.sizes, strategy)
             guesses = within_rules(links, self._open(block, cells[0]), guesses, cells[0])
-            X[self.rows[block]] = guesses[:, : X.shape[1]]
+            X[self.rows[block]] = self._finished(block, guesses)
         return X

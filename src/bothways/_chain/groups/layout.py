@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bothways._chain.groups.summaries import Summary
 from bothways._chain.rules.amounts import Amounts
 from bothways._data.groups import Grouping, Nesting
 from bothways._data.schema import Schema
@@ -67,6 +68,12 @@ class Layout:
     roles: tuple[str, ...]
     source: Array
     expressions: tuple[str, ...] = ()  # of the constants
+    summaries: tuple[Summary, ...] = ()
+
+    @cached_property
+    def summed(self) -> list[int]:
+        """The columns that sum up rows."""
+        return [summary.column for summary in self.summaries]
 
     @property
     def of_rows(self) -> int:

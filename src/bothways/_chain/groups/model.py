@@ -1,5 +1,6 @@
 """The constants of a chain of groups."""
 
+from collections.abc import Container
 from dataclasses import replace
 from functools import cached_property
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from bothways._chain.groups.along import Constant
 from bothways._chain.groups.approximation import Approximation
-from bothways._chain.groups.layout import Layout, Stage
+from bothways._chain.groups.layout import OWN, Layout, Stage
 from bothways._chain.importance import deduced
 from bothways._chain.model import Links
 from bothways._chain.rules.book import Rules
@@ -35,30 +36,40 @@ class Hierarchy:
     def layout(self) -> Layout:
         return self.approximation.layout
 
-    def _stages(self, *roles: str) -> dict[Stage, Links]:
-        found = {}
+    def _stages(self, columns: Container[int]) -> dict[Stage, Links]:
+        found, depth = {}, self.layout.depth
         for stage in self.layout.stages:
-            links, own = self.links[stage.follow], self.layout.having(*roles, depth=stage.depth)
-            found[stage] = only(links, [j for j in own if j in links.linked])
+            links = self.links[stage.follow]
+            own = [j for j in links.linked if j in columns and depth[j] == stage.depth]
+            found[stage] = only(links, own)
         return found
 
     @cached_property
     def stages(self) -> dict[Stage, Links]:
-        return self._stages(*self.layout.roles)
+        return self._stages(range(len(self.layout.roles)))
 
     @cached_property
     def evidence(self) -> dict[Stage, Links]:
         """The links that tell of gaps. A table may hold any part of a history, so how many rows a
-        group has, and when, is taken as given.
+        group has, and how far apart, is taken as given.
         """
-        stages, layout = self._stages("", "constant", "effect", "step"), self.layout
-        if layout.grouping.time is not None:
-            stage, step = layout.stages[-1], layout.of("step")[layout.grouping.time]
-            stages[stage] = only(
-                stages[stage],
-                [j for j in stages[stage].linked if j not in (step, layout.grouping.time)],
-            )
+        layout, time = self.layout, self.layout.grouping.time
+        stages = self._stages({*layout.having(*OWN, "effect", "step")} - {*layout.summed})
+        if time is not None:
+            links, when = stages[layout.stages[-1]], (time, layout.of("step")[time])
+            stages[layout.stages[-1]] = only(links, [j for j in links.linked if j not in when])
         return stages
+
+    def summed_up(self, X: Array, is_open: Array, nesting: Nesting) -> Array:
+        """Work out the summaries that are open, and the open cells that follow from them."""
+        rules, X = self.links[0].rules, X.copy()
+        for summary in self.layout.summaries:
+            j, cells = summary.column, summary.cells(X, nesting)
+            X[:, j] = np.where(is_open[:, j], rules.amounts.on_grid(j, cells), X[:, j])
+        if not self.layout.summaries:
+            return X
+        is_open = is_open & np.isin(range(X.shape[1]), [*rules.derived])
+        return settled(self.layout, self.links[0], X, is_open, nesting)
 
 
 def with_constants(layout: Layout, rules: Rules, X: Array, nesting: Nesting) -> Array:

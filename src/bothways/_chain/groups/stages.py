@@ -17,6 +17,7 @@ from bothways._chain.rules.book import Rules
 from bothways._data.groups import Nesting
 from bothways._data.panels import Panel
 from bothways._regression.catalogue import Catalogue
+from bothways._regression.draft import FEW_INDICATORS
 from bothways._regression.search import Search
 from bothways._util.arrays import Array
 
@@ -37,14 +38,16 @@ def laid_out(
     X = known_cells(layout, rules, panel.X, nesting)[0]
     within, total = (np.ma.masked_invalid(cells).var(0) for cells in (nesting.deviations(X), X))
     order = chain_order(rules, X, [*structure.stepped, *first], (within / total).filled(0))
-    free = sorted((j for j in order if j not in rules.derived), key=layout.depth.__getitem__)
+    free = sorted(
+        (j for j in order if j not in (*rules.derived, *layout.summed)),
+        key=layout.depth.__getitem__,
+    )
     scored, effects = _effects(structure, free, X, nesting)
     design = structure.design(X, panel, [j for j in free if layout.depth[j] == layout.of_rows])
     layout, amounts = layout.widened(rules.amounts, effects + design)
     order = layout.having("first") + order + layout.having("effect", "size", "start", "only")
-    alone = Plan(
-        replace(rules, amounts=amounts), tuple(sorted(order, key=layout.depth.__getitem__))
-    )
+    order.sort(key=lambda j: (layout.depth[j], j in layout.summed))
+    alone = Plan(replace(rules, amounts=amounts), tuple(order))
     columns = tuple(j for j in alone.order if j in scored)
     normal = Approximation(layout, columns, tuple(scored[j].coordinate for j in columns))
     if layout.grouping.time is None:
@@ -96,17 +99,16 @@ def search_of(layout: Layout, links: Links, j: int, catalogue: Catalogue) -> Sea
     Only the design reads the design, so that gaps can be filled in any part of a history. Where a
     column has effects, they hold all that is curved in what its groups share.
     """
-    role, depth = layout.roles[j], layout.depth[j]
+    role, depth, sizes = layout.roles[j], layout.depth[j], catalogue.schema.sizes
     about = j if role in OWN else layout.source[j]
     has_effect = about in layout.source[layout.having("effect", depth=depth - 1)]
     free, plain, shared = list[int](), list[int](), list[int]()
     for k in links.order[: links.place[j]]:
         theirs, is_mine = layout.roles[k], layout.source[k] == about and role != "effect"
-        if theirs in DESIGN and not (role in DESIGN and layout.depth[k] == depth):
-            continue
-        if (theirs == "effect" and layout.depth[k] < depth - 1) or (
-            theirs == "previous" and not is_mine and layout.source[k] in layout.of("step")
-        ):
+        is_apart = k in layout.summed or (theirs == "effect" and layout.depth[k] < depth - 1)
+        if theirs == "previous" and not is_mine:  # a step says as much, and many levels cost much
+            is_apart = layout.source[k] in layout.of("step") or sizes[k] > FEW_INDICATORS
+        if is_apart or (theirs in DESIGN and not (role in DESIGN and layout.depth[k] == depth)):
             continue
         is_lesser = theirs in ("effect", "previous") and not is_mine
         is_shared = layout.depth[k] < depth and has_effect and not is_lesser

@@ -77,7 +77,8 @@ class GroupedState(RowDistribution, GraphState):
         points = [chain.one_draw(at) for chain in self.chains]
         X, nesting = new_groups(self.model, points, event, n_rows, self.rows_a_group, rng)
         spared = [*np.flatnonzero(~np.isnan(event.X[0])), *event.region]
-        X = self.alone.filling.rules.as_seen(X, np.isin(np.arange(X.shape[1]), spared))
+        is_given = np.broadcast_to(np.isin(range(X.shape[1]), spared), X.shape)
+        X = self.alone.filling.rules.as_seen(self.model.summed_up(X, ~is_given, nesting), is_given)
         for j, levels in self.alone.by_column(self.alone.rare).items():
             if len(levels) > 1 and j not in spared and not links.rules.schema.ordered[j]:
                 heads = X[nesting.heads(layout.depth[j])]

@@ -17,6 +17,7 @@ from bothways._chain.groups.along import (
 )
 from bothways._chain.groups.layout import Hidden, Layout
 from bothways._chain.groups.model import with_constants
+from bothways._chain.groups.summaries import Summary, find_summaries
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.finding import Texts, kept_by_all, with_found, with_listed
@@ -50,7 +51,10 @@ class Structure(NamedTuple):
         along = [rule for rule in read.values() if rule]
         if is_auto:
             varying = [j for j in layout.having("", depth=layout.of_rows) if not schema.empty[j]]
-            along = find_along(panel, amounts, varying, time)
+            along = [
+                *find_along(panel, amounts, varying, time),
+                *find_summaries(panel, amounts, depth),
+            ]
         along = _kept([r for r in along if _adds(r, layout, amounts)], panels, amounts, is_auto)
         constants = [rule for rule in along if isinstance(rule, Constant)]
         hidden = [
@@ -58,7 +62,10 @@ class Structure(NamedTuple):
             for c in constants
         ]
         layout, amounts = layout.widened(amounts, hidden)
-        layout = replace(layout, expressions=tuple(c.expression for c in constants))
+        summaries = tuple(rule for rule in along if isinstance(rule, Summary))
+        layout = replace(
+            layout, expressions=tuple(c.expression for c in constants), summaries=summaries
+        )
         names = written_names(amounts.schema)[layout.n_seen :]
         formulas = [c.formula(name) for c, name in zip(constants, names, strict=True)]
         rules = Rules(amounts, tuple(formulas), (None,) * len(formulas))
@@ -74,9 +81,9 @@ class Structure(NamedTuple):
         own = [
             Constant(j, depth[j], name)
             for j, name in enumerate(written_names(schema))
-            if depth[j] < layout.of_rows and j not in grouping.keys[depth[j]]
+            if depth[j] < layout.of_rows and j not in (*grouping.keys[depth[j]], *layout.summed)
         ]
-        shown = [rule.text(grouping, schema) for rule in (*own, *constants, *one_way)]
+        shown = [rule.text(grouping, schema) for rule in (*own, *summaries, *constants, *one_way)]
         texts_of_all = (*shown, *rules.texts[len(formulas) :])
         return cls(layout, replace(rules, lenient=is_auto, fixed=()), one_way, texts_of_all)
 
@@ -143,6 +150,8 @@ def _with_constants(layout: Layout, rules: Rules, panel: Panel) -> Panel:
 
 def _adds(rule: Along, layout: Layout, amounts: Amounts) -> bool:
     """Say whether a rule tells more than the groups and the time do."""
+    if isinstance(rule, Summary):
+        return True
     if isinstance(rule, OneWay):
         return rule.column != layout.grouping.time and layout.depth[rule.column] == layout.of_rows
     is_plain = rule.expression.strip("`") == written_names(amounts.schema)[rule.column].strip("`")
@@ -165,8 +174,11 @@ def _kept(along: list[Along], panels: Panels, amounts: Amounts, is_auto: bool) -
 def _with_found(layout: Layout, rules: Rules, panel: Panel) -> Rules:
     """Seek the rules of each depth among its own groups, so that evidence is counted by those."""
     for depth in range(layout.of_rows + 1):
-        X = hiding(panel.X[panel.nesting.heads(depth)], np.flatnonzero(layout.depth > depth))
+        unknown = layout.depth > depth
+        unknown[[j for j in layout.summed if layout.depth[j] == depth]] = True
+        X = hiding(panel.X[panel.nesting.heads(depth)], np.flatnonzero(unknown))
         fixed = {*np.flatnonzero(layout.depth < depth).tolist(), layout.grouping.time}
+        fixed |= {summary.source for summary in layout.summaries}
         more = with_found(replace(rules, fixed=fixed), X, np.ones(len(X)))
         rules = more.only(
             [
@@ -180,7 +192,8 @@ def _with_found(layout: Layout, rules: Rules, panel: Panel) -> Rules:
 
 def _belongs(rule: Rule, depth: int, layout: Layout) -> bool:
     if isinstance(rule, Check):
-        return layout.depth[rule.columns].max() == depth and max(rule.columns) < layout.n_seen
+        is_plain = all(j < layout.n_seen and j not in layout.summed for j in rule.columns)
+        return is_plain and layout.depth[rule.columns].max() == depth
     return layout.depth[rule.target] == depth
 
 
