@@ -135,8 +135,8 @@ class _Fitting:
                 work = partial(maximised, completed, self.estimates)
                 found = side_by_side(work, columns, "Refitting links", self.n_threads)
             else:
-                work = partial(_derivatives, self.links, self.task, study.unit, step)
-                sums, linked = rows.sum(work, self.links.cells_per_row / 32), self.links.linked
+                of_rows = partial(_derivatives, self.links, self.task, study.unit, step)
+                sums, linked = rows.sum(of_rows, self.links.cells_per_row / 32), self.links.linked
                 found = [stepped(linked[j], j, self.estimates[j], sums[j]) for j in columns]
             self.estimates |= dict(zip(columns, found, strict=True))
 

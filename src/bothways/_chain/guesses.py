@@ -70,6 +70,9 @@ def within_rules(
                     else values
                 )
             cells.fill(j, rows, values[rows])
-    is_open = [np.isnan(cells.X[:, j]) & ~rules.excludes(j, cells.X) for j in links.order]
+    is_open = [
+        np.isnan(cells.X[:, j]) & ~np.isnan(otherwise[:, j]) & ~rules.excludes(j, cells.X)
+        for j in links.order
+    ]
     own, other = (rules.breaks(rules.as_seen(v, cells.seen)).sum(0) for v in (cells.X, otherwise))
     return np.where(((own > other) | np.any(is_open, 0))[:, None], otherwise, cells.X)

@@ -11,6 +11,7 @@ import numpy as np
 
 from bothways._data.schema import Schema
 from bothways._data.table import Coded, Column
+from bothways._data.times import is_moment
 from bothways._util.arrays import Array
 from bothways._util.records import record
 
@@ -51,7 +52,7 @@ class Identifier:
 
     def fresh(self, codes: Array, rng: np.random.Generator, *, gaps: bool) -> Column:
         """Name the rows, of which those with the same code are one group."""
-        numbers = range(self.start, self.start + codes[-1] + 1)
+        numbers = range(self.start, self.start + int(codes[-1]) + 1)
         is_gap = (rng.random(len(numbers)) < self.gap_share * gaps)[codes]
         if self.prefix is None and numbers.stop < 2**53:
             return (
@@ -75,6 +76,8 @@ def forgetting(schema: Schema, columns: list[int]) -> Schema:
     values = {j: levels for j, levels in schema.values.items() if j not in columns}
     filled = {j: schema.filled[j] for j in values}
     declared = tuple(j for j in schema.declared if j not in columns)
-    return replace(
-        schema, low=ends[0], high=ends[1], values=values, filled=filled, declared=declared
-    )
+    # Fresh names are never dates.
+    dated = [j for j in columns if any(map(is_moment, schema.values.get(j, ())[:1]))]
+    dtypes = tuple("" if j in dated else dtype for j, dtype in enumerate(schema.dtypes))
+    schema = replace(schema, low=ends[0], high=ends[1], dtypes=dtypes)
+    return replace(schema, values=values, filled=filled, declared=declared)

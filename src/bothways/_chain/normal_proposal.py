@@ -70,6 +70,18 @@ class Coordinate:
         """The least and the greatest number."""
         return self.values[[1, -2]]
 
+    def blurred(self, run: int) -> "Coordinate":
+        """Let the mean of each `run` of a number's inner knots stand for them."""
+        if (n_runs := (len(self.values) - 4) // run) < 0:
+            return self
+        values, scores = (
+            np.concatenate(
+                [v[:2], v[2 : 2 + n_runs * run].reshape(n_runs, run, *v.shape[1:]).mean(1), v[-2:]]
+            )
+            for v in (self.values, self.scores)
+        )
+        return Coordinate(values, scores)
+
     def at(self, cells: Array) -> Array:
         """Return (dims, rows), with 0 at gaps."""
         found = [np.interp(cells, self.values, score) for score in self.scores.T]

@@ -39,6 +39,11 @@ class Event:
     region: Region  # of columns that are gaps in X
     classes: Array  # a mask
 
+    @property
+    def columns(self) -> list[int]:
+        """Those that it says something of."""
+        return [*np.flatnonzero(~np.isnan(self.X[0])).tolist(), *self.region]
+
     @classmethod
     def read(
         cls,

@@ -15,7 +15,7 @@ from bothways._chain.rules.finding import read_texts
 from bothways._chain.state import ChainState
 from bothways._chain.survey import ChainSurvey, survey_table
 from bothways._data.decoding import as_held, decode
-from bothways._data.groups import Grouping
+from bothways._data.groups import Grouping, Nesting
 from bothways._data.panels import Panels
 from bothways._data.partitions import read_sample
 from bothways._data.rows import Rows
@@ -143,16 +143,15 @@ class Chain(Unsupervised[ChainState | GroupedState]):
         if isinstance(state, GroupedState):
             event = read_condition(self._fit, given)[0]
             X, nesting = state.new_groups(n, event, rng, gaps=gaps)
-            X, codes = as_held(X, ~np.isnan(X), schema, event.region), nesting.codes
-            state, asked = state.alone, state.layout.padded(event.X)
+            X, asked = as_held(X, ~np.isnan(X), schema, event.region), state.layout.padded(event.X)
         else:
             X, _, event = new_rows(self._fit, n, given, rng)
-            spared = [*np.flatnonzero(~np.isnan(event.X[0])), *event.region]
-            state.disguise(X, spared, rng, gaps=gaps)
-            asked, codes = event.X, lambda _: np.arange(n)
-        if broken := listed(compress(state.texts, state.links.rules.breaks(asked)[:, 0])):
+            state.disguise(X, event.columns, rng, gaps=gaps)
+            asked, nesting = event.X, Nesting(np.ones((1, n), bool), np.zeros(n, bool))
+        rules, identifiers = self._alone.links.rules, self._alone.identifiers
+        if broken := listed(compress(rules.texts, rules.breaks(asked)[:, 0])):
             warn(f"given breaks the rule {broken}, and so do the rows.")
-        fresh = {i.column: i.fresh(codes(i.depth), rng, gaps=gaps) for i in state.identifiers}
+        fresh = {i.column: i.fresh(nesting.codes(i.depth), rng, gaps=gaps) for i in identifiers}
         return decode(X, schema, instead=fresh)
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:

@@ -10,7 +10,7 @@ from bothways._inference.draws import Draws
 from bothways._link.kernels import Kernels
 from bothways._link.link import Link
 from bothways._regression.laplace import Laplace
-from bothways._util.arrays import Array
+from bothways._util.arrays import Array, Coords, Dims
 from bothways._util.messages import distinct
 
 RATIO = "group_ratio"  # the variable: each kind of effect's prior scale, in residual sd
@@ -30,7 +30,7 @@ class VarianceComponents:
         return self.link.prior.sd[self.is_own.argmax(1)]
 
     @cached_property
-    def coords(self) -> dict[str, list[Any]]:
+    def coords(self) -> Coords:
         groups = [t.name(self.schema) for t in self.terms[::-1] if not t.line]
         effects = [term.name(self.schema) for term in self.terms]
         return {"effect": distinct(effects), "group": distinct(groups)}
@@ -61,5 +61,6 @@ class VarianceComponents:
 
     def labelled(self, ratios: Array, points: Array, chains: int) -> Draws:
         values = {RATIO: ratios} | self.values(ratios, points[:, self.link.prior.log_unit])
-        dims = dict.fromkeys(values, ()) | {RATIO: ("effect",), "group_sd": ("group",)}
+        dims: Dims = dict.fromkeys(values, ())
+        dims |= {RATIO: ("effect",), "group_sd": ("group",)}
         return Draws(values, dims, self.coords, chains)

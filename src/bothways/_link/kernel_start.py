@@ -58,7 +58,7 @@ def start_kernels(
     ):
         usual = np.sqrt(np.average(stretch**2, weights=weight))
         centre, width = (np.median(v[weight > 0]) for v in (start.fitted, start.scale))
-        ends = core.quantiles(_USUAL) if spares_tails else (None, None)
+        ends = core.quantiles(_USUAL) if spares_tails else shape.centres[[0, -1]]
         values = start.power.undone(centre + width * shape.centres.clip(*ends))
         kernels = replace(kernels, usual_stretch=float(usual))
     histogram = of_kernels(kernels, shape.share, heap_share, side, values)

@@ -38,7 +38,7 @@ class Names:
         terms = [f"{outputs[r]}: {label}" for r, term in predictor.uses for label in labels[term]]
         levels = [label for term in predictor.intercepts for label in term.labels(self._schema)]
         terms += [f"{name}: {label}" for label in levels for name in outputs[: predictor.n_leading]]
-        own = {self.cell: list(range(self._link.n_cells)), self.term: distinct(terms)}
+        own: Coords = {self.cell: list(range(self._link.n_cells)), self.term: distinct(terms)}
         return own | (self.components.coords if self.components else {})
 
     def labelled(self, points: Array, chains: int = 1) -> Draws:

@@ -26,7 +26,7 @@ from bothways._regression.laplace import few_directions
 from bothways._regression.search import Effort, Search
 from bothways._regression.smoothing import Likelihood
 from bothways._regression.terms import Bases
-from bothways._util.arrays import level_codes
+from bothways._util.arrays import Array, level_codes
 
 _FEWEST_GROUPS = 500  # that are studied, where there are more rows than a study takes
 
@@ -81,9 +81,13 @@ def _effects(schema: Schema, rows: Rows, groups: Sequence[int]) -> tuple[GroupEf
     found = []
     for depth in range(len(groups), 0, -1):
         term = GroupEffects.of(schema, groups[:depth])
-        keys = np.unique(np.hstack(rows.sum(lambda batch, t=term: [np.unique(t.keys(batch.X))])))
+        keys = np.unique(np.hstack(rows.sum(partial(_keys, term))))
         found.append(replace(term, marked=keys[keys >= 0]))
     return tuple(found)
+
+
+def _keys(term: GroupEffects, batch: Batch) -> list[Array]:
+    return [np.unique(term.keys(batch.X))]
 
 
 def _least_line(study: Study, inner: GroupEffects) -> float:

@@ -1,6 +1,6 @@
 """The terms that a table's columns offer, evaluated once at its rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from functools import cache, cached_property
 
@@ -158,11 +158,23 @@ def spans_a_factor(values: Array) -> bool:
 
 
 class Catalogue:
-    """Rows to choose terms on. A level of under `fewest` rows counts only among many such."""
+    """Rows to choose terms on. A level of under `fewest` rows counts only among many such.
 
-    def __init__(self, schema: Schema, X: Array, weight: Array, fewest: float = 0) -> None:
+    The terms of some columns may be `offered` already, from other rows.
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        X: Array,
+        weight: Array,
+        fewest: float = 0,
+        offered: Mapping[int, Offer] | None = None,
+    ) -> None:
         self.schema, self.weight, self.bases = schema, weight, Bases(X)
-        self.offer = cache(lambda j: Offer(schema, j, X[:, j], weight, fewest))
+        self.offer = cache(
+            lambda j: (offered or {}).get(j) or Offer(schema, j, X[:, j], weight, fewest)
+        )
         self._pairs: dict[tuple[int, int], Interaction] = {}
 
     def at(self, X: Array, weight: Array) -> "Catalogue":

@@ -97,7 +97,7 @@ def _model(state: AnyState) -> Document:
         return {"kind": "joint", "marginal": marginal, "by_class": by_class} | _pick(state, _JOINT)
     if isinstance(state, GroupedState):
         records = (shelf := Shelf()).put((state.approximation, state.gaps))
-        entry = {"kind": "groups", "columns": _columns(state.alone.links.rules.schema)}
+        entry: Document = {"kind": "groups", "columns": _columns(state.alone.links.rules.schema)}
         entry |= {"chains": [*map(_model, state.chains)], "records": records}
         return entry | {"shelf": shelf.entries} | _pick(state, _GROUPS)
     sampling = state.sampling and field_values(state.sampling)

@@ -48,7 +48,7 @@ class Constant(NamedTuple):
     def n_broken(self, amounts: Amounts, X: Array, nesting: Nesting) -> int:
         low, high = self.ends(amounts, X, nesting)
         slack = max(amounts.unit(self.column) * (1 - 1e-6), 1e-6 * np.fmax.reduce(np.abs(high)))
-        return np.count_nonzero(high - low > slack)
+        return int(np.count_nonzero(high - low > slack))
 
     def formula(self, hidden: str) -> str:
         """Write the rule that derives the column from the `hidden` one of the expression."""
@@ -68,7 +68,7 @@ class OneWay(NamedTuple):
 
     def n_broken(self, amounts: Amounts, X: Array, nesting: Nesting) -> int:
         change = _changes(X[:, self.column], nesting)
-        return np.count_nonzero(~COMPARISONS[self.sign](change, 0))
+        return int(np.count_nonzero(~COMPARISONS[self.sign](change, 0)))
 
     def text(self, grouping: Grouping, schema: Schema) -> str:
         name = written_names(schema)[self.column]

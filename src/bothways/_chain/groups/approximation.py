@@ -111,9 +111,10 @@ class Approximation:
                 pull += np.bincount(at[at >= 0], (each @ slopes)[at >= 0], size)
             precision += _summed(slopes.T @ slopes, at, size)
         if not size:
-            return Conditional(place, *np.zeros((2, 1)), precision)
+            return Conditional(place, np.zeros(1), np.zeros(1), precision)
         factor = splu(precision, "NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
-        return Conditional(place, *factor.solve(pulls.T).T, precision)
+        mean, noise = factor.solve(pulls.T).T
+        return Conditional(place, mean, noise, precision)
 
     def cells(self, scores: Array, amounts: Amounts) -> Array:
         """Return wide rows, with the nearest values that the columns can hold."""

@@ -44,7 +44,7 @@ class Filling:
             rows = np.tile(np.arange(block.start, block.stop), n_chains)
             known = self.known[rows], self.missing[rows], self.nesting.take(rows)
             yield block, (sampler := Sampler(self.model, points, *known, rng))
-            n_astray += sampler.astray.reshape(n_chains, -1).all(0).sum()
+            n_astray += int(sampler.astray.reshape(n_chains, -1).all(0).sum())
         if n_astray:
             warn(
                 f"For {n_astray:,} rows no completion was found that keeps the rules and the "

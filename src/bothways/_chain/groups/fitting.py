@@ -29,7 +29,7 @@ from bothways._data.rows import Sums
 from bothways._link.effects_start import learn_effect
 from bothways._link.fitting import MOST_ROWS, Study
 from bothways._link.link import Link
-from bothways._regression.catalogue import FEW_ROWS, Catalogue
+from bothways._regression.catalogue import FEW_ROWS, Catalogue, Offer
 from bothways._regression.terms import Bases
 from bothways._util.arrays import Array
 from bothways._util.messages import progress
@@ -65,6 +65,7 @@ class Fitting:
         applies = self.is_gap | ~np.isnan(self.known)
         shares = self.weight @ self.is_gap / (self.weight @ applies).clip(1e-300)
         X = np.where(self.missing, normal.cells(scores, rules.amounts), self.known)
+        X = layout.straightened(X, self.missing, self.nesting)
         nothing = NormalProposal((), np.empty(0))
         bare = [
             Links(own, order, (None,) * len(order), nothing, shares, suffix=suffix)
@@ -93,7 +94,11 @@ class Fitting:
         X, weight = self.X[rows := stage.learns_from(self.nesting)], self.weight[rows]
         nothing = np.zeros(X.shape, bool)
         proposal = learn_proposal(links.rules.schema, [*links.order], X, nothing, weight)[0]
-        return replace(links, proposal=proposal)
+        # A value that a subject's rows share is that subject's, and is not to be stored.
+        is_own = (self.layout.depth < self.layout.of_rows) & links.rules.schema.has_numbers
+        pairs = zip(links.order, proposal.coordinates, strict=True)
+        coordinates = tuple(c.blurred(FEW_ROWS) if is_own[j] else c for j, c in pairs)
+        return replace(links, proposal=replace(proposal, coordinates=coordinates))
 
     def study(self, stage: Stage, X: Array) -> Study:
         rows = self.rows[stage]
@@ -102,16 +107,14 @@ class Fitting:
 
     def _catalogues(self) -> dict[Stage, Catalogue]:
         """A column offers the terms that its own stage supports, whichever reads it."""
-        schema, found = self.model.links[0].rules.schema, dict[Stage, Catalogue]()
+        schema, found, outer = self.model.links[0].rules.schema, {}, dict[int, Offer]()
         for stage in self.layout.stages:
-            X, weight, *_ = self.study(stage, self.X)
-            found[stage] = Catalogue(schema, X, weight, FEW_ROWS)
-        own = {stage: catalogue.offer for stage, catalogue in found.items()}
-        for stage, catalogue in found.items():
-            homes = [Stage(depth) if depth < stage.depth else stage for depth in self.layout.depth]
-            catalogue.offer = lambda j, homes=homes: own[homes[j]](j)
             order = self.model.links[stage.follow].order
-            warmed(catalogue, (j for j in order if self.layout.depth[j] <= stage.depth))
+            own = [j for j in order if self.layout.depth[j] == stage.depth]
+            X, weight, *_ = self.study(stage, self.X)
+            found[stage] = warmed(Catalogue(schema, X, weight, FEW_ROWS, dict(outer)), own)
+            if stage.depth < self.layout.of_rows:
+                outer |= {j: found[stage].offer(j) for j in own}
         return found
 
     @property

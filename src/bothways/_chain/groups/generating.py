@@ -26,7 +26,8 @@ def new_groups(
     rng: np.random.Generator,
 ) -> tuple[Array, Nesting]:
     """Draw wide rows within an event. Only the last group is cut short."""
-    generator, parts, n_failures = _Generator(model, points, event, rng), [], 0
+    generator, n_failures = _Generator(model, points, event, rng), 0
+    parts: list[tuple[Array, Array]] = []
     while (wanted := n_rows - sum(len(X) for X, _ in parts)) > 0:
         parts.append(generator.groups(int(1.2 * wanted / rows_a_group) + 3, int(1.2 * wanted) + 1))
         if (n_failures := (n_failures + 1) * (not len(parts[-1][0]))) == _MOST_FAILURES:
@@ -43,7 +44,7 @@ class _Generator:
         self.model, self.layout, self.rng = model, model.layout, rng
         self.tasks = [Task(own, event.region) for own in points]
         self.given = self.layout.padded(event.X)
-        self.asked = [*np.flatnonzero(~np.isnan(event.X[0])), *event.region]
+        self.asked = event.columns
         # A history ends before it leaves the range of the real ones, as a study does.
         self.margins = {
             j: 0 if j in self.layout.of("step") else MARGIN

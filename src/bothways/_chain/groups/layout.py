@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bothways._chain.groups.summaries import Summary
 from bothways._chain.rules.amounts import Amounts
@@ -69,6 +70,7 @@ class Layout:
     source: Array
     expressions: tuple[str, ...] = ()  # of the constants
     summaries: tuple[Summary, ...] = ()
+    directions: tuple[tuple[int, int], ...] = ()  # a column that never falls has 1, and else -1
 
     @cached_property
     def summed(self) -> list[int]:
@@ -126,6 +128,15 @@ class Layout:
         before[~nesting.follows] = np.nan
         return self.after(before, X, amounts)
 
+    def straightened(self, X: Array, missing: Array, nesting: Nesting) -> Array:
+        """Move the missing cells of columns that go one way, so that they do; in place."""
+        runs = np.cumsum(~nesting.follows)
+        for j, sign in self.directions:
+            ceiling = pd.Series(sign * X[:, j]).mask(missing[:, j]).groupby(runs).bfill()
+            rising = pd.Series(np.fmin(sign * X[:, j], ceiling)).groupby(runs).cummax()
+            X[:, j] = np.where(missing[:, j], sign * rising, X[:, j])
+        return X
+
     def with_design(self, X: Array, nesting: Nesting) -> Array:
         """Set what says how many rows a group has, and where they start; in place."""
         for j in self.having("size"):
@@ -169,7 +180,7 @@ def _with_columns(
         "low": np.fmin.reduce(X),
         "high": np.fmax.reduce(X),
     }
-    fields = {}
+    fields: dict[str, Any] = {}
     for field, value in plain.items():
         old = getattr(schema, field)
         new = np.broadcast_to(value, len(names)).astype(old.dtype)

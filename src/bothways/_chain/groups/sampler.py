@@ -46,7 +46,9 @@ class Sampler:
         scores = normal.scores(self.X)
         found = normal.given(scores, self.missing, self.nesting, self.rng)
         drawn = normal.cells(found.filling(scores, found.mean + found.noise), self.amounts)
-        X = np.where(self.missing, drawn, self.X)
+        X = self.layout.straightened(
+            np.where(self.missing, drawn, self.X), self.missing, self.nesting
+        )
         self.X = settled(self.layout, self.model.links[0], X, self.missing, self.nesting)
         return self
 

@@ -72,8 +72,8 @@ class Scored(NamedTuple):
             for e in exponents(y, weight, step, has_zero and len(values) >= FEW_ROWS)
         )
         power = max(each, key=log_likelihood)
-        if len(values) >= KNOTS:
-            values = power.undone(np.linspace(*power(np.array([y.min(), y.max()])), KNOTS))
+        if len(values) >= min(KNOTS, len(y) / FEW_ROWS):
+            values = power.undone(np.linspace(power(y).min(), power(y).max(), KNOTS))
         scores = power(values.clip(y.min(), y.max()))[:, None]
         return cls(Coordinate(values, scores), [power.name(name)], np.array([power.sd]))
 

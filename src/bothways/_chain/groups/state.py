@@ -76,7 +76,7 @@ class GroupedState(RowDistribution, GraphState):
         layout, links, at = self.layout, self.alone.links, rng.integers(len(self.alone.points[0]))
         points = [chain.one_draw(at) for chain in self.chains]
         X, nesting = new_groups(self.model, points, event, n_rows, self.rows_a_group, rng)
-        spared = [*np.flatnonzero(~np.isnan(event.X[0])), *event.region]
+        spared = event.columns
         is_given = np.broadcast_to(np.isin(range(X.shape[1]), spared), X.shape)
         X = self.alone.filling.rules.as_seen(self.model.summed_up(X, ~is_given, nesting), is_given)
         for j, levels in self.alone.by_column(self.alone.rare).items():

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -78,12 +78,15 @@ class Structure(NamedTuple):
             _require_drawable(text, rule, layout, rules)
         one_way = [OneWay(time, ">")] if time is not None else []
         one_way += [r for r in along if isinstance(r, OneWay) and r.column not in rules.derived]
+        directions = tuple((j, 1 if ">" in sign else -1) for j, sign in one_way if j != time)
+        layout = replace(layout, directions=directions)
         own = [
             Constant(j, depth[j], name)
             for j, name in enumerate(written_names(schema))
             if depth[j] < layout.of_rows and j not in (*grouping.keys[depth[j]], *layout.summed)
         ]
-        shown = [rule.text(grouping, schema) for rule in (*own, *summaries, *constants, *one_way)]
+        along = [*own, *summaries, *constants, *one_way]
+        shown = [rule.text(grouping, schema) for rule in along]
         texts_of_all = (*shown, *rules.texts[len(formulas) :])
         return cls(layout, replace(rules, lenient=is_auto, fixed=()), one_way, texts_of_all)
 
@@ -141,7 +144,7 @@ def _goes_by_calendar(schema: Schema, j: int, steps: Array) -> bool:
     """Say whether dates keep no schedule. Drawn as steps, they would lose their days and hours."""
     counts = np.sort(np.unique(steps[~np.isnan(steps)], return_counts=True)[1])
     has_calendar = j in schema.dates and schema.dates[j].form.has_calendar
-    return has_calendar and 2 * counts[-_USUAL_STEPS:].sum() < counts.sum()
+    return has_calendar and bool(2 * counts[-_USUAL_STEPS:].sum() < counts.sum())
 
 
 def _with_constants(layout: Layout, rules: Rules, panel: Panel) -> Panel:
@@ -177,7 +180,7 @@ def _with_found(layout: Layout, rules: Rules, panel: Panel) -> Rules:
         unknown = layout.depth > depth
         unknown[[j for j in layout.summed if layout.depth[j] == depth]] = True
         X = hiding(panel.X[panel.nesting.heads(depth)], np.flatnonzero(unknown))
-        fixed = {*np.flatnonzero(layout.depth < depth).tolist(), layout.grouping.time}
+        fixed: set[Any] = {*np.flatnonzero(layout.depth < depth).tolist(), layout.grouping.time}
         fixed |= {summary.source for summary in layout.summaries}
         more = with_found(replace(rules, fixed=fixed), X, np.ones(len(X)))
         rules = more.only(

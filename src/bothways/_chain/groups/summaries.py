@@ -36,7 +36,7 @@ class Summary(NamedTuple):
     def n_broken(self, amounts: Amounts, X: Array, nesting: Nesting) -> int:
         own = X[:, self.column]
         slack = 0.51 * amounts.unit(self.column) + 1e-5 * np.fmax.reduce(np.abs(own))
-        return np.count_nonzero(np.abs(self.cells(X, nesting) - own) > slack)
+        return int(np.count_nonzero(np.abs(self.cells(X, nesting) - own) > slack))
 
     def text(self, grouping: Grouping, schema: Schema) -> str:
         names = written_names(schema)
