@@ -94,7 +94,7 @@ def draw(
 
 
 def metropolis(log_weight: Array, current: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Try proposals (tries, chains) in turn. Return the last that is taken, or -1; and its weight."""
+    """Try proposals (tries, chains) in turn. Return the last one taken, or -1; and its weight."""
     chosen, current = np.full(len(current), -1), current.copy()
     for k, bar in enumerate(log_weight + rng.standard_exponential(log_weight.shape)):
         moves = bar >= current

@@ -100,7 +100,8 @@ class PartialRows:
             usable = np.isfinite(found)  # else the others do not apply, or leave it free
             rows, held = rows[usable], {k: v[usable] for k, v in (held | {j: found}).items()}
             found = self._within_stretch(formula, j, rows, held)
-        self.fill(j, rows, amounts.cells(j, np.where(np.isfinite(found), found, np.nan)))
+        if rows.size:
+            self.fill(j, rows, amounts.cells(j, np.where(np.isfinite(found), found, np.nan)))
 
     def _within_stretch(
         self, formula: Formula, j: int, rows: Array, held: dict[int, Array]

@@ -68,7 +68,7 @@ class Links:
         return self.rules.limits(j, X, self.earlier(j))
 
     def overshoot(self, X: Array, margins: Mapping[int, float] | None = None) -> Array:
-        """Mark the rows in which a number lies over a `MARGIN`, or its own, beyond the real ones."""
+        """Mark the rows in which a number lies over a `MARGIN`, or its own, past the real ones."""
         found = np.zeros(len(X), bool)
         for j, margin in (
             dict.fromkeys(self.order, MARGIN) if margins is None else margins

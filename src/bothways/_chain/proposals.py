@@ -134,4 +134,6 @@ def _sliced(
     is_told = message.is_told
     low, high = ends[at * is_told, rows], ends[np.where(is_told, at + 1, -1), rows]
     limits, log_chance = (np.nextafter(low, np.inf), high), np.log(chance[at, rows])
+    # The link gives a held value in an empty slice no chance, and so it has no weight.
+    log_chance = np.where(np.isnan(held) | (mass[at, rows] > 0), log_chance, -np.log(TINY))
     return limits, log_chance * is_told, np.where(is_told, rest, uniform)

@@ -120,8 +120,9 @@ class Grouping:
         told = []
         if self.keys and not self.is_declared:
             told.append(
-                f"Rows are taken to come in groups, by {listed(self.spelt(schema))}: {consequence}. "
-                "Name them in groups to confirm it, or pass groups=None for independent rows."
+                f"Rows are taken to come in groups, by {listed(self.spelt(schema))}: "
+                f"{consequence}. Name them in groups to confirm it, or pass groups=None for "
+                "independent rows."
             )
         if self.time is not None and not self.time_is_declared:
             told.append(
@@ -138,8 +139,8 @@ class Grouping:
             columns = [as_coded(table.column(j)).codes for j in key]
             if self.is_declared and (n_gaps := np.count_nonzero(np.min(columns, 0) < 0)):
                 raise ValueError(
-                    f"groups names column {listed(column_names(table.names, key))}, which has a gap in "
-                    f"{n_gaps:,} rows. Give those rows a group, or drop them."
+                    f"groups names column {listed(column_names(table.names, key))}, which has a "
+                    f"gap in {n_gaps:,} rows. Give those rows a group, or drop them."
                 )
             found.append(joint_codes([found[-1], *columns]))
         return np.array(found[1:])

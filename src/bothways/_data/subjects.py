@@ -85,7 +85,7 @@ class _Column:
             return False
         if self.is_subject or is_measure(self.name) or self.is_text:
             return self.is_subject or not (self.has_order or is_measure(self.name))
-        low, span = self.values[0], np.ptp(self.values)
+        low, span = float(self.values[0]), float(np.ptp(self.values))
         is_even = np.ptp((self.values - low) / span - np.linspace(0, 1, len(self))) ** 2 < 3 / len(
             self
         )
@@ -185,7 +185,7 @@ class _Candidate:
     def never_repeats(self, column: _Column) -> bool:
         """Say whether a column avoids the ties that chance would have given it."""
         sizes = np.bincount(self.group)
-        expected = column.agreement * (sizes @ (sizes - 1)) / 2
+        expected = column.agreement * float(sizes @ (sizes - 1)) / 2
         n_ties = self.ties(column) * len(self.rows)
         return expected > 2 * _BEYOND_CHANCE and n_ties < _TIES * min(expected, len(self.rows))
 
@@ -217,7 +217,7 @@ class _Candidate:
         first, *rest = (np.diff(column.ranks[self.rows]) for column in self.key)
         if rest:
             near = np.count_nonzero((first == 0) & (rest[0] == 1))
-            is_sparse = near < _NEAR * np.count_nonzero(np.bincount(self.group) > 1)
+            is_sparse = bool(near < _NEAR * np.count_nonzero(np.bincount(self.group) > 1))
         else:
             is_sparse = self.key[0].is_sparse
         own = self.own(_AGREEMENT) if is_sparse and self.are_many and self.are_even else []

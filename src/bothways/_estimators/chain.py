@@ -79,7 +79,7 @@ class Chain(Unsupervised[ChainState | GroupedState]):
 
     @property
     def groups_(self) -> list[Hashable]:
-        """The columns that name the groups, outermost first; a tuple where own columns tell them."""
+        """The columns that name the groups, outermost first; a tuple stands for a name."""
         return self._grouping.spelt(self._fit.schema)
 
     @property

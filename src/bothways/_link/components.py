@@ -42,7 +42,7 @@ class VarianceComponents:
         return self.fitted * np.exp(sd * rng.standard_normal((n_draws, len(sd))))
 
     def values(self, ratio: Any, log_sd: Any, xp: Any = np) -> dict[str, Any]:
-        """Return them by name, in NumPy or in PyTensor. An intercept's is that at 0, or the first date."""
+        """Name them, in NumPy or in PyTensor. An intercept's is that at 0, or at the first date."""
         cells, last = self.link.histogram.cells, self.schema.n_columns - 1
         found, sd = {}, [ratio[..., k] for k in range(len(self.terms))]
         if isinstance(cells, Kernels):

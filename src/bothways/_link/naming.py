@@ -55,7 +55,8 @@ class EffectNames(Names):
 
     def __init__(self, link: Link, schema: Schema, column: str) -> None:
         super().__init__(link, schema, f"{column}::group", f"{column}::group_")
-        assert isinstance(cells := link.histogram.cells, Normals)
+        cells = link.histogram.cells
+        assert isinstance(cells, Normals)
         self.sd, self.unit = f"{column}::group_sd", cells.unit
 
     @property

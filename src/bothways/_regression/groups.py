@@ -1,4 +1,4 @@
-"""The effects of nested groups: random intercepts, and a random slope where the rows ask for one."""
+"""The effects of nested groups: random intercepts, and a random slope where rows ask for one."""
 
 from collections.abc import Sequence
 from dataclasses import replace

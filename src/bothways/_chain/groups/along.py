@@ -38,8 +38,10 @@ class Constant(NamedTuple):
 
     def ends(self, amounts: Amounts, X: Array, nesting: Nesting) -> Array:
         check = read_rule(f"{self.expression} > 0", amounts)
-        assert isinstance(check, Check) and isinstance(side := check.conditions[0], Comparison)
-        return nesting.ends(self.depth, evaluate(side.left, values_in(X, amounts)))
+        assert isinstance(check, Check)
+        (comparison,) = check.conditions
+        assert isinstance(comparison, Comparison)
+        return nesting.ends(self.depth, evaluate(comparison.left, values_in(X, amounts)))
 
     def cells(self, amounts: Amounts, X: Array, nesting: Nesting) -> Array:
         """Where the column is rounded, take the middle of what a group's rows give."""

@@ -36,7 +36,7 @@ class Means(NamedTuple):
     def over_time(cls, scores: Array, time: Array, nesting: Nesting) -> "Means":
         """Take out the trend in some functions of `time`, and average by generalised least squares.
 
-        The components run from slow to fast (Switzer and Green 1984), and each follows its own past.
+        The components run from slow to fast (Switzer and Green 1984); each follows its own past.
         """
         depth, is_later = nesting.depth - 1, ~nesting.is_head[-2]
         x, y, sizes = nesting.deviations(time), nesting.deviations(scores), nesting.sizes(depth)

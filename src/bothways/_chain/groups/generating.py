@@ -12,9 +12,10 @@ from bothways._chain.model import MARGIN, Links, Points
 from bothways._data.event import Event
 from bothways._data.groups import Nesting
 from bothways._util.arrays import Array, offsets
+from bothways._util.messages import warn
 
 _TRIES, _RETRIES = 32, 16  # where something is given; and for a row that broke a rule
-_MOST_FAILURES = 3
+_SPARE, _FEWEST_GROUPS = 1.1, 32  # in a batch: rows for each that is wanted, and groups
 
 
 def new_groups(
@@ -26,12 +27,14 @@ def new_groups(
     rng: np.random.Generator,
 ) -> tuple[Array, Nesting]:
     """Draw wide rows within an event. Only the last group is cut short."""
-    generator, n_failures = _Generator(model, points, event, rng), 0
-    parts: list[tuple[Array, Array]] = []
-    while (wanted := n_rows - sum(len(X) for X, _ in parts)) > 0:
-        parts.append(generator.groups(int(1.2 * wanted / rows_a_group) + 3, int(1.2 * wanted) + 1))
-        if (n_failures := (n_failures + 1) * (not len(parts[-1][0]))) == _MOST_FAILURES:
-            raise ValueError("No group was found that keeps the rules and what is given.")
+    generator, parts, n_drawn = _Generator(model, points, event, rng), [], 0
+    while (wanted := n_rows - n_drawn) > 0:
+        n_groups = max(int(_SPARE * wanted / rows_a_group) + 1, _FEWEST_GROUPS)
+        parts.append(generator.groups(n_groups, int(_SPARE * wanted) + 1))
+        n_drawn += len(parts[-1][0])
+        if not n_drawn:
+            warn("No group was found that keeps all the rules, so these rows break some.")
+            generator.is_strict = False
     X, is_head = np.vstack([X for X, _ in parts]), np.hstack([heads for _, heads in parts])
     is_timed = model.layout.grouping.time is not None
     return X[:n_rows], Nesting(is_head, ~is_head[-2] & is_timed).take(slice(n_rows))
@@ -43,6 +46,7 @@ class _Generator:
     ) -> None:
         self.model, self.layout, self.rng = model, model.layout, rng
         self.tasks = [Task(own, event.region) for own in points]
+        self.is_strict = True  # in dropping what breaks a rule
         self.given = self.layout.padded(event.X)
         self.asked = event.columns
         # A history ends before it leaves the range of the real ones, as a study does.
@@ -65,7 +69,7 @@ class _Generator:
             again, are_sound = tried(np.tile(X[rows], (_RETRIES, 1)))
             first = are_sound.reshape(_RETRIES, -1).argmax(0) * len(rows) + np.arange(len(rows))
             drawn[rows], is_sound[rows] = again[first], are_sound[first]
-        return drawn, is_sound
+        return drawn, is_sound | (not self.is_strict)
 
     def groups(self, n_groups: int, most: int) -> tuple[Array, Array]:
         """Draw some outermost groups, but begin none after the `most` rows."""
@@ -90,7 +94,7 @@ class _Generator:
         return X, np.diff(np.vstack([codes, np.arange(len(X))]), prepend=-1) != 0
 
     def _histories(self, X: Array, most: int) -> tuple[Array, Array]:
-        """Draw each group's rows until one is the last, or none can follow. Also give the groups."""
+        """Draw rows until each group has its last, or none can follow. Also give their groups."""
         layout, amounts, found = self.layout, self.model.links[0].rules.amounts, []
         own, groups, stage = X.copy(), np.arange(len(X)), Stage(layout.of_rows)
         X[:, layout.having("first")] = 1

@@ -50,8 +50,9 @@ class Hierarchy:
 
     @cached_property
     def evidence(self) -> dict[Stage, Links]:
-        """The links that tell of gaps. A table may hold any part of a history, so how many rows a
-        group has, and how far apart, is taken as given.
+        """The links that tell of gaps.
+
+        A table may hold any part of a history, so its rows' number and spacing are taken as given.
         """
         layout, time = self.layout, self.layout.grouping.time
         stages = self._stages({*layout.having(*OWN, "effect", "step")} - {*layout.summed})

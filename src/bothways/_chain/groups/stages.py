@@ -52,10 +52,9 @@ def laid_out(
     normal = Approximation(layout, columns, tuple(scored[j].coordinate for j in columns))
     if layout.grouping.time is None:
         return normal, [alone]
-    steps = {hidden.source: hidden.cells for hidden in design if hidden.role == "step"}
     return normal, [
         alone,
-        _following(layout, structure.following(layout, alone.rules, steps), alone),
+        _following(layout, structure.following(layout, alone.rules, design), alone),
     ]
 
 

@@ -105,7 +105,8 @@ class GroupedState(RowDistribution, GraphState):
         return lambda X, y: (table.draw(points, self.approximation, Shift({}, {}), rng), 0 * y)
 
     def imputer(self, rng: np.random.Generator, shift: Shift) -> Complete:
-        assert (table := self.table)
+        table = self.table
+        assert table
         points, normal = (
             [c.drawn_points(rng) for c in self.chains],
             self.approximation.perturbed(rng),

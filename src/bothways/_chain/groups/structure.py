@@ -1,6 +1,5 @@
 """The rules of a table of groups, and the hidden columns that its chain needs."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,11 +22,14 @@ from bothways._chain.rules.book import Rules
 from bothways._chain.rules.finding import Texts, kept_by_all, with_found, with_listed
 from bothways._chain.rules.kinds import Check, Rule
 from bothways._chain.rules.parsing import written_names
+from bothways._chain.rules.patterns import spelt_cell
 from bothways._data.panels import Panel, Panels
 from bothways._data.schema import Schema
+from bothways._regression.catalogue import FEW_ROWS
 from bothways._util.arrays import Array, hiding
 from bothways._util.messages import listed
 
+_MOST_TIMES, _STRAY_TIMES = 64, 0.2  # of a schedule; and the share of them that few rows may have
 _USUAL_STEPS = 4  # of a schedule, which most of its steps are
 
 
@@ -124,9 +126,13 @@ class Structure(NamedTuple):
         hidden += [Hidden(f"is {role}", role, time, of_rows, 1.0 * v) for role, v in marks.items()]
         return [*hidden, Hidden("rows before", "place", time, of_rows, place)]
 
-    def following(self, layout: Layout, rules: Rules, steps: Mapping[int, Array]) -> Rules:
-        """Add the rules of a row that follows another, given the `steps` that columns take."""
+    def following(self, layout: Layout, rules: Rules, design: list[Hidden]) -> Rules:
+        """Add the rules of a row that follows another."""
         names, texts = written_names(rules.schema), []
+        steps, cells = (
+            {hidden.source: hidden.cells for hidden in design if hidden.role == role}
+            for role in ("step", "previous")
+        )
         for j, sign in self.one_way:
             name, previous = names[j], names[layout.of("previous")[j]]
             texts.append(f"{name} {sign} {previous}")
@@ -135,6 +141,8 @@ class Structure(NamedTuple):
             elif j in steps:
                 step = names[layout.of("step")[j]]
                 texts += [f"{step} {sign} 0", f"{name} == {previous} + {step}"]
+                if values := _schedule(rules.amounts, j, cells[j]):
+                    texts.append(f"{name} in [{', '.join(values)}]")
         return replace(
             rules, texts=(*rules.texts, *texts), tables=rules.tables + (None,) * len(texts)
         )
@@ -145,6 +153,16 @@ def _goes_by_calendar(schema: Schema, j: int, steps: Array) -> bool:
     counts = np.sort(np.unique(steps[~np.isnan(steps)], return_counts=True)[1])
     has_calendar = j in schema.dates and schema.dates[j].form.has_calendar
     return has_calendar and bool(2 * counts[-_USUAL_STEPS:].sum() < counts.sum())
+
+
+def _schedule(amounts: Amounts, j: int, cells: Array) -> list[str]:
+    """Spell the few values that a number keeps to, where steps could land between them."""
+    values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+    is_fixed = len(values) <= _MOST_TIMES and np.mean(counts < FEW_ROWS) < _STRAY_TIMES
+    has_room = np.ptp(values) > amounts.cell_step(j) * (len(values) - 0.5)
+    if not (is_fixed and has_room and amounts.schema.has_numbers[j]):
+        return []
+    return [spelt_cell(amounts.schema, j, value) for value in values]
 
 
 def _with_constants(layout: Layout, rules: Rules, panel: Panel) -> Panel:

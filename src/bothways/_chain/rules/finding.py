@@ -75,8 +75,8 @@ def with_listed(rules: Rules, texts: list[str], X: Array, rows: Rows) -> Rules:
             np.isin(np.arange(schema.n_columns), rules.parsed[k].columns), found["row"][0], np.nan
         )
         raise ValueError(
-            f"The rule {rules.texts[k]!r} is broken by {found['count']:,} of the rows, such as one with "
-            f"{spelt_row(row, -1, schema, NO_TARGET)}. Mend those rows, or drop the rule."
+            f"The rule {rules.texts[k]!r} is broken by {found['count']:,} of the rows, such as one "
+            f"with {spelt_row(row, -1, schema, NO_TARGET)}. Mend those rows, or drop the rule."
         )
     return rules
 

@@ -29,7 +29,8 @@ def log_bar(n_tried: float) -> float:
     return float(np.log(_CHANCE / max(n_tried, 1)))
 
 
-def _spelt(schema: Schema, j: int, cell: float) -> str:
+def spelt_cell(schema: Schema, j: int, cell: float) -> str:
+    """Write a value as a rule holds it."""
     value = schema.value(j, cell)
     return repr(value).removesuffix(".0") if isinstance(value, Real) else repr(spelt(value))
 
@@ -154,7 +155,7 @@ def _all_gaps(
             betaln(gaps + size, seen) - betaln(gaps, seen) < bar for gaps, seen in beside
         )
 
-    spell = partial(_spelt, rules.schema, k)
+    spell = partial(spelt_cell, rules.schema, k)
     if not rules.schema.has_levels[k]:
         # A cut through a measured number is likelier to be why cells are missing.
         is_counted = not (values % 1).any() or len(values) <= _FEW_VALUES
@@ -239,7 +240,7 @@ def with_bounds(rules: Rules, X: Array, count: Array) -> Rules:
     for j in np.flatnonzero(
         schema.constant & ~schema.has_levels & (count @ ~np.isnan(X) >= _HEAP)
     ).tolist():
-        rules = rules.including(f"{names[j]} == {_spelt(schema, j, schema.low[j])}", X)
+        rules = rules.including(f"{names[j]} == {spelt_cell(schema, j, schema.low[j])}", X)
     for j in _varying(X):
         if schema.has_levels[j] or j in schema.dates or isinstance(rules.derived.get(j), Lookup):
             continue
@@ -261,5 +262,5 @@ def with_bounds(rules: Rules, X: Array, count: Array) -> Rules:
             if bounds := [values[end]] if rows[end] >= _HEAP else plain:
                 is_strict = bounds[0] == 0 and values[end] != 0
                 sign = sign.removesuffix("=") if is_strict else sign
-                rules = rules.including(f"{names[j]} {sign} {_spelt(schema, j, bounds[0])}", X)
+                rules = rules.including(f"{names[j]} {sign} {spelt_cell(schema, j, bounds[0])}", X)
     return rules
