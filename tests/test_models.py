@@ -137,3 +137,12 @@ def test_house_prices(run, tmp_path):
     assert names["covered"] == pytest.approx(0.9, abs=0.04)
     assert names["larger"]["lower"].item() > 1
     assert (tmp_path / "house_prices.png").exists()
+
+
+def test_visits(run):
+    names, _ = run("visits")
+    slopes, pooled = names["slopes"], names["pooled"]
+    assert ((slopes["copy"] - slopes["real"]).abs() < 1.96 * slopes["se"]).all()
+    assert not names["copy"]["id"].isin(names["visits"]["id"]).any()
+    assert pooled["missing_information"].idxmax() == "log_chol"
+    assert pooled.loc["np.log(bili)", "se"] < slopes.loc["np.log(bili)", "se"]

@@ -96,7 +96,8 @@ def test_clusters_of_five_are_imputed_as_by_a_shrunken_mean(n_clusters):
     seen, gaps = table.groupby("cluster")["y"], table["y"].isna()
     shrunken = seen.transform("sum") / (seen.transform("count") + 1 / 1.5**2)
     errors = [
-        np.std((guess - y)[gaps]) for guess in (bw.Chain().fit(table).impute(table)["y"], shrunken)
+        np.std((guess - y)[gaps])
+        for guess in (bw.Chain(groups=None).fit(table).impute(table)["y"], shrunken)
     ]
     assert errors[0] < 1.05 * errors[1]
 

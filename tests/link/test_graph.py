@@ -44,16 +44,19 @@ def table(kind, n=500):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_fit_is_the_graphs_mode_and_log_prob_its_likelihood(kind):
     X, y = table(kind)
-    model = bw.Regressor().fit(X, y)
+    model = bw.Regressor(groups=None).fit(X, y)
     graph, point = model.build_model(X, y), [model.params_[n].values for n in ("histogram", "coef")]
     each, top = interpret(graph.value_vars, [graph.logp(graph["y"], sum=False)[0], graph.logp()])(
         *point
     )
     assert_allclose(each, model.log_prob(X, y), atol=1e-8)
-    draws = bw.Regressor(bw.Posterior(2000, 1), 0).fit(X, y).to_arviz().posterior
+    draws = bw.Regressor(bw.Posterior(2000, 1), 0, groups=None).fit(X, y).to_arviz().posterior
     assert distance_from_mode(graph, model.params_, draws) < 0.02
     assert_allclose(
-        interpret((fresh := bw.Regressor().build_model(X, y)).value_vars, fresh.logp())(*point), top
+        interpret((fresh := bw.Regressor(groups=None).build_model(X, y)).value_vars, fresh.logp())(
+            *point
+        ),
+        top,
     )
 
 
@@ -143,7 +146,7 @@ def test_arviz_and_given_draws(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_stored_model_gives_the_same_answers(kind, inference, tmp_path):
     X, y = table(kind)
-    (model := bw.Regressor(inference, 0).fit(X, y)).save(tmp_path / "model.nc")
+    (model := bw.Regressor(inference, 0, groups=None).fit(X, y)).save(tmp_path / "model.nc")
     for other in bw.load(tmp_path / "model.nc"), pickle.loads(pickle.dumps(model)):
         assert_array_equal(other.predict(X), model.predict(X))
         assert other.sample(X, 0).equals(model.sample(X, 0))
@@ -164,7 +167,7 @@ def test_dask_gives_the_answers_of_memory():
 def test_rows_beyond_the_study_still_count(kind, spread, monkeypatch):
     X, y = table(kind, 8000)
     whole = bw.Regressor().fit(X, y).contrast(X, {"g": ("b", "a")}).iloc[0]
-    monkeypatch.setattr(fitting, "_MOST_ROWS", 1000)
+    monkeypatch.setattr(fitting, "MOST_ROWS", 1000)
     data = [dd.from_pandas(part, npartitions=2) if spread else part for part in (X, y)]
     found = bw.Regressor().fit(*data).contrast(X, {"g": ("b", "a")}).iloc[0]
     assert_allclose(found, whole, atol=0.3 * (whole["upper"] - whole["lower"]))

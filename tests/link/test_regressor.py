@@ -154,7 +154,7 @@ def test_thousands_of_levels_are_shrunken_as_random_effects_are(sd):
     rng = np.random.default_rng(8)
     effects = sd * rng.normal(size=2000)
     (X, y, shop), (new, truth, other) = shops(rng, 8000, effects), shops(rng, 4000, effects)
-    model = bw.Regressor().fit(X, y)
+    model = bw.Regressor(groups=None).fit(X, y)
     best = (np.bincount(shop, y - X["size"], 2000) / (np.bincount(shop, None, 2000) + sd**-2))[
         other
     ] + new["size"]
@@ -167,7 +167,7 @@ def test_two_columns_of_many_levels():
     codes, effects = rng.integers(400, size=(9000, 2)), rng.normal(size=(400, 2))
     y = effects[codes, [0, 1]].sum(1) + 0.5 * rng.normal(size=len(codes))
     X = pd.DataFrame(codes).astype("category")
-    model = bw.Regressor().fit(X[:7000], y[:7000])
+    model = bw.Regressor(groups=None).fit(X[:7000], y[:7000])
     assert np.std(model.predict(X[7000:]) - y[7000:]) < 0.55
     assert coverage(model, X[7000:], y[7000:]) == pytest.approx(0.9, abs=0.025)
 
@@ -428,7 +428,7 @@ def test_a_heavy_tail_of_a_logarithm_leaves_the_mean_of_a_group_right(seed):
 def test_a_new_level_has_the_variance_between_levels(n_levels):
     rng = np.random.default_rng(0)
     level, effects = np.arange(3000) % n_levels, rng.normal(0, 5, n_levels)
-    model = bw.Regressor().fit(
+    model = bw.Regressor(groups=None).fit(
         pd.DataFrame({"g": level}).map("g{}".format), effects[level] + rng.normal(size=3000)
     )
     with pytest.warns(UserWarning, match="never saw"):

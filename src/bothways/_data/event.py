@@ -112,7 +112,7 @@ def position(name: Hashable, schema: Schema, target: Target) -> int:
     if schema.empty[j := names.index(name)]:
         raise ValueError(
             f"Column {name!r} was entirely missing in training, or is an identifier, "
-            "so it is not modelled."
+            "so it is not modelled. To keep the names of groups, fit a Chain with groups=None."
         )
     return j
 

@@ -55,7 +55,9 @@ class _Column:
         self.ranks, values = pd.factorize(
             cells.elapsed if isinstance(cells, Times) else cells, sort=True
         )
-        self.values = np.asarray(values).astype(np.int64 if self.is_date else float)
+        self.values = np.nan_to_num(
+            np.asarray(values).astype(np.int64 if self.is_date else float), posinf=0.5, neginf=0.5
+        )
         self.has_order = not self.is_text or str(table.dtypes[j]) in ORDERED
 
     def __len__(self) -> int:
@@ -85,7 +87,7 @@ class _Column:
             return False
         if self.is_subject or is_measure(self.name) or self.is_text:
             return self.is_subject or not (self.has_order or is_measure(self.name))
-        low, span = float(self.values[0]), float(np.ptp(self.values))
+        low, span = float(self.values[0]), float(np.ptp(self.values)) or 1
         is_even = np.ptp((self.values - low) / span - np.linspace(0, 1, len(self))) ** 2 < 3 / len(
             self
         )
