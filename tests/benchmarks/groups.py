@@ -1,4 +1,4 @@
-"""Rows in groups: do copies and imputations keep what a multilevel analysis finds?"""
+"""Whether copies and imputations of groups keep what a multilevel analysis finds."""
 
 import warnings
 
@@ -145,16 +145,17 @@ def copies():
             figures = [f"{v:.3f}" for v in means[:2]] + [f"{v:.2f}" for v in means[2:7]]
             rows.append([kind, name, *figures, f"{stats.gmean(found[:, 7]):.1f}"])
     method = (
-        "Means over five real tables that the method was developed on, and over six others. Each is "
-        "cut to 8,000 rows, half of its groups are fitted with nothing declared, and five times as "
-        "many rows are drawn. *Intraclass* and *serial* are the mean errors, over columns, of the "
-        "correlation between two rows of a group, and between successive ones. *Slopes* is the share "
-        "of clear slopes within and between groups, in 200 random regressions, that lie in the real "
-        "rows' cluster-robust 95% interval. *Detection* is the AUC of LightGBM telling generated "
-        "groups from held-out ones by their sizes, means, spreads and steps, and *nearer* the share "
-        "that lie nearer to a training group; for both, 0.5 is perfect. *Broken* groups have two "
-        "values of an own column or repeat a time, and *exposed* ones bear a real name. *Time* is "
-        "that of fit and sample, on one thread, as a ratio to a fit of 100 boosted trees."
+        "Means over five real tables that the method was developed on, and over six others. Each "
+        "is cut to 8,000 rows, half of its groups are fitted with nothing declared, and five "
+        "times as many rows are drawn. *Intraclass* and *serial* are the mean errors, over "
+        "columns, of the correlation between two rows of a group, and between successive ones. "
+        "*Slopes* is the share of clear slopes within and between groups, in 200 random "
+        "regressions, that lie in the real rows' cluster-robust 95% interval. *Detection* is the "
+        "AUC of LightGBM telling generated groups from held-out ones by their sizes, means, "
+        "spreads and steps, and *nearer* the share that lie nearer to a training group; for both, "
+        "0.5 is perfect. *Broken* groups have two values of an own column or repeat a time, and "
+        "*exposed* ones bear a real name. *Time* is that of fit and sample, on one thread, as a "
+        "ratio to a fit of 100 boosted trees."
     )
     header = "Tables Model Intraclass Serial Slopes Detection Broken Exposed Nearer Time"
     return section("Copies of groups", method, header.split(), rows)
@@ -208,12 +209,12 @@ def imputations():
         means = [f"{value:.2f}" for value in found[:, :3].mean(0)]
         rows.append([name, *means, f"{stats.gmean(found[:, 3]):.1f}"])
     method = (
-        f"Means over four real populations, three of which the method was developed on. From each, "
-        f"{N_SAMPLES} samples of whole groups have about {N_ROWS:,} rows. A quarter of an outcome and "
-        "of a predictor are missing at random, and of an own column for whole groups. Ten "
+        "Means over four real populations, three of which the method was developed on. From each, "
+        f"{N_SAMPLES} samples of whole groups have about {N_ROWS:,} rows. A quarter of an outcome "
+        "and of a predictor are missing at random, and of an own column for whole groups. Ten "
         "imputations are pooled for the slopes within and between groups, and for that of the "
-        "outcome on its group's other rows. *Bias* is in the standard errors of the sample without "
-        "gaps, and *width* is a ratio to them; *coverage* is that of 95% intervals."
+        "outcome on its group's other rows. *Bias* is in the standard errors of the sample "
+        "without gaps, and *width* is a ratio to them; *coverage* is that of 95% intervals."
     )
     return section(
         "Imputations in groups", method, ["Model", "Bias", "Coverage", "Width", "Time"], rows

@@ -29,6 +29,7 @@ def real(source):
         ("mlmRev/egsingle", ["schoolid", "childid"], "year"),
         ("mlmRev/Hsb82", ["school"], None),
         ("gapminder/gapminder", ["country"], "year"),
+        ("datasets/ChickWeight", ["Chick"], "Time"),
         ("nlme/Milk", ["Cow"], "Time"),
         *(
             (source, [], None)

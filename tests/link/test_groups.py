@@ -169,3 +169,12 @@ def test_the_nested_root_inverts_the_hessian():
     expected = np.linalg.inv(np.einsum("ian,abn,jbn->ij", design, weights, design) + np.eye(58))
     assert_allclose(laplace.solve(np.eye(58)), expected, atol=1e-10)
     assert_allclose(laplace.variances, expected.diagonal())
+
+
+def test_a_y_that_never_varies_within_groups_is_pointed_out():
+    rows = table(60, 4)
+    X, y = rows[["g", "own"]], rows.groupby("g")["y"].transform("first")
+    with pytest.raises(ValueError, match="y has one value in each group of column 'g'"):
+        bw.Regressor(groups="g").fit(X, y)
+    with pytest.warns(UserWarning, match="Keep one row of each"):
+        assert bw.Regressor().fit(X, y).groups_ == []

@@ -65,9 +65,9 @@ class Completed(NamedTuple):
         return likelihood.weight @ ~(self.gaps & ~np.isnan(self.bases.X))
 
 
-def maximised(completed: Completed, estimates: dict[int, Estimate], j: int) -> Estimate:
+def maximised(completed: Completed, estimate: Estimate, j: int) -> Estimate:
     """Go to a link's mode on completed rows."""
-    link, likelihood, estimate = completed.links.linked[j], completed.likelihood(j), estimates[j]
+    link, likelihood = completed.links.linked[j], completed.likelihood(j)
     laplace = laplace_at(link, likelihood, estimate.point)
     found = descend(
         link.prior.beside(likelihood.gradient), laplace, estimate.point, _TOLERANCE, _MOST_STEPS

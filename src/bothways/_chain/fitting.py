@@ -132,13 +132,16 @@ class _Fitting:
         ):
             if study.is_whole:
                 completed = Completed.of(self.links, self.task, study.batch, n_completions, step)
-                work = partial(maximised, completed, self.estimates)
+                work = partial(self._maximised, completed)
                 found = side_by_side(work, columns, "Refitting links", self.n_threads)
             else:
                 of_rows = partial(_derivatives, self.links, self.task, study.unit, step)
                 sums, linked = rows.sum(of_rows, self.links.cells_per_row / 32), self.links.linked
                 found = [stepped(linked[j], j, self.estimates[j], sums[j]) for j in columns]
             self.estimates |= dict(zip(columns, found, strict=True))
+
+    def _maximised(self, completed: Completed, j: int) -> Estimate:
+        return maximised(completed, self.estimates[j], j)
 
     def gaps(self) -> tuple[Gaps, ...]:
         X, order = self.study.X, list(self.links.order)

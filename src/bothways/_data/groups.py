@@ -77,10 +77,13 @@ class Nesting(NamedTuple):
         """Fill gaps with what other rows of the group show."""
         return np.where(np.isnan(X), self.ends(depth, X)[0][self.codes(depth)], X)
 
-    def depths(self, X: Array) -> Array:
-        """Return the least depth at which each column has one value in each group."""
-        varies = [np.less(*self.ends(depth, X)).any(0) for depth in range(self.depth)]
-        return np.sum(varies, 0)
+    def agreement(self, X: Array) -> Array:
+        """Count, by depth and column, the groups that show it; twice or more; and differently."""
+        found = []
+        for depth in range(self.depth):
+            n_seen = self.sums(depth, ~np.isnan(X))
+            found.append([n_seen > 0, n_seen > 1, np.less(*self.ends(depth, X))])
+        return np.array([np.sum(marks, 1) for marks in found]).swapaxes(0, 1)
 
     def last_seen(self, cells: Array) -> Array:
         """Return each row's last earlier cell that is no gap, in its own run of rows."""

@@ -10,6 +10,7 @@ import pandas as pd
 
 from bothways._data.containers import dtype_kind, exact_dtype, whole_limits, write_column
 from bothways._data.descriptions import DateColumn, NumberColumn, about
+from bothways._data.groups import Grouping
 from bothways._data.iso import read_iso
 from bothways._data.panels import require_groups
 from bothways._data.partitions import read_sample
@@ -18,7 +19,7 @@ from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema, column_names
 from bothways._data.subjects import find_grouping, group_identifiers
 from bothways._data.support import Request, Support
-from bothways._data.table import CellError, Coded, Column, is_level
+from bothways._data.table import CellError, Coded, Column, UserTable, as_coded, is_level
 from bothways._data.target import NO_LABELS, as_vector, warn_if_shuffled
 from bothways._data.training import Survey, TrainingSet
 from bothways._data.training_set import training_rows
@@ -47,6 +48,7 @@ def read_with_outcome(
     if len(grouping.names) < len(grouping.keys):
         raise TypeError(f"groups must name columns, or list nested ones; got {groups!r}.")
     names_of_groups = [j for j in group_identifiers(table, grouping) if j < width - 1]
+    grouping = _where_y_varies(grouping, table)
     supports.append((np.array(names_of_groups, int), Support("groups")))
     survey = sample.survey(Request.of(supports, width))
     if survey.schema.n_rows and survey.schema.empty[-1]:
@@ -64,6 +66,21 @@ def read_with_outcome(
     return OutcomeSurvey(**parts, joined=joined, outcome=outcome, groups=grouping.names), _Answered(
         rows
     )
+
+
+def _where_y_varies(grouping: Grouping, table: UserTable) -> Grouping:
+    """Leave out the groups whose rows all repeat one y: their effects could not be told from noise."""
+    y = as_coded(table.column(-1)).codes
+    for depth, codes in enumerate(grouping.codes(table) if grouping.keys else ()):
+        pairs = np.column_stack([codes, y])[(y >= 0) & (codes >= 0)]
+        if len(np.unique(pairs, axis=0)) == len(np.unique(pairs[:, 0])) < len(pairs):
+            name = listed(column_names(table.names, grouping.keys[depth]))
+            fault = f"y has one value in each group of column {name}. Keep one row of each"
+            if grouping.is_declared:
+                raise ValueError(f"{fault}, and drop the column from groups.")
+            warn(f"{fault}, or the intervals will be too narrow.")
+            return replace(grouping, keys=grouping.keys[:depth])
+    return grouping
 
 
 def _count_gaps(batch: Batch) -> int:

@@ -21,6 +21,7 @@ from bothways._util.arrays import Array
 from bothways._util.messages import listed
 
 BLOCK_ROWS = 2**13
+_FEW, _MANY_VALUES = 0.05, 20  # a share of the groups; and values among which a typo is new
 _SAMPLED_ROWS, _SAMPLED_GROUPS = 2**16, 200  # a sample has at least so many of each
 
 
@@ -89,12 +90,26 @@ class Panels(Rows):
         found = self.over_groups(_census)
         share = max(_SAMPLED_ROWS / found["rows"], _SAMPLED_GROUPS / found["groups"])
         panels = self.over_groups(partial(_sampled, share))
-        return reduce(operator.add, panels), np.max(found["depths"], 0), share >= 1
+        panel = reduce(operator.add, panels)
+        return panel, _depths(panel, *found["agreement"]), share >= 1
 
 
 def _census(panel: Panel) -> Sums:
-    nesting = panel.nesting
-    return Sums(rows=len(panel.X), groups=len(nesting.heads(0)), depths=[nesting.depths(panel.X)])
+    X, _, nesting = panel
+    return Sums(rows=len(X), groups=len(nesting.heads(0)), agreement=nesting.agreement(X))
+
+
+def _depths(panel: Panel, shown: Array, repeated: Array, differing: Array) -> Array:
+    """Find the least depth at which each column has one value in each group.
+
+    A few typos do not make a birth date vary. A column that groups show only once is their own if
+    it stands in their first rows, and else a measurement that is seldom taken.
+    """
+    X, _, nesting = panel
+    is_fine = np.array([len(np.unique(cells)) for cells in X.T]) > _MANY_VALUES
+    is_later = ~np.isnan(X[~nesting.is_head[-2]]).all(0)
+    varies = (differing > _FEW * repeated * is_fine) | ((repeated < _FEW * shown) & is_later)
+    return np.logical_or.accumulate(varies[::-1]).sum(0)
 
 
 def _sampled(share: float, panel: Panel) -> list[Panel]:

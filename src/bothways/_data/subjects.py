@@ -32,7 +32,10 @@ _ROUGH = 0.25  # von Neumann's ratio of groups' means, which is 1 where neighbou
 _ALIKE = 0.1  # the correlation within groups that shows them, where nothing else does
 _TIES = 0.05  # of the rows, which may lack or repeat a time that is found
 _AGREEMENT = 0.8  # Cohen's kappa of an own column, where namesakes may be among the companions
-_DISTINCT = 0.75  # values a group, from which on text names it
+# Text names groups if it has so many values for each that no other holds, among many groups and
+# among few; and under so many in all, or it names what they hold.
+_PRIVATE, _SPELLINGS = (0.5, 0.75), 2
+_SPLIT = 1.25  # inner groups for each outer one, under which they are other spellings of its name
 _MOST_ROWS, _MOST_SEEDS = 20_000, 5
 _SUBJECT = re.compile(
     r"(?i)(^|[\W_])(subj(ect)?|patient|person|participant|individual|respondent|pupil|student|child"
@@ -75,6 +78,11 @@ class _Column:
         return bool(_SUBJECT.search(self.name)) or is_key(self.name, clearly=True)
 
     @property
+    def is_time(self) -> bool:
+        """Whether its type or its name says so."""
+        return self.has_order and (self.is_date or bool(_TIME.search(self.name)))
+
+    @property
     def is_sparse(self) -> bool:
         """Whether most values lack a neighbour on the column's grid."""
         steps = np.diff(self.values)
@@ -87,7 +95,7 @@ class _Column:
             return False
         if self.is_subject or is_measure(self.name) or self.is_text:
             return self.is_subject or not (self.has_order or is_measure(self.name))
-        low, span = float(self.values[0]), float(np.ptp(self.values)) or 1
+        low, span = float(self.values[0]), float(self.values[-1] - self.values[0]) or 1.0
         is_even = np.ptp((self.values - low) / span - np.linspace(0, 1, len(self))) ** 2 < 3 / len(
             self
         )
@@ -208,7 +216,8 @@ class _Candidate:
         if name.is_subject or len(self.own()) > (self.n_rows >= _FINE_GRADE * len(self.sizes)):
             return True
         if self.is_timed:
-            return name.is_text or is_key(name.name) or self.are_alike
+            is_clear = any(c.is_time and self.never_repeats(c) for c in self.others)
+            return is_clear or name.is_text or is_key(name.name) or self.are_alike
         return self.are_many and self.are_even and self.are_alike
 
     @property
@@ -242,7 +251,9 @@ def _named(columns: list[_Column], table: UserTable) -> list[int]:
     if not (found := _best(c for c in each if c.names_subjects)):
         return []
     keys, groups = [found.key[0].j], found.codes
-    if own := [c.j for c in found.others if len(c) < len(found.sizes) and _holds(c, groups)]:
+    if own := [
+        c.j for c in found.others if _SPLIT * len(c) < len(found.sizes) and _holds(c, groups)
+    ]:
         is_head = ~pd.Series(groups).duplicated().to_numpy() & (groups >= 0)
         heads = table.take(is_head)
         keys = [*_named([_Column(heads, j) for j in own], heads), *keys]
@@ -269,7 +280,7 @@ def _within(groups: Array, names: list[_Column], columns: list[_Column]) -> Iter
             is_new = (not _holds(column, name.ranks) for column in inner.own())
             is_found = not is_timed and (name.is_subject or is_key(name.name) or len(name) > 4)
             is_found = is_found and (any(is_new) or (name.is_subject and inner.is_timed))
-        if is_found and inner.repeated >= _REPEATED:
+        if is_found and inner.repeated >= _REPEATED and len(inner.sizes) > _SPLIT * groups.max():
             yield inner
 
 
@@ -291,7 +302,7 @@ def _time(keys: list[_Column], columns: list[_Column]) -> int | None:
     groups, found = _Candidate(keys, columns), []
     for column in groups.others:
         if column.has_order and (ties := groups.ties(column)) <= _TIES:
-            is_named = column.is_date or bool(_TIME.search(column.name))
+            is_named = column.is_time
             is_unique = len(column) == len(column.ranks) and not (column.values % 1).any()
             if not is_named and (is_unique or column.is_subject or is_key(column.name)):
                 continue
@@ -371,9 +382,9 @@ def group_identifiers(table: UserTable, grouping: Grouping) -> dict[int, int]:
         codes = joint_codes([columns[j].ranks for key in grouping.keys[: depth + 1] for j in key])
         for column in (c for c in names if c.j not in found and c.j != grouping.time):
             seen = (column.ranks >= 0) & (codes >= 0)
-            n_groups = len(np.unique(codes[seen]))
-            n_pairs = len(np.unique(joint_codes([codes, column.ranks])[seen]))
-            least = _DISTINCT * n_groups if n_groups >= FEWEST_GROUPS else max(n_groups, 5)
-            if _DISTINCT * n_pairs <= n_groups and len(column) >= least:
+            groups, values = np.unique([codes[seen], column.ranks[seen]], axis=1)
+            n_groups, n_private = len(np.unique(groups)), np.sum(np.bincount(values) == 1)
+            least = n_groups * _PRIVATE[n_groups < FEWEST_GROUPS]
+            if n_private >= max(least, 3) and len(column) < _SPELLINGS * n_groups:
                 found[column.j] = depth
     return found

@@ -51,7 +51,7 @@ _LOGIT = "alpha fit_intercept coef_prior class_weight normal units"
 _BESIDE_COEF = "standard_errors n_steps root root_terms"
 _JOINT = "conditional inputs seed"
 _LINKS = "order gap_shares log_kept suffix"
-_GROUPS = "texts gap_depths rows_a_group lengths"
+_GROUPS = "by_size texts gap_depths rows_a_group lengths"
 _CHAIN = "engine points roots strengths given rare novelty unit stats rules_are_found"
 _REGRESSION = "unit engine points root stats ratios"
 

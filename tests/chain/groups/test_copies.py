@@ -233,8 +233,11 @@ def test_no_patient_is_in_a_copy_or_in_the_file(tmp_path):
     text = document + b"".join(str(a.tolist()).encode() for a in stored)
     assert b"futime" in text
     assert not any(word in text for word in (b"no. 7", b"@example"))
-    numbers = np.concatenate([array.ravel() for array in stored if array.dtype == float])
-    assert real["age"].isin(numbers).sum() == 2  # the least and the greatest
+    content = document + b"".join(array.tobytes() for array in stored)
+    held = [
+        np.float64(age).tobytes() in content or repr(age).encode() in content for age in real["age"]
+    ]
+    assert sorted(real["age"][held]) == [X["age"].min(), X["age"].max()]
 
 
 def test_subjects_are_found_by_their_own_columns_alone():
@@ -301,3 +304,55 @@ def test_bad_input_is_named(change, settings, message):
     with pytest.raises((ValueError, TypeError), match=message):
         chain.fit(REAL.assign(**change))
     assert not hasattr(chain, "n_features_in_")
+
+
+@pytest.mark.parametrize(
+    "spoilt",
+    [
+        lambda mail: mail.mask(mail.index % 10 == 0, "unknown"),
+        lambda mail: mail.mask(mail.index % 10 == 0, mail + "m"),
+        lambda mail: mail.mask(mail.index < len(mail) / 3, "none"),
+        lambda mail: mail.mask(mail.index == 3, "typo"),
+    ],
+)
+def test_untidy_names_and_numbers_of_a_subject_stay_out_of_a_copy(spoilt):
+    X = visits(60)[["patient", "year", "sbp"]]
+    account = np.random.default_rng(0).integers(10**8, 10**9, 500)[X["patient"]]
+    X = X.assign(mail=spoilt(X["patient"].astype(str) + "@a.org"), account=account + (X.index == 3))
+    with pytest.warns(UserWarning, match="groups, by 'patient':"):
+        rows = bw.Chain().fit(X).sample(3000, random_state=0)
+    assert not rows[["mail", "account"]].isin(X.to_dict("list")).any(axis=None)
+    assert (rows.groupby("patient")[["mail", "account"]].nunique() == 1).all(axis=None)
+
+
+def test_a_question_and_a_copy_agree_where_some_groups_are_larger():
+    X = REAL[(REAL["sex"] == "f") | ~REAL["patient"].duplicated()]
+    chain = bw.Chain(groups="patient", time="year").fit(X := X[["patient", "year", "sex", "sbp"]])
+    copied = (chain.sample(10_000, random_state=0)["sex"] == "f").mean()
+    share = (X["sex"] == "f").mean()
+    assert share > 0.8
+    assert [chain.prob({"sex": "f"}), copied] == pytest.approx([share] * 2, abs=0.02)
+
+
+@pytest.mark.parametrize("time", ["start", "stop"])
+def test_a_spell_starts_where_the_last_one_stopped(time):
+    rng, X = np.random.default_rng(0), REAL[["patient", "sbp"]].copy()
+    X["stop"] = pd.Series(rng.integers(1, 90, len(X))).groupby(X["patient"]).cumsum()
+    X["start"] = X.groupby("patient")["stop"].shift(fill_value=0)
+    chain = bw.Chain(groups="patient", time=time).fit(X)
+    assert "start == previous(stop)" in chain.rules_
+    assert bw.Chain(rules=chain.rules_, groups="patient", time=time).fit(X).rules_ == chain.rules_
+    other = "stop" if time == "start" else "start"
+    filled = chain.impute(X.assign(**{other: X[other].mask(X.index % 4 == 1)}), strategy="draw")
+    for rows in chain.sample(3000, random_state=0), filled:
+        assert (rows["start"] == rows.groupby("patient")["stop"].shift(fill_value=0)).all()
+        assert (rows["start"] < rows["stop"]).all()
+
+
+def test_a_schedule_of_times_is_kept_also_where_a_time_is_given():
+    months = np.array([0, 1, 3, 6, 12, 24])
+    X = REAL[["patient", "sbp"]].assign(month=np.tile(months, 300))
+    chain = bw.Chain(groups="patient", time="month").fit(X)
+    assert (chain.sample(3000, random_state=0)["month"] == np.tile(months, 500)).all()
+    assert set(chain.sample(200, {"month": slice(5, None)}, 0)["month"]) == {6, 12, 24}
+    assert chain.sample(20, {"month": 3}, 0)["patient"].is_unique

@@ -6,8 +6,10 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
+from sklearn.base import clone
 
 import bothways as bw
+from bothways._chain.groups.fitting import Fitting
 from bothways._regression.terms import Bases
 from bothways._util.symbolic import interpret
 from tests.chain.groups.support import clusters, pupils, visits
@@ -42,7 +44,7 @@ def at(chain, graph, effects):
 
 
 def test_score_samples_is_the_graphs_density_with_the_effect_integrated_out():
-    chain = bw.Chain(groups="school").fit(SCHOOLS)
+    chain = bw.Chain(groups="school").fit(clusters([5] * 200))
     X = SCHOOLS.drop_duplicates("school")[:4]
     graph, grid = chain.build_model(X), np.linspace(-6, 6, 241)
     terms = graph.logp([graph["score"], graph["score::group"]], sum=False)
@@ -113,3 +115,21 @@ def test_a_history_has_links_from_the_row_before():
     terms = interpret(graph.value_vars, graph.logp(sum=False))(*point)
     assert all(np.isfinite(term).all() for term in terms)
     assert "previous(sbp)" in chain.links_.set_index("column").loc["sbp", "given"]
+
+
+@pytest.mark.parametrize("time", [None, "year"])
+def test_given_its_draw_of_the_effects_the_fit_is_the_graphs_mode(time, monkeypatch):
+    X, fittings, run = visits(150, 4)[["patient", "year", "sex", "sbp"]], [], Fitting.run
+    monkeypatch.setattr(Fitting, "run", lambda f, *a, **k: fittings.append(f) or run(f, *a, **k))
+    chain = bw.Chain(groups="patient", time=time).fit(X := X if time else X.drop(columns="year"))
+    draws = (
+        clone(chain).set_params(inference=bw.Posterior(500, 1), random_state=0).fit(X).to_arviz()
+    )
+    (j,), heads = chain._state.alone.links.effects, fittings[0].nesting.heads(0)
+    graph = chain.build_model(X)
+    point = at(chain, graph, fittings[0].X[heads, j])
+    # With a time, a row alone learns from rows that the graph gives another draw.
+    for name in "sbp::group_coef", "sbp::next::coef" if time else "sbp::coef":
+        gradient = interpret(graph.value_vars, graph.dlogp([graph[name]]))(*point)
+        own = draws.posterior[name].to_numpy()[0]
+        assert np.abs(np.cov(own.T) @ gradient / own.std(0)).max() < 0.2

@@ -160,3 +160,12 @@ def test_folds_keep_a_group_together(monkeypatch):
     bw.loo(bw.Chain(groups="school"), X)
     bw.audit(X, groups="school")
     assert [sizes.tolist() for sizes in seen] == [[6] * 32] * 10
+
+
+def test_a_column_that_is_seen_once_is_a_groups_own_only_in_its_first_row():
+    rng, X = np.random.default_rng(0), REAL[["patient", "year", "sbp"]]
+    place, lab = X.groupby("patient").cumcount(), X["sbp"] + rng.normal(size=len(X))
+    X = X.assign(lab=lab.where(place == X["patient"] % 6), sex=REAL["sex"].where(place == 0))
+    filled = bw.Chain(groups="patient", time="year").fit(X).impute(X)
+    assert filled["sex"].equals(REAL["sex"])
+    assert (filled["lab"] - lab).std() < 1.3

@@ -1,6 +1,6 @@
 """Rules along a group: expressions that stay the same, and columns that move only one way.
 
-They are written `id -> age - year` and `total >= previous(total)`.
+They are written `id -> age - year`, `total >= previous(total)` and `start == previous(stop)`.
 """
 
 import re
@@ -24,6 +24,7 @@ from bothways._util.arrays import Array
 
 _NAME = r"(`(?:[^`]|``)*`|\w+)"
 _ONE_WAY = re.compile(rf"\s*{_NAME}\s*([<>]=?)\s*previous\(\s*\1\s*\)\s*")
+_CARRIED = re.compile(rf"\s*{_NAME}\s*==\s*previous\(\s*{_NAME}\s*\)\s*")
 _LEADS = re.compile(rf"\s*{_NAME}\s*([-+].*)?", re.DOTALL)
 _CLOSE = 0.9  # the correlation within groups, from which on two columns may keep their distance
 _YEARS = 365.25, 365.25 / 7, 365.25 / 12, 365.25 * 86400  # no few digits would find these
@@ -77,7 +78,27 @@ class OneWay(NamedTuple):
         return f"{name} {self.sign} previous({name})"
 
 
-type Along = Constant | OneWay | Summary
+class Carried(NamedTuple):
+    """A column that holds what a `source` did in the row before, as a spell starts at a stop."""
+
+    column: int
+    source: int
+
+    def sides(self, amounts: Amounts, X: Array, nesting: Nesting) -> Array:
+        """Return the amounts that should be equal: (2, rows that follow)."""
+        rows, (j, k) = np.flatnonzero(nesting.follows), self
+        return np.array([amounts.of_cells(j, X[rows, j]), amounts.of_cells(k, X[rows - 1, k])])
+
+    def n_broken(self, amounts: Amounts, X: Array, nesting: Nesting) -> int:
+        now, before = self.sides(amounts, X, nesting)
+        return int(np.count_nonzero(np.abs(now - before) > 0))
+
+    def text(self, grouping: Grouping, schema: Schema) -> str:
+        names = written_names(schema)
+        return f"{names[self.column]} == previous({names[self.source]})"
+
+
+type Along = Constant | OneWay | Carried | Summary
 
 
 def _changes(cells: Array, nesting: Nesting) -> Array:
@@ -98,6 +119,10 @@ def read_along(text: str, grouping: Grouping, schema: Schema) -> Along | None:
         if grouping.time is None or not (schema.sizes[j] < 3 or schema.ordered[j]):
             raise ValueError(f"The rule {text!r} needs a time, and a column that has an order.")
         return OneWay(j, parts[2])
+    if (parts := _CARRIED.fullmatch(text)) and grouping.time is not None:
+        pair = [position.get(name.strip("`"), -1) for name in parts.groups()]
+        if min(pair) >= 0 and schema.has_numbers[pair].all():
+            return Carried(*pair)
     for depth in range(len(grouping.keys)):
         key = re.escape(key_text(grouping, schema, depth))
         if left := re.match(rf"\s*{key}\s*->", text):
@@ -130,6 +155,15 @@ def find_along(panel: Panel, amounts: Amounts, varying: list[int], time: int | N
                     is_own = np.nanmax(middles) - np.nanmin(middles) > 2 * amounts.unit(j) + 1e-9
                     found |= {j: rule} if is_own else {}
                     break
+    for pair in permutations(numbers if time is not None else (), 2):
+        now, before = (carried := Carried(*pair)).sides(amounts, X, nesting)
+        if not ({*pair} & found.keys() or carried.n_broken(amounts, X, nesting)):
+            n_changes = np.count_nonzero(
+                (now == before) & (changes[pair[1]][nesting.follows[~nesting.is_head[-2]]] != 0)
+            )
+            found |= (
+                {pair[0]: carried} if n_changes * np.log(2) > -log_bar(len(numbers) ** 2) else {}
+            )
     for j in varying if time is not None else ():
         if j not in found and j != time and (schema.sizes[j] < 3 or schema.ordered[j]):
             signs = np.sign(_changes(X[:, j], nesting))

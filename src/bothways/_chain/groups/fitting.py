@@ -17,13 +17,20 @@ from bothways._chain.fitting import (
     warmed,
 )
 from bothways._chain.groups.layout import DESIGN, OWN, Stage
-from bothways._chain.groups.model import Hierarchy, drawn_cells, known_cells, settled, stage_weights
+from bothways._chain.groups.model import (
+    Hierarchy,
+    drawn_cells,
+    from_scores,
+    known_cells,
+    stage_weights,
+)
 from bothways._chain.groups.sampler import Sampler
 from bothways._chain.groups.scoring import first_completion
-from bothways._chain.groups.stages import laid_out, search_of
+from bothways._chain.groups.stages import Plan, laid_out, search_of
 from bothways._chain.groups.structure import Structure
 from bothways._chain.model import Links, Points
 from bothways._chain.normal_proposal import NormalProposal, learn_proposal
+from bothways._chain.rules.book import Rules
 from bothways._data.panels import Panel, Panels
 from bothways._data.rows import Sums
 from bothways._link.effects_start import learn_effect
@@ -36,59 +43,50 @@ from bothways._util.messages import progress
 from bothways._util.threads import side_by_side
 
 _COMPLETIONS = (1, 2)  # of the table, in each step of EM
+_LEAST_TOLD = 0.05  # of an effect's variance, or one that has none would have no bounds
 _PASSES = 2  # over all rows, after a fit to some
 
 type Task = tuple[Stage, int]
 
 
 class Fitting:
-    """A chain of groups on its way to a fit."""
+    """A chain of groups on its way to a fit. X holds the wide rows, as they were last completed."""
 
     def __init__(
         self, structure: Structure, panel: Panel, first: list[int], n_threads: int
     ) -> None:
         self.n_threads = n_threads if len(panel.X) >= ROWS_FOR_THREADS else 1
         self.rng, self.nesting = np.random.default_rng(0), panel.nesting
-        normal, chains = laid_out(structure, panel, first)
-        self.layout = layout = normal.layout
-        rules = chains[0].rules
-        self.known, self.missing = known_cells(layout, rules, panel.X, self.nesting)
-        normal, scores, self.told = first_completion(
-            normal, self.known, self.missing, self.nesting, self.rng
-        )
         self.unit = float(np.average(panel.weight, weights=panel.weight))
-        self.weight = panel.weight / self.unit
-        self.rows = {stage: self._sampled(stage) for stage in layout.stages}
-        self.is_gap = np.isnan(layout.padded(panel.X))
-        for j in range(layout.n_seen):
-            self.is_gap[:, j] &= ~rules.excludes(j, self.known) & ~rules.schema.empty[j]
+        self.weight, self.estimates = panel.weight / self.unit, dict[Task, Estimate]()
+        normal, plans = laid_out(structure, panel, first)
+        self.layout = layout = normal.layout
+        self.known, self.missing = known_cells(layout, plans[0].rules, panel.X, self.nesting)
+        self.is_gap = self._gaps(plans[0].rules, panel.X)
+        bare = [*map(self._unlinked, plans)]
+        known = self.known, self.missing, self.nesting
+        normal, scores, self.told = first_completion(normal, *known, self.rng)
+        self.X = layout.with_design(from_scores(normal, bare[0], scores, *known), self.nesting)
+        self.model = Hierarchy(
+            normal, tuple(map(self._with_proposal, bare, layout.stages[layout.of_rows :]))
+        )
+        self.rows = {
+            stage: np.sort(self.rng.permutation(stage.learns_from(self.nesting))[:MOST_ROWS])
+            for stage in layout.stages
+        }
+
+    def _gaps(self, rules: Rules, X: Array) -> Array:
+        """Mark the table's own empty cells, where their column applies."""
+        is_gap = np.zeros(self.known.shape, bool)
+        for j in np.flatnonzero(~rules.schema.empty[: X.shape[1]]).tolist():
+            is_gap[:, j] = np.isnan(X[:, j]) & ~rules.excludes(j, self.known)
+        return is_gap
+
+    def _unlinked(self, plan: Plan) -> Links:
         applies = self.is_gap | ~np.isnan(self.known)
         shares = self.weight @ self.is_gap / (self.weight @ applies).clip(1e-300)
-        X = np.where(self.missing, normal.cells(scores, rules.amounts), self.known)
-        X = layout.straightened(X, self.missing, self.nesting)
-        nothing = NormalProposal((), np.empty(0))
-        bare = [
-            Links(own, order, (None,) * len(order), nothing, shares, suffix=suffix)
-            for own, order, suffix in chains
-        ]
-        self.X = layout.with_design(
-            settled(layout, bare[0], X, self.missing, self.nesting), self.nesting
-        )
-        proposed = map(self._with_proposal, bare, layout.stages[layout.of_rows :])
-        self.model = Hierarchy(normal, tuple(proposed))
-        self.estimates = [dict[int, Estimate]() for _ in chains]
-        self.tasks = [
-            (stage, j)
-            for stage in layout.stages
-            for j in bare[stage.follow].order
-            if layout.depth[j] == stage.depth and j not in bare[stage.follow].rules.derived
-            if layout.roles[j] not in ("previous", "place")
-        ]
-        self.catalogues = self._catalogues()
-
-    def _sampled(self, stage: Stage) -> Array:
-        rows = stage.learns_from(self.nesting)
-        return np.sort(self.rng.permutation(rows)[:MOST_ROWS])
+        nothing = (None,) * len(plan.order), NormalProposal((), np.empty(0))
+        return Links(plan.rules, plan.order, *nothing, shares, suffix=plan.suffix)
 
     def _with_proposal(self, links: Links, stage: Stage) -> Links:
         X, weight = self.X[rows := stage.learns_from(self.nesting)], self.weight[rows]
@@ -119,31 +117,44 @@ class Fitting:
 
     @property
     def points(self) -> list[Points]:
-        return [{j: e.point[None] for j, e in own.items()} for own in self.estimates]
+        return [
+            {j: e.point[None] for j, e in own.items()} for own in self._by_chain(self.estimates)
+        ]
 
-    def learn(self, tasks: list[Task], *, is_final: bool) -> None:
-        studies = {stage: self.study(stage, self.X) for stage in self.layout.stages}
-        at = {stage: self.catalogues[stage].at(*study[:2]) for stage, study in studies.items()}
-        drawn = drawn_cells(self.layout, self.known, self.X, self.nesting)
+    def _by_chain[T](self, values: dict[Task, T]) -> list[dict[int, T]]:
+        every = range(len(self.model.links))
+        return [{j: v for (stage, j), v in values.items() if stage.follow == k} for k in every]
+
+    def _learn(self, *, is_final: bool) -> None:
+        layout, chains, catalogues = self.layout, self.model.links, self._catalogues()
+        studies = {stage: self.study(stage, self.X) for stage in layout.stages}
+        drawn = drawn_cells(layout, self.known, self.X, self.nesting)
 
         def learnt(task: Task) -> tuple[Link, Estimate]:
-            (stage, j), links = task, self.model.links[task[0].follow]
+            (stage, j), links = task, chains[task[0].follow]
             study, missing = studies[stage], drawn[self.rows[stage], j]
-            search = search_of(self.layout, links, j, at[stage])
-            if self.layout.roles[j] == "effect":
+            search = search_of(layout, links, j, catalogues[stage])
+            if layout.roles[j] == "effect":
                 found = learn_effect(search, study.X[:, j], study.weight)
             else:
                 seen = ~np.isnan(study.X[:, j]) & (~missing | missing.all())
                 found = learn_link(links, j, search, study, seen, missing)
             return found.link, estimated(found, is_final=is_final)
 
-        linked = [dict(links.linked) for links in self.model.links]
+        tasks = [
+            (stage, j)
+            for stage in layout.stages
+            for j in chains[stage.follow].order
+            if layout.depth[j] == stage.depth and j not in chains[stage.follow].rules.derived
+            if layout.roles[j] not in ("previous", "place")
+        ]
         found = side_by_side(learnt, tasks, "Fitting links", self.n_threads)
-        for (stage, j), (link, estimate) in zip(tasks, found, strict=True):
-            linked[stage.follow][j], self.estimates[stage.follow][j] = link, estimate
-        pairs = zip(self.model.links, linked, strict=True)
-        links = (replace(old, links=tuple(map(own.get, old.order))) for old, own in pairs)
-        self.model = replace(self.model, links=tuple(links))
+        linked, self.estimates = (
+            dict(zip(tasks, v, strict=True)) for v in zip(*found, strict=True)
+        )
+        pairs = zip(chains, self._by_chain(linked), strict=True)
+        chains = tuple(replace(old, links=tuple(map(own.get, old.order))) for old, own in pairs)
+        self.model = replace(self.model, links=chains)
 
     def completed(self, tables: list[Array]) -> dict[Stage, Completed]:
         """Give each stage its rows of some completions of the table."""
@@ -166,45 +177,51 @@ class Fitting:
             self.X = self.layout.with_design(sampler.sweep(), self.nesting)
             yield self.X
 
-    def run(self, panels: Panels | None) -> list[Fit]:
-        """Fit the rows at hand and then, if they are not all, all the `panels`."""
-        gaps = self.missing[:, self.layout.having(*OWN)]
-        needs_em = gaps.any(1).mean() > FEW
-        self.learn(self.tasks, is_final=not needs_em)
-        for n_completions in progress(_COMPLETIONS if needs_em else (), "EM", len(_COMPLETIONS)):
-            completed = self.completed([*self._swept(n_completions)])
+    def _refit(self, completed: dict[Stage, Completed]) -> None:
+        def work(task: Task) -> Estimate:
+            return maximised(completed[task[0]], self.estimates[task], task[1])
 
-            def work(task: Task, completed: dict = completed) -> Estimate:
-                return maximised(completed[task[0]], self.estimates[task[0].follow], task[1])
+        found = side_by_side(work, [*self.estimates], "Refitting links", self.n_threads)
+        self.estimates = dict(zip(self.estimates, found, strict=True))
 
-            self._keep(side_by_side(work, self.tasks, "Refitting links", self.n_threads))
-        for step in progress(range(_PASSES * bool(panels)), "Passes", _PASSES):
-            assert panels
-            sums = panels.over_groups(
-                partial(_derivatives, self.model, self.points, self.unit, step)
-            )
-            self._keep(
-                [
-                    stepped(
-                        self.model.stages[s].linked[j], j, self.estimates[s.follow][j], sums[s][j]
+    def by_size(self) -> dict[int, Array]:
+        """Return how far the links of groups move, if each group counts as often as it has rows."""
+        found, nesting = {}, self.nesting
+        for stage, even in self.completed([self.X]).items():
+            sizes = nesting.sums(stage.depth, nesting.is_head[-1])[nesting.codes(stage.depth)]
+            if np.ptp(sizes := sizes[self.rows[stage]]):
+                weighted = even._replace(weight=even.weight * sizes / sizes.mean())
+                for j in even.links.linked:
+                    ends = (
+                        maximised(c, self.estimates[stage, j], j).point for c in (weighted, even)
                     )
-                    for s, j in self.tasks
-                ]
-            )
-        for j in self.layout.having("effect"):  # a draw of them seems to tell more than it does
-            old = self.estimates[0][j]
-            self.estimates[0][j] = old._replace(
-                inflation=old.inflation / max(self.told[j], 0.05) ** 0.5
-            )
-        chains = normalised(self.model.links[0], self.points[0], self.rng), *self.model.links[1:]
-        return [
-            Fit(links, {j: own[j] for j in links.linked}, ())
-            for links, own in zip(chains, self.estimates, strict=True)
-        ]
+                    found[j] = np.subtract(*ends)
+        return found
 
-    def _keep(self, found: list[Estimate]) -> None:
-        for (stage, j), estimate in zip(self.tasks, found, strict=True):
-            self.estimates[stage.follow][j] = estimate
+    def _step(self, panels: Panels, step: int) -> None:
+        sums = panels.over_groups(partial(_derivatives, self.model, self.points, self.unit, step))
+        self.estimates = {
+            (stage, j): stepped(self.model.stages[stage].linked[j], j, estimate, sums[stage][j])
+            for (stage, j), estimate in self.estimates.items()
+        }
+
+    def run(self, panels: Panels, *, is_whole: bool) -> list[Fit]:
+        """Fit the rows at hand and then, if the links have not seen all, all the `panels`."""
+        needs_em = self.missing[:, self.layout.having(*OWN)].any(1).mean() > FEW
+        self._learn(is_final=not needs_em)
+        for n_completions in progress(_COMPLETIONS * int(needs_em), "EM", len(_COMPLETIONS)):
+            self._refit(self.completed([*self._swept(n_completions)]))
+        has_seen_all = is_whole and len(self.X) <= MOST_ROWS
+        for step in progress(range(0 if has_seen_all else _PASSES), "Passes", _PASSES):
+            self._step(panels, step)
+        # A draw of the effects seems to tell more of their links than the rows do.
+        widened = {
+            task: e._replace(inflation=e.inflation / max(self.told[task[1]], _LEAST_TOLD) ** 0.5)
+            for task, e in self.estimates.items()
+        }
+        alone, *others = self.model.links
+        chains = normalised(alone, self.points[0], self.rng), *others
+        return [Fit(*pair, ()) for pair in zip(chains, self._by_chain(widened), strict=True)]
 
 
 def _derivatives(

@@ -48,13 +48,16 @@ class _Generator:
         self.tasks = [Task(own, event.region) for own in points]
         self.is_strict = True  # in dropping what breaks a rule
         self.given = self.layout.padded(event.X)
-        self.asked = event.columns
+        self.asked, time = event.columns, self.layout.grouping.time
         # A history ends before it leaves the range of the real ones, as a study does.
         self.margins = {
             j: 0 if j in self.layout.of("step") else MARGIN
             for j in self.layout.having("")
-            if j not in self.asked
+            if j not in self.asked or (j in event.region and j == time)
         }
+        shortest, longest = model.lengths
+        is_moment = time in self.asked and time not in event.region
+        self.lengths = 1 if time in self.asked else shortest, 1 if is_moment else longest
 
     def _drawn(self, links: Links, task: Task, X: Array) -> tuple[Array, Array]:
         """Complete rows; also mark those for which values were found that keep the rules."""
@@ -100,7 +103,7 @@ class _Generator:
         X[:, layout.having("first")] = 1
         for j, start in layout.of("start").items():
             X[:, j] = X[:, j if j in self.asked else start]
-        (end,), (shortest, longest) = layout.having("only"), self.model.lengths
+        (end,), (shortest, longest) = layout.having("only"), self.lengths
         for length in range(1, min(longest, most) + 1):
             X, is_sound = self._drawn(self.model.stages[stage], self.tasks[stage.follow], X)
             found.append((X[is_sound], groups[is_sound]))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import permutations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +71,7 @@ class Layout:
     source: Array
     expressions: tuple[str, ...] = ()  # of the constants
     summaries: tuple[Summary, ...] = ()
+    carried: tuple[tuple[int, int], ...] = ()  # a column, and the one whose last value it holds
     directions: tuple[tuple[int, int], ...] = ()  # a column that never falls has 1, and else -1
 
     @cached_property
@@ -127,6 +129,15 @@ class Layout:
         before = np.roll(X[:, : self.n_seen], 1, 0)
         before[~nesting.follows] = np.nan
         return self.after(before, X, amounts)
+
+    def carry(self, X: Array, is_open: Array, nesting: Nesting, amounts: Amounts) -> Array:
+        """Give open cells what is carried to them, and then what was carried from them; in place."""
+        rows = np.flatnonzero(nesting.follows)
+        for j, k in self.carried:
+            for (at, to), (other, of) in permutations([(rows, j), (rows - 1, k)]):
+                cells = amounts.cells(to, amounts.of_cells(of, X[other, of]))
+                X[at, to] = np.where(is_open[at, to], cells, X[at, to])
+        return X
 
     def straightened(self, X: Array, missing: Array, nesting: Nesting) -> Array:
         """Move the missing cells of columns that go one way, so that they do; in place."""

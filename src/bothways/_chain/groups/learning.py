@@ -15,7 +15,6 @@ from bothways._chain.rules.finding import Texts
 from bothways._chain.survey import ChainSurvey
 from bothways._data.panels import Panels
 from bothways._inference.settings import Sampling
-from bothways._link.fitting import MOST_ROWS
 from bothways._link.regression import by_nuts
 from bothways._regression.catalogue import FEW_ROWS, Catalogue
 from bothways._util.threads import borrowed_threads
@@ -36,8 +35,8 @@ def learn_groups(
     structure = Structure.of(panels, panel, depth, texts, survey.uniqueness)
     with borrowed_threads as n_threads:
         fitting = Fitting(structure, panel, first, n_threads)
-        fits = fitting.run(None if is_whole and len(panel.X) <= MOST_ROWS else panels)
-        gaps = _gaps(fitting)
+        fits = fitting.run(panels, is_whole=is_whole)
+        gaps, by_size = _gaps(fitting), fitting.by_size()
     layout, stages = fitting.layout, fitting.layout.stages
     studies = {stage: fitting.study(stage, fitting.known) for stage in stages}
     of_columns = {j: studies[Stage(layout.depth[j])] for j in fits[0].links.order}
@@ -45,6 +44,7 @@ def learn_groups(
     state = GroupedState(
         fitting.model.approximation,
         tuple(chains),
+        tuple(by_size.get(j, np.zeros(1)) for j in fits[0].estimates),
         structure.texts,
         tuple(gaps),
         np.array([*gaps.values()], int),
@@ -58,7 +58,7 @@ def learn_groups(
     sampling = sampling.within(sum(point.size for chain in chains for point in chain.points))
     completed, rng = fitting.completed([fitting.X]), sampling.rng()
     for follow, fit in enumerate(fits):
-        own = {j: completed[stage] for stage, j in fitting.tasks if stage.follow == follow}
+        own = {j: completed[stage] for stage, j in fitting.estimates if stage.follow == follow}
         chains[follow] = with_laplace(chains[follow], fit, own, sampling, rng)
     return replace(state, chains=tuple(chains))
 
@@ -66,13 +66,11 @@ def learn_groups(
 def _gaps(fitting: Fitting) -> dict[Gaps, int]:
     """Learn where gaps lie, each pattern at the depth of the groups that it covers whole."""
     layout, nesting, links = fitting.layout, fitting.nesting, fitting.model.links[0]
-    X = np.where(fitting.is_gap & (np.array(layout.roles) == ""), np.nan, fitting.X)
-    X = links.rules.as_seen(X, ~fitting.missing)
-    is_gap = fitting.is_gap & (np.array(layout.roles) == "")
+    X = links.rules.as_seen(np.where(is_gap := fitting.is_gap, np.nan, fitting.X), ~fitting.missing)
     order, found = [j for j in links.order if layout.roles[j] in ("", "effect")], {}
     for pattern in gap_patterns(order, X, is_gap):
         marks = np.where(pattern.applies, pattern.is_gap, np.nan)
-        depth = max(int(nesting.depths(marks[:, None])[0]), 0)
+        depth = int(np.count_nonzero(nesting.agreement(marks[:, None])[2]))
         rows, study = fitting.rows[Stage(depth)], fitting.study(Stage(depth), X)
         given = [j for j in pattern.given if layout.depth[j] <= depth]
         catalogue = Catalogue(links.rules.schema, study.X, study.weight, FEW_ROWS)

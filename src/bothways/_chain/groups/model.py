@@ -85,6 +85,7 @@ def with_constants(layout: Layout, rules: Rules, X: Array, nesting: Nesting) -> 
 def known_cells(layout: Layout, rules: Rules, X: Array, nesting: Nesting) -> tuple[Array, Array]:
     """Widen rows, with all that follows from their group and the rules. Also mark what is open."""
     X, order = with_constants(layout, rules, X, nesting), sorted(rules.conditional)
+    X = layout.carry(X, np.isnan(X), nesting, rules.amounts)
     cells = deduced(rules, order, layout.spread(deduced(rules, order, X).X, nesting))
     is_modelled = np.isin(layout.roles, ["", "constant", "effect"]) & ~rules.schema.empty
     cells.X[:, layout.having("first")] = nesting.is_head[-2, :, None]
@@ -101,6 +102,15 @@ def settled(layout: Layout, links: Links, X: Array, missing: Array, nesting: Nes
             cells.fill(j, rows := np.flatnonzero(~cells.known[:, j]), X[rows, j])
         X = np.where(missing, cells.X, X)
     return layout.in_sequence(X, nesting, rules.amounts)
+
+
+def from_scores(
+    normal: Approximation, links: Links, scores: Array, X: Array, missing: Array, nesting: Nesting
+) -> Array:
+    """Fill the missing cells with the values that are nearest to some scores."""
+    layout, amounts = normal.layout, links.rules.amounts
+    X = layout.straightened(np.where(missing, normal.cells(scores, amounts), X), missing, nesting)
+    return settled(layout, links, layout.carry(X, missing, nesting, amounts), missing, nesting)
 
 
 def stage_weights(stage: Stage, weight: Array, nesting: Nesting) -> Array:

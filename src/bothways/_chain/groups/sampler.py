@@ -12,7 +12,7 @@ from bothways._bins.bins import LOG_STRAY
 from bothways._chain.completing import metropolis
 from bothways._chain.groups.approximation import Approximation
 from bothways._chain.groups.layout import Stage
-from bothways._chain.groups.model import Hierarchy, settled
+from bothways._chain.groups.model import Hierarchy, from_scores, settled
 from bothways._chain.importance import Particles, Task, at_random, sample_particles
 from bothways._chain.model import Points
 from bothways._data.groups import Nesting
@@ -45,11 +45,10 @@ class Sampler:
     def start(self, normal: Approximation) -> "Sampler":
         scores = normal.scores(self.X)
         found = normal.given(scores, self.missing, self.nesting, self.rng)
-        drawn = normal.cells(found.filling(scores, found.mean + found.noise), self.amounts)
-        X = self.layout.straightened(
-            np.where(self.missing, drawn, self.X), self.missing, self.nesting
+        scores = found.filling(scores, found.mean + found.noise)
+        self.X = from_scores(
+            normal, self.model.links[0], scores, self.X, self.missing, self.nesting
         )
-        self.X = settled(self.layout, self.model.links[0], X, self.missing, self.nesting)
         return self
 
     def sweep(self, n_sweeps: int = 1, *, effects: bool = True) -> Array:

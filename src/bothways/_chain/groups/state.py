@@ -41,12 +41,16 @@ class GroupedState(RowDistribution, GraphState):
 
     approximation: Approximation
     chains: tuple[ChainState, ...]
+    by_size: tuple[
+        Array, ...
+    ]  # moves the first chain's points, as a row is likelier in a large group
     texts: tuple[str, ...]  # of the rules
     gaps: tuple[Gaps, ...]
     gap_depths: Array
     rows_a_group: float
     lengths: tuple[int, int]  # of the histories
     table: Filling | None = None  # that is being filled
+    asked: ChainState | None = None  # that of a question, once it has narrowed
 
     likelihood_name = "joint"
     labels = (0,)
@@ -98,7 +102,7 @@ class GroupedState(RowDistribution, GraphState):
 
     def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
         if (table := self.table) is None:
-            complete = self.alone.completer(rng, given)
+            complete = self.row.completer(rng, given)
             return lambda X, y: (complete(self.layout.padded(X), y)[0][:, : X.shape[1]], 0 * y)
         at = rng.integers(len(self.alone.points[0]))
         points = [chain.one_draw(at) for chain in self.chains]
@@ -116,7 +120,7 @@ class GroupedState(RowDistribution, GraphState):
     def best_guess(self, sizes: Array, X: Array, y: Array, strategy: str) -> Array:
         sizes = self.alone.links.rules.schema.sizes
         if self.table is None:
-            return self.alone.best_guess(sizes, self.layout.padded(X), y, strategy)[:, : X.shape[1]]
+            return self.row.best_guess(sizes, self.layout.padded(X), y, strategy)[:, : X.shape[1]]
         return self.table.guess([chain.typical for chain in self.chains], strategy)
 
     def remark_on_filling(self, table: Incomplete, cells: Matrix, *, is_final: bool = True) -> None:
@@ -124,8 +128,13 @@ class GroupedState(RowDistribution, GraphState):
 
     # A row of a new group
 
-    def _of(self, alone: ChainState) -> "GroupedState":
-        return replace(self, chains=(alone, *self.chains[1:]))
+    @cached_property
+    def row(self) -> ChainState:
+        points = tuple(map(np.add, self.alone.points, self.by_size))
+        return self.asked or replace(self.alone, points=points)
+
+    def _of(self, asked: ChainState) -> "GroupedState":
+        return replace(self, asked=asked)
 
     @property
     def steps(self) -> dict[Hashable, float]:
@@ -137,40 +146,40 @@ class GroupedState(RowDistribution, GraphState):
         return self.alone.novelty
 
     def restricted(self, region: Region) -> "GroupedState":
-        return self._of(self.alone.restricted(region))
+        return self._of(self.row.restricted(region))
 
     def asked_of(self, columns: Sequence[int], X: Matrix, region: Region) -> "GroupedState":
-        return self._of(self.alone.asked_of(columns, self.layout.padded(X[:]), region))
+        return self._of(self.row.asked_of(columns, self.layout.padded(X[:]), region))
 
     def for_questions(self, n_alternatives: int) -> "GroupedState":
-        return self._of(self.alone.for_questions(n_alternatives))
+        return self._of(self.row.for_questions(n_alternatives))
 
     def worth(self, n_draws: int) -> Precision:
-        return self.alone.worth(n_draws)
+        return self.row.worth(n_draws)
 
     def is_possible(self, X: Array, y: Array) -> Array:
         return np.ones(len(X), bool)
 
     def log_density(self, X: Matrix, y: Array) -> Array:
-        return self.alone.log_density(self.layout.padded(X), y)
+        return self.row.log_density(self.layout.padded(X), y)
 
     def completions(
         self, X: Array, y: Array, rows: Array, first: int, count: int
     ) -> Iterator[Completions]:
-        for found in self.alone.completions(self.layout.padded(X), y, rows, first, count):
+        for found in self.row.completions(self.layout.padded(X), y, rows, first, count):
             yield found._replace(cells=found.cells[..., : X.shape[1]])
 
     def mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
-        return self.alone.mean(self.layout.padded(X), y, precise)[:, : X.shape[1]]
+        return self.row.mean(self.layout.padded(X), y, precise)[:, : X.shape[1]]
 
     def outlier_pvalues(self, X: Matrix, y: Array) -> Array:
-        return self.alone.outlier_pvalues(self.layout.padded(X), y)
+        return self.row.outlier_pvalues(self.layout.padded(X), y)
 
     def without(self, X: Array, j: int) -> Array:
-        return self.alone.without(self.layout.padded(X), j)[:, : X.shape[1]]
+        return self.row.without(self.layout.padded(X), j)[:, : X.shape[1]]
 
     def cell_pvalues(self, X: Array, y: Array, sizes: Array) -> Array:
-        return self.alone.cell_pvalues(self.layout.padded(X), y, sizes)[:, : X.shape[1]]
+        return self.row.cell_pvalues(self.layout.padded(X), y, sizes)[:, : X.shape[1]]
 
     # ArviZ
 
@@ -203,7 +212,7 @@ class GroupedState(RowDistribution, GraphState):
         return self.parameters()
 
     def scorer(self, X: object = None) -> Predictive:
-        return self.alone.scorer()
+        return self.row.scorer()
 
     def likelihood_weight(self, y: Array) -> float:
         return self.alone.likelihood_weight(y)
@@ -212,7 +221,7 @@ class GroupedState(RowDistribution, GraphState):
         return self.alone.observed(X)
 
     def replicated(self, X: Matrix, y: Array, rng: np.random.Generator) -> Iterator[Params]:
-        return self.alone.replicated(X, y, rng)
+        return self.row.replicated(X, y, rng)
 
     def needed_variables(self) -> list[str]:
         return [name for chain in self.chains for name in chain.needed_variables()]

@@ -8,6 +8,7 @@ import numpy as np
 
 from bothways._chain.groups.along import (
     Along,
+    Carried,
     Constant,
     OneWay,
     count_broken,
@@ -64,6 +65,8 @@ class Structure(NamedTuple):
             for c in constants
         ]
         layout, amounts = layout.widened(amounts, hidden)
+        carried = [rule for rule in along if isinstance(rule, Carried)]
+        layout = replace(layout, carried=tuple((j, k) for j, k in carried))
         summaries = tuple(rule for rule in along if isinstance(rule, Summary))
         layout = replace(
             layout, expressions=tuple(c.expression for c in constants), summaries=summaries
@@ -87,7 +90,7 @@ class Structure(NamedTuple):
             for j, name in enumerate(written_names(schema))
             if depth[j] < layout.of_rows and j not in (*grouping.keys[depth[j]], *layout.summed)
         ]
-        along = [*own, *summaries, *constants, *one_way]
+        along = [*own, *summaries, *constants, *one_way, *carried]
         shown = [rule.text(grouping, schema) for rule in along]
         texts_of_all = (*shown, *rules.texts[len(formulas) :])
         return cls(layout, replace(rules, lenient=is_auto, fixed=()), one_way, texts_of_all)
@@ -128,15 +131,17 @@ class Structure(NamedTuple):
 
     def following(self, layout: Layout, rules: Rules, design: list[Hidden]) -> Rules:
         """Add the rules of a row that follows another."""
-        names, texts = written_names(rules.schema), []
+        names, texts = written_names(rules.schema), list[str]()
         steps, cells = (
             {hidden.source: hidden.cells for hidden in design if hidden.role == role}
             for role in ("step", "previous")
         )
+        carried = dict(layout.carried)
+        texts += [f"{names[j]} == {names[layout.of('previous')[k]]}" for j, k in carried.items()]
         for j, sign in self.one_way:
             name, previous = names[j], names[layout.of("previous")[j]]
             texts.append(f"{name} {sign} {previous}")
-            if j in steps and _goes_by_calendar(rules.schema, j, steps[j]):
+            if j in steps and (j in carried or _goes_by_calendar(rules.schema, j, steps[j])):
                 texts.append(f"{names[layout.of('step')[j]]} == {name} - {previous}")
             elif j in steps:
                 step = names[layout.of("step")[j]]
@@ -171,7 +176,7 @@ def _with_constants(layout: Layout, rules: Rules, panel: Panel) -> Panel:
 
 def _adds(rule: Along, layout: Layout, amounts: Amounts) -> bool:
     """Say whether a rule tells more than the groups and the time do."""
-    if isinstance(rule, Summary):
+    if isinstance(rule, Summary | Carried):
         return True
     if isinstance(rule, OneWay):
         return rule.column != layout.grouping.time and layout.depth[rule.column] == layout.of_rows
@@ -199,7 +204,7 @@ def _with_found(layout: Layout, rules: Rules, panel: Panel) -> Rules:
         unknown[[j for j in layout.summed if layout.depth[j] == depth]] = True
         X = hiding(panel.X[panel.nesting.heads(depth)], np.flatnonzero(unknown))
         fixed: set[Any] = {*np.flatnonzero(layout.depth < depth).tolist(), layout.grouping.time}
-        fixed |= {summary.source for summary in layout.summaries}
+        fixed |= {summary.source for summary in layout.summaries}.union(*layout.carried)
         more = with_found(replace(rules, fixed=fixed), X, np.ones(len(X)))
         rules = more.only(
             [
