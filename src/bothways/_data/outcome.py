@@ -69,7 +69,7 @@ def read_with_outcome(
 
 
 def _where_y_varies(grouping: Grouping, table: UserTable) -> Grouping:
-    """Leave out the groups whose rows all repeat one y: their effects could not be told from noise."""
+    """Leave out groups whose rows all repeat one y: their effects cannot be told from noise."""
     y = as_coded(table.column(-1)).codes
     for depth, codes in enumerate(grouping.codes(table) if grouping.keys else ()):
         pairs = np.column_stack([codes, y])[(y >= 0) & (codes >= 0)]

@@ -95,10 +95,9 @@ class _Column:
             return False
         if self.is_subject or is_measure(self.name) or self.is_text:
             return self.is_subject or not (self.has_order or is_measure(self.name))
-        low, span = float(self.values[0]), float(self.values[-1] - self.values[0]) or 1.0
-        is_even = np.ptp((self.values - low) / span - np.linspace(0, 1, len(self))) ** 2 < 3 / len(
-            self
-        )
+        low, span = float(self.values[0]), float(self.values[-1] - self.values[0])
+        excess = np.divide(self.values - low, span or 1) - np.linspace(0, 1, len(self))
+        is_even = np.ptp(excess) ** 2 < 3 / len(self)
         is_listed = (np.diff(self.ranks) >= 0).all()
         counts_up = span == len(self) - 1 and low % 100 in (0, 1)
         looks_so = counts_up or (is_even and span > 10 * len(self) and low >= 100)
@@ -280,7 +279,8 @@ def _within(groups: Array, names: list[_Column], columns: list[_Column]) -> Iter
             is_new = (not _holds(column, name.ranks) for column in inner.own())
             is_found = not is_timed and (name.is_subject or is_key(name.name) or len(name) > 4)
             is_found = is_found and (any(is_new) or (name.is_subject and inner.is_timed))
-        if is_found and inner.repeated >= _REPEATED and len(inner.sizes) > _SPLIT * groups.max():
+        n_repeated = np.count_nonzero(inner.sizes > 1)
+        if is_found and inner.repeated >= _REPEATED and n_repeated > _SPLIT * groups.max():
             yield inner
 
 

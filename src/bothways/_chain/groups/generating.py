@@ -100,7 +100,7 @@ class _Generator:
         """Draw rows until each group has its last, or none can follow. Also give their groups."""
         layout, amounts, found = self.layout, self.model.links[0].rules.amounts, []
         own, groups, stage = X.copy(), np.arange(len(X)), Stage(layout.of_rows)
-        X[:, layout.having("first")] = 1
+        X[:, layout.having("first")] = layout.grouping.time not in self.asked
         for j, start in layout.of("start").items():
             X[:, j] = X[:, j if j in self.asked else start]
         (end,), (shortest, longest) = layout.having("only"), self.lengths

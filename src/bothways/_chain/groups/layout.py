@@ -131,7 +131,7 @@ class Layout:
         return self.after(before, X, amounts)
 
     def carry(self, X: Array, is_open: Array, nesting: Nesting, amounts: Amounts) -> Array:
-        """Give open cells what is carried to them, and then what was carried from them; in place."""
+        """Give open cells what is carried to them, and then what they carried; in place."""
         rows = np.flatnonzero(nesting.follows)
         for j, k in self.carried:
             for (at, to), (other, of) in permutations([(rows, j), (rows - 1, k)]):

@@ -120,6 +120,9 @@ class Structure(NamedTuple):
             step = now - nesting.last_seen(now)
             hidden.append(Hidden(f"first({names[j]})", "start", j, of_rows - 1, X[:, j]))
             hidden.append(Hidden(f"step({names[j]})", "step", j, of_rows, step))
+        for j, _ in self.layout.carried:
+            if j not in self.stepped and not np.ptp(X[~nesting.follows, j]):
+                hidden.append(Hidden(f"first({names[j]})", "start", j, of_rows - 1, X[:, j]))
         hidden += [
             Hidden(f"previous({names[j]})", "previous", j, of_rows, X[:, j]) for j in varying
         ]
