@@ -70,7 +70,7 @@ class _Column:
     def agreement(self) -> float:
         """The chance that two rows have the same value."""
         count = np.bincount(self.ranks[self.ranks >= 0])
-        return float(count @ (count - 1) / max(count.sum() * (count.sum() - 1), 1))
+        return int(count @ (count - 1)) / max(int(count.sum() * (count.sum() - 1)), 1)
 
     @property
     def is_subject(self) -> bool:
