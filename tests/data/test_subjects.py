@@ -83,3 +83,8 @@ def test_a_fine_grade_is_a_category_unless_it_has_few_rows():
         fine = pd.Series(rng.integers(35, size=n_rows))
         X = pd.DataFrame({"fine": "g" + fine.astype(str), "coarse": fine // 5})
         assert found(X.assign(y=rng.normal(size=n_rows)))[0] == groups
+
+
+def test_numbers_that_restart_in_each_of_two_centres_name_different_patients():
+    keys, time = found(real("geepack/respiratory"))
+    assert (set(keys), time) == ({"center", "id"}, "visit")

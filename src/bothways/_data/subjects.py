@@ -208,6 +208,10 @@ class _Candidate:
         return any(column.has_order and self.never_repeats(column) for column in self.others)
 
     @property
+    def is_clearly_timed(self) -> bool:
+        return any(column.is_time and self.never_repeats(column) for column in self.others)
+
+    @property
     def names_subjects(self) -> bool:
         (name,) = self.key
         if len(self.sizes) < FEWEST_GROUPS or self.repeated < _REPEATED:
@@ -215,8 +219,7 @@ class _Candidate:
         if name.is_subject or len(self.own()) > (self.n_rows >= _FINE_GRADE * len(self.sizes)):
             return True
         if self.is_timed:
-            is_clear = any(c.is_time and self.never_repeats(c) for c in self.others)
-            return is_clear or name.is_text or is_key(name.name) or self.are_alike
+            return self.is_clearly_timed or name.is_text or is_key(name.name) or self.are_alike
         return self.are_many and self.are_even and self.are_alike
 
     @property
@@ -277,7 +280,8 @@ def _within(groups: Array, names: list[_Column], columns: list[_Column]) -> Iter
             is_found = inner.names_subjects
         else:
             is_new = (not _holds(column, name.ranks) for column in inner.own())
-            is_found = not is_timed and (name.is_subject or is_key(name.name) or len(name) > 4)
+            is_name = name.is_subject or is_key(name.name) or (len(name) > 4 and not name.is_time)
+            is_found = not is_timed and (is_name or inner.is_clearly_timed)
             is_found = is_found and (any(is_new) or (name.is_subject and inner.is_timed))
         n_repeated = np.count_nonzero(inner.sizes > 1)
         if is_found and inner.repeated >= _REPEATED and n_repeated > _SPLIT * groups.max():
