@@ -53,8 +53,8 @@ TABLES = {
 IDENTIFIERS = ["seqn", "id"]
 
 
-def chain(X):
-    return bw.Chain().fit(X).sample(N_GENERATED, random_state=0)
+def chain(X, groups="auto"):
+    return bw.Chain(groups=groups).fit(X).sample(N_GENERATED, random_state=0)
 
 
 def in_days(generate):
@@ -153,7 +153,12 @@ def measures(generate, source, wrong):
 
 
 def quality():
-    models = {"`Chain()`": chain, "`Density()`": in_days(trees), "synthpop-py": in_days(synthpop)}
+    models = {
+        "`Chain()`": chain,
+        "`Chain(groups=None)`": lambda X: chain(X, None),
+        "`Density()`": in_days(trees),
+        "synthpop-py": in_days(synthpop),
+    }
     rows = []
     for kind, tables in TABLES.items():
         for name, generate in models.items():
