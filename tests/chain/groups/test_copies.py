@@ -356,3 +356,10 @@ def test_a_schedule_of_times_is_kept_also_where_a_time_is_given():
     assert (chain.sample(3000, random_state=0)["month"] == np.tile(months, 500)).all()
     assert set(chain.sample(200, {"month": slice(5, None)}, 0)["month"]) == {6, 12, 24}
     assert chain.sample(20, {"month": 3}, 0)["patient"].is_unique
+
+
+def test_a_schedule_with_a_long_pause_is_kept():
+    days = np.array([152, 174, 201, 469, 496, 528])
+    X = REAL[["patient", "sbp"]].assign(day=np.tile(days, 300))
+    chain = bw.Chain(groups="patient", time="day").fit(X)
+    assert (chain.sample(3000, random_state=0)["day"] == np.tile(days, 500)).all()

@@ -139,20 +139,27 @@ class Structure(NamedTuple):
             {hidden.source: hidden.cells for hidden in design if hidden.role == role}
             for role in ("step", "previous")
         )
-        carried = dict(layout.carried)
+        carried, tables = dict(layout.carried), dict[str, tuple[Array, None]]()
         texts += [f"{names[j]} == {names[layout.of('previous')[k]]}" for j, k in carried.items()]
         for j, sign in self.one_way:
             name, previous = names[j], names[layout.of("previous")[j]]
             texts.append(f"{name} {sign} {previous}")
-            if j in steps and (j in carried or _goes_by_calendar(rules.schema, j, steps[j])):
+            if values := j in steps and j not in carried and _schedule(rules.amounts, j, cells[j]):
+                texts.append(f"{name} in [{', '.join(values)}]")
+                pairs = np.array([np.roll(cells[j], 1), cells[j]])[:, ~np.isnan(steps[j])]
+                pairs = np.unique(pairs, axis=1)
+                if (np.diff(pairs[0]) > 0).all():  # no one skips a time
+                    texts.append(f"{previous} -> {name}")
+                    tables[texts[-1]] = pairs, None
+            if j in steps and (
+                values or j in carried or _goes_by_calendar(rules.schema, j, steps[j])
+            ):
                 texts.append(f"{names[layout.of('step')[j]]} == {name} - {previous}")
             elif j in steps:
                 step = names[layout.of("step")[j]]
                 texts += [f"{step} {sign} 0", f"{name} == {previous} + {step}"]
-                if values := _schedule(rules.amounts, j, cells[j]):
-                    texts.append(f"{name} in [{', '.join(values)}]")
         return replace(
-            rules, texts=(*rules.texts, *texts), tables=rules.tables + (None,) * len(texts)
+            rules, texts=(*rules.texts, *texts), tables=(*rules.tables, *map(tables.get, texts))
         )
 
 
