@@ -144,20 +144,21 @@ class Structure(NamedTuple):
         for j, sign in self.one_way:
             name, previous = names[j], names[layout.of("previous")[j]]
             texts.append(f"{name} {sign} {previous}")
-            if values := j in steps and j not in carried and _schedule(rules.amounts, j, cells[j]):
-                texts.append(f"{name} in [{', '.join(values)}]")
-                pairs = np.array([np.roll(cells[j], 1), cells[j]])[:, ~np.isnan(steps[j])]
-                pairs = np.unique(pairs, axis=1)
-                if (np.diff(pairs[0]) > 0).all():  # no one skips a time
-                    texts.append(f"{previous} -> {name}")
-                    tables[texts[-1]] = pairs, None
-            if j in steps and (
-                values or j in carried or _goes_by_calendar(rules.schema, j, steps[j])
-            ):
-                texts.append(f"{names[layout.of('step')[j]]} == {name} - {previous}")
-            elif j in steps:
-                step = names[layout.of("step")[j]]
+            if j not in steps:
+                continue
+            step = names[layout.of("step")[j]]
+            if j in carried or _goes_by_calendar(rules.schema, j, steps[j]):
+                texts.append(f"{step} == {name} - {previous}")
+                continue
+            values = _schedule(rules.amounts, j, cells[j])
+            pairs = np.array([np.roll(cells[j], 1), cells[j]])[:, ~np.isnan(steps[j])]
+            if values and (np.diff((pairs := np.unique(pairs, axis=1))[0]) > 0).all():
+                # No one skips a time, so each has one that follows it.
+                texts += [f"{step} == {name} - {previous}", f"{previous} -> {name}"]
+                tables[texts[-1]] = pairs, None
+            else:
                 texts += [f"{step} {sign} 0", f"{name} == {previous} + {step}"]
+                texts += [f"{name} in [{', '.join(values)}]"] if values else []
         return replace(
             rules, texts=(*rules.texts, *texts), tables=(*rules.tables, *map(tables.get, texts))
         )
