@@ -23,6 +23,14 @@ _STUCK = 1.4  # proposals' worth
 _BLOCK_CELLS = 2 * WORK_CELLS
 
 
+def warn_of_strays(n_rows: int) -> None:
+    """Say how many completed rows break a rule."""
+    warn(
+        f"For {n_rows:,} rows no completion was found that keeps the rules and the "
+        "evidence. Check the cells that are given."
+    )
+
+
 class Drawn(NamedTuple):
     """Completed rows, with marks of those that break a rule, and of those that have not mixed."""
 
@@ -32,10 +40,7 @@ class Drawn(NamedTuple):
 
     def checked(self) -> Array:
         if n := int(self.astray.sum()):
-            warn(
-                f"For {n:,} rows no completion was found that keeps the rules and the "
-                "evidence. Check the cells that are given."
-            )
+            warn_of_strays(n)
         elif self.stuck.mean() > 0.1:
             warn(
                 f"The draws of {self.stuck.sum():,} of {len(self.X):,} rows have not mixed: their "

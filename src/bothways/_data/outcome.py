@@ -70,8 +70,10 @@ def read_with_outcome(
 
 def _where_y_varies(grouping: Grouping, table: UserTable) -> Grouping:
     """Leave out groups whose rows all repeat one y: their effects cannot be told from noise."""
+    if not grouping.keys:
+        return grouping
     y = as_coded(table.column(-1)).codes
-    for depth, codes in enumerate(grouping.codes(table) if grouping.keys else ()):
+    for depth, codes in enumerate(grouping.codes(table)):
         pairs = np.column_stack([codes, y])[(y >= 0) & (codes >= 0)]
         if len(np.unique(pairs, axis=0)) == len(np.unique(pairs[:, 0])) < len(pairs):
             name = listed(column_names(table.names, grouping.keys[depth]))

@@ -354,7 +354,8 @@ def find_grouping(
         for outcome in columns[len(names) :]:
             outcome.may_name = False
         keys = [(j,) for j in _named(columns, table)]
-        keys = keys or [key for key in [() if n_inputs else _unnamed(columns)] if key]
+        if not (keys or n_inputs) and (own := _unnamed(columns)):
+            keys = [own]
     used = [columns[j] for key in keys for j in key]
     if time is None or is_auto(time):
         found = _time(used, columns) if keys and time else None

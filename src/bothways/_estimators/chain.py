@@ -174,8 +174,9 @@ class Chain(Unsupervised[ChainState | GroupedState]):
 
     def _rows_as_fitted(self, X: Any, y: Any, sample_weight: Any) -> Rows:
         rows, grouping = super()._rows_as_fitted(X, y, sample_weight), self._grouping
-        sample = self._aligned(X, y, sample_weight)
-        return Panels(sample, self._fit.schema, grouping) if grouping.keys else rows
+        if not grouping.keys:
+            return rows
+        return Panels(self._aligned(X, y, sample_weight), self._fit.schema, grouping)
 
     def _build(self, survey: Survey, rows: Rows) -> Any:
         return self._infer(survey, rows, None).graph(rows)

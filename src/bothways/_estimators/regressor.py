@@ -245,10 +245,9 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
             )
         index = pd.Index([f"{state.outcome.name}" + " in days" * bool(dates)], name="mean")
         blocks = self._blocks(X)
-        for block in (
-            blocks if not any(j in state.groups for side in asked.sides for j in side) else ()
-        ):
-            block[:, state.groups] = -1
+        if not any(j in state.groups for side in asked.sides for j in side):
+            for block in blocks:
+                block[:, state.groups] = -1
         return asked.table(self._mean_at, blocks, index)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -129,11 +129,7 @@ def observe(
     observed = data(names.observed, node.schema.in_days(node.j, cells), node.dim)
     return pm.CustomDist(
         names.value,
-        *(
-            heights,
-            _sums(link, node, parents, coef),
-            parents,
-        ),
+        *(heights, _sums(link, node, parents, coef), parents),
         *([] if weight is None else [weight]),
         logp=log_density,
         dist=random,

@@ -22,9 +22,7 @@ _TRIED_A_PAIR = 8  # terms that are weighed exactly, for each pair that a round 
 # Log prior odds against bumps and cycles, any term of a lesser output, and random intercepts.
 # Without them such terms enter on noise, which costs time and widens intervals.
 _FINE_BAR, _LESSER_BAR, _INTERCEPTS_BAR = 2.0, 3.0, 2.0
-_GROUPS_BAR = (
-    2.0  # and against any term of a mixed model, whose slopes are read more than its curves
-)
+_GROUPS_BAR = 2.0  # and against any term of a mixed model, which is read for its slopes
 
 
 class Effort(NamedTuple):

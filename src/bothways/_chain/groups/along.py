@@ -5,7 +5,7 @@ They are written `id -> age - year`, `total >= previous(total)` and `start == pr
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import permutations
+from itertools import combinations, permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -144,9 +144,9 @@ def find_along(panel: Panel, amounts: Amounts, varying: list[int], time: int | N
     numbers.sort(key=lambda j: (j != time, -len(np.unique(X[:, j])), str(schema.named([j]))))
     changes = {j: np.diff(amounts.of_cells(j, X[:, j]))[~nesting.is_head[-2, 1:]] for j in numbers}
     within = {j: nesting.deviations(amounts.of_cells(j, X[:, j])) for j in numbers}
-    for other, j in permutations(numbers, 2):
+    for other, j in combinations(numbers, 2):
         n_changes = np.count_nonzero(np.abs(changes[j] * changes[other]) > 0)
-        is_free = numbers.index(j) > numbers.index(other) and not {j, other} & found.keys()
+        is_free = not {j, other} & found.keys()
         if is_free and n_changes * np.log(2) > -log_bar(len(numbers) ** 2):
             for rule in _distances(j, other, within, amounts, nesting.depth - 1):
                 if not rule.n_broken(amounts, X, nesting):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from bothways._chain.completing import warn_of_strays
 from bothways._chain.groups.approximation import Approximation
 from bothways._chain.groups.model import Hierarchy, known_cells
 from bothways._chain.groups.sampler import Sampler
@@ -14,7 +15,7 @@ from bothways._data.panels import BLOCK_ROWS
 from bothways._queries.shifts import Shift
 from bothways._queries.simulation import Completions
 from bothways._util.arrays import Array
-from bothways._util.messages import progress, warn
+from bothways._util.messages import progress
 
 _SWEEPS, _TILTED_SWEEPS = 2, 8
 _CHAINS, _KEPT_SWEEPS = 16, 3  # behind a best guess
@@ -46,10 +47,7 @@ class Filling:
             yield block, (sampler := Sampler(self.model, points, *known, rng))
             n_astray += int(sampler.astray.reshape(n_chains, -1).all(0).sum())
         if n_astray:
-            warn(
-                f"For {n_astray:,} rows no completion was found that keeps the rules and the "
-                "evidence. Check the cells that are given."
-            )
+            warn_of_strays(n_astray)
 
     def draw(
         self,

@@ -41,9 +41,7 @@ class GroupedState(RowDistribution, GraphState):
 
     approximation: Approximation
     chains: tuple[ChainState, ...]
-    by_size: tuple[
-        Array, ...
-    ]  # moves the first chain's points, as a row is likelier in a large group
+    by_size: tuple[Array, ...]  # moves the first chain's points: large groups hold more rows
     texts: tuple[str, ...]  # of the rules
     gaps: tuple[Gaps, ...]
     gap_depths: Array

@@ -66,10 +66,12 @@ class Structure(NamedTuple):
         ]
         layout, amounts = layout.widened(amounts, hidden)
         carried = [rule for rule in along if isinstance(rule, Carried)]
-        layout = replace(layout, carried=tuple((j, k) for j, k in carried))
         summaries = tuple(rule for rule in along if isinstance(rule, Summary))
         layout = replace(
-            layout, expressions=tuple(c.expression for c in constants), summaries=summaries
+            layout,
+            expressions=tuple(c.expression for c in constants),
+            summaries=summaries,
+            carried=tuple((j, k) for j, k in carried),
         )
         names = written_names(amounts.schema)[layout.n_seen :]
         formulas = [c.formula(name) for c, name in zip(constants, names, strict=True)]
