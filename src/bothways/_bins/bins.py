@@ -43,14 +43,19 @@ class Bins:
         count: Array,
         n_bins: int,
         dates: DateColumn | None = None,
+        real: Array | None = None,
     ) -> "Bins":
-        """Learn from cells with their classes, weights and numbers of observations."""
+        """Learn from cells with their classes, weights and numbers of observations.
+
+        Where they stand in for `real` ones, the resolution and the cycle are of those.
+        """
         if not (seen := ~np.isnan(cells)).any():
             return cls.of(np.zeros(1), np.zeros(1, int), np.ones(1), np.ones(1), n_bins)
-        (step, scale), cycle = resolution(cells[seen]), EVEN
+        real = (cells if real is None else real)[seen]
+        (step, scale), cycle = resolution(real), EVEN
         if dates:  # whose cells count their steps already
             step, scale = (min(step, 1), 1) if scale == 1 else (0, 1)
-            cycle = find_cycle(cells[seen], count[seen], *dates.cycles) if dates.cycles else EVEN
+            cycle = find_cycle(real, count[seen], *dates.cycles) if dates.cycles else EVEN
         line = Line(cells[seen], weight[seen], count[seen], step, scale, cycle)
         by_class = np.zeros((len(line.values), y.max() + 1))
         np.add.at(by_class, (line.which, y[seen]), weight[seen])

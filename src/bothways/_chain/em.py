@@ -56,7 +56,7 @@ class Completed(NamedTuple):
     def likelihood(self, j: int, dtype: type = np.float32) -> OfLink:
         links, X = self.links, self.bases.X
         # A cell that is missing with all after it says nothing of its link.
-        idle = self.gaps[:, links.order[links.place[j] :]].all(1) | np.isnan(X[:, j])
+        idle = self.gaps[:, links.order[links.place[j] :]].all(1) | ~links.learns_from(j, X)
         rows = self.bases, np.nan_to_num(X[:, j]), self.weight * ~idle
         return links.linked[j].likelihood(*rows, links.limits(j, X), dtype)
 

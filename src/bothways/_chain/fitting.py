@@ -1,6 +1,6 @@
 """Fitting a chain: its links side by side and, where rows have gaps, by stochastic EM."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -14,12 +14,16 @@ from bothways._chain.importance import Task, at_random, deduced, sample_particle
 from bothways._chain.model import MARGIN, Links, Points
 from bothways._chain.normal_proposal import learn_proposal
 from bothways._chain.rules.book import Rules
+from bothways._chain.veil import Veil
 from bothways._data.rows import Batch, Rows, Sums
+from bothways._data.schema import Schema
 from bothways._data.times import spelt
-from bothways._link.fitting import NEAR, Study, find_mode
+from bothways._link.fitting import NEAR, Study, find_mode, laplace_at
+from bothways._link.histograms import FEW_NUMBERS
 from bothways._link.learning import Learnt, Purpose, learn_levels, learn_number
 from bothways._link.link import Link
-from bothways._regression.catalogue import FEW_ROWS, Catalogue
+from bothways._regression.catalogue import FEW_ROWS, Catalogue, Offer
+from bothways._regression.prior import Prior
 from bothways._regression.search import Effort, Search
 from bothways._util.arrays import Array
 from bothways._util.messages import distinct, progress
@@ -35,6 +39,7 @@ _TO_IMPUTE = EFFORT._replace(lenience=3.0)
 _OF_GAPS = Effort(rounds=2, most_added=100, is_thrifty=True)
 _COMPLETIONS = (1, 1, 2)  # of each row, in each step of EM
 FEW = 0.02  # share of the rows, in which draws of the normal proposal serve as well as any
+_FEW_EXCEPTIONS, _HELD = 30, 1e-3  # rows that break a rule; and the prior scale of a link of fewer
 _TRIAL_ROWS, ROWS_FOR_THREADS, _NOTABLE = 2048, 2000, 0.1
 
 
@@ -46,11 +51,11 @@ class Fit(NamedTuple):
     gaps: tuple[Gaps, ...]
 
 
-def fit_chain(rules: Rules, order: list[int], study: Study, rows: Rows) -> Fit:
-    """Learn the constants on the study's rows, and then the coefficients on all."""
+def fit_chain(rules: Rules, order: list[int], study: Study, rows: Rows, veil: Veil) -> Fit:
+    """Learn the constants on the study's wide, top-coded rows, and then the coefficients on all."""
     with borrowed_threads as n_threads:
         fitting = _Fitting(
-            rules, order, study, n_threads if len(study.X) >= ROWS_FOR_THREADS else 1
+            rules, order, study, veil, n_threads if len(study.X) >= ROWS_FOR_THREADS else 1
         )
         fitting.learn(fitting.free, fitting.filled)
         if blurred := [
@@ -68,9 +73,12 @@ def fit_chain(rules: Rules, order: list[int], study: Study, rows: Rows) -> Fit:
 class _Fitting:
     """A chain on its way to a fit."""
 
-    def __init__(self, rules: Rules, order: list[int], study: Study, n_threads: int) -> None:
-        self.n_threads = n_threads
+    def __init__(
+        self, rules: Rules, order: list[int], study: Study, veil: Veil, n_threads: int
+    ) -> None:
+        self.n_threads, self.veil = n_threads, veil
         schema, cells = rules.schema, deduced(rules, order, study.X)
+        cells.X = veil.coded(cells.X)
         self.study = study
         self.rng = np.random.default_rng(0)
         self.estimates = dict[int, Estimate]()
@@ -78,12 +86,14 @@ class _Fitting:
         shown = deduced(replace(rules, lenient=False), order, study.X)
         applies = (~shown.known & ~schema.empty) | ~np.isnan(shown.X)
         self.is_gap = np.isnan(study.X) & applies
-        proposal, self.filled = learn_proposal(schema, order, cells.X, self.missing, study.weight)
+        self.is_gap[:, [*rules.hidden]] = False
+        known = cells.X, self.missing, study.weight
+        proposal, self.filled = learn_proposal(schema, order, *known, veil)
         for j in (j for j in order if j in rules.conditional):
             self.filled[rules.empties(j, self.filled) & self.missing[:, j], j] = np.nan
         gap_shares = study.weight @ self.is_gap / (study.weight @ applies).clip(1e-300)
         self.links = Links(rules, tuple(order), (None,) * len(order), proposal, gap_shares)
-        self.catalogue = warmed(Catalogue(schema, self.filled, study.weight, FEW_ROWS), order)
+        self.catalogue = warmed(catalogue_of(schema, self.filled, study.weight, veil), order)
         self.free = [j for j in order if j not in rules.derived]
 
     @property
@@ -135,7 +145,7 @@ class _Fitting:
                 work = partial(self._maximised, completed)
                 found = side_by_side(work, columns, "Refitting links", self.n_threads)
             else:
-                of_rows = partial(_derivatives, self.links, self.task, study.unit, step)
+                of_rows = partial(_derivatives, self.links, self.veil, self.task, study.unit, step)
                 sums, linked = rows.sum(of_rows, self.links.cells_per_row / 32), self.links.linked
                 found = [stepped(linked[j], j, self.estimates[j], sums[j]) for j in columns]
             self.estimates |= dict(zip(columns, found, strict=True))
@@ -144,10 +154,11 @@ class _Fitting:
         return maximised(completed, self.estimates[j], j)
 
     def gaps(self) -> tuple[Gaps, ...]:
-        X, order = self.study.X, list(self.links.order)
+        X, rules = self.study.X, self.links.rules
+        order = [j for j in self.links.order if j not in rules.hidden]
         if not (patterns := gap_patterns(order, X, self.is_gap)):
             return ()
-        seen = warmed(Catalogue(self.catalogue.schema, X, self.study.weight, FEW_ROWS), order)
+        seen = warmed(catalogue_of(rules.schema, X, self.study.weight, self.veil), order)
         return tuple(
             side_by_side(partial(learn_gaps, seen), patterns, "Fitting gaps", self.n_threads)
         )
@@ -161,7 +172,23 @@ def learn_link(
     seen: Array,
     missing: Array,
 ) -> Learnt:
-    """Learn a column's link from the rows that show it."""
+    """Learn a column's link from the rows that show it, and that no rule gives it.
+
+    A few exceptions to a rule are not learnt from: others like them come from the whole column.
+    """
+    own = seen & links.learns_from(j, search.catalogue.bases.X)
+    n_subjects = len(np.unique(study.subjects[own])) if study.subjects is not None else own.sum()
+    is_few = study.n_seen @ own < _FEW_EXCEPTIONS or n_subjects < search.catalogue.veil.min_count
+    if not (j in links.rules.shared and is_few):
+        return _learnt(links, j, search, study, own if own.any() else seen, missing)
+    found = _learnt(links, j, search._replace(columns=(), others=()), study, seen, missing)
+    link, point = replace(found.link, prior=Prior(0 * found.point + _HELD)), 0 * found.point
+    return Learnt(link, point, laplace_at(link, found.likelihood, point), found.likelihood)
+
+
+def _learnt(
+    links: Links, j: int, search: Search, study: Study, seen: Array, missing: Array
+) -> Learnt:
     schema, X, weight = search.catalogue.schema, search.catalogue.bases.X, study.weight * seen
     if np.average(missing, weights=study.weight) > FEW:
         search = search._replace(effort=_TO_IMPUTE)
@@ -173,10 +200,14 @@ def learn_link(
     if not schema.has_levels[j]:
         known = weight, study.n_seen, missing, links.limits(j, X)
         purpose = _PURPOSE._replace(spares_tails=bool(search.others))
+        if (calendar := links.rules.calendars.get(j)) and (k := calendar.parts.index(j)):
+            purpose = purpose._replace(period=calendar.radices[k - 1])
         return learn_number(search, purpose, j, *known, followers)
     names, ordered = distinct(map(spelt, schema.levels(j))), schema.ordered[j]
+    is_common = search.catalogue.veil.is_common(j, np.arange(len(names)))
+    fewest, limits = np.where(is_common, FEW_ROWS, np.inf), links.limits(j, X)
     return learn_levels(
-        search, X[:, j], weight, names, ordered=ordered, fewest=FEW_ROWS, followers=followers
+        search, X[:, j], weight, names, limits, ordered=ordered, fewest=fewest, followers=followers
     )
 
 
@@ -186,8 +217,10 @@ def estimated(learnt: Learnt, *, is_final: bool) -> Estimate:
     if is_final:
         point, laplace = find_mode(link, likelihood, point, laplace, NEAR / 10)
     size = learnt.importance()
-    given = sorted(np.flatnonzero(size > _NOTABLE).tolist(), key=(-size).__getitem__)
-    return Estimate(point, laplace, np.ones(1), learnt.strength(), given)
+    given = {*np.flatnonzero(size > _NOTABLE).tolist(), *learnt.evident()}
+    return Estimate(
+        point, laplace, np.ones(1), learnt.strength(), sorted(given, key=(-size).__getitem__)
+    )
 
 
 def normalised(links: Links, points: Points, rng: np.random.Generator) -> Links:
@@ -199,9 +232,18 @@ def normalised(links: Links, points: Points, rng: np.random.Generator) -> Links:
     return replace(links, log_kept=float(np.log(max(1 - astray.mean(), 1 / _TRIAL_ROWS))))
 
 
-def _derivatives(links: Links, task: Task, unit: float, step: int, batch: Batch) -> Sums:
-    batch = batch._replace(weight=batch.weight / unit)
+def _derivatives(
+    links: Links, veil: Veil, task: Task, unit: float, step: int, batch: Batch
+) -> Sums:
+    batch = Batch(veil.coded(links.rules.widened(batch.X)), batch.y, batch.weight / unit)
     return derivatives(Completed.of(links, task, batch, 1, step), task.points)
+
+
+def catalogue_of(
+    schema: Schema, X: Array, weight: Array, veil: Veil, offered: Mapping[int, Offer] | None = None
+) -> Catalogue:
+    """Offer terms as a chain has them."""
+    return Catalogue(schema, X, weight, FEW_ROWS, offered, veil, as_levels=FEW_NUMBERS)
 
 
 def warmed(catalogue: Catalogue, columns: Iterable[int]) -> Catalogue:

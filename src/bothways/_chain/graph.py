@@ -1,6 +1,7 @@
 """The PyMC graph of a chain: a variable for each column, whose parents are earlier ones."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -79,6 +80,7 @@ class Observed(NamedTuple):
         before = sorted({*links.reads.get(j, ()), *rules.needs.get(j, ())} - {j})
         rules_of = partial(links.limits, j), partial(rules.empties, j)
         node = Node(rules.schema, j, before, *rules_of, self.effects & {*before}, self.dim, anchors)
+        node = replace(node, gives=partial(rules.gives, j)) if j in rules.shared else node
         nothing = pt.zeros((pm.modelcontext(None).dim_lengths[self.dim], 0))
         parents = pt.stack([*map(column, before)], 1) if before else nothing
         if link is None or names is None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from bothways._chain.importance import deduced
 from bothways._chain.model import Links
-from bothways._chain.rules.kinds import Formula, Lookup
+from bothways._chain.rules.kinds import Applies, Check
 from bothways._queries.shifts import Shift
 from bothways._queries.simulation import Completions
 from bothways._util.arrays import Array, column_quantiles
@@ -53,16 +53,18 @@ def within_rules(
     """
     rules, cells = links.rules, deduced(links.rules, (), X)
     on_grid = {
-        j for rule in rules.parsed if isinstance(rule, Formula | Lookup) for j in rule.columns
+        j for rule in rules.parsed if not isinstance(rule, Check | Applies) for j in rule.columns
     }
-    for j in *first, *links.order:
+    # The middle of a date is not made of those of its parts.
+    first = *first, *rules.bridges, *(calendar.target for calendar in rules.calendars.values())
+    for j in (j for j in (*first, *links.order) if j in links.place):
         cells.exclude(j)
         if (rows := np.flatnonzero(~cells.known[:, j])).size:
             values = guesses[:, j]
             for limits in filter(
                 None, (rules.limits(j, cells.X, ()), rules.room(j, cells.X, (), cells.seen).limits)
             ):
-                values = values.clip(*limits)
+                values = values if rules.schema.has_levels[j] else values.clip(*limits)
             if j in on_grid:
                 values = (
                     rules.amounts.cells(j, rules.amounts.of_cells(j, values))
@@ -73,6 +75,7 @@ def within_rules(
     is_open = [
         np.isnan(cells.X[:, j]) & ~np.isnan(otherwise[:, j]) & ~rules.excludes(j, cells.X)
         for j in links.order
+        if j not in rules.hidden
     ]
     own, other = (rules.breaks(rules.as_seen(v, cells.seen)).sum(0) for v in (cells.X, otherwise))
     return np.where(((own > other) | np.any(is_open, 0))[:, None], otherwise, cells.X)

@@ -1,4 +1,4 @@
-"""Identifiers and free text. A chain forgets their values, and generates fresh ones."""
+"""Identifiers, free text and rare names. A chain forgets them, and generates fresh ones."""
 
 import re
 from collections.abc import Sequence
@@ -22,7 +22,8 @@ _NUMBERED = re.compile(r"(\D*)([0-9]{1,15})")
 class Identifier:
     """Fresh values count up from `start`. Text has a `prefix`, and at least `width` digits.
 
-    In a table of groups, one may name the groups of a `depth` and not the rows.
+    In a table of groups, one may name the groups of a `depth` and not the rows. Placeholders for
+    a column's withheld names each go to as many subjects as those did, its `repeats`.
     """
 
     column: int
@@ -31,6 +32,7 @@ class Identifier:
     prefix: str | None = None
     width: int = 0
     depth: int = -1
+    repeats: float = 0.0
 
     @classmethod
     def of(
@@ -52,16 +54,32 @@ class Identifier:
 
     def fresh(self, codes: Array, rng: np.random.Generator, *, gaps: bool) -> Column:
         """Name the rows, of which those with the same code are one group."""
-        numbers = range(self.start, self.start + int(codes[-1]) + 1)
-        is_gap = (rng.random(len(numbers)) < self.gap_share * gaps)[codes]
-        if self.prefix is None and numbers.stop < 2**53:
+        n_names = int(codes[-1]) + 1
+        is_gap = (rng.random(n_names) < self.gap_share * gaps)[codes]
+        if self.prefix is None and self.start + n_names < 2**53:
             return (
                 np.where(is_gap, np.nan, self.start + codes) if is_gap.any() else self.start + codes
             )
-        values = (
-            numbers if self.prefix is None else (f"{self.prefix}{n:0{self.width}}" for n in numbers)
+        return Coded(np.where(is_gap, -1, codes), self._names(n_names))
+
+    def in_pool(self, column: Coded, pooled: int, codes: Array, rng: np.random.Generator) -> Coded:
+        """Put placeholders where a column has its `pooled` level."""
+        is_pooled = column.codes == pooled
+        groups, which = np.unique(codes[is_pooled], return_inverse=True)
+        n_names = int(np.ceil(len(groups) / max(self.repeats, 1)))
+        names = rng.permutation(len(groups)) % max(n_names, 1) if self.repeats else groups.argsort()
+        found = np.where(
+            column.codes > pooled, column.codes.astype(int) + n_names - 1, column.codes
         )
-        return Coded(np.where(is_gap, -1, codes), tuple(values))
+        found[is_pooled] = pooled + names[which]
+        values = *column.values[:pooled], *self._names(n_names), *column.values[pooled + 1 :]
+        return Coded(found, values)
+
+    def _names(self, count: int) -> tuple[Any, ...]:
+        numbers = range(self.start, self.start + count)
+        if self.prefix is None:
+            return tuple(numbers)
+        return tuple(f"{self.prefix}{n:0{self.width}}" for n in numbers)
 
 
 def _above(numbers: Sequence[Any]) -> int:
@@ -80,4 +98,7 @@ def forgetting(schema: Schema, columns: list[int]) -> Schema:
     dated = [j for j in columns if any(map(is_moment, schema.values.get(j, ())[:1]))]
     dtypes = tuple("" if j in dated else dtype for j, dtype in enumerate(schema.dtypes))
     schema = replace(schema, low=ends[0], high=ends[1], dtypes=dtypes)
+    dates = {j: column for j, column in schema.dates.items() if j not in columns}
+    withheld = tuple(j for j in schema.withheld if j not in columns)
+    schema = replace(schema, dates=dates, withheld=withheld)
     return replace(schema, values=values, filled=filled, declared=declared)

@@ -12,7 +12,7 @@ from bothways._bins.bins import LOG_STRAY
 from bothways._chain.model import Links, Points
 from bothways._chain.proposals import Message, propose_level, propose_number
 from bothways._chain.rules.book import Room, Rules
-from bothways._chain.rules.kinds import Formula, Lookup
+from bothways._chain.rules.kinds import ON, Calendar, Formula, Lookup, Pivot
 from bothways._data.region import Region, Spans, holds
 from bothways._link.cells import Levels
 from bothways._link.measure import taken
@@ -22,6 +22,8 @@ from bothways._util.arrays import Array
 type Uniforms = Callable[[int, Array], Array]  # of a column and some rows: (2, rows)
 
 _LEAST_GAP_SHARE = 1e-6
+
+type Deriving = Formula | Lookup | Pivot | Calendar
 
 
 class Task(NamedTuple):
@@ -36,6 +38,8 @@ class Task(NamedTuple):
     rough: bool = False  # single precision will do
     unseen: Sequence[int] = ()  # columns whose known cells are only supposed, as a question's are
     held: Array | None = None  # values that unknown cells take, and are weighed as if drawn at
+    named: bool = False  # no cell may be drawn that has a withheld name
+    log_broken: float = LOG_STRAY  # the weight of a row for each rule that it breaks
 
     @property
     def limited(self) -> Region:
@@ -61,7 +65,8 @@ class PartialRows:
         self.given = ~np.isnan(self.X)
         self.seen = self.given & ~np.isin(np.arange(X.shape[1]), unseen)
         self.known, self.log_weight = self.given.copy(order="F"), np.zeros(len(X))
-        self._deriving = [rule for rule in rules.parsed if isinstance(rule, Formula | Lookup)]
+        kinds = Formula, Lookup, Pivot, Calendar
+        self._deriving = [rule for rule in rules.parsed if isinstance(rule, kinds)]
         self._deduce(self._deriving)
 
     def fill(self, j: int, rows: Array, values: Array | float) -> None:
@@ -76,21 +81,44 @@ class PartialRows:
             self.fill(j, np.flatnonzero(excluded), np.nan)
         return excluded
 
-    def _deduce(self, rules: list[Formula | Lookup]) -> None:
+    def _deduce(self, rules: list[Deriving]) -> None:
         for rule in rules:
-            lacks_one = (unknown := ~self.known[:, rule.columns]).sum(1) == 1
-            for k, j in enumerate(rule.columns):
-                can = rule.can_solve(j) if isinstance(rule, Formula) else j == rule.target
-                if (
-                    can
-                    and (rows := np.flatnonzero(lacks_one & unknown[:, k] & ~self.known[:, j])).size
-                ):
-                    if isinstance(rule, Lookup):
-                        self.fill(
-                            j, rows, rule.looked_up(self.X[rows, rule.key], self.rules.amounts)
-                        )
-                    else:
-                        self._solve(rule, j, rows)
+            if isinstance(rule, Calendar):
+                self._convert(rule)
+            elif isinstance(rule, Pivot):
+                self._set_gate(rule)
+                self._derive(rule.rule, self.X[:, rule.gate] == ON, is_shared=True)
+            else:
+                self._derive(rule, True, is_shared=rule.target in self.rules.shared)
+
+    def _derive(self, rule: Formula | Lookup, holds: Array | bool, *, is_shared: bool) -> None:
+        lacks_one = ((unknown := ~self.known[:, rule.columns]).sum(1) == 1) & holds
+        for k, j in enumerate(rule.columns):
+            can = rule.can_solve(j) if isinstance(rule, Formula) else j == rule.target
+            rows = np.flatnonzero(lacks_one & unknown[:, k] & ~self.known[:, j] & can)
+            if is_shared and j == rule.target and rows.size:  # or else its link draws it
+                rows = rows[np.isfinite(rule.computed(self.X[rows], self.rules.amounts))]
+            if rows.size and isinstance(rule, Lookup):
+                self.fill(j, rows, rule.looked_up(self.X[rows, rule.key], self.rules.amounts))
+            elif rows.size and isinstance(rule, Formula):
+                self._solve(rule, j, rows)
+
+    def _set_gate(self, pivot: Pivot) -> None:
+        """Say on which side the target lies, or that there is no pivot."""
+        is_open = self.known[:, pivot.rule.columns[:-1]].all(1) & ~self.known[:, pivot.gate]
+        if (rows := np.flatnonzero(is_open)).size:
+            X, amounts = self.X[rows], self.rules.amounts
+            is_told = self.known[rows, pivot.target] | ~np.isfinite(pivot.rule.computed(X, amounts))
+            if is_told.any():
+                self.fill(pivot.gate, rows[is_told], pivot.sides(X[is_told], amounts))
+
+    def _convert(self, calendar: Calendar) -> None:
+        has_parts, has_date = self.known[:, calendar.parts].all(1), self.known[:, calendar.target]
+        if (rows := np.flatnonzero(has_date & ~has_parts)).size:
+            at = np.ix_(rows, calendar.parts)
+            self.X[at], self.known[at] = calendar.digits(self.X[rows, calendar.target]).T, True
+        if (rows := np.flatnonzero(has_parts & ~has_date)).size:
+            self.fill(calendar.target, rows, calendar.joined(self.X[rows][:, calendar.parts].T))
 
     def _solve(self, formula: Formula, j: int, rows: Array) -> None:
         amounts = self.rules.amounts
@@ -154,6 +182,7 @@ def sample_particles(links: Links, X: Array, task: Task, uniforms: Uniforms) -> 
     )
     varies, strays = ~cells.known, np.zeros(len(X), bool)
     messages = _Messages(links, cells)
+    _cross_bridges(links, cells, task, uniforms)
     for j in links.order[:last]:
         excluded = cells.exclude(j)
         if excluded.any():
@@ -163,7 +192,7 @@ def sample_particles(links: Links, X: Array, task: Task, uniforms: Uniforms) -> 
             cells.log_weight += is_gap * np.log(max(links.gap_shares[j], _LEAST_GAP_SHARE))
         if j in links.linked:
             is_free = ~cells.known[:, j]
-            is_scored = ~np.isnan(cells.X[:, j]) & (task.scored or varies[:, links.reads[j]].any(1))
+            is_scored = links.draws(j, cells.X) & (task.scored or varies[:, links.reads[j]].any(1))
             if (rows := np.flatnonzero(is_free | is_scored)).size:
                 terms[rows, j] = _visit(links, j, cells, bases, rows, task, messages, uniforms)
                 cells.log_weight += terms[:, j] * ~is_free
@@ -172,7 +201,7 @@ def sample_particles(links: Links, X: Array, task: Task, uniforms: Uniforms) -> 
     broken = rules.breaks(rules.as_seen(cells.X, cells.seen))
     for rule, marks in zip(rules.parsed, broken, strict=True):
         strays |= marks.any() and marks & ~cells.given[:, rule.columns].all(1)
-    log_weight = cells.log_weight + LOG_STRAY * broken.sum(0) - links.log_kept
+    log_weight = cells.log_weight + task.log_broken * broken.sum(0) - links.log_kept
     for j, allowed in task.limited.items():
         outside = np.isnan(cells.X[:, j]) | ~holds(allowed, np.nan_to_num(cells.X[:, j]))
         log_weight[outside], strays = -np.inf, strays | outside
@@ -201,6 +230,19 @@ class _Messages:
         return Message(proposal.coordinates[place], *said, later.any(1))
 
 
+def _cross_bridges(links: Links, cells: PartialRows, task: Task, uniforms: Uniforms) -> None:
+    """Propose a hidden column first where its rule's target is known, so that it is solved back.
+
+    Its link weighs it again in its own place, given all that comes before.
+    """
+    for j in sorted(links.rules.bridges.keys() & links.linked, key=links.place.__getitem__)[::-1]:
+        is_open = ~cells.known[:, j] & ~np.isnan(cells.X[:, links.rules.bridges[j]])
+        if (rows := np.flatnonzero(is_open)).size:
+            known = links, j, cells, Bases(cells.X), rows, task._replace(own_terms=True)
+            log_density = _visit(*known, None, uniforms)
+            cells.log_weight[rows] -= log_density
+
+
 def _visit(
     links: Links,
     j: int,
@@ -208,7 +250,7 @@ def _visit(
     bases: Bases,
     rows: Array,
     task: Task,
-    messages: _Messages,
+    messages: _Messages | None,
     uniforms: Uniforms,
 ) -> Array:
     """Draw a column in those of some rows where it is free. Return the log density there."""
@@ -225,12 +267,13 @@ def _visit(
     if is_free.any():
         free, at = rows[is_free], slice(None) if is_free.all() else np.flatnonzero(is_free)
         room = links.rules.room(j, cells.X, earlier, cells.seen)
-        room = _with_region(room, task.limited.get(j)).taken(free)
-        message, numbers = messages.message(j, free), uniforms(j, free)
+        room = _asked(links.rules, j, cells.X, room, task).taken(free)
+        message, numbers = messages and messages.message(j, free), uniforms(j, free)
         held = np.array(np.nan) if task.held is None else task.held[free, j]
         known = probability[:, at], room, message, numbers, held
         if isinstance(placed, Levels):
-            values, log_weight = propose_level(placed, *known)
+            explores = task.scored & (message.is_told if message else messages is None)
+            values, log_weight = propose_level(placed.taken(at), *known, explores)
         else:
             values, log_weight = propose_number(placed.taken(at), *known)
         cells.log_weight[free] += log_weight
@@ -240,9 +283,13 @@ def _visit(
     return placed.log_density(probability, cells.X[rows, j])
 
 
-def _with_region(room: Room, allowed: Spans | Array | None) -> Room:
-    if allowed is None:
-        return room
+def _asked(rules: Rules, j: int, X: Array, room: Room, task: Task) -> Room:
+    """Narrow a cell's room to what a task allows it, or the date that it is in aid of."""
+    allowed, owner = task.limited.get(j), task.limited.get(rules.hidden.get(j, -1))
+    if task.named and rules.schema.sizes[j] > 1 and j in rules.schema.pooled:
+        room = room.among(np.arange(rules.schema.sizes[j])[:, None] != rules.schema.pooled[j])
+    if isinstance(owner, Spans):
+        return rules.towards(j, X, room, owner.low.min(), owner.high.max())
     if isinstance(allowed, Spans):
         return room.within(allowed.low.min(), allowed.high.max())
-    return room.among(allowed[:, None])
+    return room if allowed is None else room.among(allowed[:, None])

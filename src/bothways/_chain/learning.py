@@ -11,7 +11,9 @@ from bothways._chain.identifiers import Identifier
 from bothways._chain.importance import Task
 from bothways._chain.order import chain_order
 from bothways._chain.rules.book import Rules
-from bothways._chain.rules.finding import Texts, found_rules, listed_rules
+from bothways._chain.rules.dates import with_calendars
+from bothways._chain.rules.finding import Texts, found_rules, listed_rules, with_hidden
+from bothways._chain.rules.lookups import with_common_entries
 from bothways._chain.state import ChainState
 from bothways._chain.survey import ChainSurvey
 from bothways._data.rows import Rows
@@ -38,14 +40,22 @@ def learn_chain(
     schema, study = survey.schema, Study.of(rows, survey.schema, _MOST_TERMS)
     study.require_rows("Chain")
     require_values(schema, study.X)
+    census, veil = survey.census, survey.veil
     if isinstance(texts, Rules):
         rules = texts
-    elif texts == "auto":
-        rules = replace(found_rules(schema, study, rows, survey.uniqueness), lenient=True)
     else:
-        rules = listed_rules(schema, study, rows, texts)
-    order = chain_order(rules, study.X, [j for j in first if not schema.empty[j]])
-    fit = fit_chain(rules, order, study, rows)
+        if texts == "auto":
+            rules = replace(found_rules(schema, study, rows, survey.uniqueness, veil), lenient=True)
+        else:
+            rules = listed_rules(schema, study, rows, texts)
+        rules = with_common_entries(with_hidden(rules, census.X, texts), census, veil.min_count)
+    order = chain_order(
+        rules, X := rules.widened(study.X), [j for j in first if not schema.empty[j]]
+    )
+    rules, order = with_calendars(rules, order, veil.coded(X), veil.ends_of_dates(schema, census.X))
+    veil = veil.over(rules.amounts, rules.widened(census.X), census.subjects, rules.hidden)
+    study = study._replace(X=veil.coded(rules.widened(study.X)))
+    fit = fit_chain(rules, order, study, rows, veil)
     state = at_mode(fit, survey.identifiers, dict.fromkeys(order, study))
     if sampling is None:
         return state

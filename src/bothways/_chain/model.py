@@ -10,6 +10,7 @@ from bothways._chain.rules.book import Rules
 from bothways._chain.rules.kinds import Check
 from bothways._link.effects import Normals
 from bothways._link.link import Link
+from bothways._link.measure import are_within
 from bothways._util.arrays import Array
 from bothways._util.messages import distinct
 from bothways._util.records import record
@@ -47,9 +48,11 @@ class Links:
     def reads(self) -> dict[int, list[int]]:
         """The columns that each link's density depends on, its own too."""
         checks = [check.columns for check in self.rules.of_kind(Check)]
-        beside = {
-            j: {k for columns in checks if j in columns for k in columns} for j in self.linked
-        }
+        beside, rules = {}, self.rules
+        for j in self.linked:
+            owner = rules.calendars[j].target if j in rules.calendars else j
+            beside[j] = {k for columns in checks if owner in columns for k in columns}
+            beside[j] |= rules.needs[j] if j in rules.shared or j in rules.calendars else set()
         return {
             j: [j, *{*link.columns, *beside[j] & self.earlier(j)}]
             for j, link in self.linked.items()
@@ -67,13 +70,23 @@ class Links:
         """Return what the rules allow a column in each row, given the columns before it."""
         return self.rules.limits(j, X, self.earlier(j))
 
+    def draws(self, j: int, X: Array) -> Array:
+        """Mark the rows in which a column has a value, and no rule but its link gives it."""
+        has_value = ~np.isnan(X[:, j])
+        return has_value & np.isnan(self.rules.gives(j, X)) if j in self.rules.shared else has_value
+
+    def learns_from(self, j: int, X: Array) -> Array:
+        """Of those, leave out any that top-coding has moved past a limit."""
+        limits = self.limits(j, X)
+        return self.draws(j, X) & are_within(X[:, j], limits) if limits else self.draws(j, X)
+
     def overshoot(self, X: Array, margins: Mapping[int, float] | None = None) -> Array:
         """Mark the rows in which a number lies over a `MARGIN`, or its own, past the real ones."""
         found = np.zeros(len(X), bool)
         for j, margin in (
             dict.fromkeys(self.order, MARGIN) if margins is None else margins
         ).items():
-            if self.rules.schema.has_numbers[j]:
+            if self.rules.schema.has_numbers[j] and j not in self.rules.hidden:
                 low, high = self.proposal.coordinates[self.place[j]].seen
                 room = (margin + 1e-9) * (high - low or np.inf)
                 found |= (X[:, j] < low - room) | (X[:, j] > high + room)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from bothways._data.schema import Schema
+from bothways._regression.catalogue import Unveiled
 from bothways._util.arrays import WORK_CELLS, Array, group_rows, offsets, row_blocks
 from bothways._util.records import record
 from bothways._util.scores import draw_index
@@ -69,18 +70,6 @@ class Coordinate:
     def seen(self) -> Array:
         """The least and the greatest number."""
         return self.values[[1, -2]]
-
-    def blurred(self, run: int) -> "Coordinate":
-        """Let the mean of each `run` of a number's inner knots stand for them."""
-        if (n_runs := (len(self.values) - 4) // run) < 0:
-            return self
-        values, scores = (
-            np.concatenate(
-                [v[:2], v[2 : 2 + n_runs * run].reshape(n_runs, run, *v.shape[1:]).mean(1), v[-2:]]
-            )
-            for v in (self.values, self.scores)
-        )
-        return Coordinate(values, scores)
 
     def at(self, cells: Array) -> Array:
         """Return (dims, rows), with 0 at gaps."""
@@ -155,15 +144,18 @@ def _solved(precision: Array, hidden: Array, vectors: Array, noise: Array | None
 
 
 def learn_proposal(
-    schema: Schema, order: Sequence[int], X: Array, missing: Array, weight: Array
+    schema: Schema, order: Sequence[int], X: Array, missing: Array, weight: Array, veil: Unveiled
 ) -> tuple[NormalProposal, Array]:
     """Fit it by stochastic EM. Also return the rows, with a draw in each missing cell."""
     rng, is_number = np.random.default_rng(0), ~schema.has_levels[order]
-    few = slice(None, None, -(-len(X) // _MOST_ROWS))
+    few, shown = (
+        slice(None, None, -(-len(X) // _MOST_ROWS)),
+        {j: veil.shown(j, X[:, j]) for j in order},
+    )
 
     def fitted(raw: Array) -> tuple[NormalProposal, Array]:
         coordinates = tuple(
-            Coordinate.of(schema, j, X[:, j], weight, raw=r)
+            Coordinate.of(schema, j, shown[j], weight, raw=r)
             for j, r in zip(order, raw, strict=True)
         )
         proposal = NormalProposal(coordinates, np.empty(0))

@@ -15,8 +15,8 @@ def chain_order(
 ) -> list[int]:
     """Put a column after those that its rules need, and a derived one as soon as it can be.
 
-    Many levels are easier to read than to predict, so they lead. Columns with gaps come late,
-    where fewer links read them. Otherwise levels precede numbers, and coarse numbers fine ones.
+    Many levels are easier to read than to predict, so they lead, and then dates, whose cycles
+    any link can read. Columns with gaps come late, where fewer links read them. Otherwise levels precede numbers, and coarse numbers fine ones.
     In groups, those of few values go by their share of variance `within`, as own columns lead.
     """
     schema, order = rules.schema, list[int]()
@@ -26,6 +26,8 @@ def chain_order(
         if size > _MANY_LEVELS and not schema.ordered[j]:
             return -1, -size
         late, n_values = np.ceil(3 * gaps) * (gaps > _FEW_GAPS), len(np.unique(X[:, j]))
+        if j in schema.dates and not late:
+            return -1, 0, n_values
         if within is not None and n_values <= _MANY_LEVELS:
             return late, -1, round(within[j], 9)
         return late, not size, -size, n_values
@@ -40,14 +42,16 @@ def chain_order(
     ranks = {j: (rank(j), str(names[j])) for j in np.flatnonzero(~schema.empty).tolist()}
     for j in first:
         place(j)
-    every = sorted(ranks, key=ranks.__getitem__)
+    gates = rules.gates
+    every = sorted(ranks.keys() - gates, key=ranks.__getitem__)
     for j in every:
-        if j not in rules.derived or schema.sizes[j] > _MANY_LEVELS:
+        if not rules.is_ruled(j) or schema.sizes[j] > _MANY_LEVELS or rules.needs[j] <= gates:
             place(j)
         while ready := [
             k
             for k in every
-            if k in rules.derived and k not in order and rules.needs[k] <= set(order)
+            if rules.is_ruled(k) and k not in order and set() < rules.needs[k] - gates <= set(order)
         ]:
-            order += ready
+            for k in ready:
+                place(k)
     return order

@@ -70,9 +70,11 @@ def without(links: Links, X: Array, j: int, seen: Array | bool = True) -> tuple[
     is_blamed = np.any([np.zeros(len(X), bool), *broken], 0)
     hidden[:, j] = np.nan
     for k in links.order[links.place[j] :]:
-        if k in rules.derived and changing & set(rules.derived[k].columns[:-1]):
+        inputs = set(rules.derived[k].columns[:-1] if k in rules.derived else ())
+        if changing & inputs and inputs.isdisjoint(rules.hidden):
             changing.add(k)
             hidden[~is_blamed, k] = np.nan
+    hidden[:, [*rules.hidden]] = rules.widened(hidden)[:, [*rules.hidden]]
     return hidden, is_blamed
 
 
@@ -84,13 +86,16 @@ def cell_pvalues(links: Links, X: Array, task: Task, seed: int) -> Array:
 
     def redrawn(hidden: Array, own: Array, rows: Array, *stretch: int) -> Iterator[Completions]:
         for some, found in common_particles(links, hidden, rows, task, seed, *stretch):
-            changed = found.terms.sum(2) - (terms[some] * found.terms.any(0)).sum(1)
+            is_redone = found.terms.any(0) | np.isnan(hidden[some])
+            changed = found.terms.sum(2) - (terms[some] * is_redone).sum(1)
             excess = changed + LOG_STRAY * found.astray - own[some]
             yield Completions(some, excess[..., None], found.log_weight, found.astray)
 
-    for j in progress(links.order, "Judging cells", len(links.order)):
+    columns, aided = [j for j in links.order if j not in links.rules.hidden], links.rules.hidden
+    drawn = {aided.get(j, j) for j in links.linked}
+    for j in progress(columns, "Judging cells", len(columns)):
         hidden, is_blamed = without(links, whole, j, ~np.isnan(X))
-        rows = np.flatnonzero(~np.isnan(X[:, j]) & (is_blamed | (j in links.linked)))
+        rows = np.flatnonzero(~np.isnan(X[:, j]) & (is_blamed | (j in drawn)))
         draw = partial(redrawn, hidden, LOG_STRAY * is_blamed)
         for found, _ in refined(draw, rows, 1, _FOR_CELLS, Completions.error_of_tail):
             pvalues[found.rows, j] = found.tail()

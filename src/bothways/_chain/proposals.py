@@ -17,6 +17,7 @@ from bothways._util.scores import softmax
 # The share of the draws that follow the link alone, so that no weight is huge; and as many follow
 # the normal proposal alone, so that a number is found where its link has only a far tail.
 _DEFENSIVE = 0.1
+_EXPLORING = 0.05  # share that is spread evenly over levels, in case later cells want a rare one
 # The normal proposal's normal for a number is cut at so many standard deviations, into slices.
 _CUTS = np.array([-5, -2.4, -1.3, -0.45, 0.45, 1.3, 2.4, 5])[:, None]
 
@@ -58,15 +59,16 @@ def propose_level(
     message: Message | None,
     uniform: Array,
     held: Array,
+    explores: Array | bool,
 ) -> tuple[Array, Array]:
     """Return levels and their log weights, from `uniform` numbers (2, rows).
 
-    A level that is `held` is weighed as if it had been drawn.
+    A level that is `held` is weighed as if it had been drawn. A row that `explores` tries any.
     """
-    factor, by_level = np.ones(probability.shape[1:]), room.mask is not None
-    if room.mask is not None:
-        of_levels = probability[cells.cell] * cells.share[:, None]
-        probability = of_levels * np.maximum(room.mask, TINY**0.2)
+    factor, by_level = np.ones((1, 1)), room.mask is not None
+    allowed = np.maximum(room.mask, TINY**0.2) if room.mask is not None else np.ones((1, 1))
+    if by_level:
+        probability = cells.of_levels(probability) * allowed
     if message:
         scores = message.coordinate.scores
         if not by_level:
@@ -75,12 +77,19 @@ def propose_level(
         told = softmax(scores @ message.h.T - squares @ message.A.reshape(len(message.h), -1).T / 2)
         told *= probability.sum(0) / ((probability * told).sum(0) + TINY**2)
         factor = _DEFENSIVE + (1 - _DEFENSIVE) * told
+    if np.any(explores):
+        is_possible = probability > TINY**0.1
+        even = is_possible * probability.sum(0) / is_possible.sum(0).clip(1)
+        factor = factor + _EXPLORING * explores * even / (probability + TINY)
+    if factor.size > 1:
         probability = probability * factor
     cell, total, _ = _picked(probability, uniform[0])
     values = 1.0 * cell if by_level else cells.values(cell, uniform[1])
     values = np.where(np.isnan(held), values, held)
     cell = values.astype(int) if by_level else cells.codes(values)
-    return values, np.log(total / (factor[cell, np.arange(len(cell))] if message else 1))
+    at = cell, np.arange(len(cell))
+    total = total * np.where(np.isnan(held), 1, np.broadcast_to(allowed, probability.shape)[at])
+    return values, np.log(total / (factor[at] if factor.size > 1 else 1))
 
 
 def propose_number(

@@ -16,12 +16,12 @@ from bothways._chain.importance import Task
 from bothways._chain.model import Links, Points
 from bothways._chain.outliers import cell_pvalues, cell_terms, row_pvalues, without
 from bothways._chain.privacy import redraw_rare_levels
+from bothways._chain.rules.book import Rules
 from bothways._chain.rules.kinds import Applies
 from bothways._core.distribution import Predictive
 from bothways._data.incomplete import Incomplete
 from bothways._data.region import Region
 from bothways._data.rows import Complete, Row, Rows
-from bothways._data.schema import Schema
 from bothways._inference.draws import Draws, thinned
 from bothways._inference.fitted import GraphState
 from bothways._inference.settings import Sampling
@@ -40,6 +40,8 @@ _FOR_QUESTIONS = Precision(0.005, 2048, 2**17)
 _PARTICLES_OF_A_QUESTION = 2**18  # for all of its alternatives together
 _SAMPLING_TRIES, _IMPUTING_TRIES, _REDRAWS = 32, 4, 4
 _REFERENCE = 20, 500  # draws of the parameters, and rows from each
+# No likelihood makes up for this, so answers that break a rule take nothing from the others.
+_LOG_OUT_OF_THE_QUESTION = -1e5
 _GLIMPSE = 256  # rows that show whether a question reaches beyond an `if`
 _AVERAGED_DRAWS, _DRAWS_OF_AN_INTERVAL = 16, 200
 
@@ -63,7 +65,7 @@ class ChainState(RowDistribution, GraphState):
     stats: Params | None = None
     rules_are_found: bool = False
     region: Region = field(default_factory=dict)
-    asked: Sequence[int] = ()
+    asked: Sequence[int] | None = None  # in a question, the columns that it takes to apply
     precision: Precision = _FOR_ROWS
 
     likelihood_name = "joint"
@@ -91,7 +93,7 @@ class ChainState(RowDistribution, GraphState):
 
     @property
     def texts(self) -> tuple[str, ...]:
-        return self.links.rules.texts
+        return self.links.rules.exact
 
     @property
     def _answers_a_question(self) -> bool:
@@ -99,12 +101,17 @@ class ChainState(RowDistribution, GraphState):
 
     @property
     def _task(self) -> Task:
-        return Task(self.typical, self.region, unseen=self.asked)
+        task = Task(self.typical, self.region, unseen=self.asked or ())
+        return task if self.asked is None else task._replace(log_broken=_LOG_OUT_OF_THE_QUESTION)
+
+    def _wide(self, X: Matrix) -> Array:
+        return self.links.rules.widened(dense(X))
 
     @cached_property
     def steps(self) -> dict[Hashable, float]:
         amounts = self.links.rules.amounts
         numbers = [j for j in self.links.order if not amounts.schema.has_levels[j]]
+        numbers = [j for j in numbers if j not in self.links.rules.hidden]
         return dict(
             zip(amounts.schema.named(numbers), map(amounts.cell_step, numbers), strict=True)
         )
@@ -119,8 +126,8 @@ class ChainState(RowDistribution, GraphState):
     def asked_of(self, columns: Sequence[int], X: Matrix, region: Region) -> "ChainState":
         rules = self.links.rules
         if not (rules.lenient and (asked := sorted(rules.conditional.intersection(columns)))):
-            return self
-        state, X = self._with(asked=asked), hiding(X[:], asked)
+            return self._with(asked=())
+        state, X = self._with(asked=asked), self._wide(hiding(X[:], asked))
         some = X[np.linspace(0, len(X) - 1, _GLIMPSE * bool(len(X)), dtype=int)]
         task, rng = state._task._replace(region=region), np.random.default_rng(self.seed)
         X = np.vstack([X, completing.draw(self.links, some, task, rng, 1).X])
@@ -142,7 +149,7 @@ class ChainState(RowDistribution, GraphState):
 
     def log_density(self, X: Matrix, y: Array) -> Array:
         found, error = completing.log_density(
-            self.links, dense(X), self._task, self.seed, self.precision
+            self.links, self._wide(X), self._task, self.seed, self.precision
         )
         # Of a question's alternatives, those that have next to no weight do not matter.
         share = (
@@ -159,10 +166,17 @@ class ChainState(RowDistribution, GraphState):
 
     def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
         task = self._task._replace(points=self.one_draw(rng.integers(len(self.points[0]))))
-        if self._answers_a_question:  # these rows only show where a question's answers lie
-            return lambda X, y: (completing.draw(self.links, X, task, rng, 1).X, 0 * y)
         links = self.filling if given is None else self.links
-        return lambda X, y: (completing.draw(links, X, task, rng, _SAMPLING_TRIES).checked(), 0 * y)
+
+        def complete(X: Array, y: Array) -> Row:
+            if self._answers_a_question:  # these rows only show where a question's answers lie
+                drawn = completing.draw(self.links, self._wide(X), task, rng, 1).X
+            else:
+                own = task._replace(named=given is None)
+                drawn = completing.draw(links, self._wide(X), own, rng, _SAMPLING_TRIES).checked()
+            return drawn[:, : X.shape[1]], 0 * y
+
+        return complete
 
     def drawn_points(self, rng: np.random.Generator) -> Points:
         if self.roots is None:
@@ -173,11 +187,13 @@ class ChainState(RowDistribution, GraphState):
         )
 
     def imputer(self, rng: np.random.Generator, shift: Shift) -> Complete:
-        links, task = self.filling, Task(self.drawn_points(rng), gaps_tell=True)
+        links, task = self.filling, Task(self.drawn_points(rng), gaps_tell=True, named=True)
 
         def complete(X: Array, y: Array) -> Row:
-            drawn = completing.draw(links, X, task, rng, _IMPUTING_TRIES).checked()
-            return shifted(links, X, drawn, shift), 0 * y
+            drawn = completing.draw(
+                links, wide := self._wide(X), task, rng, _IMPUTING_TRIES
+            ).checked()
+            return shifted(links, wide, drawn, shift)[:, : X.shape[1]], 0 * y
 
         return shift.tilted(complete, rng)
 
@@ -198,17 +214,23 @@ class ChainState(RowDistribution, GraphState):
 
     def remark_on_filling(self, table: Incomplete, cells: Matrix, *, is_final: bool = True) -> None:
         names, rules = table.encoded.schema.named, self.filling.rules
-        gaps, left = table.gaps, np.isnan(cells)
+        gaps, left = table.gaps, np.isnan(cells := self._wide(cells))
         gaps = np.pad(gaps, ((0, 0), (0, cells.shape[1] - gaps.shape[1])))
         self._warn_of_extrapolation(cells, gaps & ~left)
         if not is_final:
             return
         unfilled = [
             j
-            for j in sorted([*self.links.order, *(i.column for i in self.identifiers)])
+            for j in sorted({*self.links.order, *(i.column for i in self.identifiers)})
             if (left[:, j] & gaps[:, j] & ~rules.empties(j, cells)).any()
         ]
-        if unfilled:
+        pooled = [i.column for i in self.identifiers if i.repeats and i.column in unfilled]
+        if pooled:
+            warn(
+                f"Gaps stay in column {listed(names(pooled))}: the names that they would take are "
+                "held by too few subjects, and are withheld. To fill them, pass a lower min_count."
+            )
+        if unfilled := [j for j in unfilled if j not in pooled]:
             warn(
                 f"Gaps stay in column {listed(names(unfilled))}: it is taken for an identifier, or "
                 "a formula gives it no value. See rules_, and list the rules without that one."
@@ -217,7 +239,9 @@ class ChainState(RowDistribution, GraphState):
     def completions(
         self, X: Array, y: Array, rows: Array, first: int, count: int
     ) -> Iterator[Completions]:
-        return completing.completions(self.links, X, self._task, self.seed, rows, first, count)
+        known = self.links, self._wide(X), self._task, self.seed
+        for found in completing.completions(*known, rows, first, count):
+            yield found._replace(cells=found.cells[..., : X.shape[1]])
 
     def worth(self, n_draws: int) -> Precision:
         """Evenly spread particles do as well as several times as many independent ones."""
@@ -230,17 +254,18 @@ class ChainState(RowDistribution, GraphState):
         return means
 
     def best_guess(self, sizes: Array, X: Array, y: Array, strategy: str) -> Array:
+        width, X, sizes = X.shape[1], self._wide(X), self.links.rules.schema.sizes
         guesses, likeliest, errors = X.copy(), X.copy(), np.zeros(len(X))
-        task = self._task._replace(gaps_tell=True)
+        task = self._task._replace(gaps_tell=True, named=True)
         draw = partial(completing.completions, self.filling, X, task, self.seed)
         for found, error in refined(draw, np.arange(len(X)), X.shape[1], _FOR_GUESSES):
             guesses[found.rows], errors[found.rows] = summarised(found, sizes, strategy), error
             likeliest[found.rows] = found.cells[found.weight.argmax(0), np.arange(len(error))]
         _FOR_GUESSES.warn_if_missed(errors.mean(), self.cause_of_error)
-        return within_rules(self.filling, X, guesses, likeliest)
+        return within_rules(self.filling, X, guesses, likeliest)[:, :width]
 
     def outlier_pvalues(self, X: Matrix, y: Array) -> Array:
-        return row_pvalues(self.links, dense(X), self._task, self.seed, self._reference_terms)
+        return row_pvalues(self.links, self._wide(X), self._task, self.seed, self._reference_terms)
 
     @cached_property
     def _reference_terms(self) -> Array:
@@ -252,33 +277,38 @@ class ChainState(RowDistribution, GraphState):
         return np.where(np.isnan(rows), np.nan, cell_terms(self.links, rows, self._task))
 
     def without(self, X: Array, j: int) -> Array:
-        return without(self.links, X, j)[0]
+        return without(self.links, self._wide(X), j)[0][:, : X.shape[1]]
 
     def cell_pvalues(self, X: Array, y: Array, sizes: Array) -> Array:
         X, new = X.copy(), np.zeros(X.shape)
         for j, share in self.novelty.items():  # a declared level that no row had is a new one
-            if j in self.links.linked:
+            if j in self.links.linked and j < X.shape[1]:
                 is_new = np.isin(X[:, j], self.links.linked[j].histogram.unseen)
                 X[is_new, j], new[is_new, j] = np.nan, share
-        return np.where(new > 0, new, cell_pvalues(self.links, X, self._task, self.seed))
+        found = cell_pvalues(self.links, self._wide(X), self._task, self.seed)
+        return np.where(new > 0, new, found[:, : X.shape[1]])
 
-    def disguise(
+    def disguised(
         self, X: Array, spared: list[int], rng: np.random.Generator, *, gaps: bool
-    ) -> None:
+    ) -> Array:
         """Turn completed rows into new ones: with other rare levels and, if asked, with gaps."""
+        X, complete = self._wide(X), self.completer(rng, (X[:0], np.empty(0)))
         # A link keeps within the margin by itself. A ratio of two need not, nor a trend of a trend.
         for _ in range(0 if spared else _REDRAWS):
             if (far := np.flatnonzero(self.links.overshoot(self.filling.rules.as_seen(X)))).size:
-                X[far] = self.completer(rng)(np.full_like(X[far], np.nan), 0 * far)[0]
+                X[far] = complete(np.full_like(X[far], np.nan), 0 * far)[0]
         X[:] = self.filling.rules.as_seen(X, np.isin(np.arange(X.shape[1]), spared))
         rare = {
-            j: v for j, v in self.by_column(self.rare).items() if len(v) > 1 and j not in spared
+            j: v
+            for j, v in self.by_column(self.rare).items()
+            if len(v) > 1 and j not in (*spared, *self.links.rules.hidden)
         }
         redraw_rare_levels(self.links, X, rare, rng)
         for rows in row_blocks(len(X), self.links.cells_per_row, 2**22) if gaps else ():
             bases = Bases(X[rows])
             for pattern in self.gaps:
                 pattern.punch(bases, spared, rng)
+        return X
 
     @cached_property
     def parents(self) -> dict[int, tuple[Array, float]]:
@@ -286,13 +316,23 @@ class ChainState(RowDistribution, GraphState):
         found = dict(
             zip(self.links.linked, zip(self.given, self.strengths, strict=True), strict=True)
         )
-        found |= {
-            j: (np.array(r.columns[:-1]), np.inf) for j, r in self.links.rules.derived.items()
-        }
-        return {j: found[j] for j in self.links.order if j in found}
+        rules, merged = self.links.rules, {}
+        for j in (j for j in self.links.order if j not in rules.hidden):
+            aids = [k for k in rules.hidden if rules.hidden[k] == j and k in found]
+            own = [found[k] for k in (*aids, j) if k in found]
+            if not (own or j in rules.derived):
+                continue
+            given = [
+                *sorted(rules.needs[j] if rules.is_ruled(j) else ()),
+                *(k for columns, _ in own for k in columns),
+            ]
+            given = [*dict.fromkeys(rules.hidden.get(k, k) for k in given)]
+            strength = sum(nats for _, nats in own) if own else np.inf
+            merged[j] = np.array([k for k in given if k != j], int), strength
+        return merged
 
     def facts(self) -> dict[str, str]:
-        return described(self.links.rules.schema, self.parents, self.texts)
+        return described(self.links.rules, self.parents, self.texts)
 
     # ArviZ
 
@@ -324,7 +364,8 @@ class ChainState(RowDistribution, GraphState):
 
     def observed(self, X: Matrix) -> Draws:
         in_days = self.links.rules.schema.in_days
-        seen = ((j, names) for j, names in self.names.items() if j < X.shape[1])
+        shown = {*range(X.shape[1]), *self.links.rules.hidden}
+        seen, X = [item for item in self.names.items() if item[0] in shown], self._wide(X)
         values = {names.value: in_days(j, X[:, j])[None] for j, names in seen}
         return Draws(values, dict.fromkeys(values, ("row",)), {})
 
@@ -354,6 +395,7 @@ class ChainState(RowDistribution, GraphState):
         from bothways._chain.graph import build_graph
 
         X, _, weight = rows.whole()
+        X = self._wide(X)
         task = Task(self.typical, gaps_tell=True)
         whole = completing.draw(
             self.links, X, task, np.random.default_rng(self.seed), _IMPUTING_TRIES
@@ -365,9 +407,16 @@ class ChainState(RowDistribution, GraphState):
 
 
 def described(
-    schema: Schema, parents: Mapping[int, tuple[Array, float]], rules: Sequence[str]
+    rules: Rules, parents: Mapping[int, tuple[Array, float]], texts: Sequence[str]
 ) -> dict[str, str]:
     """Describe links and rules, for printing."""
+    schema = rules.schema
+    near = [f"{text} ({np.floor(1000 * share) / 10:g}%)" for text, share in rules.shares.items()]
+    withheld = (
+        [listed(schema.named(pooled))]
+        if (pooled := [j for j in schema.pooled if schema.sizes[j] > 1])
+        else []
+    )
     links = [
         f"{schema.named([j])[0]}"
         + f" given {', '.join(map(str, schema.named(given[:3])))}" * bool(len(given))
@@ -375,7 +424,8 @@ def described(
         for j, (given, strength) in parents.items()
         if strength < np.inf
     ]
-    return {name: "\n".join(lines) for name, lines in (("links", links), ("rules", rules)) if lines}
+    facts = {"links": links, "rules": texts, "near rules": near, "rare names": withheld}
+    return {name: "\n".join(lines) for name, lines in facts.items() if lines}
 
 
 class _AtDraws(Predictive):
@@ -391,7 +441,7 @@ class _AtDraws(Predictive):
 
     def log_density(self, X: Matrix) -> Array:
         state, links = self.state, self.state.links
-        X = np.pad(X, ((0, 0), (0, len(links.gap_shares) - X.shape[1])), constant_values=np.nan)
+        X = links.rules.widened(X)
         found = np.empty((len(next(iter(self.points.values()))), 1, len(X)))
         task = state._task._replace(scored=True, own_terms=True)
         asked = ~np.isnan(X[:, links.order]) | np.isin(links.order, [*state.region])
@@ -405,7 +455,8 @@ class _AtDraws(Predictive):
                 total = particles.log_weight[:, None]
                 for j, link in links.linked.items():
                     if (
-                        used := matters[rows, links.place[j]] & ~np.isnan(particles.X[..., j])
+                        used := matters[rows, links.place[j]]
+                        & links.draws(j, bases.X).reshape(count, -1)
                     ).any():
                         at_points = link.each(bases, self.points[j], links.limits(j, bases.X))
                         y = np.nan_to_num(bases.X[:, j])

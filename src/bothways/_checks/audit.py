@@ -12,8 +12,8 @@ from sklearn.base import clone
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.finding import Texts, read_texts
-from bothways._chain.rules.nearly import as_most_keep, nearly_kept
 from bothways._chain.survey import ChainSurvey
+from bothways._checks.suspects import as_most_keep, nearly_kept
 from bothways._data.decoding import as_held
 from bothways._data.encoding import Encoded
 from bothways._data.panels import Panels
@@ -49,7 +49,7 @@ def audit(
     X : table of shape (n_rows, n_features)
         With 20 rows or more. Labels to be checked are just another column.
     model : Chain or Density, optional
-        By default `Chain()`. It is left as it is; the folds are fitted at their mode.
+        By default `Chain(min_count=1)`. It is left as it is; the folds are fitted at their mode.
         A chain also looks for rules that up to 5% of the rows break, or checks those it lists.
     folds : int, default=5
     random_state : int or numpy.random.Generator, optional
@@ -64,7 +64,7 @@ def audit(
         `suggested` by the other cells, `p`, and any `rule` that the row breaks. `p` is the chance
         of so odd a cell anywhere in a sound row: of n sound rows, about n p come as far.
     """
-    if not isinstance(model := Chain() if model is None else model, Unsupervised):
+    if not isinstance(model := Chain(min_count=1) if model is None else model, Unsupervised):
         raise TypeError(f"model must be a Chain or a Density; got {model!r}.")
     table = read_table(X)
     if table.n_rows < _FEWEST_ROWS:

@@ -1,10 +1,12 @@
 """Whether generated rows can stand in for real ones."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bothways._chain.identifiers import forgetting
 from bothways._chain.rules.finding import rules_among
 from bothways._chain.survey import MOST_COLUMNS, ChainSurvey
 from bothways._checks import measures
@@ -50,8 +52,9 @@ def check_copy(copy: Any, real: Any, held_out: Any = None) -> CopyReport:
         raise ValueError(
             f"real has {width:,} columns, and the limit is {MOST_COLUMNS}. Select some."
         )
-    survey = Chain(groups=None)._read(real, NO_LABELS, None)[0]
+    survey = Chain(groups=None, min_count=1)._read(real, NO_LABELS, None)[0]
     assert isinstance(survey, ChainSurvey)
+    survey = replace(survey, schema=forgetting(survey.schema, survey.keys))
     known, made = Sampled.read(real, survey, "real"), Sampled.read(copy, survey, "copy")
     unseen = None if held_out is None else Sampled.read(held_out, survey, "held_out")
 

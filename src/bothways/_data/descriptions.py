@@ -4,7 +4,7 @@ An error says what the column holds, and `about` adds its name.
 """
 
 import datetime
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -23,6 +23,7 @@ from bothways._util.arrays import Array, level_codes
 from bothways._util.messages import listed
 from bothways._util.records import record
 
+WITHHELD = "(withheld)"  # the one level of all the names that too few subjects hold
 _FEWEST_UNITS = 3  # that a regression's column spans, so that a coefficient for one is easy to read
 
 
@@ -57,13 +58,15 @@ class NumberColumn(NamedTuple):
 
 
 class LevelColumn(NamedTuple):
-    """Levels go by their position, and one that training never saw by -2."""
+    """Levels go by their position, and one that training never saw by -2, or as the `pooled`."""
 
     levels: tuple[Any, ...]
+    pooled: int | None = None
 
     def encode(self, column: Column) -> Coded:
-        column = as_coded(column)
-        return Coded(recode(column.values, self.levels)[column.codes], self.levels)
+        codes = recode((column := as_coded(column)).values, self.levels)
+        codes = codes if self.pooled is None else np.where(codes == -2, self.pooled, codes)
+        return Coded(codes[column.codes], self.levels)
 
     def decode(self, cells: Array) -> Coded:
         return Coded(level_codes(cells), self.levels)
@@ -87,6 +90,8 @@ class DateColumn:
     strays: Array  # but these, which count as the step that they fall in
     unit: Ticks | None = None  # until it is chosen, days
     by_wall_clock: bool = False  # whether that of the zone is counted, or the time that passes
+    is_veiled: bool = False  # then the instants are no one's, and the step is the unit
+    has_strays: bool = False  # beyond those listed, so that any instant counts as its step
 
     @classmethod
     def of(cls, times: Times) -> "DateColumn":
@@ -114,13 +119,28 @@ class DateColumn:
 
     @cached_property
     def step(self) -> Ticks:
+        if self.is_veiled and self.unit:
+            return self.unit
         return Ticks.of(wall_clock(self.seen, self.form.zone), self.form.has_calendar)
 
     def in_steps(self) -> "DateColumn":
         return replace(self, unit=self.step, by_wall_clock=True)
 
+    def veiled(self, ends: Array, is_common: Callable[[Array], Array]) -> "DateColumn":
+        """Keep only the `ends` of a column that counts its steps, and the strays that many hold."""
+        strays, usual = (
+            1.0 * self.step.floor(wall_clock(v, self.form.zone)) for v in (self.strays, self.seen)
+        )
+        early, late = is_common(strays) & np.array([strays < usual.min(), strays > usual.max()])
+        # Thirteen instants meet each season's clock, and the strays that are kept lie beyond them.
+        low = max(ends[0], strays[early].max(initial=-np.inf) + 1)
+        high = min(ends[1], strays[late].min(initial=np.inf) - 1)
+        seen = instants(self.step.moments(np.linspace(low, high, 13).round())[0], self.form.zone)
+        kept = self.strays[early | late]
+        return replace(self, seen=seen, strays=kept, is_veiled=True, has_strays=len(strays) > 0)
+
     def in_days(self) -> "DateColumn":
-        return replace(self, unit=Ticks(DAY), by_wall_clock=False)
+        return replace(self, unit=Ticks(DAY), by_wall_clock=False, is_veiled=False)
 
     def in_natural_unit(self) -> "DateColumn":
         """Count days, or a finer unit for a column that spans too few. No dtype has a say."""
@@ -214,8 +234,11 @@ class DateColumn:
         cells = unit.place(wall, rest)
         if times.form.zone and self.tells_time_of_day:
             cells = self.passed_again(cells, micros)
-        if self.strays.size:
-            stray = np.isin(wall, wall_clock(self.strays, zone)) & ~np.isnan(rest)
+        if self.strays.size or self.has_strays:
+            stray = np.isin(wall, wall_clock(self.strays, zone)) | self.has_strays & (
+                np.abs(cells - np.rint(cells)) > 1e-6
+            )
+            stray &= ~np.isnan(rest)
             cells[stray] = unit.floor(wall[stray])
         return cells
 

@@ -67,8 +67,10 @@ class Event:
             if (j := position(name, schema, target)) == CLASS:
                 classes = _read_classes(value, target)
             elif is_range_or_set(value, schema.levels(j)):
+                schema.require_names(j, value if isinstance(value, Set) else ())
                 region[j] = _read_allowed(value, schema, j, steps.get(canonical(name), 0))
             else:
+                schema.require_names(j, [value])
                 cells[0, j] = read_cell(schema, j, value)
         return cls(_encode(cells, schema), region, classes)
 

@@ -40,7 +40,7 @@ def filled_column(
     """Return a dense table's column with its gaps filled from `cells`, and its dtype."""
     original, described, dtype = table.column(j), schema.column(j), str(table.dtypes[j])
     gaps = is_missing(original)
-    if schema.empty[j] or not gaps.any():
+    if schema.empty[j] or not gaps.any() or (j in schema.pooled and np.isnan(cells[gaps]).all()):
         return original, dtype
     if gaps.all() and not (isinstance(original, Coded) and original.declared and original.values):
         # Its dtype is an accident, such as the floats or dates that pandas gives to nothing.

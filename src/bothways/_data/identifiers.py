@@ -1,20 +1,22 @@
 """Finding the columns that name their rows, and measure nothing."""
 
 import re
-from statistics import fmean
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from bothways._data.disguised import are_clock_times, are_packed_dates, text_dates
 from bothways._data.schema import Schema
 from bothways._data.validation import are_numbers_as_text
 from bothways._util.arrays import Array
+from bothways._util.messages import listed, warn
 
 _FEWEST_ROWS = 10
-_DISTINCT, _DISTINCT_TEXT, _WORDS = 0.75, 0.3, 3.5  # shares of the rows; and the words of free text
+_DISTINCT = 0.75  # share of the rows
 _REPEATS = 7.0  # that chance would have given whole numbers which are all different
-_TREND = 0.8  # rank correlation with a measured column, at which a count of rows tells something
+_CHANCE, _TESTED_ROWS, _STRETCHES = 0.01, 4000, 8  # of a test that a column tells of the others
+_COUNTS_ROWS = re.compile(r"(?i)(^|[\W_])(key|seqn?|row|rownames|case|subject)$|^index$|^unnamed")
 _KEY = re.compile(r"(?i)(id|key|seqn?|number|code|(^|[\W_])(no|nr|num|row|index|case|subject))$")
 _NO_KEY = re.compile(  # words that merely end so
     r"(?i)(^|[\W_])((un|pre|re)?paid|(in)?valid|aid|bid|acid|fluid|liquid|solid|lipid|grid|kid"
@@ -38,10 +40,7 @@ def text_identifiers(schema: Schema) -> list[int]:
     """Find the columns whose text hardly repeats. Numbers and dates as text are not among them."""
 
     def is_one(j: int, levels: tuple) -> bool:
-        if (
-            schema.filled[j] < _FEWEST_ROWS
-            or (share := len(levels) / schema.filled[j]) < _DISTINCT_TEXT
-        ):
+        if schema.filled[j] < _FEWEST_ROWS or (share := len(levels) / schema.filled[j]) < _DISTINCT:
             return False
         if (
             share > 1
@@ -49,12 +48,9 @@ def text_identifiers(schema: Schema) -> list[int]:
             or not all(isinstance(level, str | int) for level in levels)
         ):
             return False
-        text = [str(level) for level in levels]
         if text_dates(levels, loosely=True) or are_clock_times(levels):
             return False
-        if are_numbers_as_text(levels) and not all(map(str.isdigit, text)):
-            return False
-        return share >= _DISTINCT or fmean(len(words.split()) for words in text) >= _WORDS
+        return not are_numbers_as_text(levels) or all(str(level).isdigit() for level in levels)
 
     return [j for j, levels in schema.values.items() if is_one(j, levels)]
 
@@ -75,24 +71,57 @@ def number_identifiers(schema: Schema, X: Array, *, in_any_step: bool = False) -
             or are_packed_dates(values)
         ):
             continue
-        # Keys that are too long to be amounts: all of one length, and spread evenly over it.
-        is_long = values[0] >= 1e7 and len(f"{values[0]:.0f}") == len(f"{values[-1]:.0f}")
-        is_even = (
-            np.abs((values - values[0]) / np.ptp(values) - np.linspace(0, 1, len(values))).max()
-            < 1.5 / len(values) ** 0.5
-        )
         steps = np.minimum(np.diff(values), 2**62).astype(np.int64)
         step = np.gcd.reduce(steps) if in_any_step else 1
-        if (2.0 * step / (values[4:] - values[:-4])).sum() > _REPEATS or (is_long and is_even):
+        # Long keys may lie far apart. Numbers that are drawn like them are no one's by chance.
+        is_long = values[0] >= 1e7 and len(f"{values[0]:.0f}") == len(f"{values[-1]:.0f}")
+        if (2.0 * step / (values[4:] - values[:-4])).sum() > _REPEATS or (
+            is_long and is_key(_name(schema, j))
+        ):
             found.append(j)
-    return [j for j in found if not _is_a_measure(schema, j, X, found)]
+    keys = [j for j in found if _is_clearly_a_key(_name(schema, j))]
+    doubted = (j for j in found if j not in keys and not is_measure(_name(schema, j)))
+    return sorted([*keys, *(j for j in doubted if not _tells(schema, j, X, keys))])
 
 
-def _is_a_measure(schema: Schema, j: int, X: Array, others: list[int]) -> bool:
-    """Tell a year or a rank from a key: by its name, or else by what follows it."""
-    if is_key(name := str(schema.named([j])[0])) or is_measure(name):
-        return not is_key(name)
-    table = pd.DataFrame(X[:1000])
-    measured = table.loc[:, ~schema.has_levels & (table.nunique() > 0.5 * len(table))]
-    measured = measured.drop(columns=[*others, *schema.dates], errors="ignore")
-    return bool((measured.rank().corrwith(table[j].rank()).abs() > _TREND).any())
+def warn_of_doubts(schema: Schema, identifiers: list[int]) -> None:
+    """Name those that might be measures."""
+    names = schema.named(identifiers)
+    if doubted := [n for n in names if not (is_key(str(n)) or _is_clearly_a_key(str(n)))]:
+        warn(
+            f"Column {listed(doubted)} is taken for an identifier: its whole numbers "
+            "never repeat, and tell nothing of the others. New rows get fresh ones. To model it, "
+            "list the rules without its unique."
+        )
+
+
+def _name(schema: Schema, j: int) -> str:
+    return str(schema.named([j])[0])
+
+
+def _is_clearly_a_key(name: str) -> bool:
+    return is_key(name, clearly=True) or bool(_COUNTS_ROWS.search(name))
+
+
+def column_scores(schema: Schema, X: Array, columns: list[int]) -> Array:
+    """Return the standardised ranks of some columns, and marks of gaps and of common levels."""
+    table = pd.DataFrame(X)[columns]
+    commonest = (
+        table[k] == level
+        for k in columns
+        for level in table[k].value_counts().index[: _STRETCHES * (schema.sizes[k] > 2)]
+    )
+    scores = pd.concat([table.rank(), table.isna(), *commonest], axis=1).astype(float)
+    scores = (scores - scores.mean()) / scores.std()
+    return scores.dropna(axis=1, how="all").fillna(0).to_numpy()
+
+
+def _tells(schema: Schema, j: int, X: Array, keys: list[int]) -> bool:
+    """Say whether another column, or its gaps, goes with this one: along a line, or by stretches."""
+    X = X[~np.isnan(X[:, j])][:_TESTED_ROWS]
+    X = X[X[:, j].argsort()]
+    scores = column_scores(schema, X, [k for k in range(X.shape[1]) if k not in (j, *keys)])
+    line = np.linspace(-1, 1, len(X)) * (3 / len(X)) ** 0.5
+    between = sum(part.sum(0) ** 2 / len(part) for part in np.array_split(scores, _STRETCHES))
+    chances = np.append(chdtrc(1, (line @ scores) ** 2), chdtrc(_STRETCHES - 1, between))
+    return bool(chances.min(initial=1) * len(chances) < _CHANCE) and bool(chances.size)

@@ -5,16 +5,24 @@ import operator
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import field, replace
 from functools import cached_property, reduce
+from itertools import compress
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bothways._data.containers import ORDERED, common_dtype, dtype_kind, whole_limits
-from bothways._data.descriptions import DateColumn, Description, LevelColumn, NumberColumn, about
+from bothways._data.descriptions import (
+    WITHHELD,
+    DateColumn,
+    Description,
+    LevelColumn,
+    NumberColumn,
+    about,
+)
 from bothways._data.iso import read_iso
 from bothways._data.support import Kind, Request
-from bothways._data.table import Column, UserTable, as_coded, canonical, level_order
+from bothways._data.table import Column, UserTable, as_coded, canonical, level_order, recode
 from bothways._data.times import Times
 from bothways._util.arrays import Array, dense, row_blocks
 from bothways._util.messages import listed
@@ -49,7 +57,8 @@ class Schema:
     and are NaN where it is empty. `values` holds the levels of the columns that list theirs;
     a binary column of numbers does not. `filled` counts their observed cells. `dates` describes
     the columns of moments that are read as numbers. A model that needs `complete` rows `takes_gaps`
-    in some columns as values, and a new level of those has the code -1.
+    in some columns as values, and a new level of those has the code -1. Some columns'
+    rare names are `withheld`; any name that they do not list is then their level `WITHHELD`.
     """
 
     container: str
@@ -69,6 +78,7 @@ class Schema:
     declared: tuple[int, ...]
     dates: dict[int, DateColumn] = field(default_factory=dict)
     takes_gaps: tuple[int, ...] = ()
+    withheld: tuple[int, ...] = ()
 
     @classmethod
     def survey(cls, table: UserTable, request: Request, weight: Array) -> "Schema":
@@ -212,10 +222,27 @@ class Schema:
         below = 0 if np.isnan(self.threshold[j]) else math.floor(self.threshold[j])
         return below, below + 1
 
+    @cached_property
+    def pooled(self) -> dict[int, int]:
+        """The code of `WITHHELD`, in the columns that have it."""
+        return {
+            j: self.values[j].index(WITHHELD) for j in self.withheld if WITHHELD in self.values[j]
+        }
+
+    def require_names(self, j: int, values: Iterable[Any]) -> None:
+        """Refuse to single out a name that may have been withheld."""
+        values = [v for v in values if v is not None and v == v] if j in self.withheld else []
+        if unknown := list(compress(values, recode(values, self.levels(j)) < 0)):
+            raise ValueError(
+                f"Column {listed(self.named([j]))} has no level {listed(unknown)}; it has "
+                f"{listed(self.levels(j))}. Names that fewer than min_count subjects hold are "
+                "withheld: to ask about one, fit with a lower min_count."
+            )
+
     def column(self, j: int) -> Description:
         """Describe a column."""
         if self.has_levels[j]:
-            return LevelColumn(self.levels(j))
+            return LevelColumn(self.levels(j), self.pooled.get(j))
         if j in self.dates:
             return self.dates[j]
         return NumberColumn(whole_limits(self.dtypes[j]) if self.keeps_resolution[j] else None)

@@ -42,7 +42,7 @@ def validate(
     """Raise on columns that cannot be read as asked, and warn of doubtful ones."""
     if schema.n_rows == 0:
         raise ValueError("There are no rows to fit: X is empty, or every sample_weight is zero.")
-    for j in sorted({*schema.values, *schema.dates}):
+    for j in (j for j in sorted({*schema.values, *schema.dates}) if j not in ignored):
         try:
             with about(column := schema.named([j])[0]):
                 (_validate_dates if j in schema.dates else _validate_levels)(schema, j)
@@ -51,7 +51,7 @@ def validate(
     refuse(faults)
     if schema.empty.all():
         raise ValueError("Every cell of X is missing.")
-    for j, levels in schema.values.items():
+    for j, levels in (item for item in schema.values.items() if item[0] not in ignored):
         _validate_spelling(name := listed(schema.named([j])), levels)
         if _is_guessed(schema, j) and (dates := text_dates(levels, loosely=True)):
             warn(f"Column {name} {_as_text(dates, levels)}")

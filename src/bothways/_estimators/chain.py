@@ -15,6 +15,7 @@ from bothways._chain.rules.finding import read_texts
 from bothways._chain.state import ChainState
 from bothways._chain.survey import ChainSurvey, survey_table
 from bothways._data.decoding import as_held, decode
+from bothways._data.descriptions import LevelColumn
 from bothways._data.groups import Grouping, Nesting
 from bothways._data.panels import Panels
 from bothways._data.partitions import read_sample
@@ -56,6 +57,10 @@ class Chain(Unsupervised[ChainState | GroupedState]):
         and gaps are filled from a group's other rows. None takes the rows for independent.
     time : "auto", column or None, default="auto"
         The number, date or ordered level that orders a group's rows.
+    min_count : int, default=5
+        A value that fewer subjects hold gets no name, lookup entry, heap, bound, bin edge or knot
+        of its own, in new rows or in a saved file. Rare names become placeholders. With 1, nothing
+        is withheld.
     """
 
     _column_lists = "order", "groups"  # which are stored as lists, whatever holds them
@@ -69,6 +74,7 @@ class Chain(Unsupervised[ChainState | GroupedState]):
         *,
         groups: Any = "auto",
         time: Any = "auto",
+        min_count: int = 5,
     ) -> None:
         self.order = order
         self.rules = rules
@@ -76,6 +82,7 @@ class Chain(Unsupervised[ChainState | GroupedState]):
         self.random_state = random_state
         self.groups = groups
         self.time = time
+        self.min_count = min_count
 
     @property
     def groups_(self) -> list[Hashable]:
@@ -132,8 +139,9 @@ class Chain(Unsupervised[ChainState | GroupedState]):
         Returns
         -------
         table of shape (n, n_features)
-            In the container and dtypes of training, with fresh identifiers. Rows in groups are
-            those of new groups, of which only the last may be cut short.
+            In the container and dtypes of training, with fresh identifiers, and placeholders for
+            withheld names. Rows in groups are those of new groups, of which only the last may be
+            cut short.
         """
         read_flag("gaps", gaps)
         if given is not None and not isinstance(given, Mapping):
@@ -143,20 +151,31 @@ class Chain(Unsupervised[ChainState | GroupedState]):
         if isinstance(state, GroupedState):
             event = read_condition(self._fit, given)[0]
             X, nesting = state.new_groups(n, event, rng, gaps=gaps)
-            X, asked = as_held(X, ~np.isnan(X), schema, event.region), state.layout.padded(event.X)
+            X = as_held(X, ~np.isnan(X), schema, event.region)
         else:
             X, _, event = new_rows(self._fit, n, given, rng)
-            state.disguise(X, event.columns, rng, gaps=gaps)
-            asked, nesting = event.X, Nesting(np.ones((1, n), bool), np.zeros(n, bool))
-        rules, identifiers = self._alone.links.rules, self._alone.identifiers
-        if broken := listed(compress(rules.texts, rules.breaks(asked)[:, 0])):
+            X = state.disguised(X, event.columns, rng, gaps=gaps)
+            nesting = Nesting(np.ones((1, n), bool), np.zeros(n, bool))
+        rules = self._alone.links.rules
+        if broken := listed(compress(rules.texts, rules.breaks(rules.widened(event.X))[:, 0])):
             warn(f"given breaks the rule {broken}, and so do the rows.")
-        fresh = {i.column: i.fresh(nesting.codes(i.depth), rng, gaps=gaps) for i in identifiers}
+        fresh = {}
+        for i in self._alone.identifiers:
+            if (pooled := schema.pooled.get(j := i.column)) is None:
+                fresh[j] = i.fresh(nesting.codes(i.depth), rng, gaps=gaps)
+            else:
+                codes = nesting.codes(
+                    state.layout.depth[j] if isinstance(state, GroupedState) else 0
+                )
+                fresh[j] = i.in_pool(
+                    LevelColumn(schema.levels(j)).decode(X[:, j]), pooled, codes, rng
+                )
         return decode(X, schema, instead=fresh)
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:
         sample, texts = read_sample(X, y, sample_weight), read_texts(self.rules)
-        return survey_table(sample, self._request(sample.header), texts, self.groups, self.time)
+        request, min_count = self._request(sample.header), read_count("min_count", self.min_count)
+        return survey_table(sample, request, texts, self.groups, self.time, min_count)
 
     def _infer(
         self, survey: Survey, rows: Rows, sampling: Sampling | None, rules: Rules | None = None

@@ -19,7 +19,7 @@ from bothways._data.training import TrainingSet
 from bothways._estimators.chain import Chain
 from bothways._estimators.queryable import Queryable
 from bothways._inference.settings import read_random_state
-from bothways._queries.tables import filled_cells, read_strategy
+from bothways._queries.tables import filled_cells, read_strategy, without_pooled
 from bothways._util.arguments import read_flag
 from bothways._util.arrays import Array, dense
 from bothways._util.messages import distinct
@@ -34,7 +34,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     Parameters
     ----------
     model : a joint model, optional
-        By default a `Chain`. It is cloned. A classifier learns from y, but fills gaps without it.
+        By default `Chain(min_count=1)`. It is cloned. A classifier learns from y, but fills gaps
+        without it.
     strategy : {"median", "mean", "draw"}, default="median"
         As in `impute`. A median keeps its column's dtype, and a mean has the least squared error.
     add_indicator : bool, default=False
@@ -91,7 +92,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """
         read_strategy(self.strategy)
         read_flag("add_indicator", self.add_indicator)
-        if not isinstance(model := Chain() if self.model is None else self.model, Queryable):
+        model = Chain(min_count=1) if self.model is None else self.model
+        if not isinstance(model, Queryable):
             raise TypeError(f"model must be a joint model, such as Chain(); got {model!r}.")
         sample, model = read_sample(X, NO_LABELS, None), clone(model)
         if sample.header.is_sparse:
@@ -100,6 +102,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             model.set_params(random_state=self.random_state)
         fit = model.fit(X, y)._fit
         cells = sample.encode(fit.schema, NO_TARGET).sum(Reservoir.of).batch.X
+        cells = without_pooled(fit.schema, cells)
         typical = np.array([*map(_typical, cells.T, fit.schema.sizes)])
         gappy = np.flatnonzero(sample.sum(_count_gaps)).tolist() if self.add_indicator else []
         self.model_, self._typical, self._indicated = model, typical, gappy
@@ -127,7 +130,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         written, names = [], column_names(table.names, range(schema.n_columns))
         for j in range(schema.n_columns):
             column, dtype = filled_column(table, cells[:, j], schema, j, strategy == "median")
-            column = _stuffed(column, dtype) if schema.empty[j] else _with_all(column, schema, j)
+            column = _stuffed(_with_all(column, schema, j), dtype)
             written.append(written_over(table, j, column, dtype))
         narrow = all(str(dtype).lower() == "float32" for dtype in table.dtypes)
         dtype = "float32" if narrow else "float64"
@@ -166,7 +169,7 @@ def _count_gaps(sample: TrainingSet) -> Array:
 
 def _typical(cells: Array, n_levels: int) -> Any:
     if not (seen := cells[~np.isnan(cells)]).size:
-        return 0
+        return np.nan
     return (
         np.bincount(seen.astype(int)).argmax()
         if n_levels
@@ -178,7 +181,8 @@ def _with_all(column: Column, schema: Schema, j: int) -> Column:
     """Give categories those of training, so that their codes mean the same in every table."""
     if not (isinstance(column, Coded) and column.declared and j in schema.declared):
         return column
-    if (values := with_levels(column.values, schema.levels(j), schema.levels(j))) == column.values:
+    named = [level for code, level in enumerate(schema.levels(j)) if code != schema.pooled.get(j)]
+    if (values := with_levels(column.values, named, named)) == column.values:
         return column
     return column._replace(codes=recode(column.values, values)[column.codes], values=values)
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from bothways._bins.bins import Bins
-from bothways._link.measure import Limits, Measure, both, taken
+from bothways._link.measure import Limits, Measure, are_within, both, taken
 from bothways._regression.terms import Bases
 from bothways._util.arrays import Array
 from bothways._util.records import record
@@ -86,13 +86,40 @@ class Cells:
 
 @record
 class Levels(Cells, Placed):
-    """The `cell` of each level, and its `share` of that cell. Rare levels have one together."""
+    """The `cell` of each level, and its `share` of that cell. Rare levels have one together.
+
+    Rows may have `limits` on their codes. Limits that pass each other shut out what lies between.
+    """
 
     cell: Array
     share: Array
+    limits: Limits = None
 
     def place(self, sums: Array, offsets: Array, limits: Limits, variances: Any = None) -> Self:
-        return self
+        return self if limits is None else replace(self, limits=limits)
+
+    def taken(self, rows: Array | slice) -> Self:
+        return replace(self, limits=taken(self.limits, rows)) if self.limits else self
+
+    @cached_property
+    def _stretch(self) -> tuple[Array, Array, Array]:
+        """Each cell's share before the codes between the limits, and in them; and if they are shut."""
+        assert self.limits
+        low, high = np.broadcast_arrays(*self.limits)
+        is_shut = low > high
+        ends = np.where(is_shut, [high + 1, low], [low, high + 1]).clip(0, len(self.cell))
+        shares = (np.arange(self.cell.max() + 1)[:, None] == self.cell) * self.share
+        before, after = np.pad(shares.cumsum(1), ((0, 0), (1, 0)))[:, ends.astype(int)].swapaxes(
+            0, 1
+        )
+        return before, after - before, is_shut
+
+    @cached_property
+    def room(self) -> Array | None:
+        if self.limits is None:
+            return None
+        _, between, is_shut = self._stretch
+        return np.where((left := np.abs(is_shut - between)) > 1e-12, left, TINY)
 
     def codes(self, y: Array) -> Array:
         return self.cell[y.astype(int)]
@@ -100,10 +127,21 @@ class Levels(Cells, Placed):
     def log_shape(self, y: Array) -> Array:
         return np.log(self.share)[y.astype(int)]
 
+    def of_levels(self, probability: Array) -> Array:
+        """Share the cells' probabilities among their levels."""
+        if self.limits is None:
+            return probability[self.cell] * self.share[:, None]
+        allowed = are_within(np.arange(len(self.cell))[:, None], self.limits)
+        return (probability / self.room)[self.cell] * self.share[:, None] * allowed + TINY
+
     def values(self, codes: Array, uniform: Array) -> Array:
-        order = self.cell.argsort(stable=True)
-        at = self.share[order].cumsum().searchsorted(codes + uniform.clip(1e-9, 1 - 1e-9))
-        return order[at] * 1.0
+        order, uniform = self.cell.argsort(stable=True), uniform.clip(1e-9, 1 - 1e-9)
+        if self.room is not None:
+            before, between, room = (_of_cell(v, codes) for v in (*self._stretch[:2], self.room))
+            uniform = uniform * room
+            uniform += np.where(self._stretch[2], between * (uniform > before), before)
+        at = self.share[order].cumsum().searchsorted(codes + uniform.clip(1e-12, 1 - 1e-12))
+        return order[at.clip(max=len(order) - 1)] * 1.0
 
 
 @dataclass(frozen=True)

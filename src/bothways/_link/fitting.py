@@ -35,6 +35,7 @@ class Study(NamedTuple):
     n_seen: Array
     unit: float  # the table's weight that counts as 1 here
     is_whole: bool  # whether they stand for all of the table's rows
+    subjects: Array | None = None  # of each, where one may have several
 
     @classmethod
     def of(

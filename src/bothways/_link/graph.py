@@ -35,8 +35,8 @@ _NUDGE = 1e-6  # of a free parent's range, by which a basis is differentiated
 class Node:
     """A column of a table, with the `parents` that the graph hands it as (rows, parents).
 
-    In a graph, dates are days. A table's rules may set `limits`, or say that the column `is_empty`.
-    Some parents may be `free` variables, as groups' effects are.
+    In a graph, dates are days. A table's rules may set `limits`, say that the column `is_empty`,
+    or themselves give some of its cells. Some parents may be `free` variables, as groups' effects are.
     """
 
     schema: Schema
@@ -47,6 +47,7 @@ class Node:
     free: Collection[int] = ()
     dim: str = "row"
     anchors: Array | None = None  # values at which coefficients are held; NaN for the free ones
+    gives: Callable[[Array], Array] | None = None  # NaN where the link does
 
     def rows(self, parents: Array) -> Array:
         """Return encoded rows in which only the parents are known."""
@@ -114,12 +115,17 @@ def observe(
         value: Tensor, heights: Tensor, sums: Tensor, parents: Tensor, *weight: Tensor
     ) -> Tensor:
         each = of_rows(value, parents, link.histogram.base + heights.ravel(), sums)
-        return pt.switch(pt.isnan(value), 0, each * weight[0] if weight else each)
+        is_idle = pt.isnan(value)
+        if gives := node.gives:
+            is_idle |= ~pt.isnan(InNumPy(lambda p: [gives(node.rows(p))], 1, name="rule")(parents))
+        return pt.switch(is_idle, 0, each * weight[0] if weight else each)
 
     def draw(heights: Array, sums: Array, parents: Array, seed: Array) -> list[Array]:
         X, rng = node.rows(parents), np.random.default_rng(int(seed))
         offsets = link.histogram.cells.offsets(Bases(X))
         drawn = link.given(heights.ravel(), sums.T, offsets, node.limits(X)).draw(rng)
+        if node.gives:
+            drawn = np.where(np.isnan(given := node.gives(X)), drawn, given)
         return [np.where(node.is_empty(X), np.nan, node.schema.in_days(node.j, drawn))]
 
     def random(heights: Tensor, sums: Tensor, parents: Tensor, *_: Tensor) -> Tensor:

@@ -43,15 +43,18 @@ def find_measure(
     """
     response, half = start.response, 0.5 * bool(bins.step)
     used = response.weight > 0
-    at = np.rint(bins.positions(response.y[used])) if half else response.y[used]
-    values, which = np.unique(at, return_inverse=True)
+    at, shown = (
+        np.rint(bins.positions(y[used])) if half else y[used] for y in (response.y, response.shown)
+    )
+    values, which = np.unique(shown, return_inverse=True)
     count = np.bincount(which, response.n_seen[used])
+    may_repeat = (count >= FEW_ROWS) & (np.bincount(which, response.is_common[used]) > 0)
     made = bins.positions(_simulated(start, shape))
     ends = np.array([values - half, values + half if half else np.nextafter(values, np.inf)])
     last = np.array([ends[0, 0], ends[1, -1]])
     firm, stops = _bounds(bins, start, with_outliers, last, made, count.sum())
     # A bound that rows lie on takes all that would pass it.
-    absorbs = (stops | (firm == last)) & (count[[0, -1]] >= FEW_ROWS)
+    absorbs = (stops | (firm == last)) & may_repeat[[0, -1]]
     firm, seen = np.where(absorbs, last, firm), np.where(stops & ~absorbs, last, _OPEN)
 
     scale = bins.positions(start.scale * np.exp(-start.power.log_derivative(response.y)))[used]
@@ -66,13 +69,14 @@ def find_measure(
     far = last[:, None] + np.outer([-1, 1], np.append(0, np.ptp(values) * _FAR))
     far = np.unique((np.floor(far) + half if half else far).clip(*firm))
     low, high = np.where(absorbs, _OPEN, even(seen.clip(far[0], far[-1])))
-    pins = _pinned(ends, even(ends), count, made[(low < made) & (made < high)], absorbs)
+    made = made[(low < made) & (made < high)]
+    pins = _pinned(ends, even(ends), count, made, may_repeat, absorbs)
     knots, totals = _joined(*pins, far, even, half)
     totals[[0, -1]] += np.array([-1, 1]) * absorbs * np.ptp(values) * _FAR[-1]
     share = np.maximum(np.diff(totals), 1e-300)
     pieces = replace(bins, knots=knots, bin=np.zeros(len(share), int), share=share, cycle=cycle)
     walls = _walls(start)
-    seen = np.where(np.isinf(seen), walls, [response.y.min(), response.y.max()])
+    seen = np.where(np.isinf(seen), walls, [response.shown.min(), response.shown.max()])
     return Measure(pieces, totals), np.array([seen, walls, _OPEN])
 
 
@@ -172,14 +176,14 @@ def _best_cycle(options: list[Even], at: Array, scale: Array) -> tuple[Even, flo
 
 
 def _pinned(
-    ends: Array, even: Array, count: Array, made: Array, absorbs: Array
+    ends: Array, even: Array, count: Array, made: Array, may_repeat: Array, absorbs: Array
 ) -> tuple[Array, Array]:
     """Map the quantiles of the values that repeat to those of the made ones: both (values, 2)."""
     levels, n_rows = (np.arange(len(made)) + 0.5) / len(made), count.sum()
     due = np.interp(even, made, levels)
     expected = n_rows * np.maximum(due[1] - due[0], 1e-9)
     chance = false_discovery_control((gammainc(count, expected) / gammainc(1, expected)).clip(0, 1))
-    repeats = (count >= FEW_ROWS) & (chance < _FALSE_DISCOVERIES)
+    repeats = may_repeat & (chance < _FALSE_DISCOVERIES)
     repeats[[0, -1]] |= absorbs
     seen = np.array([count.cumsum() - count, count.cumsum()]) / n_rows
     # Each leaves half a row to the values between them.

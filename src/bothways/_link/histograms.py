@@ -21,6 +21,7 @@ from bothways._util.records import record
 _LEAST_NEW = 0.03  # share of a score's variance that the earlier scores must leave
 # These bound the work: levels with cells, with leading scores, and with lesser ones.
 _MOST_LEVELS, _MOST_SCORES, _LESSER_LEVELS = 96, 6, 12
+FEW_NUMBERS = 5  # that may as well be levels, as grades are
 # A bin at the end of a column has so much of it beyond, thinning out over ten spans. That is never
 # drawn by chance, yet other columns can tell that a value lies there.
 _BEYOND, _SPANS = 1e-7, np.array([0.25, 0.5, 1, 2, 4, 10])
@@ -101,9 +102,14 @@ class _Scores(NamedTuple):
         )
 
 
-def of_numbers(bins: Bins, response: Response, heaps: Array, *, by_value: bool) -> Histogram:
-    """Tilt a column's bins by their rank, indicators of its heaps, their value and the square."""
-    y, weight = response[:2]
+def of_numbers(
+    bins: Bins, response: Response, heaps: Array, period: float, *, by_value: bool
+) -> Histogram:
+    """Tilt a column's bins by their rank, indicators of its heaps, their value and the square.
+
+    Those of a cycle go by sines and cosines instead, and `by_value`, a few by an indicator each.
+    """
+    y, weight = response.shown, response.weight
     if response.has_zero and (y.min() > 0 or y.max() < 0):  # then 0 is of another sign
         wrong = (np.sign(y[0]) * (bins.knots[1:] + bins.knots[:-1]) < 1) & (bins.step > 0)
         bins = replace(bins, share=bins.share * np.exp(LOG_STRAY * wrong))
@@ -115,6 +121,21 @@ def of_numbers(bins: Bins, response: Response, heaps: Array, *, by_value: bool) 
     leading = make.orthonormal({"location": make.normal}, [*indicators.values()]) | indicators
     leading |= make.orthonormal({"value": value} if by_value else {}, [*leading.values()])
     lesser = {"value": value, "spread": make.normal**2, "skew": make.normal**3}
+    if period:
+        angles = {k: 2 * np.pi * k * bins.means / period for k in (1, 2, 3, 4)}
+        waves = [
+            (f"{f.__name__} {k}", f(angle)) for k, angle in angles.items() for f in (np.cos, np.sin)
+        ]
+        leading, lesser = make.orthonormal(dict(waves[:4]), []), dict(waves[4:])
+    if by_value and len(bins) <= _LESSER_LEVELS:
+        each = {f"bin {k + 1}": 1.0 * mark for k, mark in enumerate(np.eye(len(bins)))}
+        each = {
+            name: mark
+            for name, mark in each.items()
+            if mark @ make.share * weight.sum() >= FEW_ROWS
+        }
+        leading |= make.orthonormal(each if len(bins) <= FEW_NUMBERS else {}, [*leading.values()])
+        lesser |= each
     bins = _within(bins, response.walls)
     cells = Binned(_with_far_tails(bins, make.share, has_zero=response.has_zero))
     return make.histogram(cells, leading, make.orthonormal(lesser, [*leading.values()]))
@@ -166,11 +187,18 @@ def with_followers(histogram: Histogram, y: Array, weight: Array, followers: Arr
 
 
 def of_levels(
-    search: Search, y: Array, weight: Array, names: Sequence[str], fewest: float, *, ordered: bool
+    search: Search,
+    y: Array,
+    weight: Array,
+    names: Sequence[str],
+    fewest: Array | float,
+    *,
+    ordered: bool,
 ) -> Histogram:
     """Give each common level a cell. Few have a score each; many, those that the columns tell."""
     count = np.bincount(y.astype(int), weight, len(names))
-    common = np.sort(np.argsort(-count, stable=True)[: min(_MOST_LEVELS, np.sum(count >= fewest))])
+    common = np.flatnonzero(count >= fewest)
+    common = np.sort(common[np.argsort(-count[common], stable=True)[:_MOST_LEVELS]])
     cell, count = np.full(len(names), len(common)), count + 1e-9
     cell[common] = np.arange(len(common))
     make = _Scores.of(total := np.bincount(cell, count))

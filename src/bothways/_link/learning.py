@@ -1,9 +1,11 @@
 """Learning a link's constants from rows: its cells, its terms and their prior scales."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc
 
 from bothways._bins.bins import Bins
 from bothways._link.histograms import Histogram, of_levels, of_numbers, with_followers
@@ -22,6 +24,7 @@ from bothways._util.arrays import Array
 _OF_BINS = 2.0  # the prior scale of the log heights of bins and levels, about their shares
 _TIGHT = 2.3  # nats: the columns leave 1% of the variance
 _UNEVEN = 0.7  # nats that a scale tells, beyond what tilted bins can follow
+_EVIDENT = 0.02
 _HOPELESS = 0.4  # of the gain that is needed: pairs seldom add more than curves have
 
 
@@ -33,6 +36,7 @@ class Purpose(NamedTuple):
     keeps_moments: bool = False  # whether every line also tilts bins by their value
     spares_tails: bool = False  # from that tilt: under many close lines, they could take over
     margin: float = np.inf  # as that of a `Response`
+    period: float = 0.0  # of a number that goes round, as an hour does
 
 
 class Learnt(NamedTuple):
@@ -50,6 +54,13 @@ class Learnt(NamedTuple):
         coef = link.prior.variables(self.point)[link.n_cells :]
         return np.sqrt(link.predictor.sizes(coef, likelihood.bases, likelihood.weight).sum(0))
 
+    def evident(self) -> list[int]:
+        """List the columns of the terms that Wald's test tells from 0."""
+        predictor, n = self.link.predictor, self.link.n_cells
+        squares = np.bincount(predictor.group, (self.point**2 / self.laplace.variances)[n:])
+        is_clear = chdtrc(np.bincount(predictor.group), squares) < _EVIDENT
+        return [j for _, term in compress(predictor.owners, is_clear) for j in term.columns]
+
     def strength(self) -> float:
         """Return about how many nats a row the columns tell."""
         return max(float(self.gain + self.likelihood.gain(self.point)), 0)
@@ -66,14 +77,17 @@ def learn_number(
     followers: Sequence[int] = (),
 ) -> Learnt:
     """Learn the link of a column of numbers. Rows of weight 0 take no part."""
-    used, X = weight > 0, search.catalogue.bases.X
-    dates, y = search.catalogue.schema.dates.get(j), X[:, j]
-    bins = Bins.of(y[used], 0 * used[used], weight[used], n_seen[used], purpose.n_bins, dates)
+    used, X, veil = weight > 0, search.catalogue.bases.X, search.catalogue.veil
+    dates, y = search.catalogue.schema.dates.get(j), np.where(used, X[:, j], np.nan)
+    shown, is_common = veil.shown(j, y), veil.is_common(j, y)
+    bins = Bins.of(shown, np.zeros(len(y), int), weight, n_seen, purpose.n_bins, dates, y)
     facts = bins.step / bins.scale, not (dates and dates.form.has_calendar)
     missing = np.zeros(len(y), bool) if missing is None else missing
-    response = Response(y, weight, n_seen, *facts, missing, purpose.margin).weighted(weight)
+    response = Response(y, weight, n_seen, shown, is_common, *facts, missing, purpose.margin)
+    response = response.weighted(weight)
     values, which = np.unique(y[used], return_inverse=True)
-    at = heaps_among(values, count := np.bincount(which, n_seen[used]))
+    count = np.bincount(which, n_seen[used])
+    at = heaps_among(values, count * veil.is_common(j, values))
     heaps, heap_share = values[at], np.bincount(which, weight[used])[at] / weight.sum()
     rest = response.weighted(weight * ~np.isin(y, heaps))
     # Where most values have a bin, a location only serves to carry a line on.
@@ -84,6 +98,7 @@ def learn_number(
     if (
         (search.columns or search.groups)
         and len(values) >= FEW_ROWS
+        and not purpose.period
         and (start := _start(search, rest, least_gain))
     ):
         known = search, bins, start, heaps, heap_share
@@ -93,7 +108,7 @@ def learn_number(
         draft = _with_lines(search, histogram, draft)
         learnt = _learn_tilts(search, histogram, draft, response.y, weight, limits)
         return learnt._replace(gain=sum(start.gains) * (1 - heap_share.sum()))
-    own = of_numbers(bins, response, heaps, by_value=purpose.keeps_moments)
+    own = of_numbers(bins, response, heaps, purpose.period, by_value=purpose.keeps_moments)
     own = with_followers(own, response.y, weight, X.T[list(followers)])
     return _learn_tilts(search, own, _first_draft(search, own), response.y, weight, limits)
 
@@ -113,16 +128,17 @@ def learn_levels(
     y: Array,
     weight: Array,
     names: Sequence[str],
+    limits: Limits = None,
     *,
     ordered: bool = False,
-    fewest: float,
+    fewest: Array | float,
     followers: Sequence[int] = (),
 ) -> Learnt:
     """Learn the link of codes of levels that have these names."""
     y = np.where(weight > 0, y, 0)
     own = of_levels(search, y, weight, names, fewest, ordered=ordered)
     own = with_followers(own, y, weight, search.catalogue.bases.X.T[list(followers)])
-    return _learn_tilts(search, own, _first_draft(search, own), y, weight)
+    return _learn_tilts(search, own, _first_draft(search, own), y, weight, limits)
 
 
 def _learn_tilts(

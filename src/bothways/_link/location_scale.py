@@ -28,6 +28,8 @@ class Response(NamedTuple):
     y: Array
     weight: Array
     n_seen: Array
+    shown: Array  # stand-ins for y, from which its bounds and its knots are taken
+    is_common: Array  # marks the rows whose value may be a heap
     step: float  # its resolution, or 0
     has_zero: bool  # one that means something, as that of dates does not
     missing: Array  # marks the rows in which it has a value that is not seen
@@ -36,11 +38,12 @@ class Response(NamedTuple):
     @property
     def walls(self) -> Array:
         """The least and the greatest value within that margin."""
-        room = self.margin * (np.ptp(self.y) or 1)
-        return np.array([self.y.min() - room, self.y.max() + room])
+        room = self.margin * (np.ptp(self.shown) or 1)
+        return np.array([self.shown.min() - room, self.shown.max() + room])
 
     def weighted(self, weight: Array) -> "Response":
-        return self._replace(y=np.where(weight > 0, self.y, self.y[weight > 0][0]), weight=weight)
+        y, shown = (np.where(weight > 0, v, v[weight > 0][0]) for v in (self.y, self.shown))
+        return self._replace(y=y, shown=shown, weight=weight)
 
 
 class Location(NamedTuple):
@@ -108,7 +111,7 @@ class Start(NamedTuple):
     @classmethod
     def of(cls, search: Search, response: Response) -> "Start":
         """Choose the power as Box and Cox do, from a fit with curves and with Laplace's errors."""
-        y, weight, _, step, *_ = response
+        y, weight, step = response.y, response.weight, response.step
         draft = Draft.empty().including([(0, Intercept())], INTERCEPT_SCALE)
         draft = draft.including([(0, term) for term in search.plain], search.first_scale)
         draft, fits, most = search.with_intercepts(draft), list[Location](), -np.inf

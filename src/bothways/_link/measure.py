@@ -69,6 +69,13 @@ def taken(limits: tuple[Array, Array], rows: Array | slice) -> tuple[Array, Arra
     return low, high
 
 
+def are_within(cells: Array, limits: Limits) -> Array:
+    """Mark the cells that limits allow. Those of levels may pass each other, to shut some out."""
+    low, high = limits or (-np.inf, np.inf)
+    over, under = cells >= low - 1e-9 * np.abs(cells), cells <= high + 1e-9 * np.abs(cells)
+    return np.where(low > high, over | under, over & under)
+
+
 def both(first: Limits, second: Limits) -> Limits:
     """Return the limits that two pairs set together."""
     if first is None or second is None:

@@ -18,7 +18,7 @@ from bothways._link.components import RATIO
 from bothways._link.link import Link
 from bothways._link.naming import Names
 from bothways._queries.contrasts import MeanPrediction
-from bothways._regression.terms import Bases, Fourier, Spline, within_range
+from bothways._regression.terms import Bases, Fourier, Slots, Spline, within_range
 from bothways._util.arrays import Array, Matrix, Params
 from bothways._util.messages import distinct, listed
 from bothways._util.records import record
@@ -152,7 +152,7 @@ class RegressionState(GraphState):
         pairs = [
             " & ".join(map(str, self.schema.named(t.columns))) for t in terms if len(t.columns) > 1
         ]
-        curves = {t.column: None for t in terms if isinstance(t, Spline | Fourier)}
+        curves = {t.column: None for t in terms if isinstance(t, Spline | Fourier | Slots)}
         facts = {
             "histogram": f"{self.link.n_cells} cells of {histogram.cells.described(name)}",
             "equations": ", ".join(histogram.names),

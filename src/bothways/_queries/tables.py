@@ -124,7 +124,8 @@ def _fill(fit: JointFit, table: Incomplete, complete: Complete) -> tuple[Matrix,
     """Complete the rows that have something unknown, a block at a time."""
     schema, state = fit.schema, fit.state
     if state.takes_whole_table:
-        return complete(table.encoded[:], table.y)
+        X, y = complete(table.encoded[:], table.y)
+        return without_pooled(schema, X), y
 
     def block(rows: slice) -> tuple[Array, Array]:
         X, y = dense(table.encoded[rows]).copy(), table.y[rows].copy()
@@ -134,11 +135,18 @@ def _fill(fit: JointFit, table: Incomplete, complete: Complete) -> tuple[Matrix,
         if open_rows.size:
             require_possible(fit, X[open_rows], y[open_rows], rows.start + open_rows)
             X[open_rows], y[open_rows] = complete(X[open_rows], y[open_rows])
-        return X, y
+        return without_pooled(schema, X), y
 
     cells = max(state.cells_per_row, schema.n_columns * len(fit.target.classes))
     blocks = list(row_blocks(len(table.y), cells, WORK_CELLS)) or [slice(0, 0)]
     return _join(map(block, blocks), table.table.is_sparse)
+
+
+def without_pooled(schema: Schema, X: Array) -> Array:
+    """Empty the cells that hold no name that could be written, in place."""
+    for j, pooled in schema.pooled.items():
+        X[X[:, j] == pooled, j] = np.nan
+    return X
 
 
 def require_possible(fit: JointFit, X: Array, y: Array, positions: Array) -> None:

@@ -10,6 +10,7 @@ from bothways._data.schema import Schema
 from bothways._regression import splines
 from bothways._regression.terms import (
     PERIODS,
+    SLOTS,
     Bases,
     Contrasts,
     Fourier,
@@ -18,6 +19,7 @@ from bothways._regression.terms import (
     Linear,
     OfColumn,
     PointMass,
+    Slots,
 )
 from bothways._util.arrays import Array
 
@@ -42,16 +44,32 @@ def heaps_among(values: Array, count: Array) -> Array:
     return np.sort(np.argsort(-count * high, stable=True)[: min(high.sum(), _MOST_HEAPS)])
 
 
+class Unveiled:
+    """What a model may take its constants from. By default, that is any cell as it is."""
+
+    min_count = 1
+
+    def shown(self, j: int, cells: Array) -> Array:
+        """Return stand-ins for the cells of a column."""
+        return cells
+
+    def is_common(self, j: int, cells: Array) -> Array:
+        """Mark the cells whose value may have a constant of its own."""
+        return np.ones(len(cells), bool)
+
+
 class Offer:
     """The terms of one column."""
 
-    def __init__(self, schema: Schema, j: int, cells: Array, weight: Array, fewest: float) -> None:
-        seen = ~np.isnan(cells)
-        self.j, self.schema, self._fewest = j, schema, fewest
-        self.values, which = np.unique(cells[seen], return_inverse=True)
+    def __init__(self, catalogue: "Catalogue", j: int, cells: Array, weight: Array) -> None:
+        seen, schema = ~np.isnan(cells), catalogue.schema
+        self.j, self.schema, self._fewest = j, schema, catalogue.fewest
+        self.values, which = np.unique(catalogue.veil.shown(j, cells[seen]), return_inverse=True)
         self.count, self.total = np.bincount(which, weight[seen]), weight.sum()
+        self._held = self.count * catalogue.veil.is_common(j, self.values)
         self._gap_share = float(weight[~seen].sum() / self.total)
         self.is_number = not schema.has_levels[j] and len(self.values) > 1
+        self._is_few = len(self.values) <= catalogue.as_levels
         self._in_order = (self.is_number or schema.ordered[j]) and len(self.values) > 2
 
     @cached_property
@@ -59,19 +77,20 @@ class Offer:
         """Those that every regression on the column has: a line or indicators, and one of a gap."""
         gap = [PointMass(self.j, np.nan, self._gap_share)] * (0 < self._gap_share < 1)
         if self.is_number:
-            return [self.line, *gap]
+            inner = np.flatnonzero(self._held[1:-1] >= self._fewest) + 1 if self._is_few else ()
+            return [self.line, *map(self._point_mass, inner), *gap]
         indicators = [] if self.intercepts else self._indicators(MOST_INDICATORS)
         return [*indicators, *([self._trend] if self._in_order else []), *gap]
 
     @cached_property
     def intercepts(self) -> Indicators | None:
         """A random intercept for every level, where they are very many."""
-        n_rare = np.count_nonzero((self.count >= 2) & (self.count < self._fewest))
-        n_common = np.count_nonzero(self.count >= self._fewest)
+        n_rare = np.count_nonzero((self._held >= 2) & (self._held < self._fewest))
+        n_common = np.count_nonzero(self._held >= self._fewest)
         if self.is_number or (n_common <= MOST_INDICATORS and n_rare < _MANY_RARE):
             return None
         every = np.arange(self.schema.sizes[self.j])
-        marked = self.values[self.count >= 2].astype(int) if self._fewest else every
+        marked = self.values[self._held >= 2].astype(int) if self._fewest else every
         return Indicators(self.j, marked, np.zeros(1))
 
     @cached_property
@@ -84,9 +103,11 @@ class Offer:
         """Those that it has where the evidence asks for them."""
         if not (self.is_number and self._in_order):
             return self.curve
-        heaps = heaps_among(self.values, self.count)
-        at = [PointMass(self.j, float(self.values[i]), self.count[i] / self.total) for i in heaps]
-        return [*self.curve, *self.lines[1:], *at, *self._cycles]
+        heaps = map(self._point_mass, heaps_among(self.values, self._held))
+        return [*self.curve, *self.lines[1:], *heaps, *self._cycles] * (not self._is_few)
+
+    def _point_mass(self, i: int | np.integer) -> PointMass:
+        return PointMass(self.j, float(self.values[i]), self.count[i] / self.total)
 
     @cached_property
     def fine(self) -> list[OfColumn]:
@@ -129,7 +150,7 @@ class Offer:
         return Contrasts(self.j, basis(np.broadcast_to(codes, (self.j + 1, len(codes))).T), kind)
 
     def _indicators(self, most: int) -> list[Indicators]:
-        is_common = self.count >= self._fewest
+        is_common = self._held >= self._fewest
         values, count = self.values[is_common].astype(int), self.count[is_common]
         if len(values) < 2:
             return []
@@ -138,18 +159,24 @@ class Offer:
         return [Indicators(self.j, values[kept], share, self.values[~is_common])]
 
     @property
-    def _cycles(self) -> list[Fourier]:
+    def _cycles(self) -> list[OfColumn]:
         dates = self.schema.dates.get(self.j)
         if not (dates and dates.unit and dates.form.has_calendar):
             return []
         moments = dates.unit.moments(self.values)[0]
         span, step = np.ptp(moments), np.diff(moments).min()
         # A cycle needs a few moments in a turn, and more than a turn to be told from a trend.
-        return [
+        waves = (
             Fourier(self.j, dates.unit, period, n_waves)
             for period, n_waves in _FOURIER_WAVES.items()
             if 3 * step < PERIODS[period] < span / 1.2
-        ]
+        )
+        slots = (
+            Slots(self.j, dates.unit, part)
+            for part, (n_slots, length) in SLOTS.items()
+            if step < 1.1 * length and n_slots * length < span / 2
+        )
+        return [*waves, *slots]
 
 
 def spans_a_factor(values: Array) -> bool:
@@ -160,7 +187,8 @@ def spans_a_factor(values: Array) -> bool:
 class Catalogue:
     """Rows to choose terms on. A level of under `fewest` rows counts only among many such.
 
-    The terms of some columns may be `offered` already, from other rows.
+    The terms of some columns may be `offered` already, from other rows. A column of no more numbers
+    than `as_levels` has an indicator for each.
     """
 
     def __init__(
@@ -170,11 +198,12 @@ class Catalogue:
         weight: Array,
         fewest: float = 0,
         offered: Mapping[int, Offer] | None = None,
+        veil: Unveiled | None = None,
+        as_levels: int = 0,
     ) -> None:
         self.schema, self.weight, self.bases = schema, weight, Bases(X)
-        self.offer = cache(
-            lambda j: (offered or {}).get(j) or Offer(schema, j, X[:, j], weight, fewest)
-        )
+        self.fewest, self.veil, self.as_levels = fewest, veil or Unveiled(), as_levels
+        self.offer = cache(lambda j: (offered or {}).get(j) or Offer(self, j, X[:, j], weight))
         self._pairs: dict[tuple[int, int], Interaction] = {}
 
     def at(self, X: Array, weight: Array) -> "Catalogue":

@@ -14,7 +14,7 @@ from bothways._regression.hessian import Ties, gram
 from bothways._regression.hyperprior import ROWS_A_LINE, SMOOTH_MEDIAN
 from bothways._regression.predictor import Predictor, indicator_matrix
 from bothways._regression.smoothing import Likelihood, Smoothed
-from bothways._regression.terms import Fourier, Indicators, Spline, Term
+from bothways._regression.terms import Fourier, Indicators, Slots, Spline, Term
 from bothways._util.arrays import Array, Matrix, offsets
 
 _TRIED_SCALES = np.array([0.05, 0.15, 0.5, 1.5])
@@ -238,7 +238,10 @@ class Search(NamedTuple):
         each = log_bayes_factors(np.vstack([bases(term) @ score.T for term in terms]), told.clip(0))
         gains = np.add.reduceat(each, offsets(np.array([*map(len, terms)])), 1)
         is_fine = np.array(
-            [isinstance(t, Fourier) or (isinstance(t, Spline) and t.kind == "bump") for t in terms]
+            [
+                isinstance(t, Fourier | Slots) or (isinstance(t, Spline) and t.kind == "bump")
+                for t in terms
+            ]
         )
         bar = _FINE_BAR * is_fine[:, None] + _LESSER_BAR * (np.array(outputs) >= n_leading)
         bar += _GROUPS_BAR * bool(self.groups)

@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.interpolate import BSpline
 
 from bothways._data.calendar import Ticks
@@ -19,6 +20,12 @@ from bothways._util.arrays import Array, level_codes
 from bothways._util.records import record
 
 PERIODS = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
+SLOTS = {  # how many each part has, and how long one lasts
+    "hour": (24, DAY / 24),
+    "day_of_week": (7, DAY),
+    "day": (31, DAY),
+    "month": (12, PERIODS["year"] / 12),
+}
 MARK_SIZE = 1.5  # of an indicator, so that two levels differ about as a number does over 2 sd
 GAP = -1e300  # where a gap lies, to a threshold
 _FARTHEST_FACTOR = 3  # sd, or a product of two heavy-tailed columns would rest on one row
@@ -178,6 +185,30 @@ class Fourier(OfColumn):
 
     def name(self, schema: Schema) -> str:
         return f"{self.period}({super().name(schema)})"
+
+
+@record
+class Slots(OfColumn):
+    """Indicators of a date's hour, weekday, day of the month or month, for what waves would blur."""
+
+    unit: Ticks
+    part: str
+
+    def __len__(self) -> int:
+        return SLOTS[self.part][0]
+
+    def basis(self, X: Array) -> Array:
+        cells = X[:, self.column]
+        slots = getattr(pd.DatetimeIndex(self.unit.moments(cells)[0].view("M8[us]")), self.part)
+        marks = np.eye(len(self))[slots % len(self)] - 1 / len(self)
+        return MARK_SIZE * marks * ~np.isnan(cells)[:, None]
+
+    def name(self, schema: Schema) -> str:
+        return f"{super().name(schema)}.{self.part}"
+
+    def labels(self, schema: Schema) -> list[str]:
+        first = self.part in ("day", "month")
+        return [f"{self.name(schema)}={k or len(self) * first}" for k in range(len(self))]
 
 
 @record

@@ -50,6 +50,7 @@ _TERMS = "column level mean variance total_weight smoothed gappy"
 _LOGIT = "alpha fit_intercept coef_prior class_weight normal units"
 _BESIDE_COEF = "standard_errors n_steps root root_terms"
 _JOINT = "conditional inputs seed"
+_RULES = "texts tables lenient hidden near"
 _LINKS = "order gap_shares log_kept suffix"
 _GROUPS = "by_size texts gap_depths rows_a_group lengths"
 _CHAIN = "engine points roots strengths given rare novelty unit stats rules_are_found"
@@ -108,10 +109,9 @@ def _model(state: AnyState) -> Document:
     if isinstance(state, ChainState):
         links, shelf = state.links, Shelf()
         records = shelf.put((links.links, links.proposal, state.gaps, state.identifiers))
-        rules = _pick(links.rules, "texts tables lenient") | _pick(
-            links.rules.amounts, "step scale offset"
-        )
+        rules = _pick(links.rules, _RULES) | _pick(links.rules.amounts, "step scale offset")
         entry = {"kind": "chain", "sampling": sampling, "rules": rules} | _pick(links, _LINKS)
+        entry |= {"columns": _columns(links.rules.schema)} if links.rules.hidden else {}
         return entry | {"records": records, "shelf": shelf.entries} | _pick(state, _CHAIN)
     shared = {"engine": state.engine, "sampling": sampling, "draws": field_values(state.stored)}
     if isinstance(state, LogisticState):
@@ -171,8 +171,9 @@ def _state(model: Document, schema: Schema, labels: tuple[Any, ...]) -> AnyState
         )
     if model["kind"] == "chain":
         each, proposal, gaps, identifiers = unshelved(model["shelf"], model["records"])
+        schema = _schema(model["columns"]) if "columns" in model else schema
         amounts = Amounts(schema, **_pick(model["rules"], "step scale offset"))
-        rules = Rules(amounts, **_pick(model["rules"], "texts tables lenient"))
+        rules = Rules(amounts, **_pick(model["rules"], _RULES))
         links = Links(rules, links=each, proposal=proposal, **_pick(model, _LINKS))
         return ChainState(
             links, sampling=sampling, gaps=gaps, identifiers=identifiers, **_pick(model, _CHAIN)

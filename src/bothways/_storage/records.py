@@ -56,6 +56,7 @@ _RECORDS: dict[str, Any] = {
     "prior": anchored.LeaningPrior,
     "product": terms.Interaction,
     "rhythm": terms.Fourier,
+    "slots": terms.Slots,
     "spline": terms.Spline,
     "spot": terms.PointMass,
     "spread": anchored.Spread,

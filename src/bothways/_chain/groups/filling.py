@@ -44,7 +44,8 @@ class Filling:
         for block in progress(blocks, "Completing groups", len(blocks)):
             rows = np.tile(np.arange(block.start, block.stop), n_chains)
             known = self.known[rows], self.missing[rows], self.nesting.take(rows)
-            yield block, (sampler := Sampler(self.model, points, *known, rng))
+            (sampler := Sampler(self.model, points, *known, rng)).named = True
+            yield block, sampler
             n_astray += int(sampler.astray.reshape(n_chains, -1).all(0).sum())
         if n_astray:
             warn_of_strays(n_astray)

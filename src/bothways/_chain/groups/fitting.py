@@ -11,6 +11,7 @@ from bothways._chain.fitting import (
     FEW,
     ROWS_FOR_THREADS,
     Fit,
+    catalogue_of,
     estimated,
     learn_link,
     normalised,
@@ -31,12 +32,13 @@ from bothways._chain.groups.structure import Structure
 from bothways._chain.model import Links, Points
 from bothways._chain.normal_proposal import NormalProposal, learn_proposal
 from bothways._chain.rules.book import Rules
+from bothways._chain.veil import Veil
 from bothways._data.panels import Panel, Panels
 from bothways._data.rows import Sums
 from bothways._link.effects_start import learn_effect
 from bothways._link.fitting import MOST_ROWS, Study
 from bothways._link.link import Link
-from bothways._regression.catalogue import FEW_ROWS, Catalogue, Offer
+from bothways._regression.catalogue import Catalogue, Offer
 from bothways._regression.terms import Bases
 from bothways._util.arrays import Array
 from bothways._util.messages import progress
@@ -62,11 +64,14 @@ class Fitting:
         normal, plans = laid_out(structure, panel, first)
         self.layout = layout = normal.layout
         self.known, self.missing = known_cells(layout, plans[0].rules, panel.X, self.nesting)
+        self.known, self.subjects = structure.veil.coded(self.known), structure.subjects
         self.is_gap = self._gaps(plans[0].rules, panel.X)
         bare = [*map(self._unlinked, plans)]
         known = self.known, self.missing, self.nesting
         normal, scores, self.told = first_completion(normal, *known, self.rng)
         self.X = layout.with_design(from_scores(normal, bare[0], scores, *known), self.nesting)
+        others = layout.having("effect", "previous", "step", "first", *DESIGN)
+        self.veil = structure.veil.over(bare[0].rules.amounts, self.X, self.subjects, others)
         self.model = Hierarchy(
             normal, tuple(map(self._with_proposal, bare, layout.stages[layout.of_rows :]))
         )
@@ -90,18 +95,16 @@ class Fitting:
 
     def _with_proposal(self, links: Links, stage: Stage) -> Links:
         X, weight = self.X[rows := stage.learns_from(self.nesting)], self.weight[rows]
-        nothing = np.zeros(X.shape, bool)
-        proposal = learn_proposal(links.rules.schema, [*links.order], X, nothing, weight)[0]
-        # A value that a subject's rows share is that subject's, and is not to be stored.
-        is_own = (self.layout.depth < self.layout.of_rows) & links.rules.schema.has_numbers
-        pairs = zip(links.order, proposal.coordinates, strict=True)
-        coordinates = tuple(c.blurred(FEW_ROWS) if is_own[j] else c for j, c in pairs)
-        return replace(links, proposal=replace(proposal, coordinates=coordinates))
+        known = self.veil.coded(X), np.zeros(X.shape, bool), weight, self.veil
+        return replace(
+            links, proposal=learn_proposal(links.rules.schema, [*links.order], *known)[0]
+        )
 
     def study(self, stage: Stage, X: Array) -> Study:
         rows = self.rows[stage]
         weight = stage_weights(stage, self.weight, self.nesting)[rows]
-        return Study(np.asfortranarray(X[rows]), weight, np.ones(len(rows)), self.unit, True)
+        known = self.veil.coded(X[rows]), weight, np.ones(len(rows))
+        return Study(*known, self.unit, True, self.subjects[rows])
 
     def _catalogues(self) -> dict[Stage, Catalogue]:
         """A column offers the terms that its own stage supports, whichever reads it."""
@@ -110,7 +113,7 @@ class Fitting:
             order = self.model.links[stage.follow].order
             own = [j for j in order if self.layout.depth[j] == stage.depth]
             X, weight, *_ = self.study(stage, self.X)
-            found[stage] = warmed(Catalogue(schema, X, weight, FEW_ROWS, dict(outer)), own)
+            found[stage] = warmed(catalogue_of(schema, X, weight, self.veil, dict(outer)), own)
             if stage.depth < self.layout.of_rows:
                 outer |= {j: found[stage].offer(j) for j in own}
         return found
@@ -161,7 +164,7 @@ class Fitting:
         drawn = drawn_cells(self.layout, self.known, self.X, self.nesting)
         found = {}
         for stage, links in self.model.stages.items():
-            X = np.asfortranarray(np.vstack([X[self.rows[stage]] for X in tables]))
+            X = self.veil.coded(np.vstack([X[self.rows[stage]] for X in tables]))
             weight = np.tile(self.study(stage, self.X).weight, len(tables)) / len(tables)
             gaps = np.tile(drawn[self.rows[stage]], (len(tables), 1))
             found[stage] = Completed(links, Bases(X), gaps, weight)
@@ -199,7 +202,9 @@ class Fitting:
         return found
 
     def _step(self, panels: Panels, step: int) -> None:
-        sums = panels.over_groups(partial(_derivatives, self.model, self.points, self.unit, step))
+        sums = panels.over_groups(
+            partial(_derivatives, self.model, self.veil, self.points, self.unit, step)
+        )
         self.estimates = {
             (stage, j): stepped(self.model.stages[stage].linked[j], j, estimate, sums[stage][j])
             for (stage, j), estimate in self.estimates.items()
@@ -225,16 +230,18 @@ class Fitting:
 
 
 def _derivatives(
-    model: Hierarchy, points: list[Points], unit: float, step: int, panel: Panel
+    model: Hierarchy, veil: Veil, points: list[Points], unit: float, step: int, panel: Panel
 ) -> Sums:
     layout, nesting, rng = model.layout, panel.nesting, seeded(panel.batch, step)
     known, missing = known_cells(layout, model.links[0].rules, panel.X, nesting)
-    sampler = Sampler(model, points, known, missing, nesting, rng).start(model.approximation)
+    sampler = Sampler(model, points, known := veil.coded(known), missing, nesting, rng).start(
+        model.approximation
+    )
     X = layout.with_design(sampler.sweep(), nesting)
     drawn, found = drawn_cells(layout, known, X, nesting), Sums()
     for stage, links in model.stages.items():
         if (rows := stage.learns_from(nesting)).size:
             weight = stage_weights(stage, panel.weight / unit, nesting)[rows]
-            completed = Completed(links, Bases(np.asfortranarray(X[rows])), drawn[rows], weight)
+            completed = Completed(links, Bases(veil.coded(X[rows])), drawn[rows], weight)
             found[stage] = derivatives(completed, points[stage.follow])
     return found

@@ -47,7 +47,7 @@ class _Generator:
         self.model, self.layout, self.rng = model, model.layout, rng
         self.tasks = [Task(own, event.region) for own in points]
         self.is_strict = True  # in dropping what breaks a rule
-        self.given = self.layout.padded(event.X)
+        self.given = model.links[0].rules.widened(event.X)
         self.asked, time = event.columns, self.layout.grouping.time
         # A history ends before it leaves the range of the real ones, as a study does.
         self.margins = {

@@ -1,24 +1,22 @@
 """A table of groups as a chain sees it: widened by hidden columns, and drawn stage by stage."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import permutations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bothways._chain.groups.summaries import Summary
 from bothways._chain.rules.amounts import Amounts
+from bothways._chain.rules.book import Rules
 from bothways._data.groups import Grouping, Nesting
-from bothways._data.schema import Schema
-from bothways._data.support import Kind
 from bothways._util.arrays import Array
-from bothways._util.messages import distinct
 from bothways._util.records import record
 
-OWN = "", "constant"  # the roles of a table's values
+OWN = "", "constant", "aid"  # the roles of a table's values
 DESIGN = "size", "start", "only", "place", "last"  # which only a copy needs
 
 
@@ -26,6 +24,7 @@ class Hidden(NamedTuple):
     """A column that is added. Its `role` is one of these, and says what it is of its `source`.
 
     constant   an expression of it that has one value in each group
+    aid        a hidden column of the rules, such as its time since another date
     effect     its mean in the group, as a long history would show it; never seen
     size       the members of the group, unless they are rows that have a time
     start      its value in the group's first row
@@ -93,6 +92,15 @@ class Layout:
     def stages(self) -> list[Stage]:
         alone = [Stage(depth) for depth in range(self.of_rows + 1)]
         return alone + [Stage(self.of_rows, True)] * (self.grouping.time is not None)
+
+    def beside(self, rules: Rules) -> "Layout":
+        """Add the hidden columns of some rules."""
+        if not (
+            owners := [rules.hidden[j] for j in range(len(self.roles), rules.schema.n_columns)]
+        ):
+            return self
+        depth, source = np.append(self.depth, self.depth[owners]), np.append(self.source, owners)
+        return replace(self, depth=depth, roles=self.roles + ("aid",) * len(owners), source=source)
 
     def having(self, *roles: str, depth: int | None = None) -> list[int]:
         every = enumerate(zip(self.roles, self.depth, strict=True))
@@ -167,43 +175,7 @@ class Layout:
             return self, amounts
         names, roles, sources, depths, cells = zip(*hidden, strict=True)
         like = {k: h.source for k, h in enumerate(hidden) if h.role in ("start", "previous")}
-        X = np.column_stack(cells)
-        schema = _with_columns(amounts.schema, names, X, like)
-        found = Amounts.of(schema, np.hstack([np.full((len(X), len(self.roles)), np.nan), X]))
-        for own, old in (found.step, amounts.step), (found.scale, amounts.scale):
-            own[: len(old)], own[[len(old) + k for k in like]] = old, old[[*like.values()]]
+        found = amounts.widened(names, np.column_stack(cells), like)
         found.step[[len(self.roles) + k for k, role in enumerate(roles) if role == "effect"]] = 0
         depth, source = np.append(self.depth, depths), np.append(self.source, sources)
         return replace(self, depth=depth, roles=self.roles + roles, source=source), found
-
-
-def _with_columns(
-    schema: Schema, names: Sequence[str], X: Array, like: Mapping[int, int]
-) -> Schema:
-    """Describe further columns: `like` some that it has, or else as plain numbers."""
-    n, every = schema.n_columns, range(len(names))
-    plain = {
-        "kind": Kind.ANY,
-        "lower": -np.inf,
-        "upper": np.inf,
-        "threshold": np.nan,
-        "zero_one": False,
-        "low": np.fmin.reduce(X),
-        "high": np.fmax.reduce(X),
-    }
-    fields: dict[str, Any] = {}
-    for field, value in plain.items():
-        old = getattr(schema, field)
-        new = np.broadcast_to(value, len(names)).astype(old.dtype)
-        new[[*like]] = old[[*like.values()]]
-        fields[field] = np.append(old, new)
-    for field in "values", "filled", "dates":
-        old = getattr(schema, field)
-        fields[field] = old | {n + k: old[j] for k, j in like.items() if j in old}
-    return replace(
-        schema,
-        names=(*schema.named(), *distinct([*schema.named(), *names])[n:]),
-        dtypes=schema.dtypes + tuple(schema.dtypes[like[k]] if k in like else "" for k in every),
-        declared=schema.declared + tuple(n + k for k, j in like.items() if j in schema.declared),
-        **fields,
-    )

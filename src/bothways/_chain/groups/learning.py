@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bothways._chain.fitting import learn_gaps
+from bothways._chain.fitting import catalogue_of, learn_gaps
 from bothways._chain.gaps import Gaps, gap_patterns
 from bothways._chain.groups.fitting import Fitting
 from bothways._chain.groups.layout import Stage
@@ -13,10 +13,12 @@ from bothways._chain.groups.structure import Structure
 from bothways._chain.learning import at_mode, require_values, with_laplace
 from bothways._chain.rules.finding import Texts
 from bothways._chain.survey import ChainSurvey
+from bothways._chain.veil import rounded_ends
 from bothways._data.panels import Panels
 from bothways._inference.settings import Sampling
 from bothways._link.regression import by_nuts
-from bothways._regression.catalogue import FEW_ROWS, Catalogue
+from bothways._regression.catalogue import FEW_ROWS
+from bothways._util.arrays import Array
 from bothways._util.threads import borrowed_threads
 
 
@@ -28,11 +30,12 @@ def learn_groups(
     require_values(survey.schema, panel.X)
     depth[survey.schema.empty] = len(survey.grouping.keys)
     for identifier in survey.identifiers:
-        depth[identifier.column] = identifier.depth % (len(survey.grouping.keys) + 1)
+        if not identifier.repeats:
+            depth[identifier.column] = identifier.depth % (len(survey.grouping.keys) + 1)
     if np.count_nonzero(panel.nesting.follows) < FEW_ROWS:
         panels = replace(panels, grouping=replace(panels.grouping, time=None))
         panel = panel._replace(nesting=panel.nesting._replace(follows=panel.weight < 0))
-    structure = Structure.of(panels, panel, depth, texts, survey.uniqueness)
+    structure = Structure.of(panels, panel, depth, texts, survey)
     with borrowed_threads as n_threads:
         fitting = Fitting(structure, panel, first, n_threads)
         fits = fitting.run(panels, is_whole=is_whole)
@@ -49,7 +52,7 @@ def learn_groups(
         tuple(gaps),
         np.array([*gaps.values()], int),
         len(panel.X) / len(panel.nesting.heads(0)),
-        (int((sizes := panel.nesting.sizes(layout.of_rows - 1)).min()), int(sizes.max())),
+        _lengths(panel.nesting.sizes(layout.of_rows - 1), survey.veil.min_count),
     )
     if sampling is None:
         return state
@@ -63,6 +66,14 @@ def learn_groups(
     return replace(state, chains=tuple(chains))
 
 
+def _lengths(sizes: Array, min_count: int) -> tuple[int, int]:
+    """Return those of the shortest history and of the longest, which are to be no one's."""
+    if min_count == 1:
+        return int(sizes.min()), int(sizes.max())
+    low, high = rounded_ends(sizes, min_count)
+    return max(int(low), 1), int(high)
+
+
 def _gaps(fitting: Fitting) -> dict[Gaps, int]:
     """Learn where gaps lie, each pattern at the depth of the groups that it covers whole."""
     layout, nesting, links = fitting.layout, fitting.nesting, fitting.model.links[0]
@@ -73,7 +84,7 @@ def _gaps(fitting: Fitting) -> dict[Gaps, int]:
         depth = int(np.count_nonzero(nesting.agreement(marks[:, None])[2]))
         rows, study = fitting.rows[Stage(depth)], fitting.study(Stage(depth), X)
         given = [j for j in pattern.given if layout.depth[j] <= depth]
-        catalogue = Catalogue(links.rules.schema, study.X, study.weight, FEW_ROWS)
+        catalogue = catalogue_of(links.rules.schema, study.X, study.weight, fitting.veil)
         own = pattern._replace(
             is_gap=pattern.is_gap[rows], applies=pattern.applies[rows], given=given
         )

@@ -12,6 +12,7 @@ from bothways._chain.groups.layout import OWN, Layout, Stage
 from bothways._chain.importance import deduced
 from bothways._chain.model import Links
 from bothways._chain.rules.book import Rules
+from bothways._chain.rules.kinds import ON
 from bothways._data.groups import Nesting
 from bothways._util.arrays import Array
 from bothways._util.records import record
@@ -85,9 +86,9 @@ def with_constants(layout: Layout, rules: Rules, X: Array, nesting: Nesting) -> 
 def known_cells(layout: Layout, rules: Rules, X: Array, nesting: Nesting) -> tuple[Array, Array]:
     """Widen rows, with all that follows from their group and the rules. Also mark what is open."""
     X, order = with_constants(layout, rules, X, nesting), sorted(rules.conditional)
-    X = layout.carry(X, np.isnan(X), nesting, rules.amounts)
+    X = rules.widened(layout.carry(X, np.isnan(X), nesting, rules.amounts))
     cells = deduced(rules, order, layout.spread(deduced(rules, order, X).X, nesting))
-    is_modelled = np.isin(layout.roles, ["", "constant", "effect"]) & ~rules.schema.empty
+    is_modelled = np.isin(layout.roles, [*OWN, "effect"]) & ~rules.schema.empty
     cells.X[:, layout.having("first")] = nesting.is_head[-2, :, None]
     return layout.in_sequence(cells.X, nesting, rules.amounts), ~cells.known & is_modelled
 
@@ -95,11 +96,14 @@ def known_cells(layout: Layout, rules: Rules, X: Array, nesting: Nesting) -> tup
 def settled(layout: Layout, links: Links, X: Array, missing: Array, nesting: Nesting) -> Array:
     """Keep the values of the missing cells that are free, and derive the others again."""
     rules = links.rules
-    if rules.derived or rules.conditional:
+    if rules.derived or rules.shared or rules.conditional:
         cells = deduced(rules, (), np.where(missing, np.nan, X))
         for j in (j for j in links.order if missing[:, j].any()):
             cells.exclude(j)
-            cells.fill(j, rows := np.flatnonzero(~cells.known[:, j]), X[rows, j])
+            rows = np.flatnonzero(~cells.known[:, j])
+            cells.fill(
+                j, rows, np.nan_to_num(X[rows, j], nan=ON) if j in rules.gates else X[rows, j]
+            )
         X = np.where(missing, cells.X, X)
     return layout.in_sequence(X, nesting, rules.amounts)
 

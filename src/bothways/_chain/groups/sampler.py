@@ -11,7 +11,7 @@ import numpy as np
 from bothways._bins.bins import LOG_STRAY
 from bothways._chain.completing import metropolis
 from bothways._chain.groups.approximation import Approximation
-from bothways._chain.groups.layout import Stage
+from bothways._chain.groups.layout import OWN, Stage
 from bothways._chain.groups.model import Hierarchy, from_scores, settled
 from bothways._chain.importance import Particles, Task, at_random, sample_particles
 from bothways._chain.model import Points
@@ -41,6 +41,7 @@ class Sampler:
         self.X, self.missing, self.nesting = X, missing, nesting
         self.normal, self.amounts = model.approximation, model.links[0].rules.amounts
         self.tilt: Tilt | None = None
+        self.named = False  # whether it may draw no withheld name
 
     def start(self, normal: Approximation) -> "Sampler":
         scores = normal.scores(self.X)
@@ -84,7 +85,7 @@ class Sampler:
         for j, link in links.linked.items():
             if len(X) and not moved.isdisjoint(links.reads[j]):
                 at = link.at(bases, self.points[stage.follow][j], links.limits(j, X))
-                total += at.log_density(np.nan_to_num(X[:, j])) * ~np.isnan(X[:, j])
+                total += at.log_density(np.nan_to_num(X[:, j])) * links.draws(j, X)
         if len(X) and stage.depth == self.nesting.depth:
             total += LOG_STRAY * links.rules.breaks(links.rules.as_seen(X, ~missing)).sum(0)
         return total
@@ -126,7 +127,7 @@ class Sampler:
         X, held = np.tile(np.where(hidden, np.nan, self.X[rows]), (_TRIES, 1)), self.X[rows]
         held = np.vstack([held, np.full((len(X) - len(rows), X.shape[1]), np.nan)])
         is_row = stage.depth == self.nesting.depth
-        task = Task(self.points[stage.follow], gaps_tell=is_row, held=held)
+        task = Task(self.points[stage.follow], gaps_tell=is_row, held=held, named=self.named)
         found = sample_particles(self.model.evidence[stage], X, task, at_random(self.rng))
         if self.tilt:
             found.log_weight[:] += self.tilt(X, found.X)
@@ -134,7 +135,7 @@ class Sampler:
 
     def _move_own(self, depth: int) -> None:
         """Propose a group's own cells from its effects, and weigh them by all that it holds."""
-        own, nesting = self.layout.having("", "constant", depth=depth), self.nesting
+        own, nesting = self.layout.having(*OWN, depth=depth), self.nesting
         is_open = self.missing[heads := nesting.heads(depth)][:, own].any(1)
         if not (heads := heads[is_open]).size:
             return
@@ -145,7 +146,7 @@ class Sampler:
         X, missing, codes = self.X[rows], self.missing[rows], tried.codes(depth)
         X[:, own] = np.where(missing[:, own], found.X[codes][:, own], X[:, own])
         X = settled(self.layout, self.model.links[0], X, missing, tried)
-        moved = {*np.flatnonzero(hidden.any(0)).tolist(), *self.model.links[0].rules.derived}
+        moved = {*np.flatnonzero(hidden.any(0)).tolist(), *self.model.links[0].rules.needs}
         log_weight = found.log_weight + self._of_groups(X, rows, depth, depth + 1, moved)
         chosen = self._chosen(log_weight.reshape(_TRIES, -1))[codes[: len(members)]]
         self.X[members] = X[chosen * len(members) + np.arange(len(members))]

@@ -13,7 +13,7 @@ from bothways._data.groups import Nesting
 from bothways._data.times import spelt
 from bothways._link.location_scale import exponents
 from bothways._link.power import Power
-from bothways._regression.catalogue import FEW_ROWS
+from bothways._regression.catalogue import FEW_ROWS, Unveiled
 from bothways._util.arrays import Array
 
 _USUAL, _BEYOND = np.array([0.01, 0.99]), 0.5  # a score stops so many spans beyond these quantiles
@@ -30,7 +30,9 @@ class Scored(NamedTuple):
     units: Array
 
     @classmethod
-    def of(cls, amounts: Amounts, j: int, cells: Array, codes: Array, *, is_time: bool) -> "Scored":
+    def of(
+        cls, amounts: Amounts, j: int, cells: Array, codes: Array, veil: Unveiled, *, is_time: bool
+    ) -> "Scored":
         """Describe a column whose cells lie in the groups that have these `codes`."""
         schema, step = amounts.schema, amounts.cell_step(j)
         name, seen = schema.named([j])[0], ~np.isnan(cells)
@@ -43,7 +45,9 @@ class Scored(NamedTuple):
                 labels = [f"{name}={level}" if len(found) > 1 else f"{name}" for level in marked]
                 scored = cls(found, labels, 1 / np.ptp(found.scores, axis=0))
         else:
-            scored = cls._of_numbers(name, cells[seen], codes[seen], step, j not in schema.dates)
+            scored = cls._of_numbers(
+                name, veil.shown(j, cells[seen]), codes[seen], step, j not in schema.dates
+            )
         if not is_time:
             return scored
         values, scores = scored.coordinate.values, scored.coordinate.scores[:, :1]

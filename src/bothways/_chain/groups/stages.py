@@ -35,11 +35,11 @@ def laid_out(
 ) -> tuple[Approximation, list[Plan]]:
     """Add the hidden columns. Return an approximation that has only its scores, and the chains."""
     layout, rules, nesting = structure.layout, structure.rules, panel.nesting
-    X = known_cells(layout, rules, panel.X, nesting)[0]
+    X = structure.veil.coded(known_cells(layout, rules, panel.X, nesting)[0])
     within, total = (np.ma.masked_invalid(cells).var(0) for cells in (nesting.deviations(X), X))
     order = chain_order(rules, X, [*structure.stepped, *first], (within / total).filled(0))
     free = sorted(
-        (j for j in order if j not in (*rules.derived, *layout.summed)),
+        (j for j in order if j not in (*rules.derived, *rules.gates, *layout.summed)),
         key=layout.depth.__getitem__,
     )
     scored, effects = _effects(structure, free, X, nesting)
@@ -65,12 +65,12 @@ def _effects(
 
     One that only ever moves one way has a start instead.
     """
-    layout, amounts = structure.layout, structure.rules.amounts
+    layout, amounts, veil = structure.layout, structure.rules.amounts, structure.veil
     scored, depths, effects = {}, {j: layout.depth[j] for j in free}, list[Hidden]()
     for j, depth in depths.items():
         heads, is_time = nesting.heads(depth), j == layout.grouping.time
         codes = nesting.codes(depth - 1)[heads] if depth else 0 * heads
-        scored[j] = Scored.of(amounts, j, X[heads, j], codes, is_time=is_time)
+        scored[j] = Scored.of(amounts, j, X[heads, j], codes, veil, is_time=is_time)
     for depth in range(layout.of_rows - 1, -1, -1):
         name = amounts.schema.named(layout.grouping.keys[depth])[0]
         suffix = f", {name}" * (depth + 1 < layout.of_rows)
@@ -84,9 +84,9 @@ def _effects(
 
 def _following(layout: Layout, rules: Rules, alone: Plan) -> Plan:
     """Order a row that is given its group and the row before."""
-    of_groups = set(layout.having(*OWN, "effect")) - set(layout.having("", depth=layout.of_rows))
+    of_groups = set(layout.having(*OWN, "effect")) - set(layout.having(*OWN, depth=layout.of_rows))
     order = [j for j in alone.order if j in of_groups] + layout.having("previous", "place")
-    for j in (j for j in alone.order if not (layout.roles[j] or j in of_groups)):
+    for j in (j for j in alone.order if layout.roles[j] in OWN and j not in of_groups):
         pair = [j, *(step for k, step in layout.of("step").items() if k == j)]
         order += sorted(pair, key=rules.derived.__contains__)
     return Plan(rules, (*order, *layout.having("last")), "::next")

@@ -82,7 +82,12 @@ class GroupedState(RowDistribution, GraphState):
         is_given = np.broadcast_to(np.isin(range(X.shape[1]), spared), X.shape)
         X = self.alone.filling.rules.as_seen(self.model.summed_up(X, ~is_given, nesting), is_given)
         for j, levels in self.alone.by_column(self.alone.rare).items():
-            if len(levels) > 1 and j not in spared and not links.rules.schema.ordered[j]:
+            if (
+                len(levels) > 1
+                and j < layout.n_seen
+                and j not in spared
+                and not links.rules.schema.ordered[j]
+            ):
                 heads = X[nesting.heads(layout.depth[j])]
                 redraw_rare_levels(links, heads, {j: levels}, rng)
                 X[:, j] = heads[nesting.codes(layout.depth[j]), j]
@@ -100,8 +105,7 @@ class GroupedState(RowDistribution, GraphState):
 
     def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
         if (table := self.table) is None:
-            complete = self.row.completer(rng, given)
-            return lambda X, y: (complete(self.layout.padded(X), y)[0][:, : X.shape[1]], 0 * y)
+            return self.row.completer(rng, given)
         at = rng.integers(len(self.alone.points[0]))
         points = [chain.one_draw(at) for chain in self.chains]
         return lambda X, y: (table.draw(points, self.approximation, Shift({}, {}), rng), 0 * y)
@@ -116,13 +120,12 @@ class GroupedState(RowDistribution, GraphState):
         return lambda X, y: (table.draw(points, normal, shift, rng), 0 * y)
 
     def best_guess(self, sizes: Array, X: Array, y: Array, strategy: str) -> Array:
-        sizes = self.alone.links.rules.schema.sizes
         if self.table is None:
-            return self.row.best_guess(sizes, self.layout.padded(X), y, strategy)[:, : X.shape[1]]
+            return self.row.best_guess(sizes, X, y, strategy)
         return self.table.guess([chain.typical for chain in self.chains], strategy)
 
     def remark_on_filling(self, table: Incomplete, cells: Matrix, *, is_final: bool = True) -> None:
-        self.alone.remark_on_filling(table, self.layout.padded(cells), is_final=is_final)
+        self.alone.remark_on_filling(table, cells, is_final=is_final)
 
     # A row of a new group
 
@@ -147,7 +150,7 @@ class GroupedState(RowDistribution, GraphState):
         return self._of(self.row.restricted(region))
 
     def asked_of(self, columns: Sequence[int], X: Matrix, region: Region) -> "GroupedState":
-        return self._of(self.row.asked_of(columns, self.layout.padded(X[:]), region))
+        return self._of(self.row.asked_of(columns, X, region))
 
     def for_questions(self, n_alternatives: int) -> "GroupedState":
         return self._of(self.row.for_questions(n_alternatives))
@@ -159,25 +162,24 @@ class GroupedState(RowDistribution, GraphState):
         return np.ones(len(X), bool)
 
     def log_density(self, X: Matrix, y: Array) -> Array:
-        return self.row.log_density(self.layout.padded(X), y)
+        return self.row.log_density(X, y)
 
     def completions(
         self, X: Array, y: Array, rows: Array, first: int, count: int
     ) -> Iterator[Completions]:
-        for found in self.row.completions(self.layout.padded(X), y, rows, first, count):
-            yield found._replace(cells=found.cells[..., : X.shape[1]])
+        return self.row.completions(X, y, rows, first, count)
 
     def mean(self, X: Array, y: Array, precise: int | None = None) -> Array:
-        return self.row.mean(self.layout.padded(X), y, precise)[:, : X.shape[1]]
+        return self.row.mean(X, y, precise)
 
     def outlier_pvalues(self, X: Matrix, y: Array) -> Array:
-        return self.row.outlier_pvalues(self.layout.padded(X), y)
+        return self.row.outlier_pvalues(X, y)
 
     def without(self, X: Array, j: int) -> Array:
-        return self.row.without(self.layout.padded(X), j)[:, : X.shape[1]]
+        return self.row.without(X, j)
 
     def cell_pvalues(self, X: Array, y: Array, sizes: Array) -> Array:
-        return self.row.cell_pvalues(self.layout.padded(X), y, sizes)[:, : X.shape[1]]
+        return self.row.cell_pvalues(X, y, sizes)
 
     # ArviZ
 
@@ -193,7 +195,7 @@ class GroupedState(RowDistribution, GraphState):
         grouping, schema = self.layout.grouping, self.alone.links.rules.schema
         time = "" if grouping.time is None else listed(schema.named([grouping.time]))
         facts = {"groups": listed(grouping.spelt(schema)), "time": time}
-        facts |= described(schema, self.parents, self.texts)
+        facts |= described(self.alone.links.rules, self.parents, self.texts)
         return {name: text for name, text in facts.items() if text}
 
     @cached_property

@@ -20,10 +20,13 @@ from bothways._chain.groups.model import with_constants
 from bothways._chain.groups.summaries import Summary, find_summaries
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.book import Rules
-from bothways._chain.rules.finding import Texts, kept_by_all, with_found, with_listed
+from bothways._chain.rules.finding import Texts, kept_by_all, with_found, with_hidden, with_listed
 from bothways._chain.rules.kinds import Check, Rule
+from bothways._chain.rules.lookups import with_common_entries
 from bothways._chain.rules.parsing import written_names
 from bothways._chain.rules.patterns import spelt_cell
+from bothways._chain.survey import ChainSurvey
+from bothways._chain.veil import Veil
 from bothways._data.panels import Panel, Panels
 from bothways._data.schema import Schema
 from bothways._regression.catalogue import FEW_ROWS
@@ -41,14 +44,17 @@ class Structure(NamedTuple):
     rules: Rules
     one_way: list[OneWay]
     texts: tuple[str, ...]  # all of them, as a user would list them
+    veil: Veil
+    subjects: Array  # of the rows
 
     @classmethod
     def of(
-        cls, panels: Panels, panel: Panel, depth: Array, texts: Texts, unique: list[str]
+        cls, panels: Panels, panel: Panel, depth: Array, texts: Texts, survey: ChainSurvey
     ) -> "Structure":
         """Find or read them in a `panel`, and hold them against all."""
         schema, grouping, (X, _, nesting) = panels.schema, panels.grouping, panel
         layout = Layout(grouping, depth, ("",) * len(depth), np.arange(len(depth)))
+        unique, veil = survey.uniqueness, survey.veil
         amounts, time, is_auto = Amounts.of(schema, X), grouping.time, texts == "auto"
         read = {text: read_along(text, grouping, schema) for text in (unique if is_auto else texts)}
         along = [rule for rule in read.values() if rule]
@@ -80,7 +86,9 @@ class Structure(NamedTuple):
         plain = [text for text, rule in read.items() if not rule]
         rules = with_listed(rules, plain, (panel := prepared(panel)).X, wide)
         if is_auto:
-            rules = kept_by_all(_with_found(layout, rules, panel), wide)
+            subjects = nesting.codes(survey.census.depth)
+            veil = veil.over(amounts, panel.X, subjects, layout.having("constant"))
+            rules = kept_by_all(_with_found(layout, rules, panel, veil), wide)
         for text, rule in zip(rules.texts, rules.parsed, strict=True):
             _require_drawable(text, rule, layout, rules)
         one_way = [OneWay(time, ">")] if time is not None else []
@@ -95,7 +103,16 @@ class Structure(NamedTuple):
         along = [*own, *summaries, *constants, *one_way, *carried]
         shown = [rule.text(grouping, schema) for rule in along]
         texts_of_all = (*shown, *rules.texts[len(formulas) :])
-        return cls(layout, replace(rules, lenient=is_auto, fixed=()), one_way, texts_of_all)
+        rules = _with_hidden(layout, replace(rules, lenient=is_auto), panel, one_way, texts)
+        census = replace(
+            survey.census, rows=wide, X=panel.X, subjects=nesting.codes(survey.census.depth)
+        )
+        rules = with_common_entries(replace(rules, fixed=()), census, veil.min_count)
+        wide_X = rules.widened(panel.X)
+        veil = veil.over(
+            rules.amounts, wide_X, census.subjects, range(layout.n_seen, wide_X.shape[1])
+        )
+        return cls(layout.beside(rules), rules, one_way, texts_of_all, veil, census.subjects)
 
     @property
     def stepped(self) -> list[int]:
@@ -152,9 +169,14 @@ class Structure(NamedTuple):
             if j in carried or _goes_by_calendar(rules.schema, j, steps[j]):
                 texts.append(f"{step} == {name} - {previous}")
                 continue
-            values = _schedule(rules.amounts, j, cells[j])
+            values = _schedule(rules.amounts, j, cells[j], self.veil)
             pairs = np.array([np.roll(cells[j], 1), cells[j]])[:, ~np.isnan(steps[j])]
-            if values and (np.diff((pairs := np.unique(pairs, axis=1))[0]) > 0).all():
+            pairs = pairs[:, self.veil.is_common(j, pairs[0]) & self.veil.is_common(j, pairs[1])]
+            if (
+                values
+                and pairs.size
+                and (np.diff((pairs := np.unique(pairs, axis=1))[0]) > 0).all()
+            ):
                 # No one skips a time, so each has one that follows it.
                 texts += [f"{step} == {name} - {previous}", f"{previous} -> {name}"]
                 tables[texts[-1]] = pairs, None
@@ -173,14 +195,17 @@ def _goes_by_calendar(schema: Schema, j: int, steps: Array) -> bool:
     return has_calendar and bool(2 * counts[-_USUAL_STEPS:].sum() < counts.sum())
 
 
-def _schedule(amounts: Amounts, j: int, cells: Array) -> list[str]:
+def _schedule(amounts: Amounts, j: int, cells: Array, veil: Veil) -> list[str]:
     """Spell the few values that a number keeps to, where steps could land between them."""
     values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
-    is_fixed = len(values) <= _MOST_TIMES and np.mean(counts < FEW_ROWS) < _STRAY_TIMES
+    is_common = veil.is_common(j, values)
+    is_fixed = (
+        len(values) <= _MOST_TIMES and np.mean((counts < FEW_ROWS) | ~is_common) < _STRAY_TIMES
+    )
     has_room = np.ptp(values) > amounts.cell_step(j) * (len(values) - 0.5)
     if not (is_fixed and has_room and amounts.schema.has_numbers[j]):
         return []
-    return [spelt_cell(amounts.schema, j, value) for value in values]
+    return [spelt_cell(amounts.schema, j, value) for value in values[is_common]]
 
 
 def _with_constants(layout: Layout, rules: Rules, panel: Panel) -> Panel:
@@ -210,15 +235,30 @@ def _kept(along: list[Along], panels: Panels, amounts: Amounts, is_auto: bool) -
     return [rule for rule in along if not broken[rule]]
 
 
-def _with_found(layout: Layout, rules: Rules, panel: Panel) -> Rules:
+def _of_depth(layout: Layout, panel: Panel, depth: int) -> tuple[Array, set[Any]]:
+    """Return a row for each group, of what it holds; and the columns that no rule may give there."""
+    unknown = layout.depth > depth
+    unknown[[j for j in layout.summed if layout.depth[j] == depth]] = True
+    fixed: set[Any] = {*np.flatnonzero(layout.depth < depth).tolist(), layout.grouping.time}
+    fixed |= {summary.source for summary in layout.summaries}.union(*layout.carried)
+    return hiding(panel.X[panel.nesting.heads(depth)], np.flatnonzero(unknown)), fixed
+
+
+def _with_hidden(
+    layout: Layout, rules: Rules, panel: Panel, one_way: list[OneWay], texts: Texts
+) -> Rules:
+    for depth in range(layout.of_rows + 1):
+        X, fixed = _of_depth(layout, panel, depth)
+        X[:, layout.having("constant")] = np.nan
+        rules = with_hidden(replace(rules, fixed=fixed | {j for j, _ in one_way}), X, texts)
+    return rules
+
+
+def _with_found(layout: Layout, rules: Rules, panel: Panel, veil: Veil) -> Rules:
     """Seek the rules of each depth among its own groups, so that evidence is counted by those."""
     for depth in range(layout.of_rows + 1):
-        unknown = layout.depth > depth
-        unknown[[j for j in layout.summed if layout.depth[j] == depth]] = True
-        X = hiding(panel.X[panel.nesting.heads(depth)], np.flatnonzero(unknown))
-        fixed: set[Any] = {*np.flatnonzero(layout.depth < depth).tolist(), layout.grouping.time}
-        fixed |= {summary.source for summary in layout.summaries}.union(*layout.carried)
-        more = with_found(replace(rules, fixed=fixed), X, np.ones(len(X)))
+        X, fixed = _of_depth(layout, panel, depth)
+        more = with_found(replace(rules, fixed=fixed), X, np.ones(len(X)), veil)
         rules = more.only(
             [
                 k

@@ -1,18 +1,34 @@
 """Cells as the numbers that rules do arithmetic on: dates are days, and booleans 0 and 1."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bothways._bins.line import resolution
 from bothways._data.schema import Schema
+from bothways._data.support import Kind
 from bothways._data.times import DAY, wall_clock
 from bothways._util.arrays import Array, level_codes
+from bothways._util.messages import distinct
 from bothways._util.records import record
 
 _PARTS = "year", "month", "day_of_week", "hour", "day", "minute", "day_of_year"
+# Stretches of time that are counted since 1970: so many of NumPy's units, which begin so early.
+COUNTS = {
+    "years": ("M", 12, 0),
+    "quarters": ("M", 3, 0),
+    "months": ("M", 1, 0),
+    "weeks": ("D", 7, 3),
+    "weeks from Sunday": ("D", 7, 4),
+    "days": ("D", 1, 0),
+    "hours": ("h", 1, 0),
+}
+_DAYS_IN = {"M": 30.5, "D": 1, "h": 1 / 24}
+_WEEKS_A_YEAR = 365.2425 / 7
 _ROUNDING = 5e-7  # of a number without a resolution, which may have passed through float32
 
 
@@ -39,6 +55,21 @@ class Amounts:
         # The furthest ahead, so that no moment comes before the midnight of its own day.
         ahead = (int((wall_clock(d.seen, d.form.zone) - d.seen).max()) for d in zoned)
         return cls(schema, found[:, 0], found[:, 1], max(ahead, default=None))
+
+    def widened(
+        self,
+        names: Sequence[str],
+        X: Array,
+        like: Mapping[int, int] = {},
+        levels: Mapping[int, tuple[str, ...]] = {},
+    ) -> "Amounts":
+        """Add columns, whose cells are X: `like` some that it has, of `levels`, or else numbers."""
+        n = self.schema.n_columns
+        schema = _with_columns(self.schema, names, X, like, levels)
+        found = Amounts.of(schema, np.hstack([np.full((len(X), n), np.nan), X]))
+        for own, old in (found.step, self.step), (found.scale, self.scale):
+            own[:n], own[[n + k for k in like]] = old, old[[*like.values()]]
+        return found
 
     def _by_instant(self, j: int) -> bool:
         dates = self.schema.dates.get(j)
@@ -93,18 +124,45 @@ class Amounts:
         return whole * self.step[j] / self.scale[j] + 0.0
 
     def calendar_parts(self, j: int) -> tuple[str, ...]:
-        return _PARTS if j in self.schema.dates and self.schema.dates[j].form.has_calendar else ()
+        """List those of a column of dates: the counts that are coarser than it, and the cycles."""
+        if not (j in self.schema.dates and self.schema.dates[j].form.has_calendar):
+            return ()
+        coarser = (c for c, (unit, n, _) in COUNTS.items() if n * _DAYS_IN[unit] > self.unit(j))
+        return *coarser, *_PARTS
 
     def part_of(self, j: int, cells: Array, part: str | None) -> Array:
         """Return one of the `calendar_parts` of dates, or else the cells as they are."""
         if part is None:
             return cells
-        micros = (
-            np.rint(np.nan_to_num(self._on_own_clock(j, cells)) * DAY / 1e3).astype(np.int64) * 1000
-        )
-        return np.where(
-            np.isnan(cells), np.nan, getattr(pd.DatetimeIndex(micros.view("M8[us]")), part)
-        )
+        millis = np.rint(np.nan_to_num(self._on_own_clock(j, cells)) * DAY / 1e3)
+        moments = (millis.astype(np.int64) * 1000).view("M8[us]")
+        if part in COUNTS:
+            unit, n, early = COUNTS[part]
+            found = (moments.astype(f"M8[{unit}]").view(np.int64) + early) // n
+        else:
+            found = getattr(pd.DatetimeIndex(moments), part)
+        return np.where(np.isnan(cells), np.nan, found)
+
+    def first_of(self, j: int, counts: Array, part: str) -> Array:
+        """Return the first cell of each of some `COUNTS`."""
+        (unit, n, early), ticks = COUNTS[part], self.schema.dates[j].unit
+        assert ticks
+        start = (np.nan_to_num(counts).astype(np.int64) * n - early).view(f"M8[{unit}]")
+        return ticks.floor(start.astype("M8[us]").view(np.int64) - 1) + 1 + 0 * counts
+
+    def radices(self, j: int) -> dict[str, float]:
+        """Return, for each cycle that dates show, how many turns of the next finer one it holds."""
+        dates = self.schema.dates.get(j)
+        if not (dates and dates.unit and dates.form.has_calendar and self.step[j]):
+            return {}
+        if dates.cycles:
+            day, week = dates.cycles
+            found = {"season": _WEEKS_A_YEAR, "weekday": week / day, "time": day}
+        elif dates.unit.months:
+            found = {"season": 12 / dates.unit.months}
+        else:
+            found = {"season": _WEEKS_A_YEAR * (dates.unit.length == 7 * DAY)}
+        return {name: radix for name, radix in found.items() if radix > 1}
 
     def cell_step(self, j: int) -> float:
         return float(self.step[j] / self.scale[j])
@@ -115,6 +173,10 @@ class Amounts:
             return (dates.unit.length / DAY or 30.5 * dates.unit.months) * self.cell_step(j)
         return self.cell_step(j)
 
+    def slack(self, j: int, amounts: Array) -> Array:
+        """Return how far a column's values may lie from those that they were rounded from."""
+        return np.maximum(0.55 * self.unit(j), self.blur(j, amounts))
+
     def blur(self, j: int, amounts: Array) -> Array | float:
         """Return how far rounding may have moved values. Whole numbers and dates are exact."""
         if j in self.schema.dates:
@@ -122,3 +184,39 @@ class Amounts:
         if self.step[j] and self.scale[j] == 1:
             return 0.0
         return self.cell_step(j) / 2 + _ROUNDING * np.abs(amounts)
+
+
+def _with_columns(
+    schema: Schema,
+    names: Sequence[str],
+    X: Array,
+    like: Mapping[int, int],
+    levels: Mapping[int, tuple[str, ...]],
+) -> Schema:
+    n, every, low = schema.n_columns, range(len(names)), np.sign(np.fmin.reduce(X)).clip(max=0)
+    plain = {
+        "kind": Kind.ANY,
+        "lower": -np.inf,
+        "upper": np.inf,
+        "threshold": np.nan,
+        "zero_one": False,
+        "low": low,  # which tell only of a sign, as the real ends are someone's
+        "high": low + 1,
+    }
+    fields: dict[str, Any] = {}
+    for field, value in plain.items():
+        old = getattr(schema, field)
+        new = np.broadcast_to(value, len(names)).astype(old.dtype)
+        new[[*like]] = old[[*like.values()]]
+        fields[field] = np.append(old, new)
+    for field in "values", "filled", "dates":
+        old = getattr(schema, field)
+        fields[field] = old | {n + k: old[j] for k, j in like.items() if j in old}
+    fields["values"] |= {n + k: own for k, own in levels.items()}
+    return replace(
+        schema,
+        names=(*schema.named(), *distinct([*schema.named(), *names])[n:]),
+        dtypes=schema.dtypes + tuple(schema.dtypes[like[k]] if k in like else "" for k in every),
+        declared=schema.declared + tuple(n + k for k, j in like.items() if j in schema.declared),
+        **fields,
+    )

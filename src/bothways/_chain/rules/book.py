@@ -1,7 +1,7 @@
 """A table's rules together: what they derive, what they allow, and what breaks them."""
 
-from collections.abc import Container
-from dataclasses import replace
+from collections.abc import Container, Mapping
+from dataclasses import field, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
@@ -10,8 +10,25 @@ import numpy as np
 
 from bothways._bins.line import PLAIN_BOUNDS
 from bothways._chain.rules.amounts import Amounts
-from bothways._chain.rules.expressions import Among, Comparison, Condition, columns_in, evaluate
-from bothways._chain.rules.kinds import Applies, Check, Formula, Lookup, Rule, values_in
+from bothways._chain.rules.expressions import (
+    Among,
+    Comparison,
+    Condition,
+    addends,
+    columns_in,
+    evaluate,
+)
+from bothways._chain.rules.kinds import (
+    ON,
+    Applies,
+    Calendar,
+    Check,
+    Formula,
+    Lookup,
+    Pivot,
+    Rule,
+    values_in,
+)
 from bothways._chain.rules.parsing import read_rule
 from bothways._data.schema import Schema
 from bothways._link.measure import taken
@@ -42,6 +59,8 @@ class Rules:
     """Rules as they are written, with the table and the part of each lookup.
 
     In `lenient` ones an `if` is a guess. Where it fails, a cell has a value that is never seen.
+    Further columns may be `hidden`, each in aid of one of the table's own: the gates of rules that
+    are only `near`, the differences of dates, and their parts.
     """
 
     amounts: Amounts
@@ -49,32 +68,130 @@ class Rules:
     tables: tuple[tuple[Array, str | None] | None, ...] = ()
     lenient: bool = False
     fixed: Container[int] = ()  # while rules are sought, the columns that none may derive
+    hidden: Mapping[int, int] = field(default_factory=dict)
+    near: Mapping[str, tuple[int, float]] = field(default_factory=dict)  # a gate, and its share
 
     @cached_property
     def parsed(self) -> list[Rule]:
-        rules = (read_rule(text, self.amounts) for text in self.texts)
-        return [
-            replace(r, table=t[0], part=t[1]) if isinstance(r, Lookup) and t is not None else r
-            for r, t in zip(rules, self.tables, strict=True)
-        ]
+        return [self._read(*pair) for pair in zip(self.texts, self.tables, strict=True)]
+
+    def _read(self, text: str, table: tuple[Array, str | None] | None) -> Rule:
+        is_calendar = table is not None and table[0].ndim == 1
+        rule = read_rule(text, self.amounts, is_hidden=is_calendar or text in self.near)
+        if isinstance(rule, Lookup) and table:
+            rule = replace(rule, table=table[0], part=table[1])
+        if isinstance(rule, Calendar) and table:
+            return replace(rule, ends=table[0])
+        if isinstance(rule, Formula | Lookup) and text in self.near:
+            return Pivot(rule, self.near[text][0])
+        return rule
 
     def including(self, text: str, X: Array) -> "Rules":
         """Add a rule, and learn any table from these rows."""
         if isinstance(rule := read_rule(text, self.amounts), Lookup):
             rule = Lookup.of(rule.key, rule.target, X, self.amounts)
-        table = (rule.table, rule.part) if isinstance(rule, Lookup) else None
-        more = replace(self, texts=(*self.texts, text), tables=(*self.tables, table))
+        more = self.adding(text, (rule.table, rule.part) if isinstance(rule, Lookup) else None)
         vars(more)["parsed"] = [*self.parsed, rule]
         return more
+
+    def adding(self, text: str, table: tuple[Array, str | None] | None = None) -> "Rules":
+        return replace(self, texts=(*self.texts, text), tables=(*self.tables, table))
+
+    def hiding(
+        self, owner: int, columns: Mapping[str, Array], levels: tuple[str, ...] = ()
+    ) -> "Rules":
+        """Add hidden columns, by their names and some of their cells."""
+        X, of_levels = np.column_stack([*columns.values()]), {0: levels} if levels else {}
+        amounts = self.amounts.widened([*columns], X, levels=of_levels)
+        added = range(self.schema.n_columns, amounts.schema.n_columns)
+        hidden = {**self.hidden, **dict.fromkeys(added, self.hidden.get(owner, owner))}
+        return replace(self, amounts=amounts, hidden=hidden)
+
+    @cached_property
+    def exact(self) -> tuple[str, ...]:
+        """The texts of those that a user could list."""
+        pairs = zip(self.texts, self.parsed, strict=True)
+        return tuple(text for text, rule in pairs if self.hidden.keys().isdisjoint(rule.columns))
+
+    @cached_property
+    def gates(self) -> set[int]:
+        return {gate for gate, _ in self.near.values()}
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """The near rules as they are shown, with the share of the rows that keep each."""
+        return {str(self.schema.named([gate])[0]): share for gate, share in self.near.values()}
+
+    def widened(self, X: Array) -> Array:
+        """Add any columns that rows lack, and work out the hidden cells that follow from theirs."""
+        if X.shape[1] == self.schema.n_columns and not self.hidden:
+            return X
+        wide = np.full((len(X), self.schema.n_columns), np.nan, order="F")
+        wide[:, : X.shape[1]] = X
+        for rule in self.parsed if self.hidden else ():
+            if isinstance(rule, Pivot):
+                wide[:, rule.gate] = rule.sides(wide, self.amounts)
+            elif isinstance(rule, Calendar):
+                wide[:, rule.parts] = rule.digits(wide[:, rule.target]).T
+            elif isinstance(rule, Formula):
+                for j in self.hidden.keys() & rule.columns:
+                    wide[:, j] = self.amounts.cells(
+                        j, rule.solved(j, values_in(wide, self.amounts))
+                    )
+        return wide
 
     def only(self, kept: list[int]) -> "Rules":
         texts = tuple(self.texts[k] for k in kept)
         return replace(self, texts=texts, tables=tuple(self.tables[k] for k in kept))
 
     @cached_property
-    def derived(self) -> dict[int, Formula | Lookup]:
+    def _making(self) -> dict[int, Formula | Lookup | Pivot | Calendar]:
+        kinds = Formula, Lookup, Pivot, Calendar
+        return {r.target: r for r in reversed(self.parsed) if isinstance(r, kinds)}
+
+    @cached_property
+    def shared(self) -> dict[int, Lookup | Pivot]:
+        """The rule that gives some of a column's cells, and leaves the others to its link."""
+        return {
+            j: rule
+            for j, rule in self._making.items()
+            if isinstance(rule, Pivot) or (isinstance(rule, Lookup) and rule.is_partial)
+        }
+
+    @cached_property
+    def derived(self) -> dict[int, Formula | Lookup | Calendar]:
         """The rule that takes the place of a column's link."""
-        return {r.target: r for r in reversed(self.parsed) if isinstance(r, Formula | Lookup)}
+        rules = self._making.items()
+        return {j: r for j, r in rules if not isinstance(r, Pivot) and j not in self.shared}
+
+    def is_ruled(self, j: int) -> bool:
+        return j in self._making
+
+    def are_tied(self, *columns: int) -> bool:
+        """Say whether some columns are all derived from one alone, which may be among them."""
+        each = (self.derived[j].columns[:-1] if j in self.derived else [j] for j in columns)
+        return len(set().union(*each) - self.hidden.keys()) == 1
+
+    def gives(self, j: int, X: Array) -> Array:
+        """Return the cells that a `shared` rule gives a column, and NaN where it gives none."""
+        if not (rule := self.shared.get(j)):
+            return np.full(len(X), np.nan)
+        own = rule.rule if isinstance(rule, Pivot) else rule
+        cells = own.computed(X, self.amounts)
+        cells = self.amounts.cells(j, cells) if isinstance(own, Formula) else cells
+        return np.where(X[:, rule.gate] == ON, cells, np.nan) if isinstance(rule, Pivot) else cells
+
+    @cached_property
+    def bridges(self) -> dict[int, int]:
+        """The hidden columns through which a known one tells of earlier ones, each with that one."""
+        rules = (r for r in self._making.values() if not isinstance(r, Calendar))
+        found = {j: r.target for r in rules for j in r.columns[:-1] if j in self.hidden}
+        return {j: target for j, target in found.items() if target not in self.hidden}
+
+    @cached_property
+    def calendars(self) -> dict[int, Calendar]:
+        """That of each part of a date."""
+        return {j: calendar for calendar in self.of_kind(Calendar) for j in calendar.parts}
 
     def source(self, j: int) -> int:
         """Follow a column back through the lookups that fix it."""
@@ -84,8 +201,12 @@ class Rules:
     def needs(self) -> dict[int, set[int]]:
         """The columns that must come before each."""
         needs: dict[int, set[int]] = {}
-        for rule in *self.derived.values(), *self.of_kind(Applies):
+        for rule in *self._making.values(), *self.of_kind(Applies):
             needs.setdefault(rule.target, set()).update(rule.columns[:-1])
+        for j, target in self.bridges.items():
+            needs.setdefault(j, set()).update({*self._making[target].columns[:-1]} - {j})
+        for j, calendar in self.calendars.items():
+            needs[j] = {*calendar.parts[: calendar.parts.index(j)]}
         return needs
 
     @cached_property
@@ -116,7 +237,9 @@ class Rules:
     def may_break(self, order: list[int]) -> bool:
         """Say whether drawn rows may break a rule, as they cannot one that limits a link."""
         for rule in self.parsed:
-            if isinstance(rule, Formula | Lookup) and self.derived[rule.target] is not rule:
+            if isinstance(rule, Formula | Lookup) and self.derived.get(rule.target) is not rule:
+                return True
+            if isinstance(rule, Pivot) or (isinstance(rule, Lookup) and rule.part):
                 return True
             for condition in rule.conditions if isinstance(rule, Check) else ():
                 last = max(condition.columns, key=order.index)
@@ -125,7 +248,7 @@ class Rules:
                     for c, target in self._conditions.get(last, ())
                     if target is None and isinstance(c, Comparison)
                 ]
-                if last in self.derived or not (
+                if self.is_ruled(last) or not (
                     isinstance(condition, Comparison) and condition.about(last) in limits
                 ):
                     return True
@@ -176,9 +299,31 @@ class Rules:
                         found.setdefault(j, []).append((form, target))
         return found
 
+    @cached_property
+    def _rivals(self) -> dict[int, list[int]]:
+        """For each indicator of a set of which a row has one at most, the others."""
+        found: dict[int, list[int]] = {}
+        for condition in (c for check in self.of_kind(Check) for c in check.conditions):
+            match condition:
+                case Comparison(left, "<=", 1.0) if len(columns := addends(left)) > 1:
+                    if all(self.is_indicator(j) for j in columns):
+                        for j in columns:
+                            found.setdefault(j, []).extend({*columns} - {j})
+        return found
+
+    def is_indicator(self, j: int) -> bool:
+        ends = self.schema.levels(j) or (self.schema.low[j], self.schema.high[j])
+        return ends == (0, 1) and self.amounts.cell_step(j) == 1
+
     def limits(self, j: int, X: Array, earlier: Container[int]) -> tuple[Array, Array] | None:
         """Return the limits at which a link is cut: those that the columns before it set."""
-        room = Room()
+        room, rule = Room(), self.shared.get(j)
+        if isinstance(rule, Pivot):
+            room = Room(rule.limits(X, self.amounts))
+        elif rivals := [k for k in self._rivals.get(j, ()) if k in earlier]:
+            room = room.within(-np.inf, 1.0 - (X[:, rivals] == 1).any(1))
+        elif calendar := self.calendars.get(j):
+            room = Room(calendar.limits(j, X, self.limits(calendar.target, X, earlier)))
         for condition, target in self._conditions.get(j, ()):
             if (
                 target is None
@@ -212,21 +357,42 @@ class Rules:
             ):
                 low, high = (np.where(idle, np.nan, end) for end in self._ends(j, condition, X))
                 room = room.within(low, high) if np.isfinite([low, high]).any() else room
-        for lookup in self.of_kind(Lookup):
-            if (
-                lookup.key == j
-                and not lookup.part
-                and not (idle := np.isnan(wanted := X[:, lookup.target])).all()
-            ):
-                values, which = np.unique(np.nan_to_num(wanted), return_inverse=True)
-                if size := self.amounts.schema.sizes[j]:
-                    gives = (
-                        lookup.looked_up(np.arange(float(size)), self.amounts)[:, None] == values
-                    )
-                    room = room.among(gives[:, which] | idle | ~gives.any(0)[which])
-                else:
-                    room = room.within(*np.where(idle, np.nan, _keys_of(lookup, values)[:, which]))
+        if (is_taken := (X[:, self._rivals.get(j, [])] == 1).any(1)).any():
+            mask, has_levels = np.array([[True], [False]]) | ~is_taken, self.schema.has_levels[j]
+            room = room.among(mask) if has_levels else room.within(0, 1.0 - is_taken)
+        for rule in self.of_kind(Lookup) + self.of_kind(Pivot):
+            lookup, wanted = rule.rule if isinstance(rule, Pivot) else rule, X[:, rule.target]
+            if isinstance(rule, Pivot):
+                wanted = np.where(X[:, rule.gate] == ON, wanted, np.nan)
+            if isinstance(lookup, Lookup) and lookup.key == j and not np.isnan(wanted).all():
+                room = self._among_keys(room, lookup, wanted)
+        if calendar := self.calendars.get(j):
+            ends = self.room(calendar.target, X, earlier, seen).limits
+            room = room.within(*calendar.limits(j, X, ends)) if ends else room
         return room
+
+    def towards(self, j: int, X: Array, room: Room, low: float, high: float) -> Room:
+        """Narrow the room of a hidden column, so that its owner lies between two cells."""
+        if calendar := self.calendars.get(j):
+            return room.within(*calendar.limits(j, X, (np.array(low), np.array(high))))
+        if not isinstance(rule := self.derived.get(owner := self.hidden[j]), Formula):
+            return room
+        if j not in rule.columns:
+            return room
+        ends, held = [], {k: self.amounts.of_cells(k, X[:, k]) for k in rule.columns}
+        for side, cell in (1, low), (-1, high):
+            held[owner] = self.amounts.of_cells(owner, np.where(np.isinf([cell]), np.nan, cell))
+            ends.append(self.amounts.cells(j, rule.solved(j, held.__getitem__), side))
+        return room.within(*ends)
+
+    def _among_keys(self, room: Room, lookup: Lookup, wanted: Array) -> Room:
+        if not (size := self.schema.sizes[lookup.key]):
+            ends = lookup.keys_of(wanted, self.amounts)
+            return room if np.isnan(ends).all() else room.within(*ends)
+        values, which = np.unique(np.nan_to_num(wanted), return_inverse=True)
+        given = lookup.looked_up(np.arange(float(size)), self.amounts)[:, None]
+        gives = (given == values) | np.isnan(given)
+        return room.among(gives[:, which] | np.isnan(wanted) | ~gives.any(0)[which])
 
     def _ends(self, j: int, condition: Comparison, X: Array) -> tuple[Array, ...]:
         bound = np.atleast_1d(evaluate(condition.right, values_in(X, self.amounts)))
@@ -246,15 +412,3 @@ def _is_extreme(limit: Comparison) -> bool:
     """Say whether a limit may be no more than the furthest value that happens to be seen."""
     is_constant = limit.sign != "==" and not columns_in(limit.right)
     return is_constant and evaluate(limit.right, np.empty) not in PLAIN_BOUNDS
-
-
-def _keys_of(lookup: Lookup, values: Array) -> Array:
-    """Return the least and the greatest key that gives each value, or NaN: (2, values)."""
-    keys, given = lookup.table
-    edges = np.hstack([-np.inf, keys[1:] / 2 + keys[:-1] / 2, np.inf])
-    ends = np.full((2, len(values)), np.nan)
-    at = values.searchsorted(given).clip(0, len(values) - 1)
-    used = values[at] == given
-    np.fmin.at(ends[0], at[used], np.append(-np.inf, np.nextafter(edges[1:-1], np.inf))[used])
-    np.fmax.at(ends[1], at[used], edges[1:][used])
-    return ends

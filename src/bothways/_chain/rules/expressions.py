@@ -58,6 +58,14 @@ def columns_in(expression: Expression) -> list[int]:
     return [expression.j] if isinstance(expression, Column) else []
 
 
+def addends(expression: Expression) -> list[int]:
+    """List the columns of a plain sum of columns; of anything else, none."""
+    if isinstance(expression, Operation) and expression.name == "+":
+        first, second = map(addends, expression.operands)
+        return first + second if first and second else []
+    return [expression.j] if isinstance(expression, Column) else []
+
+
 def evaluate(expression: Expression, values: Values) -> Array:
     """Return an expression's amounts: NaN where a column has a gap, or where it has no value."""
     if not isinstance(expression, Operation):

@@ -1,5 +1,6 @@
 """A table's rules: those that its rows suggest or that the user lists, held against all rows."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -7,14 +8,24 @@ import numpy as np
 
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.book import Rules
+from bothways._chain.rules.dates import with_differences
 from bothways._chain.rules.formulas import with_formulas
 from bothways._chain.rules.kinds import Lookup
-from bothways._chain.rules.patterns import with_bounds, with_conditions, with_lookups, with_orders
+from bothways._chain.rules.lookups import with_calendar_lookups, with_lookups
+from bothways._chain.rules.near import with_near
+from bothways._chain.rules.patterns import (
+    FEW_VALUES,
+    with_bounds,
+    with_conditions,
+    with_exclusions,
+    with_orders,
+)
 from bothways._data.incomplete import spelt_row
 from bothways._data.rows import Batch, HeldRows, Rows, Sums
 from bothways._data.schema import Schema
 from bothways._data.target import NO_TARGET
-from bothways._link.fitting import Study
+from bothways._link.fitting import MOST_ROWS, Study
+from bothways._regression.catalogue import Unveiled
 from bothways._util.arrays import Array
 from bothways._util.messages import listed
 
@@ -32,19 +43,31 @@ def read_texts(rules: Any) -> Texts:
     raise TypeError(f"rules must be 'auto', None, or a list of strings; got {rules!r}.")
 
 
-def found_rules(schema: Schema, study: Study, rows: Rows, first: list[str]) -> Rules:
+def found_rules(
+    schema: Schema, study: Study, rows: Rows, first: list[str], veil: Unveiled
+) -> Rules:
     """Find the rules that every row keeps, and that chance would not."""
     count = np.minimum(study.n_seen, study.weight.clip(1))
-    rules = with_found(listed_rules(schema, study, rows, first), study.X, count)
+    if not schema.has_numbers.any():  # then nothing tells duplicates from rows that are alike
+        count = np.maximum(count, (study.weight * study.unit).clip(max=FEW_VALUES))
+    rules = with_found(listed_rules(schema, study, rows, first), study.X, count, veil)
     return rules if study.is_whole else kept_by_all(rules, rows)
 
 
-def with_found(rules: Rules, X: Array, count: Array) -> Rules:
+def with_found(rules: Rules, X: Array, count: Array, veil: Unveiled) -> Rules:
     """Add the rules of every kind, among rows that each `count` for so many."""
-    rules = with_formulas(with_conditions(rules, X, count), X)
-    for extend in with_lookups, with_orders, with_bounds:
+    rules = with_calendar_lookups(with_conditions(rules, X, count, veil), X, count)
+    rules = with_formulas(rules, X)
+    for extend in with_lookups, with_exclusions, with_orders:
         rules = extend(rules, X, count)
-    return rules
+    return with_bounds(rules, X, count, veil)
+
+
+def with_hidden(rules: Rules, X: Array, texts: Texts) -> Rules:
+    """Add the differences of dates and, unless rules are off, those that only some rows keep."""
+    X = X[np.random.default_rng(0).permutation(len(X))[:MOST_ROWS]]
+    rules = with_differences(rules, X)
+    return with_near(rules, X, also_exact=texts == "auto") if texts else rules
 
 
 def kept_by_all(rules: Rules, rows: Rows) -> Rules:
@@ -57,7 +80,7 @@ def kept_by_all(rules: Rules, rows: Rows) -> Rules:
 def rules_among(schema: Schema, X: Array, first: list[str]) -> Rules:
     """Find the rules of rows that are at hand."""
     rows = HeldRows.of(X)
-    return found_rules(schema, Study.of(rows, schema), rows, first)
+    return found_rules(schema, Study.of(rows, schema), rows, first, Unveiled())
 
 
 def listed_rules(schema: Schema, study: Study, rows: Rows, texts: list[str]) -> Rules:
@@ -109,7 +132,7 @@ def _with_whole_tables(rules: Rules, rows: Rows) -> Rules:
     tables = list(rules.tables)
     for k, parts in rows.sum(partial(_tables, lookups, rules.amounts)).items() if lookups else ():
         tables[k] = (table := np.hstack(parts))[:, np.unique(table[0], return_index=True)[1]], None
-    return Rules(rules.amounts, rules.texts, tuple(tables))
+    return replace(rules, tables=tuple(tables))
 
 
 def _tables(lookups: dict[int, Lookup], amounts: Amounts, batch: Batch) -> Sums:

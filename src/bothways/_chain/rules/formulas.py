@@ -15,7 +15,9 @@ from bothways._util.arrays import Array
 _LOOSEST = 0.01  # share of a column's variance that rounding alone may leave
 _EXACT = 1e-13  # and one that is lost in float64
 _SPARE_ROWS, _FEWEST_VALUES = 12, 25  # the second, of a column that is rounded from others
-_MOST_ROWS = 4000
+_MOST_ROWS, _FEWEST_ON_A_LINE = 4000, 4
+_ROBUST_ROWS, _MOST_ALIKE, _REWEIGHTINGS = 600, 40, 15  # of a fit by least absolute deviations
+_LEFT = 0.02  # of a column's sd, under which its median residual may be only rounding
 
 
 def with_formulas(rules: Rules, X: Array) -> Rules:
@@ -24,6 +26,39 @@ def with_formulas(rules: Rules, X: Array) -> Rules:
     for is_sum, without in product((True, False), [sometimes, ()] if sometimes else [()]):
         rules = search.with_sums_or_products(rules, without, is_sum=is_sum)
     return search.with_logarithms(rules)
+
+
+def with_line(rules: Rules, key: int, j: int, X: Array) -> Rules:
+    """Add that a number is a line in another, if their few pairs of values show so."""
+    amounts, names = rules.amounts, written_names(rules.schema)
+    x, y = (amounts.of_cells(k, X[:, k]) for k in (key, j))
+    if (
+        rules.schema.dates.keys() & {key, j}
+        or len(np.unique(y[~np.isnan(x + y)])) < _FEWEST_ON_A_LINE
+    ):
+        return rules
+    fits = _rounded_fits(y, x[:, None], 0, np.zeros(1))
+    texts = (
+        f"{names[j]} == {_spelt_sum(coef, [names[key]], b)}"
+        for coef, b, error in fits
+        if error < 1e-9
+    )
+    return _with_first(rules, texts, X)[0]
+
+
+def robust_formulas(rules: Rules, X: Array) -> Iterator[str]:
+    """Yield those of the half of the rows that a column's least absolute deviations fit best."""
+    search = _Search(rules.amounts, X)
+    free = [j for j in search.columns if j not in rules.derived]
+    for is_sum, space in (True, search.plain), (False, search.logs):
+        finder = _Supports(space)
+        for j in (j for j in free if search.n_values[j] >= _FEWEST_VALUES and _varies(space[:, j])):
+            rows, among = finder.best_half(j, [k for k in free if _varies(space[:, k])])
+            if len(rows) and (own := _Search(rules.amounts, X[rows])):
+                among = [k for k in among if k in own.columns]
+                cells = own.plain if is_sum else own.logs
+                if j in among and (members := _Supports(cells).support(j, among)):
+                    yield from own.attempts([j, *members], rules.derived, is_sum=is_sum)
 
 
 class _Search:
@@ -40,7 +75,7 @@ class _Search:
         for j in columns:
             self.plain[:, j] = amounts.of_cells(j, X[:, j])
         self.logs = np.log(np.where(self.plain > 0, self.plain, np.nan))
-        self.logs[:, list(dates)] = np.nan
+        self.logs[:, [j for j in dates if j in every]] = np.nan
         self.n_values = {j: len(np.unique(X[seen[:, j], j])) for j in columns}
         self.fineness = {j: self.n_values[j] / seen[:, j].sum() ** 0.5 for j in columns}
         self.columns = sorted(columns, key=lambda j: (-self.fineness[j], -j))
@@ -55,7 +90,7 @@ class _Search:
         free = [j for j in free if not (is_sum and j in rules.derived)]
         for j in self.columns:
             if j in free and j not in rules.derived and (members := finder.support(j, free)):
-                texts = self._attempts([j, *members], rules.derived, is_sum=is_sum)
+                texts = self.attempts([j, *members], rules.derived, is_sum=is_sum)
                 rules, target = _with_first(rules, texts, self.X)
                 free = [k for k in free if k != target]
         return rules
@@ -74,7 +109,7 @@ class _Search:
                 rules = _with_first(rules, texts, self.X)[0]
         return rules
 
-    def _attempts(
+    def attempts(
         self, members: list[int], derived: Container[int], *, is_sum: bool
     ) -> Iterator[str]:
         """Yield formulas that solve a relation for one of its members, the best first."""
@@ -86,6 +121,8 @@ class _Search:
             for coef, constant, error in _rounded_fits(space[:, j], space[:, others], unit, whole):
                 if is_sum and error > np.abs(np.append(coef, 1)) @ self.blur[[*others, j]]:
                     continue
+                if not is_sum and (2 * coef % 1).any() and error > _EXACT**0.5:
+                    continue  # rounding lets close columns pass for odd powers of each other
                 if self.n_values[j] >= _FEWEST_VALUES or error < 1e-9:
                     right = spell(coef, [self.names[k] for k in others], constant)
                     yield f"{self.names[j]} == {right}"
@@ -146,13 +183,38 @@ class _Supports:
         scatter = np.atleast_2d(np.cov(rows.T)) + _EXACT * np.eye(len(columns))
         return scatter, 1 / np.abs(np.linalg.inv(scatter).diagonal()), len(rows)
 
-    def support(self, j: int, free: list[int]) -> list[int]:
-        """Look among the columns that are seen with it, the most alike first."""
+    def _among(self, j: int, free: list[int]) -> tuple[Array, list[int]]:
+        """Take the columns that are seen with one, the most alike first; and mark their rows."""
         rows, among = self.seen[:, j], [j]
         for k in sorted(set(free) - {j}, key=lambda k: -self.likeness[j, k]):
             both = rows & self.seen[:, k]
             if both.sum() >= max(_SPARE_ROWS + 2 * len(among), rows.sum() / 3):
                 rows, among = both, [*among, k]
+        return rows, among
+
+    def best_half(self, j: int, free: list[int]) -> tuple[Array, list[int]]:
+        """Return the rows that a robust fit leaves next to nothing of, if most are; and its columns."""
+        seen, among = self._among(j, free)
+        rows = np.flatnonzero(seen)[:_ROBUST_ROWS]
+        among = among[: min(_MOST_ALIKE, len(rows) // 8)]
+        if len(among) < 2:
+            return rows[:0], among
+        cells = self.cells[rows][:, among]
+        low, high = np.quantile(cells, [0.1, 0.9], 0)
+        cells = (cells - low) / np.where(high > low, high - low, 1)
+        y, design = cells[:, 0], np.column_stack([np.ones(len(rows)), cells[:, 1:]])
+        # A wild input would hold the fit as firmly as all other rows.
+        weight = trust = np.abs(cells).max(1).clip(2) ** -2.0
+        for _ in range(_REWEIGHTINGS):
+            weighted = design.T * weight
+            coef = np.linalg.solve(weighted @ design + 1e-9 * np.eye(len(among)), weighted @ y)
+            size = np.abs(y - design @ coef)
+            weight = trust / np.maximum(size, np.median(size) / 2 + 1e-6)
+        is_tight = np.median(size) < _LEFT * np.median(np.abs(y - np.median(y)))
+        return rows[size.argsort()[: len(rows) // 2 * is_tight]], among
+
+    def support(self, j: int, free: list[int]) -> list[int]:
+        among = self._among(j, free)[1]
         scatter, left, n_rows = self._scatter(tuple(among := sorted(among)))
         if left[at := among.index(j)] > _LOOSEST * scatter[at, at] or scatter[at, at] < 1e-6:
             return []

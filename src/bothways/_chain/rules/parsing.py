@@ -21,7 +21,7 @@ from bothways._chain.rules.expressions import (
     Operation,
     columns_in,
 )
-from bothways._chain.rules.kinds import Applies, Check, Formula, Lookup, Rule, Unique
+from bothways._chain.rules.kinds import Applies, Calendar, Check, Formula, Lookup, Rule, Unique
 from bothways._data.descriptions import about
 from bothways._data.schema import Schema
 from bothways._data.table import recode
@@ -46,12 +46,12 @@ def written_names(schema: Schema) -> list[str]:
     ]
 
 
-def read_rule(text: str, amounts: Amounts) -> Rule:
-    """Parse a rule. A lookup comes without its table."""
+def read_rule(text: str, amounts: Amounts, *, is_hidden: bool = False) -> Rule:
+    """Parse a rule. A lookup comes without its table. A hidden one is the chain's own."""
     try:
         if len(text) > _LONGEST:
             raise ValueError(f"It is longer than {_LONGEST:,} characters.")
-        return _Reader(amounts).rule(text)
+        return _Reader(amounts).rule(text, is_hidden)
     except (SyntaxError, RecursionError, MemoryError, OverflowError):
         cause = f"{_GRAMMAR}. Put odd names in backticks."
     except ValueError as fault:
@@ -64,7 +64,7 @@ class _Reader:
         self.amounts, self.schema = amounts, amounts.schema
         self.position = {name: j for j, name in enumerate(distinct(self.schema.named()))}
 
-    def rule(self, text: str) -> Rule:
+    def rule(self, text: str, is_hidden: bool) -> Rule:
         first, *rest = re.split("\0", _QUOTED.sub(self._token, text))
         left = _parsed(first)
         match rest, left:
@@ -76,6 +76,12 @@ class _Reader:
                 return Applies(self.column(left), self.check(_parsed(right)))
             case [], ast.Call(func=ast.Name(id="unique"), args=[name], keywords=[]):
                 return Unique(self.column(name, modelled=False))
+            case [], ast.Call(func=ast.Name(id="calendar"), args=[date, *parts]) if is_hidden:
+                radices = [*self.amounts.radices(j := self.column(date)).values()][1 - len(parts) :]
+                return Calendar(j, tuple(map(self.column, parts)), tuple(radices), np.empty(0))
+            case [], ast.Compare(left=name, comparators=[value]) if is_hidden:
+                sides = self.expression(name), self.expression(value)
+                return Formula(self.column(name), Operation("-", sides))
             case [], _:
                 return self.formula(check := self.check(left)) or check
         raise ValueError("It may have one '->' or one 'if'.")
@@ -168,6 +174,7 @@ class _Reader:
         levels, name = self.schema.levels(j), listed(self.schema.named([j]))
         if self.amounts.has_amounts(j) and isinstance(value, int | float):
             return np.array(levels, float), value
+        self.schema.require_names(j, [value])
         if (code := recode([value], levels)[0]) < 0:
             raise ValueError(f"Column {name} has no level {value!r}; it has {listed(levels)}.")
         if sign not in ("==", "!=") and not self.schema.ordered[j]:

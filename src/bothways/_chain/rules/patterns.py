@@ -5,7 +5,7 @@ from functools import partial
 from numbers import Real
 
 import numpy as np
-from scipy.special import betaln, gammaln, logsumexp
+from scipy.special import betaln
 
 from bothways._bins.line import PLAIN_BOUNDS
 from bothways._chain.rules.book import Rules
@@ -13,14 +13,13 @@ from bothways._chain.rules.kinds import Lookup
 from bothways._chain.rules.parsing import written_names
 from bothways._data.schema import Schema
 from bothways._data.times import spelt
+from bothways._regression.catalogue import Unveiled
 from bothways._util.arrays import Array
 
 _CHANCE = 0.002  # that a table of independent columns gets any rule of one kind
-_REPEATED = 0.25  # share of the rows whose key another row has too; else a lookup is a copy of them
-_NEW_KEYS = 0.02  # share of the rows whose number no other row has, where neighbours do not agree
-_NEW_RUNS = 0.003  # and share that differ from both neighbours, where they do
 _CROWD, _FEWEST_EXCLUDED = 8, 10  # rows near a bound, and rows that a column does not apply to
-_HEAP, _NEAR, _FEW_VALUES = 5, 0.05, 12  # rows on a bound; or its distance, as a share of the span
+_HEAP, _NEAR, FEW_VALUES = 5, 0.05, 12  # rows on a bound; or its distance, as a share of the span
+_MEMBER = 1.0  # nats against chance, with which an indicator may join a set
 _MOST_LISTED = 12  # levels in a condition
 
 
@@ -35,82 +34,24 @@ def spelt_cell(schema: Schema, j: int, cell: float) -> str:
     return repr(value).removesuffix(".0") if isinstance(value, Real) else repr(spelt(value))
 
 
-def _varying(X: Array) -> list[int]:
+def roundest(low: float, high: float, step: float) -> float:
+    """Return the number of fewest digits from `low` to under `high`, which differ by some steps."""
+    digits = -int(np.log10(max(abs(low), abs(high))) // 1) - 1
+    while (
+        found := round(np.ceil(low * 10.0**digits - 1e-9) / 10.0**digits, digits)
+    ) >= high and digits < 300:
+        digits += 1
+    return found + 0.0 if not step or abs(found / step - round(found / step)) < 1e-6 else low
+
+
+def varying(X: Array) -> list[int]:
+    """List the columns that have several values."""
     return np.flatnonzero(np.fmax.reduce(X) > np.fmin.reduce(X)).tolist()
 
 
-def with_lookups(rules: Rules, X: Array, count: Array) -> Rules:
-    """Add, for each column that others fix, the one of those that has the fewest values."""
-    columns, has_levels = _varying(X), rules.schema.has_levels
-    n_values = {j: len(np.unique(X[:, j])) for j in columns}
-    for key in columns:
-        for part in rules.amounts.calendar_parts(key):
-            rules = _with_those_fixed(
-                rules, X, count, key, rules.amounts.part_of(key, X[:, key], part), True
-            )
-    # Of two columns that fix each other, the key is the one that has levels, or fewer gaps.
-    for key in sorted(
-        columns,
-        key=lambda j: (
-            n_values[j] - np.isnan(X[:, j]).any(),
-            np.isnan(X[:, j]).sum(),
-            not has_levels[j],
-        ),
-    ):
-        rules = _with_those_fixed(rules, X, count, key, X[:, key], bool(has_levels[key]))
-    return rules
-
-
-def _with_those_fixed(
-    rules: Rules, X: Array, count: Array, key: int, keys: Array, has_levels: bool
-) -> Rules:
-    rows, columns = np.argsort(keys, stable=True)[: np.count_nonzero(~np.isnan(keys))], _varying(X)
-    differs = np.abs(np.diff(X[rows], axis=0)) > 0
-    fixed = ~differs[np.diff(keys[rows]) == 0].any(0) & (
-        (differs.mean(0) < 1 - _REPEATED) | (count.max() > 1)
-    )
-    for j in (j for j in columns if fixed[j] and j != key and j not in rules.derived):
-        seen = rows[~np.isnan(X[rows, j])]
-        if _log_chance_of_lookup(keys[seen], X[seen, j], count[seen], has_levels) < log_bar(
-            len(columns) ** 2
-        ):
-            names = written_names(rules.schema)
-            more = rules.including(f"{names[key]} -> {names[j]}", X)
-            is_whole = np.isin(keys[rows], keys[seen]).mean() > 0.9 or not has_levels
-            rules = more if is_whole and more.can_derive(X) else rules
-    return rules
-
-
-def _log_chance_of_lookup(keys: Array, values: Array, count: Array, has_levels: bool) -> float:
-    """Return the log chance that values drawn anew would agree within each of some sorted keys."""
-    new_key, new_value = np.diff(keys, prepend=np.nan) != 0, np.diff(values, prepend=np.nan) != 0
-    if new_value.sum() < 2 or (new_value & ~new_key).any():
-        return 0
-    log_share = np.log(np.bincount(np.unique(values, return_inverse=True)[1], count) / count.sum())
-
-    def log_chance(sizes: Array) -> float:
-        sizes, n_groups = np.unique(sizes, return_counts=True)
-        return float(n_groups @ logsumexp(sizes[:, None] * log_share, 1))
-
-    of_key, of_run = (np.add.reduceat(count, np.flatnonzero(new)) for new in (new_key, new_value))
-    alone = of_key[of_key < 2].sum() / count.sum()
-    chances = [
-        log_chance(of_key) if alone < (1 - 2 * _REPEATED if has_levels else _NEW_KEYS) else 0
-    ]
-    if (
-        not has_levels
-        and len(of_run) < _REPEATED * len(of_key)
-        and np.sum(of_run < 2) < _NEW_RUNS * count.sum()
-    ):
-        n, k = len(of_key), len(of_run)
-        log_ways_to_cut = gammaln(n) - gammaln(k) - gammaln(n - k + 1)  # n keys into k runs
-        chances.append(log_chance(of_run) + log_ways_to_cut)
-    return min(chances)
-
-
-def with_conditions(rules: Rules, X: Array, count: Array) -> Rules:
+def with_conditions(rules: Rules, X: Array, count: Array, veil: Unveiled) -> Rules:
     """Add the conditions outside which a column is always a gap, the widest first."""
-    schema, columns, gaps = rules.schema, _varying(X), np.isnan(X)
+    schema, columns, gaps = rules.schema, varying(X), np.isnan(X)
     gappy, names = np.flatnonzero(gaps.any(0) & ~gaps.all(0)).tolist(), written_names(schema)
     bar = log_bar(30 * len(gappy) * len(columns))
     coded = {k: np.unique(X[~gaps[:, k], k], return_inverse=True) for k in columns if gappy}
@@ -122,7 +63,7 @@ def with_conditions(rules: Rules, X: Array, count: Array) -> Rules:
                 for k in columns
                 if k != j
                 for size, text in _all_gaps(
-                    rules, k, *coded[k], open_rows[~gaps[:, k]], gaps[~gaps[:, k], j], bar
+                    rules, k, *coded[k], open_rows[~gaps[:, k]], gaps[~gaps[:, k], j], bar, veil
                 )
             ]
             tried = (rules.including(f"{names[j]} if {text}", X) for *_, text in sorted(found))
@@ -134,7 +75,14 @@ def with_conditions(rules: Rules, X: Array, count: Array) -> Rules:
 
 
 def _all_gaps(
-    rules: Rules, k: int, values: Array, code: Array, count: Array, is_gap: Array, bar: float
+    rules: Rules,
+    k: int,
+    values: Array,
+    code: Array,
+    count: Array,
+    is_gap: Array,
+    bar: float,
+    veil: Unveiled,
 ) -> Iterator[tuple[float, str]]:
     """Yield the rows of some values of column k that are all gaps, and what leaves those out.
 
@@ -158,7 +106,7 @@ def _all_gaps(
     spell = partial(spelt_cell, rules.schema, k)
     if not rules.schema.has_levels[k]:
         # A cut through a measured number is likelier to be why cells are missing.
-        is_counted = not (values % 1).any() or len(values) <= _FEW_VALUES
+        is_counted = not (values % 1).any() or len(values) <= FEW_VALUES
         for sign, order in (">", np.arange(len(values))), ("<", np.arange(len(values))[::-1]):
             first = int((filled[order] > 0).argmax())
             outside = total[order[:first]][::-1].cumsum()
@@ -166,12 +114,15 @@ def _all_gaps(
                 outside.take(outside.searchsorted(window), mode="clip"), order[first:]
             ):
                 size = outside[-1]
-                last = order[:first][total[order[:first]] > 0][-1]
+                last = values[order[:first][total[order[:first]] > 0][-1]]
+                if not veil.is_common(k, np.array([last]))[0]:
+                    way, step = 1 if sign == ">" else -1, rules.amounts.cell_step(k)
+                    last = way * roundest(way * last, way * values[order[first]], step) + 0.0
                 yield (
                     size,
                     f"== {spell(values[order[1]])}"
                     if len(values) == 2
-                    else f"{sign} {spell(values[last])}",
+                    else f"{sign} {spell(last)}",
                 )
         return
     rest = np.flatnonzero(filled)
@@ -196,7 +147,7 @@ def with_orders(rules: Rules, X: Array, count: Array) -> Rules:
     amounts = rules.amounts
     schema = rules.schema
     names = written_names(rules.schema)
-    columns = [j for j in _varying(X) if not schema.has_levels[j]]
+    columns = [j for j in varying(X) if not schema.has_levels[j]]
     kind = {j: schema.dates[j].form.noun if j in schema.dates else "" for j in columns}
     A = np.array([amounts.of_cells(j, X[:, j]) for j in columns]).reshape(len(columns), len(X))
     found, bar = {}, log_bar(len(columns) ** 2)
@@ -223,33 +174,48 @@ def with_orders(rules: Rules, X: Array, count: Array) -> Rules:
         implied = sign == "<=" and any(
             (a, c) in found and (c, b) in found for c in np.flatnonzero(whole).tolist()
         )
-        if not (implied or _is_idle(rules, columns[a], columns[b])):
+        if not (implied or rules.are_tied(columns[a], columns[b])):
             rules = rules.including(f"{names[columns[a]]} {sign} {names[columns[b]]}", X)
     return rules
 
 
-def _is_idle(rules: Rules, *pair: int) -> bool:
-    """Say whether one column alone is what the other is derived from, or both have one key."""
-    sources = [tuple(rules.derived[j].columns[:-1]) if j in rules.derived else (j,) for j in pair]
-    return sources[0] == sources[1] and len(sources[0]) == 1
+def with_exclusions(rules: Rules, X: Array, count: Array) -> Rules:
+    """Add the sets of indicators of which a row has one at most, as those of a factor's levels."""
+    free = [j for j in varying(X) if rules.is_indicator(j) and not (X[:, j] > 1).any()]
+    names, share = written_names(rules.schema), count @ (X == 1) / count.sum()
+    free.sort(key=lambda j: (-share[j], names[j]))
+    bar = -log_bar(len(free) ** 2)
+    while free:
+        chosen, is_taken, evidence = [free[0]], X[:, free[0]] == 1, 0.0
+        for j in free[1:]:
+            nats = -(count @ (X[:, j] == 1)) * np.log1p(-min(share[chosen].sum(), 0.999))
+            if nats > _MEMBER and not (X[is_taken, j] == 1).any():
+                chosen, is_taken, evidence = (
+                    [*chosen, j],
+                    is_taken | (X[:, j] == 1),
+                    evidence + nats,
+                )
+        is_found = evidence > bar * len(chosen) ** 0.5 and not rules.are_tied(*chosen)
+        if is_found:
+            rules = rules.including(" + ".join(names[j] for j in sorted(chosen)) + " <= 1", X)
+        free = [j for j in free[1:] if not (is_found and j in chosen)]
+    return rules
 
 
-def with_bounds(rules: Rules, X: Array, count: Array) -> Rules:
+def with_bounds(rules: Rules, X: Array, count: Array, veil: Unveiled) -> Rules:
     """Add the bounds that values crowd up to: 0, 1 and 100, and any on which many rows lie."""
     schema, names = rules.schema, written_names(rules.schema)
-    for j in np.flatnonzero(
-        schema.constant & ~schema.has_levels & (count @ ~np.isnan(X) >= _HEAP)
-    ).tolist():
-        rules = rules.including(f"{names[j]} == {spelt_cell(schema, j, schema.low[j])}", X)
-    for j in _varying(X):
+    is_constant = (low := np.fmin.reduce(X)) == np.fmax.reduce(X)
+    for j in np.flatnonzero(is_constant & schema.constant & ~schema.has_levels).tolist():
+        if count @ ~np.isnan(X[:, j]) >= _HEAP:
+            rules = rules.including(f"{names[j]} == {spelt_cell(schema, j, low[j])}", X)
+    for j in varying(X):
         if schema.has_levels[j] or j in schema.dates or isinstance(rules.derived.get(j), Lookup):
             continue
         values, which = np.unique(X[seen := ~np.isnan(X[:, j]), j], return_inverse=True)
         rows = np.bincount(which, count[seen])
         for side, sign, end in (
-            ((-1, ">=", 0), (1, "<=", -1))
-            if len(values) > _FEW_VALUES or j in rules.derived
-            else ()
+            ((-1, ">=", 0), (1, "<=", -1)) if len(values) > FEW_VALUES or j in rules.derived else ()
         ):
             plain = [
                 b
@@ -259,7 +225,11 @@ def with_bounds(rules: Rules, X: Array, count: Array) -> Rules:
             ]
             if len(rules.needs.get(j, ())) > 1 and j in rules.derived and side * values[end] <= 0:
                 plain.append(0)
-            if bounds := [values[end]] if rows[end] >= _HEAP else plain:
+            is_heap = rows[end] >= _HEAP and veil.is_common(j, values[[end]])[0]
+            if is_heap and j in rules.derived:  # which may be only where its inputs end
+                inputs = X[X[:, j] == values[end]][:, rules.derived[j].columns[:-1]]
+                is_heap = values[end] in PLAIN_BOUNDS or len(np.unique(inputs, axis=0)) > 1
+            if bounds := [values[end]] if is_heap else plain:
                 is_strict = bounds[0] == 0 and values[end] != 0
                 sign = sign.removesuffix("=") if is_strict else sign
                 rules = rules.including(f"{names[j]} {sign} {spelt_cell(schema, j, bounds[0])}", X)
