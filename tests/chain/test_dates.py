@@ -22,7 +22,9 @@ def shop(unit="min", n_days=1461):
     return pd.DataFrame(
         {
             "at": at,
-            "temp": rng.normal(12 - 10 * np.cos(2 * np.pi * (at.dt.day_of_year - 15) / 365), 2).round(1),
+            "temp": rng.normal(
+                12 - 10 * np.cos(2 * np.pi * (at.dt.day_of_year - 15) / 365), 2
+            ).round(1),
             "sales": rng.normal(100 + 50 * (at.dt.day_of_week > 4), 10).round(),
             "urgent": rng.random(len(at)) < np.where(at.dt.hour < 6, 0.7, 0.1),
         }
@@ -31,7 +33,11 @@ def shop(unit="min", n_days=1461):
 
 def patterns(t):
     at = t["at"].dt
-    return [t["temp"][at.month == 7].mean() / 20, t["sales"][at.day_of_week > 4].mean() / 150, t["urgent"][at.hour < 6].mean()]
+    return [
+        t["temp"][at.month == 7].mean() / 20,
+        t["sales"][at.day_of_week > 4].mean() / 150,
+        t["urgent"][at.hour < 6].mean(),
+    ]
 
 
 @pytest.mark.parametrize("order", [None, ["temp", "sales", "urgent"]])
@@ -42,14 +48,18 @@ def test_seasons_weekdays_and_hours_are_kept(order, unit, n_days):
     assert patterns(rows)[:2] == pytest.approx(patterns(table)[:2], abs=0.03)
     assert patterns(rows)[2] == pytest.approx(patterns(table)[2], abs=0.07)
     shares = np.linspace(0.02, 0.98, 9)
-    assert (rows["at"].quantile(shares) - table["at"].quantile(shares)).abs().max() < days(n_days / 40)
+    assert (rows["at"].quantile(shares) - table["at"].quantile(shares)).abs().max() < days(
+        n_days / 40
+    )
     assert rows["at"].max() < table["at"].max() + days(n_days / 20)
 
 
 def test_a_date_that_is_drawn_by_its_parts_answers_questions():
     chain = bw.Chain(["temp", "sales", "urgent"]).fit(table := shop("D"))
     week = slice("2020-07-06", "2020-07-12")
-    assert chain.sample(200, {"at": week}, random_state=0)["at"].between(week.start, week.stop).all()
+    assert (
+        chain.sample(200, {"at": week}, random_state=0)["at"].between(week.start, week.stop).all()
+    )
     assert chain.expect("temp", {"at": week}) == pytest.approx(22, abs=1)
     each = [chain.prob({"at": day}) for day in pd.date_range(week.start, week.stop)]
     assert sum(each) == pytest.approx(chain.prob({"at": week}), rel=0.03)
@@ -65,7 +75,10 @@ def test_fixed_terms_are_kept_and_fill_either_date(unit):
     table = pd.DataFrame({"start": start, "end": start + days(rng.choice([30, 90, 365], 1000))})
     chain = bw.Chain().fit(table)
     gappy = (table.assign(**{name: pd.NaT}) for name in table)
-    for rows in chain.sample(5000, random_state=0), *(chain.imputations(t, m=1, random_state=0)[0] for t in gappy):
+    for rows in (
+        chain.sample(5000, random_state=0),
+        *(chain.imputations(t, m=1, random_state=0)[0] for t in gappy),
+    ):
         assert (rows["end"] - rows["start"]).isin(days([30, 90, 365])).mean() > 0.998
     assert not any("end - start" in rule for rule in chain.rules_)
     month = slice("2021-02-01", "2021-02-28")
@@ -88,10 +101,14 @@ def test_a_few_releases_come_before_arrival_and_the_stay_sets_the_cost():
 def test_a_second_date_keeps_its_own_hours_and_weekdays():
     start, rng = moments(unit="h")
     end = (start + days(rng.geometric(0.2, 3000))).dt.normalize() + pd.offsets.BDay(1)
-    table = pd.DataFrame({"start": start, "end": end + pd.to_timedelta(rng.integers(10, 16, 3000), "h")})
+    table = pd.DataFrame(
+        {"start": start, "end": end + pd.to_timedelta(rng.integers(10, 16, 3000), "h")}
+    )
     rows = bw.Chain().fit(table).sample(5000, random_state=0)
     assert (rows["end"].dt.hour.between(10, 15) & (rows["end"].dt.day_of_week < 5)).mean() > 0.98
-    assert (rows["end"] - rows["start"]).mean() / (table["end"] - table["start"]).mean() == pytest.approx(1, abs=0.05)
+    assert (rows["end"] - rows["start"]).mean() / (
+        table["end"] - table["start"]
+    ).mean() == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.parametrize(("n", "unit"), [(150, "D"), (3000, "D"), (600, "s")])
@@ -108,5 +125,9 @@ def test_a_year_or_a_period_beside_its_date_never_disagrees(n, unit):
 
 def test_a_year_as_a_level_is_never_outlived():
     at = pd.Series(pd.date_range("2019-01-01", "2021-12-31"))
-    rows = bw.Chain().fit(pd.DataFrame({"at": at, "year": at.dt.strftime("FY%y")})).sample(9000, random_state=0)
+    rows = (
+        bw.Chain()
+        .fit(pd.DataFrame({"at": at, "year": at.dt.strftime("FY%y")}))
+        .sample(9000, random_state=0)
+    )
     assert rows["year"].equals(rows["at"].dt.strftime("FY%y"))

@@ -32,21 +32,67 @@ def fitted():
     return bw.Chain(order=list(TABLE), inference=bw.Posterior(30, 1), random_state=0).fit(TABLE)
 
 
-def test_the_fit_is_the_graphs_mode_and_score_samples_its_density():
-    chain = bw.Chain().fit(WARD)
-    graph = chain.build_model(WARD)
-    links = chain.links_.query("strength < inf")["column"]
+def near():
+    """A near lookup, formula and order, names that are withheld, indicators, and a late date."""
+    rng = np.random.default_rng(0)
+    is_typo, town = rng.random((3, N_ROWS)) < [[0.01], [0.2], [0.03]], rng.geometric(0.1, N_ROWS)
+    day = pd.Timestamp("2020-02-03") + pd.to_timedelta(rng.integers(1100, size=N_ROWS), "D")
+    a, b = rng.lognormal(3, 0.5, (2, N_ROWS)).round(1)
+    columns = {
+        "temp": rng.normal(np.cos(day.day_of_year / 58), 0.5).round(2),
+        "day": day,
+        "due": day + pd.to_timedelta(rng.geometric(0.2, N_ROWS) - 40 * is_typo[2], "D"),
+        "town": [f"t{k}" for k in town],
+        "state": [f"s{k}" for k in (town + is_typo[0]) % 4],
+        "a": a,
+        "b": b,
+        "total": (a + b + is_typo[1] * rng.normal(0, 9, N_ROWS)).round(1),
+    }
+    return pd.DataFrame(columns).join(
+        pd.get_dummies(rng.integers(4, size=N_ROWS), "is", drop_first=True)
+    )
+
+
+NEAR, SETTINGS = near(), {"order": ["temp"], "groups": None}
+
+
+def test_each_link_is_a_variable_and_each_formula_a_deterministic():
+    chain = bw.Chain().fit(table := WARD.drop(columns="end"))
+    graph, links = chain.build_model(table), chain.links_.query("strength < inf")["column"]
     assert [rv.name for rv in graph.observed_RVs] == list(links)
     assert {rv.name for rv in graph.free_RVs} == {
         f"{c}::{v}" for c in links for v in ("histogram", "coef")
     }
     assert {"total", "bmi", "region"} & {variable.name for variable in graph.deterministics}
-    total = sum(graph.logp(graph.observed_RVs, sum=False)) + sum(graph.potentials) / len(WARD)
+
+
+def test_forward_draws_keep_near_rules_as_often_as_real_rows():
+    chain = bw.Chain(**SETTINGS, inference=bw.Posterior(10, 1), random_state=0).fit(NEAR)
+    graph = chain.build_model(NEAR)
+    assert {"town -> state", "total == a + b", "day <= due", "due - day", "season(day)"} <= {
+        *graph.named_vars
+    }
+    drawn = ancestral(graph, chain.to_arviz())
+    for kept in "abs(total - a - b) < 0.01", "is_1 + is_2 + is_3 <= 1":
+        real = NEAR.select_dtypes(["number", bool]).astype(float).eval(kept).mean()
+        assert drawn.rename(columns=lambda c: c.replace(" ", "_")).eval(
+            kept
+        ).mean() == pytest.approx(real, abs=0.03)
+
+
+@pytest.mark.parametrize(("X", "settings"), [(WARD, {}), (NEAR, SETTINGS)], ids=["exact", "near"])
+def test_the_fit_is_the_graphs_mode_and_score_samples_its_density(X, settings):
+    chain = bw.Chain(**settings).fit(X)
+    graph = chain.build_model(X)
+    total = sum(graph.logp(graph.observed_RVs, sum=False)) + sum(graph.potentials) / len(X)
     point = [chain.params_[rv.name].values for rv in graph.free_RVs]
-    assert_allclose(
-        interpret(graph.value_vars, total)(*point), chain.score_samples(WARD), atol=1e-7
+    assert_allclose(interpret(graph.value_vars, total)(*point), chain.score_samples(X), atol=1e-7)
+    draws = (
+        bw.Chain(**settings, inference=bw.Posterior(2000, 1), random_state=0)
+        .fit(X)
+        .to_arviz()
+        .posterior
     )
-    draws = bw.Chain(inference=bw.Posterior(2000, 1), random_state=0).fit(WARD).to_arviz().posterior
     assert distance_from_mode(graph, chain.params_, draws) < 0.05
 
 

@@ -37,6 +37,7 @@ _PURPOSE = Purpose(n_bins=40, least_gain=0.35, keeps_moments=True, margin=MARGIN
 # Where cells are drawn, a pair that is left out biases them, and one too many does little.
 _TO_IMPUTE = EFFORT._replace(lenience=3.0)
 _OF_GAPS = Effort(rounds=2, most_added=100, is_thrifty=True)
+_MOST_CODES = 160  # that have a bin each
 _COMPLETIONS = (1, 1, 2)  # of each row, in each step of EM
 FEW = 0.02  # share of the rows, in which draws of the normal proposal serve as well as any
 _FEW_EXCEPTIONS, _HELD = 30, 1e-3  # rows that break a rule; and the prior scale of a link of fewer
@@ -193,13 +194,13 @@ def _learnt(
     if np.average(missing, weights=study.weight) > FEW:
         search = search._replace(effort=_TO_IMPUTE)
     followers = [
-        k
-        for k in links.order
-        if k in links.rules.derived and links.rules.source(k) == j and schema.sizes[k] <= 2
+        k for k in links.order if k != j and links.rules.source(k) == j and schema.sizes[k] <= 2
     ]
     if not schema.has_levels[j]:
         known = weight, study.n_seen, missing, links.limits(j, X)
         purpose = _PURPOSE._replace(spares_tails=bool(search.others))
+        if j in links.rules.codes:
+            purpose = purpose._replace(n_bins=_MOST_CODES, is_code=True)
         if (calendar := links.rules.calendars.get(j)) and (k := calendar.parts.index(j)):
             purpose = purpose._replace(period=calendar.radices[k - 1])
         return learn_number(search, purpose, j, *known, followers)

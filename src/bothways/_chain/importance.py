@@ -268,7 +268,7 @@ def _visit(
         free, at = rows[is_free], slice(None) if is_free.all() else np.flatnonzero(is_free)
         room = links.rules.room(j, cells.X, earlier, cells.seen)
         room = _asked(links.rules, j, cells.X, room, task).taken(free)
-        message, numbers = messages and messages.message(j, free), uniforms(j, free)
+        message, numbers = messages.message(j, free) if messages else None, uniforms(j, free)
         held = np.array(np.nan) if task.held is None else task.held[free, j]
         known = probability[:, at], room, message, numbers, held
         if isinstance(placed, Levels):

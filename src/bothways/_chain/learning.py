@@ -7,7 +7,6 @@ import numpy as np
 
 from bothways._chain.em import Completed
 from bothways._chain.fitting import Fit, fit_chain
-from bothways._chain.identifiers import Identifier
 from bothways._chain.importance import Task
 from bothways._chain.order import chain_order
 from bothways._chain.rules.book import Rules
@@ -16,6 +15,7 @@ from bothways._chain.rules.finding import Texts, found_rules, listed_rules, with
 from bothways._chain.rules.lookups import with_common_entries
 from bothways._chain.state import ChainState
 from bothways._chain.survey import ChainSurvey
+from bothways._data.fresh import Identifier
 from bothways._data.rows import Rows
 from bothways._data.schema import Schema
 from bothways._inference.settings import Sampling
@@ -48,7 +48,7 @@ def learn_chain(
             rules = replace(found_rules(schema, study, rows, survey.uniqueness, veil), lenient=True)
         else:
             rules = listed_rules(schema, study, rows, texts)
-        rules = with_common_entries(with_hidden(rules, census.X, texts), census, veil.min_count)
+        rules = with_hidden(with_common_entries(rules, census), census.firsts, census, texts)
     order = chain_order(
         rules, X := rules.widened(study.X), [j for j in first if not schema.empty[j]]
     )

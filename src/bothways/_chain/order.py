@@ -7,7 +7,7 @@ import numpy as np
 from bothways._chain.rules.book import Rules
 from bothways._util.arrays import Array
 
-_MANY_LEVELS, _FEW_GAPS = 12, 0.02
+_MANY_LEVELS, _FEW_GAPS, _MOSTLY = 12, 0.02, 0.5
 
 
 def chain_order(
@@ -23,9 +23,9 @@ def chain_order(
 
     def rank(j: int) -> tuple[float, ...]:
         size, gaps = schema.sizes[j], np.mean(np.isnan(X[:, j]) & ~rules.empties(j, X))
-        if size > _MANY_LEVELS and not schema.ordered[j]:
-            return -1, -size
         late, n_values = np.ceil(3 * gaps) * (gaps > _FEW_GAPS), len(np.unique(X[:, j]))
+        if (size > _MANY_LEVELS and not schema.ordered[j]) or (j in rules.codes and not late):
+            return -1, -(size or n_values)
         if j in schema.dates and not late:
             return -1, 0, n_values
         if within is not None and n_values <= _MANY_LEVELS:
@@ -42,15 +42,20 @@ def chain_order(
     ranks = {j: (rank(j), str(names[j])) for j in np.flatnonzero(~schema.empty).tolist()}
     for j in first:
         place(j)
-    gates = rules.gates
+    # A column that its link mostly draws has no reason to come sooner than others like it.
+    gates, loose = (
+        rules.gates,
+        {j for j in rules.shared if np.mean(np.isnan(rules.gives(j, X))) > _MOSTLY},
+    )
+    follows = {j for j in ranks if rules.is_ruled(j)} - loose
     every = sorted(ranks.keys() - gates, key=ranks.__getitem__)
     for j in every:
-        if not rules.is_ruled(j) or schema.sizes[j] > _MANY_LEVELS or rules.needs[j] <= gates:
+        if j not in follows or schema.sizes[j] > _MANY_LEVELS or rules.needs[j] <= gates:
             place(j)
         while ready := [
             k
             for k in every
-            if rules.is_ruled(k) and k not in order and set() < rules.needs[k] - gates <= set(order)
+            if k in follows and k not in order and set() < rules.needs[k] - gates <= set(order)
         ]:
             for k in ready:
                 place(k)

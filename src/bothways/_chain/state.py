@@ -11,7 +11,6 @@ from bothways._chain import completing
 from bothways._chain.completing import common_particles
 from bothways._chain.gaps import Gaps
 from bothways._chain.guesses import shifted, summarised, within_rules
-from bothways._chain.identifiers import Identifier
 from bothways._chain.importance import Task
 from bothways._chain.model import Links, Points
 from bothways._chain.outliers import cell_pvalues, cell_terms, row_pvalues, without
@@ -19,6 +18,7 @@ from bothways._chain.privacy import redraw_rare_levels
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.kinds import Applies
 from bothways._core.distribution import Predictive
+from bothways._data.fresh import Identifier
 from bothways._data.incomplete import Incomplete
 from bothways._data.region import Region
 from bothways._data.rows import Complete, Row, Rows

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from bothways._chain.identifiers import Identifier, forgetting
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.finding import Texts
 from bothways._chain.rules.kinds import Unique
@@ -13,6 +12,7 @@ from bothways._chain.rules.parsing import read_rule, written_names
 from bothways._chain.veil import Veil
 from bothways._chain.withholding import count_holders, pooling, rare_names, with_presence
 from bothways._data.census import Census
+from bothways._data.fresh import Identifier, forgetting
 from bothways._data.groups import Grouping
 from bothways._data.identifiers import number_identifiers, text_identifiers, warn_of_doubts
 from bothways._data.panels import Panels, require_groups
@@ -76,7 +76,9 @@ def survey_table(
             return Panels(sample, schema, grouping)
         return sample.encode(schema, survey.target)
 
-    census = Census.of(encoded(survey.schema), survey.schema, has_repeats=is_auto(groups))
+    census = Census.of(
+        encoded(survey.schema), survey.schema, min_count, has_repeats=is_auto(groups)
+    )
     counts = count_holders(census, survey.schema)
     schema = _without_scarce(survey.schema, census, counts, min_count)
     schema = pooling(schema, counts, rare := rare_names(schema, counts, min_count))
@@ -88,7 +90,7 @@ def survey_table(
     gappy = [i.column for i in identifiers if i.gap_share and i.column not in grouping.names]
     schema = with_presence(schema, whole, gappy)
     if schema.withheld or schema.empty.sum() > survey.schema.empty.sum():
-        census = Census.of(encoded(schema), schema, has_repeats=is_auto(groups))
+        census = Census.of(encoded(schema), schema, min_count, has_repeats=is_auto(groups))
         counts = count_holders(census, schema)
     veil = Veil({j: n >= min_count for j, n in counts.items() if schema.sizes[j]}, {}, min_count)
     veil = veil.over(Amounts.of(schema, census.X), census.X, census.subjects, range(width))
@@ -158,7 +160,7 @@ def _without_scarce(
 ) -> Schema:
     """Forget the numbers of a column that too few subjects have at all."""
     scarce = [j for j, n in counts.items() if schema.has_numbers[j] and n[0] < min_count]
-    if (n := census.n_subjects) < min_count or (schema := forgetting(schema, scarce)).empty.all():
+    if (n := len(census.firsts)) < min_count or (schema := forgetting(schema, scarce)).empty.all():
         raise ValueError(
             f"A Chain needs {min_count} rows or more of each column, from as many subjects; got "
             f"n_samples={n}. It withholds what fewer hold: to model those, pass min_count=1."

@@ -124,7 +124,7 @@ def _column(amounts: Amounts, j: int, cells: Array, subjects: Array, min_count: 
     cells, inner = cells.clip(-low, high), slice(n_low, n - n_high)
     knots = _means(cells[inner], subjects[inner], is_common[which][inner], min_count)
     knots = knots + np.array([[n_low], [0]]) if knots.size else np.array([[n / 2], [cells.mean()]])
-    below = _tail(-cells[:n_low][::-1], -knots[1, 0], -low)[::-1]
+    below = _tail(-cells[:n_low][::-1], -knots[1, 0], low)[::-1]
     above = _tail(cells[n - n_high :], knots[1, -1], high)
     ranks = np.hstack([0, np.arange(n_low) + 0.5, knots[0], n - np.arange(n_high)[::-1] - 0.5, n])
     knots = np.array([ranks, np.hstack([-low, -below, knots[1], above, high]) + 0.0])

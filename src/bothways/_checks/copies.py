@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bothways._chain.identifiers import forgetting
 from bothways._chain.rules.finding import rules_among
 from bothways._chain.survey import MOST_COLUMNS, ChainSurvey
 from bothways._checks import measures
@@ -14,6 +13,7 @@ from bothways._checks.margins import column_distances, pair_distances
 from bothways._checks.measures import Measure
 from bothways._checks.report import CopyReport
 from bothways._checks.tables import Sampled, Scale
+from bothways._data.fresh import forgetting
 from bothways._data.reading import read_table
 from bothways._data.target import NO_LABELS
 from bothways._estimators.chain import Chain

@@ -29,10 +29,11 @@ class Census:
     X: Array
     subjects: Array
     is_whole: bool
+    min_count: int  # of the subjects of any value that a model may show
     depth: int = 0  # of the groups that are subjects
 
     @classmethod
-    def of(cls, rows: Rows, schema: Schema, *, has_repeats: bool) -> "Census":
+    def of(cls, rows: Rows, schema: Schema, min_count: int, *, has_repeats: bool) -> "Census":
         """Take the outermost groups for subjects, unless they are few, as the sites of a trial are.
 
         If a table `has_repeats`, equal rows are one subject where measurements tell others apart.
@@ -40,16 +41,19 @@ class Census:
         if isinstance(rows, Panels):
             (X, _, nesting), _, is_whole = rows.gathered()
             depth = int(np.sum(nesting.is_head[:-2].sum(1) < FEWEST_GROUPS))
-            return cls(rows, X, nesting.codes(depth), is_whole, depth)
+            return cls(rows, X, nesting.codes(depth), is_whole, min_count, depth)
         X = (sample := rows.sum(Reservoir.of)).batch.X
         first, same = equal_rows(X) if has_repeats else 2 * [np.arange(len(X))]
         n_values = (len(np.unique(cells)) for cells in X[first][:, schema.has_numbers].T)
         are_repeats = FEWEST_GROUPS < len(first) < len(X) and 2 * max([0, *n_values]) > len(first)
-        return cls(rows, X, same if are_repeats else np.arange(len(X)), sample.share == 1)
+        return cls(
+            rows, X, same if are_repeats else np.arange(len(X)), sample.share == 1, min_count
+        )
 
     @property
-    def n_subjects(self) -> int:
-        return len(np.unique(self.subjects))
+    def firsts(self) -> Array:
+        """A row of each subject."""
+        return self.X[np.sort(np.unique(self.subjects, return_index=True)[1])]
 
     def count(self, codes: Codes) -> Mapping[int, Array]:
         """Count the subjects of some codes, in all of the rows."""

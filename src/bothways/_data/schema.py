@@ -79,6 +79,9 @@ class Schema:
     dates: dict[int, DateColumn] = field(default_factory=dict)
     takes_gaps: tuple[int, ...] = ()
     withheld: tuple[int, ...] = ()
+    subjects: dict[int, int] = field(
+        default_factory=dict
+    )  # their columns, and a first fresh number
 
     @classmethod
     def survey(cls, table: UserTable, request: Request, weight: Array) -> "Schema":
@@ -321,6 +324,7 @@ class Schema:
             values={moved[j]: levels for j, levels in self.values.items() if j in moved},
             filled={moved[j]: count for j, count in self.filled.items() if j in moved},
             declared=tuple(moved[j] for j in self.declared if j in moved),
+            subjects={moved[j]: start for j, start in self.subjects.items() if j in moved},
             dates={moved[j]: column for j, column in self.dates.items() if j in moved},
             **{field: getattr(self, field)[order] for field in per_column},
         )
@@ -345,6 +349,7 @@ class Schema:
             dtypes=tuple(dtypes),
             dates=dates,
             n_rows=self.n_rows + other.n_rows,
+            subjects=dict(sorted([*self.subjects.items(), *other.subjects.items()])),
             threshold=threshold,
             low=np.fmin(self.low, other.low),
             high=np.fmax(self.high, other.high),

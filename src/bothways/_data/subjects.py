@@ -24,7 +24,7 @@ from bothways._util.arrays import Array
 from bothways._util.messages import listed
 
 FEWEST_GROUPS = 20  # with fewer values, a column is a plain category
-_FINE_GRADE = 100  # rows a value, from which on one coarser column shows no subject
+FINE_GRADE = 100  # rows a value, from which on one coarser column shows no subject
 _REPEATED, _MOSTLY = 0.5, 0.75  # the share of rows that have a companion: by name, and by values
 _NEAR = 0.2  # near misses for each group that is told by its values
 _BEYOND_CHANCE = 12.0  # nats
@@ -42,6 +42,11 @@ _SUBJECT = re.compile(
     r"|customer|client|user|member|employee|household|family|animal|firm|school|cluster)$"
 )
 _TIME = re.compile(r"(?i)year|month|week|day|hour|date|time|period|wave|visit|occasion|^t$")
+
+
+def is_subject(name: str) -> bool:
+    """Say whether a column's name is clearly that of a subject."""
+    return bool(_SUBJECT.search(name)) or is_key(name, clearly=True)
 
 
 class _Column:
@@ -75,7 +80,7 @@ class _Column:
     @property
     def is_subject(self) -> bool:
         """Whether its name says so."""
-        return bool(_SUBJECT.search(self.name)) or is_key(self.name, clearly=True)
+        return is_subject(self.name)
 
     @property
     def is_time(self) -> bool:
@@ -216,7 +221,7 @@ class _Candidate:
         (name,) = self.key
         if len(self.sizes) < FEWEST_GROUPS or self.repeated < _REPEATED:
             return len(self.sizes) >= FEWEST_GROUPS and name.is_subject and self.repeated > _TIES
-        if name.is_subject or len(self.own()) > (self.n_rows >= _FINE_GRADE * len(self.sizes)):
+        if name.is_subject or len(self.own()) > (self.n_rows >= FINE_GRADE * len(self.sizes)):
             return True
         if self.is_timed:
             return self.is_clearly_timed or name.is_text or is_key(name.name) or self.are_alike

@@ -111,6 +111,9 @@ class Density(Unsupervised[GenerativeState]):
     def _family(self) -> Family:
         return Mixture(Tree()) if self.family is None else self.family
 
+    def _survey(self, sample: Any) -> Survey:
+        return self._with_subjects(super()._survey(sample), sample)
+
     def _request(self, header: UserTable) -> Request:
         return request_for(self._family(), header)
 

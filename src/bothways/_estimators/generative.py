@@ -180,7 +180,7 @@ class GenerativeClassifier(
         for fit in earlier:
             sample = sample.aligned(fit.schema, type(self).__name__)
         header = replace(sample.header, names=earlier[0].schema.names) if earlier else sample.header
-        survey = sample.survey(self._request(header))
+        survey = self._with_subjects(sample.survey(self._request(header)), sample)
         if survey.n_unlabelled:
             require_classes(survey, 1)
             raise not_poolable("partial_fit", "unlabelled rows")
@@ -333,6 +333,9 @@ class GenerativeClassifier(
             "p_value": p_value[first, second],
         }
         return pd.DataFrame(pairs).sort_values("discrepancy", ascending=False, ignore_index=True)
+
+    def _survey(self, sample: Any) -> Survey:
+        return self._with_subjects(super()._survey(sample), sample)
 
     def _request(self, header: UserTable) -> Request:
         return request_for(self._family(), header)

@@ -126,7 +126,8 @@ class Joint(Queryable[JointState], Classifier[JointState]):
                 f"conditional must be a classifier with predict_proba; got {self.conditional!r}."
             )
         seed, sample = draw_seed(self.random_state), TrainingSet.read(X, y, sample_weight)
-        survey, rows = training_rows(sample, sample.survey(self._request(sample.table)))
+        survey = self._with_subjects(sample.survey(self._request(sample.table)), sample)
+        survey, rows = training_rows(sample, survey)
         schema, batch = survey.schema, rows.whole()
         warn_of_identifiers(Network.without_classes(self._family(), schema), rows, schema)
         refit = partial(self._fit_marginal, schema=schema, target=survey.target)

@@ -1,13 +1,16 @@
 """What an estimator that knows p(x), or p(x, y), can be asked."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bothways._data.encoding import Encoded
+from bothways._data.fresh import with_subjects
 from bothways._data.target import read_labels, warn_if_shuffled
+from bothways._data.training import Survey
 from bothways._estimators.base import Estimator
 from bothways._generative import shapes
 from bothways._generative.reasons import component_shares
@@ -231,6 +234,7 @@ class Queryable[S: RowDistribution](Estimator[S]):
         X : table of shape (n, n_features)
         y : array-like of shape (n,)
             In the containers and dtypes of training, but Gaussian columns are always float.
+            A column that names subjects gets fresh names, unless its dtype is categorical.
         """
         return draw_rows(self._fit, n, given, read_random_state(random_state))
 
@@ -330,6 +334,9 @@ class Queryable[S: RowDistribution](Estimator[S]):
             return table
         order = schema.positions(tuple(X.columns), X.shape[1], type(self).__name__)
         return table if order is None else table.iloc[:, order.argsort()]
+
+    def _with_subjects(self, survey: Survey, sample: Any) -> Survey:
+        return replace(survey, schema=with_subjects(survey.schema, sample))
 
     def _labelled(self, X: Any, y: Any) -> tuple[Encoded, Array]:
         encoded, target = self._encode(X), self._fit.target

@@ -173,17 +173,28 @@ def with_followers(histogram: Histogram, y: Array, weight: Array, followers: Arr
     """Also tilt by the columns (columns, rows) that this one fixes, to keep their slopes."""
     if not len(followers):
         return histogram
-    cells, make, n = histogram.cells, _Scores(np.exp(histogram.base)), histogram.n_leading
-    codes, means = cells.place(y, y, None).codes(y), {}
+    codes, means = histogram.cells.place(y, y, None).codes(y), {}
     for k, values in enumerate(followers, start=1):
         seen = weight * ~np.isnan(values)
         centred = np.nan_to_num(values - np.nansum(values * seen) / max(seen.sum(), 1e-300))
-        sums, count = (np.bincount(codes, v, len(make.share)) for v in (centred * seen, seen))
+        sums, count = (np.bincount(codes, v, len(histogram.base)) for v in (centred * seen, seen))
         means[f"follower {k}"] = sums / count.clip(1e-300)
-    new = dict([*make.orthonormal(means, [*histogram.scores.T[:n]]).items()][: _MOST_SCORES // 2])
-    scores = np.column_stack([histogram.scores[:, :n], *new.values(), histogram.scores[:, n:]])
+    return _with_leading(histogram, means, _MOST_SCORES // 2)
+
+
+def with_contrasts(search: Search, histogram: Histogram, y: Array, weight: Array) -> Histogram:
+    """Also tilt a number's bins as those of many levels are."""
+    codes = histogram.cells.place(y, y, None).codes(y)
+    count = np.bincount(codes, weight, len(histogram.base)) + 1e-9
+    return _with_leading(histogram, _told(search, codes, weight, count), _MOST_SCORES)
+
+
+def _with_leading(histogram: Histogram, scores: dict[str, Array], most: int) -> Histogram:
+    make, n = _Scores(np.exp(histogram.base)), histogram.n_leading
+    new = dict([*make.orthonormal(scores, [*histogram.scores.T[:n]]).items()][:most])
+    every = np.column_stack([histogram.scores[:, :n], *new.values(), histogram.scores[:, n:]])
     names = (*histogram.names[:n], *new, *histogram.names[n:])
-    return Histogram(cells, histogram.base, scores, names, n + len(new))
+    return Histogram(histogram.cells, histogram.base, every, names, n + len(new))
 
 
 def of_levels(

@@ -8,7 +8,13 @@ import numpy as np
 from scipy.special import chdtrc
 
 from bothways._bins.bins import Bins
-from bothways._link.histograms import Histogram, of_levels, of_numbers, with_followers
+from bothways._link.histograms import (
+    Histogram,
+    of_levels,
+    of_numbers,
+    with_contrasts,
+    with_followers,
+)
 from bothways._link.kernel_start import start_kernels
 from bothways._link.likelihood import OfLink
 from bothways._link.link import Link
@@ -37,6 +43,7 @@ class Purpose(NamedTuple):
     spares_tails: bool = False  # from that tilt: under many close lines, they could take over
     margin: float = np.inf  # as that of a `Response`
     period: float = 0.0  # of a number that goes round, as an hour does
+    is_code: bool = False  # whether its values are unlike their neighbours, as levels are
 
 
 class Learnt(NamedTuple):
@@ -98,7 +105,7 @@ def learn_number(
     if (
         (search.columns or search.groups)
         and len(values) >= FEW_ROWS
-        and not purpose.period
+        and not (purpose.period or purpose.is_code)
         and (start := _start(search, rest, least_gain))
     ):
         known = search, bins, start, heaps, heap_share
@@ -110,6 +117,7 @@ def learn_number(
         return learnt._replace(gain=sum(start.gains) * (1 - heap_share.sum()))
     own = of_numbers(bins, response, heaps, purpose.period, by_value=purpose.keeps_moments)
     own = with_followers(own, response.y, weight, X.T[list(followers)])
+    own = with_contrasts(search, own, response.y, weight) if purpose.is_code else own
     return _learn_tilts(search, own, _first_draft(search, own), response.y, weight, limits)
 
 

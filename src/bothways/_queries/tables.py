@@ -11,6 +11,7 @@ from scipy import sparse
 from bothways._data.containers import whole_limits
 from bothways._data.decoding import as_held, decode
 from bothways._data.event import Event
+from bothways._data.fresh import new_subjects
 from bothways._data.incomplete import Incomplete, spelt_row
 from bothways._data.region import Region
 from bothways._data.rows import Complete, Row
@@ -33,8 +34,9 @@ def draw_rows(
     """Draw rows within an event, or complete a table."""
     schema, target = fit.schema, fit.target
     if given is None or isinstance(given, Mapping):
-        X, y, _ = new_rows(fit, n, given, rng)
-        return decode(X, schema), target.decode(y)
+        X, y, event = new_rows(fit, n, given, rng)
+        fresh = new_subjects(schema, len(y), event.columns)
+        return decode(X, schema, instead=fresh), target.decode(y)
     table = Incomplete.read(given, schema, target, partial=True)
     if n is not None and read_count("n", n) != len(table.y):
         raise ValueError(f"n is {n}, but given is a table of {len(table.y)} rows.")

@@ -85,7 +85,9 @@ class Offer:
     @cached_property
     def intercepts(self) -> Indicators | None:
         """A random intercept for every level, where they are very many."""
-        n_rare = np.count_nonzero((self._held >= 2) & (self._held < self._fewest))
+        # Where the rarest are pooled, those just above them show a long tail.
+        few = self._fewest * (1 + (self.j in self.schema.pooled))
+        n_rare = np.count_nonzero((self._held >= 2) & (self._held < few))
         n_common = np.count_nonzero(self._held >= self._fewest)
         if self.is_number or (n_common <= MOST_INDICATORS and n_rare < _MANY_RARE):
             return None

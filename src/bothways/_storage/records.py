@@ -7,10 +7,11 @@ from typing import Any
 
 from bothways._bins.bins import Bins
 from bothways._bins.cycle import Cycle, Even
-from bothways._chain import gaps, identifiers, normal_proposal
+from bothways._chain import gaps, normal_proposal
 from bothways._chain.groups import approximation, layout, summaries
 from bothways._data.calendar import Ticks
 from bothways._data.descriptions import DateColumn
+from bothways._data.fresh import Identifier
 from bothways._data.groups import Grouping
 from bothways._data.outcome import Outcome
 from bothways._data.times import Form
@@ -39,7 +40,7 @@ _RECORDS: dict[str, Any] = {
     "grouping": Grouping,
     "guide": normal_proposal.NormalProposal,
     "histogram": histograms.Histogram,
-    "identifier": identifiers.Identifier,
+    "identifier": Identifier,
     "kernels": kernels.Kernels,
     "layout": layout.Layout,
     "level_cells": cells.Levels,

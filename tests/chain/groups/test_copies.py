@@ -237,7 +237,7 @@ def test_no_patient_is_in_a_copy_or_in_the_file(tmp_path):
     held = [
         np.float64(age).tobytes() in content or repr(age).encode() in content for age in real["age"]
     ]
-    assert sorted(real["age"][held]) == [X["age"].min(), X["age"].max()]
+    assert not any(held)
 
 
 def test_subjects_are_found_by_their_own_columns_alone():
@@ -261,7 +261,7 @@ def test_very_few_groups_or_rows_will_do(sizes):
     X = clusters(sizes)
     X = X.assign(day=X.groupby("school").cumcount(), gap=X["score"].round(1).mask(X.index == 1))
     for time in None, "day":
-        chain = bw.Chain(groups="school", time=time).fit(X)
+        chain = bw.Chain(groups="school", time=time, min_count=min(len(sizes), 5)).fit(X)
         assert chain.sample(200, random_state=0, gaps=False).notna().all(axis=None)
         assert chain.impute(X).notna().all(axis=None)
 

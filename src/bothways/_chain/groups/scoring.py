@@ -37,11 +37,16 @@ class Scored(NamedTuple):
         schema, step = amounts.schema, amounts.cell_step(j)
         name, seen = schema.named([j])[0], ~np.isnan(cells)
         if schema.has_levels[j]:
+            # An effect on a level that few groups hold would single them out.
+            codes, count = np.arange(schema.sizes[j]), np.bincount(cells[seen].astype(int))
+            codes = np.where(veil.is_common(j, codes) | schema.ordered[j], codes, count.argmax())
+            cells = codes[cells[seen].astype(int)] * 1.0
             found = Coordinate.of(schema, j, cells, np.ones(len(cells)), raw=False)
+            found = Coordinate(found.values, found.scores[codes])
             if schema.ordered[j]:
                 scored = cls(found, [f"{name}"], np.ones(1))
             else:
-                marked = [spelt(schema.levels(j)[code]) for code in found.scores.argmax(0)]
+                marked = [spelt(schema.levels(j)[code]) for code in codes[found.scores.argmax(0)]]
                 labels = [f"{name}={level}" if len(found) > 1 else f"{name}" for level in marked]
                 scored = cls(found, labels, 1 / np.ptp(found.scores, axis=0))
         else:

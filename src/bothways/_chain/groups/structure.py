@@ -102,12 +102,15 @@ class Structure(NamedTuple):
         ]
         along = [*own, *summaries, *constants, *one_way, *carried]
         shown = [rule.text(grouping, schema) for rule in along]
+        subjects = nesting.codes(survey.census.depth)
+        census = replace(survey.census, rows=wide, X=panel.X, subjects=subjects)
+        rules = with_common_entries(replace(rules, lenient=is_auto), census)
         texts_of_all = (*shown, *rules.texts[len(formulas) :])
-        rules = _with_hidden(layout, replace(rules, lenient=is_auto), panel, one_way, texts)
-        census = replace(
-            survey.census, rows=wide, X=panel.X, subjects=nesting.codes(survey.census.depth)
-        )
-        rules = with_common_entries(replace(rules, fixed=()), census, veil.min_count)
+        for own_depth in range(layout.of_rows + 1):
+            cells, fixed = _of_depth(layout, panel, own_depth)
+            rules = replace(rules, fixed=fixed | {j for j, _ in one_way})
+            rules = with_hidden(rules, hiding(cells, layout.having("constant")), census, texts)
+        rules = replace(rules, fixed=())
         wide_X = rules.widened(panel.X)
         veil = veil.over(
             rules.amounts, wide_X, census.subjects, range(layout.n_seen, wide_X.shape[1])
@@ -242,16 +245,6 @@ def _of_depth(layout: Layout, panel: Panel, depth: int) -> tuple[Array, set[Any]
     fixed: set[Any] = {*np.flatnonzero(layout.depth < depth).tolist(), layout.grouping.time}
     fixed |= {summary.source for summary in layout.summaries}.union(*layout.carried)
     return hiding(panel.X[panel.nesting.heads(depth)], np.flatnonzero(unknown)), fixed
-
-
-def _with_hidden(
-    layout: Layout, rules: Rules, panel: Panel, one_way: list[OneWay], texts: Texts
-) -> Rules:
-    for depth in range(layout.of_rows + 1):
-        X, fixed = _of_depth(layout, panel, depth)
-        X[:, layout.having("constant")] = np.nan
-        rules = with_hidden(replace(rules, fixed=fixed | {j for j, _ in one_way}), X, texts)
-    return rules
 
 
 def _with_found(layout: Layout, rules: Rules, panel: Panel, veil: Veil) -> Rules:

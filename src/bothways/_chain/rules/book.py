@@ -193,9 +193,21 @@ class Rules:
         """That of each part of a date."""
         return {j: calendar for calendar in self.of_kind(Calendar) for j in calendar.parts}
 
+    @cached_property
+    def lookups(self) -> dict[int, Lookup]:
+        """That which gives all of a column's cells, or some."""
+        own = ((j, r.rule if isinstance(r, Pivot) else r) for j, r in self._making.items())
+        return {j: rule for j, rule in own if isinstance(rule, Lookup)}
+
+    @cached_property
+    def codes(self) -> set[int]:
+        """The numbers that act as levels, by what they fix."""
+        keys = {rule.key for rule in self.lookups.values() if rule.is_scattered}
+        return {j for j in keys if self.schema.has_numbers[j] and j not in self.schema.dates}
+
     def source(self, j: int) -> int:
         """Follow a column back through the lookups that fix it."""
-        return self.source(rule.key) if isinstance(rule := self.derived.get(j), Lookup) else j
+        return self.source(self.lookups[j].key) if j in self.lookups else j
 
     @cached_property
     def needs(self) -> dict[int, set[int]]:

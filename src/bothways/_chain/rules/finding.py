@@ -20,6 +20,7 @@ from bothways._chain.rules.patterns import (
     with_exclusions,
     with_orders,
 )
+from bothways._data.census import Census
 from bothways._data.incomplete import spelt_row
 from bothways._data.rows import Batch, HeldRows, Rows, Sums
 from bothways._data.schema import Schema
@@ -63,11 +64,11 @@ def with_found(rules: Rules, X: Array, count: Array, veil: Unveiled) -> Rules:
     return with_bounds(rules, X, count, veil)
 
 
-def with_hidden(rules: Rules, X: Array, texts: Texts) -> Rules:
+def with_hidden(rules: Rules, X: Array, census: Census, texts: Texts) -> Rules:
     """Add the differences of dates and, unless rules are off, those that only some rows keep."""
     X = X[np.random.default_rng(0).permutation(len(X))[:MOST_ROWS]]
     rules = with_differences(rules, X)
-    return with_near(rules, X, also_exact=texts == "auto") if texts else rules
+    return with_near(rules, X, census, also_exact=texts == "auto") if texts else rules
 
 
 def kept_by_all(rules: Rules, rows: Rows) -> Rules:

@@ -19,6 +19,7 @@ from bothways._util.arrays import Array
 
 SIDES = "below", "on", "above"  # of a pivot; a level that is not on it counts as below
 BELOW, ON, ABOVE = range(3)
+_TURNS = 8  # up and down, of a table that follows no curve
 
 
 def values_in(X: Array, amounts: Amounts) -> Values:
@@ -134,6 +135,13 @@ class Lookup:
     @cached_property
     def is_partial(self) -> bool:
         return bool(np.isnan(self.table[1]).any())
+
+    @cached_property
+    def is_scattered(self) -> bool:
+        """Whether neighbouring keys have little in common, as codes do."""
+        values = self.table[1][~np.isnan(self.table[1])]
+        steps = np.sign(np.diff(values))
+        return bool(not self.part and np.count_nonzero(np.diff(steps[steps != 0])) >= _TURNS)
 
     @cached_property
     def is_line(self) -> bool:

@@ -176,40 +176,37 @@ def _usual(rules: Rules, rows: Array, key: int, j: int) -> Lookup | None:
     return Lookup(key, j, np.array([keys, values]))
 
 
-def with_common_entries(rules: Rules, census: Census, min_count: int, first: int = 0) -> Rules:
-    """Withhold the entries that too few subjects hold, in the rules from a `first` on."""
-    own = ((k, r.rule if isinstance(r, Pivot) else r) for k, r in enumerate(rules.parsed))
-    lookups = {k: r for k, r in own if isinstance(r, Lookup) and not r.is_line and k >= first}
-    if min_count == 1 or not lookups:
-        return rules
-    by_level = {k: r for k, r in lookups.items() if rules.schema.has_levels[r.key]}
-    counts = census.count(partial(_entries, by_level, rules.amounts)) if by_level else {}
-    tables = list(rules.tables)
-    for k, lookup in lookups.items():
-        keys, values = lookup.table
-        if k in counts:
-            table = np.array([keys, np.where(counts[k] < min_count, np.nan, values)])
-        else:
-            at = _entries({k: lookup}, rules.amounts, census.X)[k][0]
-            table = _common_stretches(lookup, rules.amounts, at, census.subjects, min_count)
-        tables[k] = table, lookup.part
-    return replace(rules, tables=tuple(tables))
+def with_common_entries(rules: Rules, census: Census) -> Rules:
+    """Withhold the entries that too few subjects hold. A lookup that was found may then go."""
+    tables, kept = list(rules.tables), list(range(len(rules.tables)))
+    for k, rule in enumerate(rules.parsed):
+        if isinstance(rule, Lookup):
+            tables[k] = (table := common_entries(rule, rules.amounts, census).table), rule.part
+            if rules.lenient and np.isnan(table[1]).all():
+                kept.remove(k)
+    return replace(rules, tables=tuple(tables)).only(kept)
 
 
-def _entries(
-    lookups: dict[int, Lookup], amounts: Amounts, X: Array
-) -> dict[int, tuple[Array, int]]:
-    """Locate the entry that each row holds."""
-    found = {}
-    for k, lookup in lookups.items():
-        (keys, values), cells = (
-            lookup.table,
-            amounts.part_of(lookup.key, X[:, lookup.key], lookup.part),
+def common_entries(lookup: Lookup, amounts: Amounts, census: Census) -> Lookup:
+    """Do so for one lookup."""
+    (keys, values), entries = lookup.table, partial(_entries, lookup, amounts)
+    if census.min_count == 1 or (lookup.is_line and amounts.schema.has_numbers[lookup.target]):
+        return lookup
+    if not amounts.schema.has_levels[lookup.key]:
+        at = entries(census.X)[0][0]
+        return replace(
+            lookup, table=_common_stretches(lookup, amounts, at, census.subjects, census.min_count)
         )
-        at = keys.searchsorted(cells).clip(0, len(keys) - 1)
-        is_held = (keys[at] == cells) & (values[at] == X[:, lookup.target])
-        found[k] = np.where(is_held, at, -1), len(keys)
-    return found
+    is_common = census.count(entries)[0] >= census.min_count
+    return replace(lookup, table=np.array([keys, np.where(is_common, values, np.nan)]))
+
+
+def _entries(lookup: Lookup, amounts: Amounts, X: Array) -> dict[int, tuple[Array, int]]:
+    """Locate the entry that each row holds."""
+    (keys, values), cells = lookup.table, amounts.part_of(lookup.key, X[:, lookup.key], lookup.part)
+    at = keys.searchsorted(cells).clip(0, len(keys) - 1)
+    is_held = (keys[at] == cells) & (values[at] == X[:, lookup.target])
+    return {0: (np.where(is_held, at, -1), len(keys))}
 
 
 def _common_stretches(

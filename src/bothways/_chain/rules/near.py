@@ -11,9 +11,10 @@ from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.formulas import robust_formulas
 from bothways._chain.rules.kinds import BELOW, ON, SIDES, Formula, Lookup, Pivot
-from bothways._chain.rules.lookups import near_lookups
+from bothways._chain.rules.lookups import common_entries, near_lookups
 from bothways._chain.rules.parsing import read_rule, written_names
 from bothways._chain.rules.patterns import FEW_VALUES, log_bar
+from bothways._data.census import Census
 from bothways._util.arrays import Array
 
 _MOST_ROWS = 4000  # in which formulas and orders are sought
@@ -21,19 +22,20 @@ _SOME, _RISE = 0.05, 3  # the share of rows on a pivot, and so many times those 
 _MOST_WRONG, _FAR_FEWER = 0.1, 5  # rows against an order; and times as many that would be by chance
 
 
-def with_near(rules: Rules, X: Array, *, also_exact: bool) -> Rules:
+def with_near(rules: Rules, X: Array, census: Census, *, also_exact: bool) -> Rules:
     """Add those that nearly all of some rows keep, or many; `also_exact`, those that all keep.
 
     X is shuffled, and has the table's own columns. Other rows may break what all of these keep.
     """
     names, few = written_names(rules.schema), X[:_MOST_ROWS]
-    for lookup in near_lookups(rules, X):
-        text = f"{names[lookup.key]} -> {names[lookup.target]}"
-        rules = _with_pivot(rules, text, lookup, X, also_exact)
     for text in robust_formulas(rules, few):
         formula = read_rule(text, rules.amounts)
         if isinstance(formula, Formula) and _is_a_heap(formula, rules.amounts, few):
             rules = _with_pivot(rules, text, formula, X, also_exact)
+    for found in near_lookups(rules, X):
+        lookup = common_entries(found, rules.amounts, census)
+        text = f"{names[lookup.key]} -> {names[lookup.target]}"
+        rules = _with_pivot(rules, text, lookup, X, also_exact)
     for pair in _pairs(rules, few):
         for other, j in pair, pair[::-1]:
             if not any(
@@ -61,6 +63,7 @@ def with_comparison(
     assert isinstance(formula, Formula)
     if j not in rules.hidden and _is_a_heap(formula, rules.amounts, wide):
         return _with_pivot(rules, text, formula, X, also_exact)
+    wide = wide[:_MOST_ROWS] if j in rules.hidden else X[:_MOST_ROWS]
     apart = _errors(formula, rules.amounts, wide)
     if not (side := _order(apart, formula, rules.amounts, wide)):
         return rules
@@ -79,6 +82,8 @@ def _with_pivot(
 ) -> Rules:
     j, wide = rule.target, rules.widened(X)
     sides = Pivot(rule, -1).sides(wide, rules.amounts)
+    if np.sum(~np.isnan(sides)) < _SOME * len(X):
+        return rules
     name, share = shown or (text, np.mean(sides[~np.isnan(sides)] == ON))
     if rules.is_ruled(j) or j in rules.fixed or (share == 1 and not also_exact):
         return rules
@@ -102,6 +107,16 @@ def _shuffled(formula: Formula, amounts: Amounts, X: Array) -> Array:
     return _errors(formula, amounts, X)
 
 
+def _regressed(formula: Formula, j: int, amounts: Amounts, X: Array) -> Array:
+    """Return the errors once a column has other rows' residuals about its line in all the others."""
+    X = X[~np.isnan(X[:, formula.columns]).any(1)][:_MOST_ROWS]
+    others = np.ma.masked_invalid(np.delete(X, [j], 1)[:, : len(X) // 4])
+    others = ((others - others.mean(0)) / others.std(0)).filled(0)
+    line = others @ np.linalg.lstsq(others, X[:, j] - X[:, j].mean())[0]
+    X[:, j] = line + np.random.default_rng(0).permutation(X[:, j] - line)
+    return _errors(formula, amounts, X)
+
+
 def _is_a_heap(formula: Formula, amounts: Amounts, X: Array) -> bool:
     """Say whether far more rows lie on a formula than beside it, or than would by chance."""
     X, j = X[~np.isnan(X[:, formula.columns]).any(1)], formula.target
@@ -117,13 +132,19 @@ def _is_a_heap(formula: Formula, amounts: Amounts, X: Array) -> bool:
 
 
 def _order(apart: Array, formula: Formula, amounts: Amounts, X: Array) -> int:
-    """Return the side of a formula that nearly all rows keep to, up to a sharp edge; or 0."""
+    """Return the side of a formula that nearly all rows keep to, up to a sharp edge; or 0.
+
+    An order that the other columns imply is none: a link that reads those keeps it by itself.
+    """
     side = 1 if np.sum(apart > 0) > np.sum(apart < 0) else -1
     wrong = -side * apart[side * apart < 0]
     if not 0 < len(wrong) <= _MOST_WRONG * len(apart):
         return 0
     as_near = np.sum((side * apart >= 0) & (side * apart <= np.median(wrong)))
-    by_chance = np.sum(side * _shuffled(formula, amounts, X) < 0) if formula.columns[1:] else np.inf
+    pair = formula.columns if formula.columns[1:] else ()
+    by_chance = min(
+        (np.sum(side * _regressed(formula, j, amounts, X) < 0) for j in pair), default=np.inf
+    )
     is_clear = np.log(gammainc(min(as_near, by_chance), len(wrong)) + 1e-300) < log_bar(
         X.shape[1] ** 2
     )

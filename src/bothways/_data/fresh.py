@@ -1,7 +1,7 @@
-"""Identifiers, free text and rare names. A chain forgets them, and generates fresh ones."""
+"""Identifiers, free text and rare names. New rows get fresh ones in their place."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
@@ -9,10 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from bothways._data.containers import dtype_kind
 from bothways._data.schema import Schema
-from bothways._data.table import Coded, Column
+from bothways._data.subjects import (
+    FEWEST_GROUPS,
+    FINE_GRADE,
+    find_grouping,
+    group_identifiers,
+    is_subject,
+)
+from bothways._data.table import Coded, Column, as_coded
 from bothways._data.times import is_moment
 from bothways._util.arrays import Array
+from bothways._util.messages import listed, warn
 from bothways._util.records import record
 
 _NUMBERED = re.compile(r"(\D*)([0-9]{1,15})")
@@ -80,6 +89,41 @@ class Identifier:
         if self.prefix is None:
             return tuple(numbers)
         return tuple(f"{self.prefix}{n:0{self.width}}" for n in numbers)
+
+
+def with_subjects(schema: Schema, sample: Any) -> Schema:
+    """Note the columns that name subjects, for a model that takes its rows for independent."""
+
+    def may_name(j: int) -> bool:
+        is_many = FEWEST_GROUPS <= schema.sizes[j] > schema.n_rows / FINE_GRADE
+        is_whole = schema.keeps_resolution[j] and dtype_kind(schema.dtypes[j]) == "int"
+        return j not in schema.declared and (
+            is_many or is_whole or is_subject(str(schema.named([j])[0]))
+        )
+
+    if not (schema.n_rows and schema.names and any(map(may_name, range(schema.n_columns)))):
+        return schema
+    grouping = find_grouping(table := sample.part().table, "auto", n_inputs=schema.n_columns)
+    found = {j: as_coded(table.column(j)).present() for j in group_identifiers(table, grouping)}
+    starts = {j: _above([v for v in own if isinstance(v, Real)]) for j, own in found.items()}
+    return replace(schema, subjects={j: v for j, v in starts.items() if j not in schema.declared})
+
+
+def new_subjects(schema: Schema, n_rows: int, spared: Container[int]) -> dict[int, Column]:
+    """Give each of some new rows a subject of its own."""
+    if not (columns := [j for j in schema.subjects if j not in spared]):
+        return {}
+    warn(
+        f"Column {listed(schema.named(columns))} names subjects, so new rows get fresh names. This "
+        "model takes rows for independent, and may repeat a subject's other values: for new "
+        "subjects, fit a Chain. To keep the real names, give the column a categorical dtype."
+    )
+    each = (
+        Identifier.of(schema, j) if j in schema.values else Identifier(j, 0, schema.subjects[j])
+        for j in columns
+    )
+    rng = np.random.default_rng(0)  # which places no gap
+    return {i.column: i.fresh(np.arange(n_rows), rng, gaps=False) for i in each}
 
 
 def _above(numbers: Sequence[Any]) -> int:

@@ -1,0 +1,71 @@
+"""A column that tells something of the others is modelled, and so is whether an identifier is there."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bothways as bw
+
+RNG = np.random.default_rng(0)
+COLUMNS = {
+    "created_at": 1_600_000_000 + RNG.choice(10**7, 200, replace=False),
+    "dose": np.arange(1, 201),
+    "revenue": RNG.integers(10**7, 9 * 10**7, 200),
+    "atomic_number": np.arange(1, 201),
+}
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+@pytest.mark.parametrize("relation", ["line", "bend", "level"])
+def test_whole_numbers_that_never_repeat_are_modelled_if_they_tell(name, relation):
+    rng, z = np.random.default_rng(1), (COLUMNS[name] - COLUMNS[name].mean()) / COLUMNS[name].std()
+    y = {"line": z, "bend": z**2, "level": z}[relation] + rng.normal(size=200)
+    table = pd.DataFrame(
+        {name: COLUMNS[name], "y": np.where(y > 0, "up", "down") if relation == "level" else y}
+    )
+    rows = bw.Chain().fit(table).sample(10_000, random_state=0)
+
+    def told(t):
+        x = (t[name] - table[name].mean()) ** (1 + (relation == "bend"))
+        return x.corr(t["y"] == "up" if relation == "level" else t["y"])
+
+    assert told(rows) == pytest.approx(told(table), abs=0.1)
+    assert rows[name].mean() == pytest.approx(table[name].mean(), abs=0.1 * table[name].std())
+    filled = bw.Imputer().fit(table).transform(table.assign(**{name: np.nan}))[name]
+    assert filled.between(table[name].min(), table[name].max()).all()
+
+
+def test_those_that_tell_nothing_are_identifiers_with_a_warning_unless_named_so():
+    table = pd.DataFrame({"mrn": RNG.permutation(200) + 4100, "y": RNG.normal(size=200)})
+    with pytest.warns(UserWarning, match="'mrn' is taken for an identifier.*rules"):
+        assert bw.Chain().fit(table).sample(3)["mrn"].tolist() == [10_000, 10_001, 10_002]
+    assert bw.Chain().fit(table.rename(columns={"mrn": "record_no"})).rules_ == [
+        "unique(record_no)"
+    ]
+    assert bw.Chain(rules=[]).fit(table).sample(99)["mrn"].between(4000, 4400).all()
+
+
+@pytest.mark.parametrize("as_text", [True, False])
+def test_a_claim_number_is_there_only_where_there_is_a_claim(as_text, tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"claimed": rng.random(600) < 0.3, "age": rng.integers(18, 80, 600)})
+    numbers = pd.Series(5000 + rng.permutation(600))
+    table["claim_id"] = ("C-" + numbers.astype(str) if as_text else numbers).where(table["claimed"])
+    table["mail"] = pd.Series([f"{k}@example.org" for k in numbers]).where(
+        rng.uniform(0, 90, 600) > table["age"]
+    )
+    bw.Chain().fit(table).save(tmp_path / "chain.nc")
+    rows = (chain := bw.load(tmp_path / "chain.nc")).sample(10_000, random_state=0)
+    assert rows["claim_id"].notna().equals(rows["claimed"])
+    assert rows.dtypes.equals(table.dtypes)
+    assert (
+        rows["claim_id"].dropna().is_unique
+        and not rows["claim_id"].dropna().isin(table["claim_id"]).any()
+    )
+    ages = [t["age"].corr(t["mail"].isna()) for t in (rows, table)]
+    assert ages[0] == pytest.approx(ages[1], abs=0.06)
+    with pytest.warns(UserWarning, match="Gaps stay in column 'claim_id', 'mail'"):
+        filled = chain.impute(table.assign(claimed=None))
+    assert filled["claimed"].equals(table["claimed"])
+    assert filled["claim_id"].equals(table["claim_id"])
+    assert bw.check_copy(rows.drop(columns="mail"), table).passed
