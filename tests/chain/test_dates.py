@@ -131,3 +131,13 @@ def test_a_year_as_a_level_is_never_outlived():
         .sample(9000, random_state=0)
     )
     assert rows["year"].equals(rows["at"].dt.strftime("FY%y"))
+
+
+def test_a_date_keeps_the_season_of_its_group():
+    at, rng = moments()
+    table = pd.DataFrame(
+        {"at": at, "hotel": rng.integers(50, size=3000) + 50 * at.dt.month.between(5, 9)}
+    )
+    table["coast"] = table["hotel"] >= 50
+    rows = bw.Chain(groups="hotel", time=None).fit(table).sample(10_000, random_state=0)
+    assert (rows["coast"] == rows["at"].dt.month.between(5, 9)).mean() > 0.93

@@ -202,3 +202,38 @@ def test_links_show_what_a_rare_level_tells():
     links = chain.links_.set_index("column")["given"]
     assert abs(rows.groupby("habit")["mage"].mean().diff().iloc[1]) > 1
     assert "habit" in links["mage"] or "mage" in links["habit"]
+
+
+def orders(n=400, each=6):
+    """Customers' orders: a total with typos, a rate and a shop that mostly stay, and fixed terms."""
+    rng, customer = np.random.default_rng(0), np.arange(n).repeat(each)
+    table = bills(n * each, 0.02)[["price", "qty", "cost"]].assign(customer=customer)
+    table["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(
+        rng.integers(1, 90, (n, each)).cumsum(1).ravel(), "D"
+    )
+    table["due"] = table["day"] + pd.to_timedelta(rng.choice([14, 30], n * each), "D")
+    is_new = (rng.random(n * each) < 0.2) | (table.index % each == 0)
+    table["rate"] = pd.Series(rng.normal(5, 2, n * each).round(2)).where(is_new).ffill()
+    table["shop"] = (
+        pd.Series(rng.integers(30, size=n * each)).map("s{}".format).where(is_new).ffill()
+    )
+    return table
+
+
+def test_near_rules_hold_within_groups_and_along_them(tmp_path):
+    def shares(t):
+        same = t[["rate", "shop"]] == t.groupby("customer")[["rate", "shop"]].shift()
+        on_terms = (t["due"] - t["day"]).dt.days.isin([14, 30])
+        return [(t.eval("cost - price * qty").abs() < 0.006).mean(), on_terms.mean(), *same.mean()]
+
+    bw.Chain(groups="customer", time="day").fit(table := orders()).save(tmp_path / "chain.nc")
+    chain = bw.load(tmp_path / "chain.nc")
+    assert shares(chain.sample(20_000, random_state=0)) == pytest.approx(shares(table), abs=0.02)
+    assert "rate == previous(rate) (" in str(chain)
+    rng = np.random.default_rng(1)
+    gappy = table.mask((rng.random(table.shape) < 0.15) & ~table.columns.isin(["customer", "day"]))
+    (filled,) = (
+        bw.Chain(groups="customer", time="day").fit(gappy).imputations(gappy, m=1, random_state=0)
+    )
+    assert filled.notna().all(axis=None)
+    assert shares(filled) == pytest.approx(shares(table), abs=0.05)

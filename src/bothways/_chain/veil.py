@@ -51,7 +51,7 @@ class Veil(Unveiled):
     def over(self, amounts: Amounts, X: Array, subjects: Array, columns: Iterable[int]) -> "Veil":
         """Add some columns of rows that belong to these subjects."""
         schema, numbers, common = amounts.schema, dict(self.numbers), dict(self.common)
-        for j in columns if self.min_count > 1 else ():
+        for j in {*columns} - numbers.keys() if self.min_count > 1 else ():
             if schema.has_levels[j]:
                 common.setdefault(j, holders(X[:, j], subjects, schema.sizes[j]) >= self.min_count)
             elif (seen := ~np.isnan(X[:, j])).any():

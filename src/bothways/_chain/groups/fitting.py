@@ -70,7 +70,7 @@ class Fitting:
         known = self.known, self.missing, self.nesting
         normal, scores, self.told = first_completion(normal, *known, self.rng)
         self.X = layout.with_design(from_scores(normal, bare[0], scores, *known), self.nesting)
-        others = layout.having("effect", "previous", "step", "first", *DESIGN)
+        others = layout.having("aid", "effect", "previous", "step", "same", "first", *DESIGN)
         self.veil = structure.veil.over(bare[0].rules.amounts, self.X, self.subjects, others)
         self.model = Hierarchy(
             normal, tuple(map(self._with_proposal, bare, layout.stages[layout.of_rows :]))

@@ -12,6 +12,7 @@ import pandas as pd
 from bothways._chain.groups.summaries import Summary
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.book import Rules
+from bothways._chain.rules.kinds import SIDES, Pivot
 from bothways._data.groups import Grouping, Nesting
 from bothways._util.arrays import Array
 from bothways._util.records import record
@@ -33,6 +34,7 @@ class Hidden(NamedTuple):
     place      how many rows come before
     previous   its value in the row before
     step       its change since then
+    same       whether it has changed, as the gate of a pivot
     last       whether no row comes after
     """
 
@@ -130,11 +132,14 @@ class Layout:
         for j, step in self.of("step").items():
             change = amounts.of_cells(j, X[:, j]) - amounts.of_cells(j, before[:, j])
             X[:, step] = amounts.cells(step, change)
+        for j, gate in self.of("same").items():
+            has_levels = amounts.schema.has_levels[j]
+            X[:, gate] = Pivot.beside(X[:, j], before[:, j], has_levels=has_levels)
         return X
 
     def in_sequence(self, X: Array, nesting: Nesting, amounts: Amounts) -> Array:
         """Let each row follow the one before it, where it does; in place."""
-        before = np.roll(X[:, : self.n_seen], 1, 0)
+        before = np.roll(X, 1, 0)
         before[~nesting.follows] = np.nan
         return self.after(before, X, amounts)
 
@@ -175,7 +180,8 @@ class Layout:
             return self, amounts
         names, roles, sources, depths, cells = zip(*hidden, strict=True)
         like = {k: h.source for k, h in enumerate(hidden) if h.role in ("start", "previous")}
-        found = amounts.widened(names, np.column_stack(cells), like)
+        levels = {k: SIDES for k, role in enumerate(roles) if role == "same"}
+        found = amounts.widened(names, np.column_stack(cells), like, levels)
         found.step[[len(self.roles) + k for k, role in enumerate(roles) if role == "effect"]] = 0
         depth, source = np.append(self.depth, depths), np.append(self.source, sources)
         return replace(self, depth=depth, roles=self.roles + roles, source=source), found

@@ -56,7 +56,7 @@ class Hierarchy:
         A table may hold any part of a history, so its rows' number and spacing are taken as given.
         """
         layout, time = self.layout, self.layout.grouping.time
-        stages = self._stages({*layout.having(*OWN, "effect", "step")} - {*layout.summed})
+        stages = self._stages({*layout.having(*OWN, "effect", "step", "same")} - {*layout.summed})
         if time is not None:
             links, when = stages[layout.stages[-1]], (time, layout.of("step")[time])
             stages[layout.stages[-1]] = only(links, [j for j in links.linked if j not in when])

@@ -71,7 +71,7 @@ class Sampler:
     def astray(self) -> Array:
         """Mark the rows in which a cell that was drawn breaks a rule."""
         rules, drawn = self.model.links[-1].rules, self.missing.copy()
-        for role in "previous", "step":
+        for role in "previous", "step", "same":
             for j, hidden in self.layout.of(role).items():
                 drawn[:, hidden] = np.roll(drawn[:, j], 1) | drawn[:, j]
         broken = rules.breaks(rules.as_seen(self.X, ~self.missing))
@@ -153,9 +153,10 @@ class Sampler:
 
     def _move_rows(self, rows: Array) -> None:
         """Propose a row's cells from the one before, and weigh them by the one after."""
-        layout, follows, steps = self.layout, self.nesting.follows, self.layout.of("step")
+        layout, follows = self.layout, self.nesting.follows
         hidden = self.missing[rows] & (layout.depth == layout.of_rows)
-        hidden[:, [*steps.values()]] = hidden[:, [*steps]]
+        changes = layout.having("step", "same")
+        hidden[:, changes] = hidden[:, layout.source[changes]]
         X, log_weight = np.empty((_TRIES, *hidden.shape)), np.empty((_TRIES, len(rows)))
         for stage in layout.stages[layout.of_rows :]:
             if (at := np.flatnonzero(follows[rows] == stage.follow)).size:
@@ -165,7 +166,7 @@ class Sampler:
         if (at := np.flatnonzero(np.append(follows, False)[rows + 1])).size:
             later = np.tile(rows[at] + 1, _TRIES)
             after = layout.after(X[:, at].reshape(len(later), -1), self.X[later], self.amounts)
-            moved = {*layout.having("previous", "step")}
+            moved = {*layout.having("previous"), *changes}
             found_after = self._log_density(layout.stages[-1], after, self.missing[later], moved)
             log_weight[:, at] += found_after.reshape(_TRIES, -1)
         chosen = X[self._chosen(log_weight), np.arange(len(rows))]

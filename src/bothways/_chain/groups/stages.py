@@ -14,6 +14,7 @@ from bothways._chain.groups.structure import Structure
 from bothways._chain.model import Links
 from bothways._chain.order import chain_order
 from bothways._chain.rules.book import Rules
+from bothways._chain.rules.dates import with_calendars
 from bothways._data.groups import Nesting
 from bothways._data.panels import Panel
 from bothways._regression.catalogue import Catalogue
@@ -38,6 +39,17 @@ def laid_out(
     X = structure.veil.coded(known_cells(layout, rules, panel.X, nesting)[0])
     within, total = (np.ma.masked_invalid(cells).var(0) for cells in (nesting.deviations(X), X))
     order = chain_order(rules, X, [*structure.stepped, *first], (within / total).filled(0))
+    order.sort(key=layout.depth.__getitem__)
+    ends = structure.veil.ends_of_dates(rules.schema, X)
+    for depth in range(layout.of_rows + 1):
+        own = {
+            j: v for j, v in ends.items() if layout.depth[j] == depth and j not in structure.stepped
+        }
+        rules, order = with_calendars(rules, order, X[nesting.heads(depth)], own)
+    if rules is not structure.rules:
+        X, layout = rules.widened(X), layout.beside(rules)
+        veil = structure.veil.over(rules.amounts, X, structure.subjects, rules.calendars)
+        structure = structure._replace(layout=layout, rules=rules, veil=veil)
     free = sorted(
         (j for j in order if j not in (*rules.derived, *rules.gates, *layout.summed)),
         key=layout.depth.__getitem__,
@@ -87,8 +99,8 @@ def _following(layout: Layout, rules: Rules, alone: Plan) -> Plan:
     of_groups = set(layout.having(*OWN, "effect")) - set(layout.having(*OWN, depth=layout.of_rows))
     order = [j for j in alone.order if j in of_groups] + layout.having("previous", "place")
     for j in (j for j in alone.order if layout.roles[j] in OWN and j not in of_groups):
-        pair = [j, *(step for k, step in layout.of("step").items() if k == j)]
-        order += sorted(pair, key=rules.derived.__contains__)
+        pair = [j, *(k for k in layout.having("step", "same") if layout.source[k] == j)]
+        order += sorted(pair, key=rules.is_ruled)
     return Plan(rules, (*order, *layout.having("last")), "::next")
 
 

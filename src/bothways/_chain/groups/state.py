@@ -195,7 +195,7 @@ class GroupedState(RowDistribution, GraphState):
         grouping, schema = self.layout.grouping, self.alone.links.rules.schema
         time = "" if grouping.time is None else listed(schema.named([grouping.time]))
         facts = {"groups": listed(grouping.spelt(schema)), "time": time}
-        facts |= described(self.alone.links.rules, self.parents, self.texts)
+        facts |= described(self.chains[-1].links.rules, self.parents, self.texts)
         return {name: text for name, text in facts.items() if text}
 
     @cached_property

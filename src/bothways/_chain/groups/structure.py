@@ -21,10 +21,11 @@ from bothways._chain.groups.summaries import Summary, find_summaries
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.finding import Texts, kept_by_all, with_found, with_hidden, with_listed
-from bothways._chain.rules.kinds import Check, Rule
+from bothways._chain.rules.kinds import ON, Check, Pivot, Rule
 from bothways._chain.rules.lookups import with_common_entries
+from bothways._chain.rules.near import is_a_heap
 from bothways._chain.rules.parsing import written_names
-from bothways._chain.rules.patterns import spelt_cell
+from bothways._chain.rules.patterns import FEW_VALUES, spelt_cell
 from bothways._chain.survey import ChainSurvey
 from bothways._chain.veil import Veil
 from bothways._data.panels import Panel, Panels
@@ -148,6 +149,13 @@ class Structure(NamedTuple):
         hidden += [
             Hidden(f"previous({names[j]})", "previous", j, of_rows, X[:, j]) for j in varying
         ]
+        for j in (j for j in varying if j not in self.stepped and not self.rules.is_ruled(j)):
+            before = np.where(nesting.follows, np.roll(X[:, j], 1), np.nan)
+            if _is_sticky(amounts, j, X[:, j], before):
+                sides = Pivot.beside(X[:, j], before, has_levels=amounts.schema.has_levels[j])
+                hidden.append(
+                    Hidden(f"{names[j]} == previous({names[j]})", "same", j, of_rows, sides)
+                )
         is_first, codes = nesting.is_head[-2], nesting.codes(of_rows - 1)
         is_last, place = np.roll(is_first, -1), np.arange(len(X)) - codes.searchsorted(codes)
         marks = {"first": is_first, "only": is_last[is_first][codes], "last": is_last}
@@ -185,10 +193,30 @@ class Structure(NamedTuple):
                 tables[texts[-1]] = pairs, None
             else:
                 texts += [f"{step} {sign} 0", f"{name} == {previous} + {step}"]
-                texts += [f"{name} in [{', '.join(values)}]"] if values else []
+                stays = f" or {step} == 0" * (sign != ">")
+                texts += [f"{name} in [{', '.join(values)}]{stays}"] if values else []
+        near, gates = dict(rules.near), layout.of("same")
+        for j, sides in ((h.source, h.cells) for h in design if h.role == "same"):
+            previous, codes = names[layout.of("previous")[j]], np.arange(rules.schema.sizes[j])
+            texts.append(f"{previous} -> {names[j]}" if len(codes) else f"{names[j]} == {previous}")
+            tables |= {texts[-1]: (np.array([codes, codes], float), None)} if len(codes) else {}
+            near[texts[-1]] = gates[j], float(np.mean(sides[~np.isnan(sides)] == ON))
+        rules = replace(
+            rules, near=near, hidden={**rules.hidden, **{k: j for j, k in gates.items()}}
+        )
         return replace(
             rules, texts=(*rules.texts, *texts), tables=(*rules.tables, *map(tables.get, texts))
         )
+
+
+def _is_sticky(amounts: Amounts, j: int, cells: Array, before: Array) -> bool:
+    """Say whether one of many values stays as it was far more often than it moves by a step."""
+    values, count = np.unique(cells[seen := ~np.isnan(cells + before)], return_counts=True)
+    if len(values) < FEW_VALUES:
+        return False
+    moves = np.abs(cells - before)[seen & (cells != values[count.argmax()])]
+    n_beside = np.sum((moves > 0) & (moves < 1.5 * amounts.cell_step(j))) / 2
+    return is_a_heap(np.sum(moves == 0), n_beside, len(moves), len(amounts.step))
 
 
 def _goes_by_calendar(schema: Schema, j: int, steps: Array) -> bool:

@@ -210,6 +210,15 @@ class Pivot:
     def columns(self) -> list[int]:
         return [*self.rule.columns[:-1], self.gate, self.target]
 
+    @staticmethod
+    def beside(cells: Array, pivots: Array, *, has_levels: bool) -> Array:
+        """Return the gates of cells whose pivots are cells too."""
+        return (
+            1.0 * (cells == pivots) + 0 * (cells + pivots)
+            if has_levels
+            else ON + np.sign(cells - pivots)
+        )
+
     def _reach(self, X: Array, amounts: Amounts) -> Array:
         """Return the least and the greatest cell that is on the pivot: (2, rows)."""
         j, value = self.target, self.rule.computed(X, amounts)

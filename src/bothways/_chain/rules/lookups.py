@@ -12,7 +12,7 @@ from scipy.special import gammaln, logsumexp
 from bothways._chain.rules.amounts import COUNTS, Amounts
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.formulas import with_line
-from bothways._chain.rules.kinds import Lookup, Pivot
+from bothways._chain.rules.kinds import Lookup
 from bothways._chain.rules.parsing import written_names
 from bothways._chain.rules.patterns import FEW_VALUES, log_bar, roundest, varying
 from bothways._data.census import Census, holders

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from scipy.special import gammainc
@@ -10,7 +11,7 @@ from scipy.special import gammainc
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.formulas import robust_formulas
-from bothways._chain.rules.kinds import BELOW, ON, SIDES, Formula, Lookup, Pivot
+from bothways._chain.rules.kinds import ON, SIDES, Formula, Lookup, Pivot
 from bothways._chain.rules.lookups import common_entries, near_lookups
 from bothways._chain.rules.parsing import read_rule, written_names
 from bothways._chain.rules.patterns import FEW_VALUES, log_bar
@@ -30,7 +31,7 @@ def with_near(rules: Rules, X: Array, census: Census, *, also_exact: bool) -> Ru
     names, few = written_names(rules.schema), X[:_MOST_ROWS]
     for text in robust_formulas(rules, few):
         formula = read_rule(text, rules.amounts)
-        if isinstance(formula, Formula) and _is_a_heap(formula, rules.amounts, few):
+        if isinstance(formula, Formula) and _heaps_up(formula, rules.amounts, few):
             rules = _with_pivot(rules, text, formula, X, also_exact)
     for found in near_lookups(rules, X):
         lookup = common_entries(found, rules.amounts, census)
@@ -61,7 +62,7 @@ def with_comparison(
     text = f"{written_names(rules.schema)[j]} == {other}"
     formula, wide = read_rule(text, rules.amounts, is_hidden=True), rules.widened(X)
     assert isinstance(formula, Formula)
-    if j not in rules.hidden and _is_a_heap(formula, rules.amounts, wide):
+    if j not in rules.hidden and _heaps_up(formula, rules.amounts, wide):
         return _with_pivot(rules, text, formula, X, also_exact)
     wide = wide[:_MOST_ROWS] if j in rules.hidden else X[:_MOST_ROWS]
     apart = _errors(formula, rules.amounts, wide)
@@ -87,7 +88,7 @@ def _with_pivot(
     name, share = shown or (text, np.mean(sides[~np.isnan(sides)] == ON))
     if rules.is_ruled(j) or j in rules.fixed or (share == 1 and not also_exact):
         return rules
-    more = rules.hiding(j, {name: sides}, SIDES[BELOW : 2 if rules.schema.has_levels[j] else 3])
+    more = rules.hiding(j, {name: sides}, SIDES)
     more = replace(more, near={**more.near, text: (rules.schema.n_columns, float(share))})
     more = more.adding(text, (rule.table, rule.part) if isinstance(rule, Lookup) else None)
     return rules if more.circle else more
@@ -117,7 +118,7 @@ def _regressed(formula: Formula, j: int, amounts: Amounts, X: Array) -> Array:
     return _errors(formula, amounts, X)
 
 
-def _is_a_heap(formula: Formula, amounts: Amounts, X: Array) -> bool:
+def _heaps_up(formula: Formula, amounts: Amounts, X: Array) -> bool:
     """Say whether far more rows lie on a formula than beside it, or than would by chance."""
     X, j = X[~np.isnan(X[:, formula.columns]).any(1)], formula.target
     values, count = np.unique(X[:, j], return_counts=True)
@@ -126,9 +127,14 @@ def _is_a_heap(formula: Formula, amounts: Amounts, X: Array) -> bool:
     X = X[X[:, j] != values[count.argmax()]]  # as two columns that are often both 0
     errors, unit = _errors(formula, amounts, X), amounts.unit(j)
     beside = (np.sum((side * errors > 0) & (side * errors < 1.6 * unit)) for side in (-1, 1))
-    n_on, usual = np.sum(errors == 0), max(*beside, np.sum(_shuffled(formula, amounts, X) == 0)) + 1
-    is_clear = np.log(gammainc(n_on, usual) + 1e-300) < log_bar(X.shape[1] ** 2)
-    return bool(is_clear and n_on >= max(_SOME * len(errors), _RISE * usual))
+    by_chance = np.sum(_shuffled(formula, amounts, X) == 0)
+    return is_a_heap(np.sum(errors == 0), max(*beside, by_chance), len(errors), X.shape[1] ** 2)
+
+
+def is_a_heap(n_on: Any, n_usual: Any, n_rows: int, n_tried: int) -> bool:
+    """Say whether so many rows on one of some values are clearly more than is usual."""
+    is_clear = np.log(gammainc(n_on + 1e-9, n_usual + 1) + 1e-300) < log_bar(n_tried)
+    return bool(is_clear and n_on >= max(_SOME * n_rows, _RISE * (n_usual + 1)))
 
 
 def _order(apart: Array, formula: Formula, amounts: Amounts, X: Array) -> int:
