@@ -69,3 +69,32 @@ def test_a_claim_number_is_there_only_where_there_is_a_claim(as_text, tmp_path):
     assert filled["claimed"].equals(table["claimed"])
     assert filled["claim_id"].equals(table["claim_id"])
     assert bw.check_copy(rows.drop(columns="mail"), table).passed
+
+
+@pytest.mark.parametrize("name", ["id", "id_str", "idno", "Unnamed: 0"])
+def test_a_key_may_lie_far_apart_and_be_entered_twice(name):
+    keys = np.sort(RNG.integers(10**6, size=300))
+    table = pd.DataFrame(
+        {name: np.append(keys, keys[0]), "y": np.arange(301) + RNG.normal(0, 9, 301)}
+    )
+    chain = bw.Chain().fit(table)
+    assert chain.sample(500)[name].tolist() == list(range(10**6, 10**6 + 500))
+    assert bw.Chain(rules=chain.rules_).fit(table).rules_ == chain.rules_
+
+
+def test_fresh_names_keep_a_prefix_that_all_share():
+    table = pd.DataFrame(
+        {"stop": [f"17-{k:06}" for k in range(4000, 4100)], "y": RNG.normal(size=100)}
+    )
+    assert bw.Chain().fit(table).sample(1)["stop"][0] == "17-010000"
+
+
+def test_a_groups_time_of_day_as_text_is_not_taken_for_its_name():
+    times = pd.to_datetime(RNG.choice(86_400, 100, replace=False), unit="s").strftime("%X")
+    table = (
+        pd.DataFrame({"order": range(100), "time": times})
+        .loc[np.arange(300) // 3]
+        .assign(y=RNG.normal(size=300))
+    )
+    with pytest.raises(ValueError, match=r"'time' holds times of day as text.*dt\.time"):
+        bw.Chain(groups="order").fit(table)

@@ -237,3 +237,17 @@ def test_near_rules_hold_within_groups_and_along_them(tmp_path):
     )
     assert filled.notna().all(axis=None)
     assert shares(filled) == pytest.approx(shares(table), abs=0.05)
+
+
+def test_a_total_is_missing_just_where_a_part_is():
+    rng = np.random.default_rng(0)
+    parts = pd.DataFrame(rng.integers(11, size=(1500, 3)), columns=[*"abc"]).mask(
+        rng.random((1500, 3)) < 0.015
+    )
+    rows = copy_of(parts.eval("total = a + b + c"))[1]
+    assert (rows["total"].isna() == rows[[*"abc"]].isna().any(axis=1)).mean() > 0.999
+
+
+def test_whole_numbers_stay_whole_beside_a_pivot():
+    table = towns().assign(ward=lambda t: t["town"].str[1:].astype(int) % 5 + (t.index % 50 == 0))
+    assert copy_of(table)[1].dtypes.equals(table.dtypes)

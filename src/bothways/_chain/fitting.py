@@ -260,4 +260,4 @@ def learn_gaps(catalogue: Catalogue, pattern: Pattern) -> Gaps:
     learnt = learn_levels(
         search, 1.0 * pattern.is_gap, catalogue.weight * pattern.applies, ["seen", "gap"], fewest=0
     )
-    return Gaps(np.array(pattern.columns), learnt.link, learnt.point)
+    return Gaps(np.array(pattern.columns), learnt.link, learnt.point, tuple(pattern.after))

@@ -10,11 +10,22 @@ from bothways._chain.rules.finding import Texts
 from bothways._chain.rules.kinds import Unique
 from bothways._chain.rules.parsing import read_rule, written_names
 from bothways._chain.veil import Veil
-from bothways._chain.withholding import count_holders, pooling, rare_names, with_presence
+from bothways._chain.withholding import (
+    count_holders,
+    placeholder,
+    pooling,
+    rare_names,
+    with_presence,
+)
 from bothways._data.census import Census
 from bothways._data.fresh import Identifier, forgetting
 from bothways._data.groups import Grouping
-from bothways._data.identifiers import number_identifiers, text_identifiers, warn_of_doubts
+from bothways._data.identifiers import (
+    NEARLY_ALL,
+    number_identifiers,
+    text_identifiers,
+    warn_of_doubts,
+)
 from bothways._data.panels import Panels, require_groups
 from bothways._data.rows import Reservoir, Rows
 from bothways._data.schema import Schema
@@ -82,11 +93,7 @@ def survey_table(
     counts = count_holders(census, survey.schema)
     schema = _without_scarce(survey.schema, census, counts, min_count)
     schema = pooling(schema, counts, rare := rare_names(schema, counts, min_count))
-    placeholders = [
-        replace(Identifier.of(whole, j), gap_share=0, repeats=float(held[held > 0].mean()))
-        for j in schema.pooled
-        if (held := counts[j][rare[j]]).any()
-    ]
+    placeholders = [placeholder(whole, j, census, counts[j], rare[j]) for j in schema.pooled]
     gappy = [i.column for i in identifiers if i.gap_share and i.column not in grouping.names]
     schema = with_presence(schema, whole, gappy)
     if schema.withheld or schema.empty.sum() > survey.schema.empty.sum():
@@ -152,7 +159,7 @@ def _repeats(schema: Schema, j: int, X: Any) -> bool:
     if schema.has_levels[j]:  # as free text may, here and there
         return bool(schema.sizes[j] < schema.filled.get(j, schema.n_rows) / 4)
     values = X[~np.isnan(X[:, j]), j]
-    return len(np.unique(values)) < len(values)
+    return len(np.unique(values)) < NEARLY_ALL * len(values)
 
 
 def _without_scarce(

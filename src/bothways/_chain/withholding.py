@@ -5,10 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from bothways._data.census import Census
+from bothways._data.census import Census, holders
 from bothways._data.descriptions import WITHHELD
+from bothways._data.disguised import are_clock_times, conversion
+from bothways._data.fresh import Identifier
+from bothways._data.panels import Panels
 from bothways._data.schema import Schema
 from bothways._util.arrays import Array
+from bothways._util.messages import listed
 
 
 def count_holders(census: Census, schema: Schema) -> dict[int, Array]:
@@ -38,6 +42,19 @@ def pooling(schema: Schema, counts: dict[int, Array], rare: dict[int, Array]) ->
             kept.insert(np.count_nonzero(~is_rare[:middle]), WITHHELD)
         values[j] = tuple(dict.fromkeys(kept))
     return _with_levels(schema, {j: values[j] for j in rare})
+
+
+def placeholder(whole: Schema, j: int, census: Census, counts: Array, is_rare: Array) -> Identifier:
+    """Describe the names that new rows get for the rare ones, unless those are times."""
+    if j not in whole.declared and are_clock_times(whole.values[j]):
+        raise ValueError(
+            f"Column {listed(whole.named([j]))} holds times of day as text, of which the rare ones "
+            f"would be withheld. Convert it with {conversion(whole.values[j], 'time')}."
+        )
+    if census.is_whole and isinstance(census.rows, Panels):
+        counts = holders(census.X[:, j], np.arange(len(census.X)), len(counts))
+    repeats = float(counts[is_rare & (counts > 0)].mean())
+    return replace(Identifier.of(whole, j), gap_share=0, repeats=repeats)
 
 
 def with_presence(schema: Schema, whole: Schema, columns: list[int]) -> Schema:

@@ -24,7 +24,7 @@ from bothways._util.arrays import Array
 from bothways._util.messages import listed, warn
 from bothways._util.records import record
 
-_NUMBERED = re.compile(r"(\D*)([0-9]{1,15})")
+_NUMBERED = re.compile(r"(|.*\D)([0-9]{1,15})")
 
 
 @record
@@ -32,7 +32,7 @@ class Identifier:
     """Fresh values count up from `start`. Text has a `prefix`, and at least `width` digits.
 
     In a table of groups, one may name the groups of a `depth` and not the rows. Placeholders for
-    a column's withheld names each go to as many subjects as those did, its `repeats`.
+    a column's withheld names each go to as many rows as those did, its `repeats`.
     """
 
     column: int
@@ -71,12 +71,12 @@ class Identifier:
             )
         return Coded(np.where(is_gap, -1, codes), self._names(n_names))
 
-    def in_pool(self, column: Coded, pooled: int, codes: Array, rng: np.random.Generator) -> Coded:
-        """Put placeholders where a column has its `pooled` level."""
+    def in_pool(self, column: Coded, pooled: int, codes: Array) -> Coded:
+        """Put placeholders where a column has its `pooled` level. Successive codes share one."""
         is_pooled = column.codes == pooled
         groups, which = np.unique(codes[is_pooled], return_inverse=True)
-        n_names = int(np.ceil(len(groups) / max(self.repeats, 1)))
-        names = rng.permutation(len(groups)) % max(n_names, 1) if self.repeats else groups.argsort()
+        n_names = min(int(np.ceil(len(which) / max(self.repeats, 1))), len(groups))
+        names = np.arange(len(groups)) * n_names // max(len(groups), 1)
         found = np.where(
             column.codes > pooled, column.codes.astype(int) + n_names - 1, column.codes
         )

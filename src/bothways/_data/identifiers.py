@@ -13,10 +13,13 @@ from bothways._util.arrays import Array
 from bothways._util.messages import listed, warn
 
 _FEWEST_ROWS = 10
-_DISTINCT = 0.75  # share of the rows
+_DISTINCT, NEARLY_ALL = 0.75, 0.9  # shares of the rows: of text, and of numbers named as a key
 _REPEATS = 7.0  # that chance would have given whole numbers which are all different
 _CHANCE, _TESTED_ROWS, _STRETCHES = 0.01, 4000, 8  # of a test that a column tells of the others
-_COUNTS_ROWS = re.compile(r"(?i)(^|[\W_])(key|seqn?|row|rownames|case|subject)$|^index$|^unnamed")
+_COUNTS_ROWS = re.compile(
+    r"(?i)(^|[\W_])(key|seqn?|row|rownames|case|subject)$|^index$|^unnamed"
+    r"|(^|[\W_])id([\W_]|n[or]$|num)"
+)
 _KEY = re.compile(r"(?i)(id|key|seqn?|number|code|(^|[\W_])(no|nr|num|row|index|case|subject))$")
 _NO_KEY = re.compile(  # words that merely end so
     r"(?i)(^|[\W_])((un|pre|re)?paid|(in)?valid|aid|bid|acid|fluid|liquid|solid|lipid|grid|kid"
@@ -58,18 +61,17 @@ def text_identifiers(schema: Schema) -> list[int]:
 def number_identifiers(schema: Schema, X: Array, *, in_any_step: bool = False) -> list[int]:
     """Find the whole numbers that never repeat, though they lie so close that chance would.
 
+    One that tells of the others is a measure, unless it is clearly named as a key.
     Keys may go by tens, but so do doses: `in_any_step` is for a warning, and not for forgetting.
     """
-    found = []
+    found, keys = list[int](), list[int]()
     for j in np.flatnonzero(schema.has_numbers).tolist():
-        values = np.sort(X[~np.isnan(X[:, j]), j])
-        if (
-            j in schema.dates
-            or len(values) < 2 * _FEWEST_ROWS
-            or (values % 1).any()
-            or not np.diff(values).all()
-            or are_packed_dates(values)
-        ):
+        values, n_seen = np.unique(X[seen := ~np.isnan(X[:, j]), j]), seen.sum()
+        if j in schema.dates or len(values) < 2 * _FEWEST_ROWS or (values % 1).any():
+            continue
+        if _is_clearly_a_key(_name(schema, j)) and len(values) >= NEARLY_ALL * n_seen:
+            keys.append(j)
+        if j in keys or len(values) < n_seen or are_packed_dates(values):
             continue
         steps = np.minimum(np.diff(values), 2**62).astype(np.int64)
         step = np.gcd.reduce(steps) if in_any_step else 1
@@ -79,8 +81,7 @@ def number_identifiers(schema: Schema, X: Array, *, in_any_step: bool = False) -
             is_long and is_key(_name(schema, j))
         ):
             found.append(j)
-    keys = [j for j in found if _is_clearly_a_key(_name(schema, j))]
-    doubted = (j for j in found if j not in keys and not is_measure(_name(schema, j)))
+    doubted = (j for j in found if not is_measure(_name(schema, j)))
     return sorted([*keys, *(j for j in doubted if not _tells(schema, j, X, keys))])
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from bothways._data.containers import ORDERED
+from bothways._data.disguised import are_clock_times
 from bothways._data.groups import Grouping, joint_codes
 from bothways._data.identifiers import is_key, is_measure
 from bothways._data.iso import read_iso
@@ -388,6 +389,7 @@ def group_identifiers(table: UserTable, grouping: Grouping) -> dict[int, int]:
         return found
     columns = [_Column(table, j) for j in range(len(table.dtypes))]
     names = [c for c in columns if c.may_name and (c.is_text or is_key(c.name))]
+    names = [c for c in names if not (c.is_text and are_clock_times(table.coded[c.j].values))]
     for depth in range(len(grouping.keys)):
         codes = joint_codes([columns[j].ranks for key in grouping.keys[: depth + 1] for j in key])
         for column in (c for c in names if c.j not in found and c.j != grouping.time):

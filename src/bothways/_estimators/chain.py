@@ -163,13 +163,12 @@ class Chain(Unsupervised[ChainState | GroupedState]):
         for i in self._alone.identifiers:
             if (pooled := schema.pooled.get(j := i.column)) is None:
                 fresh[j] = i.fresh(nesting.codes(i.depth), rng, gaps=gaps)
+                continue
+            if isinstance(state, GroupedState):
+                codes = nesting.codes(state.layout.depth[j])
             else:
-                codes = nesting.codes(
-                    state.layout.depth[j] if isinstance(state, GroupedState) else 0
-                )
-                fresh[j] = i.in_pool(
-                    LevelColumn(schema.levels(j)).decode(X[:, j]), pooled, codes, rng
-                )
+                codes = rng.permutation(n) if i.repeats else np.arange(n)
+            fresh[j] = i.in_pool(LevelColumn(schema.levels(j)).decode(X[:, j]), pooled, codes)
         return decode(X, schema, instead=fresh)
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:

@@ -78,10 +78,14 @@ def _gaps(fitting: Fitting) -> dict[Gaps, int]:
     """Learn where gaps lie, each pattern at the depth of the groups that it covers whole."""
     layout, nesting, links = fitting.layout, fitting.nesting, fitting.model.links[0]
     X = links.rules.as_seen(np.where(is_gap := fitting.is_gap, np.nan, fitting.X), ~fitting.missing)
-    order, found = [j for j in links.order if layout.roles[j] in ("", "effect")], {}
+    order, found = (
+        [j for j in links.order if layout.roles[j] in ("", "effect", "size")],
+        dict[Gaps, int](),
+    )
     for pattern in gap_patterns(order, X, is_gap):
         marks = np.where(pattern.applies, pattern.is_gap, np.nan)
         depth = int(np.count_nonzero(nesting.agreement(marks[:, None])[2]))
+        depth = max([depth, *(d for gaps, d in found.items() if gaps.columns[0] in pattern.after)])
         rows, study = fitting.rows[Stage(depth)], fitting.study(Stage(depth), X)
         given = [j for j in pattern.given if layout.depth[j] <= depth]
         catalogue = catalogue_of(links.rules.schema, study.X, study.weight, fitting.veil)

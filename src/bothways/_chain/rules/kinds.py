@@ -243,9 +243,10 @@ class Pivot:
             level, is_off = np.rint(low), (side == BELOW) & ~np.isnan(low)
             return np.where(is_off, level + 1, -np.inf), np.where(is_off, level - 1, np.inf)
         step = amounts.cell_step(self.target)
+        over, under = amounts.on_grid(self.target, np.array([high + step, low - step]))
         return (
-            np.fmax(np.where(side == ABOVE, high + step, np.nan), -np.inf),
-            np.fmin(np.where(side == BELOW, low - step, np.nan), np.inf),
+            np.fmax(np.where(side == ABOVE, over, np.nan), -np.inf),
+            np.fmin(np.where(side == BELOW, under, np.nan), np.inf),
         )
 
     def breaks(self, X: Array, amounts: Amounts) -> Array:
