@@ -1,4 +1,4 @@
-"""A column that tells something of the others is modelled, and so is whether an identifier is there."""
+"""A column that tells of the others is modelled, and so is whether an identifier is there."""
 
 import numpy as np
 import pandas as pd
@@ -58,10 +58,8 @@ def test_a_claim_number_is_there_only_where_there_is_a_claim(as_text, tmp_path):
     rows = (chain := bw.load(tmp_path / "chain.nc")).sample(10_000, random_state=0)
     assert rows["claim_id"].notna().equals(rows["claimed"])
     assert rows.dtypes.equals(table.dtypes)
-    assert (
-        rows["claim_id"].dropna().is_unique
-        and not rows["claim_id"].dropna().isin(table["claim_id"]).any()
-    )
+    assert rows["claim_id"].dropna().is_unique
+    assert not rows["claim_id"].dropna().isin(table["claim_id"]).any()
     ages = [t["age"].corr(t["mail"].isna()) for t in (rows, table)]
     assert ages[0] == pytest.approx(ages[1], abs=0.06)
     with pytest.warns(UserWarning, match="Gaps stay in column 'claim_id', 'mail'"):

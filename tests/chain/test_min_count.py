@@ -85,9 +85,11 @@ def staff(person=PERSON, n=400, visits=1):
     return table
 
 
-def fitted(visits, **table):
+def fitted(visits, inference="map", **table):
     groups = {"groups": "id", "time": "visit"} if visits > 1 else {}
-    return bw.Chain(**groups).fit(staff(visits=visits, **table))
+    return bw.Chain(**groups, inference=inference, random_state=0).fit(
+        staff(visits=visits, **table)
+    )
 
 
 def contents(chain, tmp_path):
@@ -128,11 +130,11 @@ def test_a_planted_person_is_neither_in_the_copy_nor_in_the_file(visits, tmp_pat
     assert rows["born"].min() > pd.Timestamp("1935-01-01")
 
 
-@pytest.mark.parametrize("visits", [1, 6])
-def test_nothing_in_the_file_depends_on_how_far_out_a_person_lies(visits, tmp_path):
+@pytest.mark.parametrize(("visits", "inference"), [(1, "map"), (1, bw.Posterior(5, 1)), (6, "map")])
+def test_nothing_in_the_file_depends_on_how_far_out_a_person_lies(visits, inference, tmp_path):
     """So those values follow from nothing in it, by any arithmetic."""
     (text, numbers), (other_text, others) = (
-        contents(fitted(visits, person=person), tmp_path) for person in (PERSON, FURTHER)
+        contents(fitted(visits, inference, person=person), tmp_path) for person in (PERSON, FURTHER)
     )
     assert json.loads(text.strip()) == json.loads(other_text.strip())
     assert np.array_equal(numbers, others, equal_nan=True)
@@ -224,7 +226,8 @@ def test_a_person_counts_once_however_heavy_or_often_loaded(how):
     else:
         table = pl.from_pandas(table) if how == "polars" else dd.from_pandas(table, npartitions=3)
     rows = bw.Chain().fit(table, sample_weight=weight).sample(5000, random_state=0)
-    assert {"clerk", "nurse", "cook"} < set(rows["job"]) and "astronaut" not in set(rows["job"])
+    assert {"clerk", "nurse", "cook"} < set(rows["job"])
+    assert "astronaut" not in set(rows["job"])
     assert rows["salary"].max() < 100_000
 
 
@@ -274,7 +277,8 @@ def test_other_joints_give_no_real_subjects_name(model, as_text, tmp_path):
     model.fit(X, y).save(tmp_path / "model.nc")
     with pytest.warns(UserWarning, match="'id' names subjects.*Chain"):
         fresh = names(bw.load(tmp_path / "model.nc"))
-    assert fresh.is_unique and not fresh.isin(X["id"]).any()
+    assert fresh.is_unique
+    assert not fresh.isin(X["id"]).any()
     assert (names(model, id=X["id"][0]) == X["id"][0]).all()
     assert names(model.fit(X.astype({"id": "category"}), y)).isin(X["id"]).all()
 
@@ -294,7 +298,9 @@ def test_stand_ins_keep_ranks_signs_and_moments_and_cover_the_values(n, kind):
     veil = bw.Chain(groups=None)._read(pd.DataFrame({"x": np.sort(x)}), NO_LABELS, None)[0].veil
     x = veil.coded(np.sort(x)[:, None])[:, 0]
     shown, is_common = veil.shown(0, x), pd.Series(x).groupby(x).transform("size") >= 5
-    assert (np.diff(shown) >= 0).all() and shown[0] <= x[0] and x[-1] <= shown[-1]
+    assert (np.diff(shown) >= 0).all()
+    assert shown[0] <= x[0]
+    assert x[-1] <= shown[-1]
     assert np.array_equal(shown[is_common], x[is_common])
     assert kind in ("normal", "counts") or (np.sign(shown) == np.sign(x)).all()
     assert kind not in ("normal", "shares") or not np.isin(shown, x).any()

@@ -205,7 +205,7 @@ def test_links_show_what_a_rare_level_tells():
 
 
 def orders(n=400, each=6):
-    """Customers' orders: a total with typos, a rate and a shop that mostly stay, and fixed terms."""
+    """Customers' orders: a cost with typos, a rate and a shop that mostly stay, and terms."""
     rng, customer = np.random.default_rng(0), np.arange(n).repeat(each)
     table = bills(n * each, 0.02)[["price", "qty", "cost"]].assign(customer=customer)
     table["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(

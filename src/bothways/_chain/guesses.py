@@ -7,6 +7,7 @@ import numpy as np
 from bothways._chain.importance import deduced
 from bothways._chain.model import Links
 from bothways._chain.rules.kinds import Applies, Check
+from bothways._chain.rules.room import limits_of, room_of
 from bothways._queries.shifts import Shift
 from bothways._queries.simulation import Completions
 from bothways._util.arrays import Array, column_quantiles
@@ -62,7 +63,11 @@ def within_rules(
         if (rows := np.flatnonzero(~cells.known[:, j])).size:
             values = guesses[:, j]
             for limits in filter(
-                None, (rules.limits(j, cells.X, ()), rules.room(j, cells.X, (), cells.seen).limits)
+                None,
+                (
+                    limits_of(rules, j, cells.X, ()),
+                    room_of(rules, j, cells.X, (), cells.seen).limits,
+                ),
             ):
                 values = values if rules.schema.has_levels[j] else values.clip(*limits)
             if j in on_grid:

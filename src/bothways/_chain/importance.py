@@ -11,8 +11,9 @@ import numpy as np
 from bothways._bins.bins import LOG_STRAY
 from bothways._chain.model import Links, Points
 from bothways._chain.proposals import Message, propose_level, propose_number
-from bothways._chain.rules.book import Room, Rules
+from bothways._chain.rules.book import Rules
 from bothways._chain.rules.kinds import ON, Calendar, Formula, Lookup, Pivot
+from bothways._chain.rules.room import Room, limits_of, room_of, towards
 from bothways._data.region import Region, Spans, holds
 from bothways._link.cells import Levels
 from bothways._link.measure import taken
@@ -255,7 +256,7 @@ def _visit(
 ) -> Array:
     """Draw a column in those of some rows where it is free. Return the log density there."""
     earlier, every = links.earlier(j), len(rows) == len(cells.X)
-    limits = links.rules.limits(j, cells.X, earlier)
+    limits = limits_of(links.rules, j, cells.X, earlier)
     placed, probability = links.linked[j].at(
         bases,
         task.points[j],
@@ -266,7 +267,7 @@ def _visit(
     is_free = ~cells.known[rows, j]
     if is_free.any():
         free, at = rows[is_free], slice(None) if is_free.all() else np.flatnonzero(is_free)
-        room = links.rules.room(j, cells.X, earlier, cells.seen)
+        room = room_of(links.rules, j, cells.X, earlier, cells.seen)
         room = _asked(links.rules, j, cells.X, room, task).taken(free)
         message, numbers = messages.message(j, free) if messages else None, uniforms(j, free)
         held = np.array(np.nan) if task.held is None else task.held[free, j]
@@ -289,7 +290,7 @@ def _asked(rules: Rules, j: int, X: Array, room: Room, task: Task) -> Room:
     if task.named and rules.schema.sizes[j] > 1 and j in rules.schema.pooled:
         room = room.among(np.arange(rules.schema.sizes[j])[:, None] != rules.schema.pooled[j])
     if isinstance(owner, Spans):
-        return rules.towards(j, X, room, owner.low.min(), owner.high.max())
+        return towards(rules, j, X, room, owner.low.min(), owner.high.max())
     if isinstance(allowed, Spans):
         return room.within(allowed.low.min(), allowed.high.max())
     return room if allowed is None else room.among(allowed[:, None])

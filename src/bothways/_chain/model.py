@@ -8,6 +8,7 @@ import numpy as np
 from bothways._chain.normal_proposal import NormalProposal
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.kinds import Check
+from bothways._chain.rules.room import limits_of
 from bothways._link.effects import Normals
 from bothways._link.link import Link
 from bothways._link.measure import are_within
@@ -68,7 +69,7 @@ class Links:
 
     def limits(self, j: int, X: Array) -> tuple[Array, Array] | None:
         """Return what the rules allow a column in each row, given the columns before it."""
-        return self.rules.limits(j, X, self.earlier(j))
+        return limits_of(self.rules, j, X, self.earlier(j))
 
     def draws(self, j: int, X: Array) -> Array:
         """Mark the rows in which a column has a value, and no rule but its link gives it."""

@@ -15,8 +15,9 @@ def chain_order(
 ) -> list[int]:
     """Put a column after those that its rules need, and a derived one as soon as it can be.
 
-    Many levels are easier to read than to predict, so they lead, and then dates, whose cycles
-    any link can read. Columns with gaps come late, where fewer links read them. Otherwise levels precede numbers, and coarse numbers fine ones.
+    Many levels are easier to read than to predict, so they lead, and then dates, whose cycles any
+    link can read. Columns with gaps come late, where fewer links read them. Otherwise levels
+    precede numbers, and coarse numbers fine ones.
     In groups, those of few values go by their share of variance `within`, as own columns lead.
     """
     schema, order = rules.schema, list[int]()

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from bothways._chain.normal_proposal import Coordinate
-from bothways._chain.rules.book import Room
+from bothways._chain.rules.room import Room
 from bothways._link.cells import TINY, Levels, PlacedNumbers
 from bothways._util.arrays import Array
 from bothways._util.scores import softmax

@@ -9,13 +9,13 @@ import numpy as np
 
 from bothways._chain import completing
 from bothways._chain.completing import common_particles
+from bothways._chain.facts import Parents, described, in_the_tables_terms
 from bothways._chain.gaps import Gaps
 from bothways._chain.guesses import shifted, summarised, within_rules
 from bothways._chain.importance import Task
 from bothways._chain.model import Links, Points
 from bothways._chain.outliers import cell_pvalues, cell_terms, row_pvalues, without
 from bothways._chain.privacy import redraw_rare_levels
-from bothways._chain.rules.book import Rules
 from bothways._chain.rules.kinds import Applies
 from bothways._core.distribution import Predictive
 from bothways._data.fresh import Identifier
@@ -311,25 +311,12 @@ class ChainState(RowDistribution, GraphState):
         return X
 
     @cached_property
-    def parents(self) -> dict[int, tuple[Array, float]]:
+    def parents(self) -> Parents:
         """For each column in turn, those that it is mainly given, and the nats that they tell."""
         found = dict(
             zip(self.links.linked, zip(self.given, self.strengths, strict=True), strict=True)
         )
-        rules, merged = self.links.rules, {}
-        for j in (j for j in self.links.order if j not in rules.hidden):
-            aids = [k for k in rules.hidden if rules.hidden[k] == j and k in found]
-            own = [found[k] for k in (*aids, j) if k in found]
-            if not (own or j in rules.derived):
-                continue
-            given = [
-                *sorted(rules.needs[j] if rules.is_ruled(j) else ()),
-                *(k for columns, _ in own for k in columns),
-            ]
-            given = [*dict.fromkeys(rules.hidden.get(k, k) for k in given)]
-            strength = sum(nats for _, nats in own) if own else np.inf
-            merged[j] = np.array([k for k in given if k != j], int), strength
-        return merged
+        return in_the_tables_terms(self.links, found)
 
     def facts(self) -> dict[str, str]:
         return described(self.links.rules, self.parents, self.texts)
@@ -404,28 +391,6 @@ class ChainState(RowDistribution, GraphState):
 
     def column_dims(self) -> dict[str, Array]:
         return {}
-
-
-def described(
-    rules: Rules, parents: Mapping[int, tuple[Array, float]], texts: Sequence[str]
-) -> dict[str, str]:
-    """Describe links and rules, for printing."""
-    schema = rules.schema
-    near = [f"{text} ({np.floor(1000 * share) / 10:g}%)" for text, share in rules.shares.items()]
-    withheld = (
-        [listed(schema.named(pooled))]
-        if (pooled := [j for j in schema.pooled if schema.sizes[j] > 1])
-        else []
-    )
-    links = [
-        f"{schema.named([j])[0]}"
-        + f" given {', '.join(map(str, schema.named(given[:3])))}" * bool(len(given))
-        + ", ..." * (len(given) > 3)
-        for j, (given, strength) in parents.items()
-        if strength < np.inf
-    ]
-    facts = {"links": links, "rules": texts, "near rules": near, "rare names": withheld}
-    return {name: "\n".join(lines) for name, lines in facts.items() if lines}
 
 
 class _AtDraws(Predictive):

@@ -174,7 +174,7 @@ def _without_scarce(
         )
     if scarce:
         warn(
-            f"Column {listed(schema.named(scarce))} has values for fewer than {min_count} subjects, "
-            "so it is withheld and stays empty. To model it, pass a lower min_count."
+            f"Column {listed(schema.named(scarce))} has values for fewer than {min_count} "
+            "subjects, so it is withheld and stays empty. To model it, lower min_count."
         )
     return schema

@@ -16,6 +16,7 @@ import numpy as np
 from bothways._bins.line import PLAIN_BOUNDS
 from bothways._chain.rules.amounts import Amounts
 from bothways._data.census import holders
+from bothways._data.rows import Batch, row_digest
 from bothways._data.schema import Schema
 from bothways._regression.catalogue import Unveiled
 from bothways._util.arrays import Array
@@ -104,6 +105,12 @@ class Veil(Unveiled):
         for j in dates.keys() & self.numbers.keys():
             dates[j] = dates[j].veiled(self.ends(j), partial(self.is_common, j))
         return replace(schema, low=ends[0], high=ends[1], dates=dates)
+
+
+def top_coded_digest(schema: Schema, batch: Batch) -> float:
+    """Return a checksum of rows that does not tell how far a value lies beyond the ends."""
+    coded = np.where(schema.has_levels, batch.X, batch.X.clip(schema.low, schema.high))
+    return row_digest(batch._replace(X=coded))
 
 
 def rounded_ends(counts: Array, min_count: int) -> list[float]:

@@ -35,7 +35,7 @@ def _posterior_fit(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Any:
     if fit and fit.fingerprint:
         with suppress(ValueError):
             settings, digest = estimator._fingerprint(
-                estimator._rows_as_fitted(X, y, sample_weight)
+                estimator._rows_as_fitted(X, y, sample_weight), fit.schema
             )
             if settings == fit.fingerprint[0] and abs(digest - fit.fingerprint[1]) < 1e-7:
                 return estimator

@@ -118,7 +118,7 @@ def column_scores(schema: Schema, X: Array, columns: list[int]) -> Array:
 
 
 def _tells(schema: Schema, j: int, X: Array, keys: list[int]) -> bool:
-    """Say whether another column, or its gaps, goes with this one: along a line, or by stretches."""
+    """Say whether another column, or its gaps, goes with this one: on a line, or by stretches."""
     X = X[~np.isnan(X[:, j])][:_TESTED_ROWS]
     X = X[X[:, j].argsort()]
     scores = column_scores(schema, X, [k for k in range(X.shape[1]) if k not in (j, *keys)])

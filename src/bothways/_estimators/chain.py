@@ -1,6 +1,7 @@
 """The Chain estimator."""
 
 from collections.abc import Hashable, Mapping
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -14,13 +15,14 @@ from bothways._chain.rules.book import Rules
 from bothways._chain.rules.finding import read_texts
 from bothways._chain.state import ChainState
 from bothways._chain.survey import ChainSurvey, survey_table
+from bothways._chain.veil import top_coded_digest
 from bothways._data.decoding import as_held, decode
 from bothways._data.descriptions import LevelColumn
 from bothways._data.groups import Grouping, Nesting
 from bothways._data.panels import Panels
 from bothways._data.partitions import read_sample
 from bothways._data.rows import Rows
-from bothways._data.schema import locate
+from bothways._data.schema import Schema, locate
 from bothways._data.training import Survey
 from bothways._estimators.density import Unsupervised
 from bothways._inference.settings import Sampling, read_random_state
@@ -195,6 +197,11 @@ class Chain(Unsupervised[ChainState | GroupedState]):
         if not grouping.keys:
             return rows
         return Panels(self._aligned(X, y, sample_weight), self._fit.schema, grouping)
+
+    def _fingerprint(self, rows: Rows, schema: Schema) -> tuple[str, float]:
+        if self.min_count == 1:
+            return super()._fingerprint(rows, schema)
+        return repr(self._settings()), float(rows.sum(partial(top_coded_digest, schema)))
 
     def _build(self, survey: Survey, rows: Rows) -> Any:
         return self._infer(survey, rows, None).graph(rows)

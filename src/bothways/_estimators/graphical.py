@@ -9,6 +9,7 @@ from typing import Any, Self
 from bothways._data.partitions import read_sample
 from bothways._data.reading import read_table
 from bothways._data.rows import Batch, HeldRows, Rows, row_digest
+from bothways._data.schema import Schema
 from bothways._data.support import Request, Support
 from bothways._data.table import UserTable
 from bothways._data.target import NO_LABELS
@@ -56,7 +57,7 @@ class Graphical[S: GraphState](Estimator[S], ABC):
         survey, rows = self._read(X, self._labels(y), sample_weight)
         state = self._infer(survey, rows, sampling)
         sampled = sampling is not None and state.engine != "exact"
-        fingerprint = self._fingerprint(rows) if sampled else None
+        fingerprint = self._fingerprint(rows, survey.schema) if sampled else None
         return self._keep(Fitted(survey.schema, survey.target, state, fingerprint))
 
     def build_model(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -189,7 +190,7 @@ class Graphical[S: GraphState](Estimator[S], ABC):
         names = sorted(vars(self).keys() - {"random_state", *without})
         return {name: copy(vars(self)[name]) for name in names if name[0] != "_"}
 
-    def _fingerprint(self, rows: Rows) -> tuple[str, float]:
+    def _fingerprint(self, rows: Rows, schema: Schema) -> tuple[str, float]:
         return repr(self._settings()), float(rows.sum(row_digest))
 
     def _known_rows(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Batch, Array]:

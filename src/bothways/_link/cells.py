@@ -103,7 +103,7 @@ class Levels(Cells, Placed):
 
     @cached_property
     def _stretch(self) -> tuple[Array, Array, Array]:
-        """Each cell's share before the codes between the limits, and in them; and if they are shut."""
+        """Each cell's share before the limits and between them; and whether that is shut out."""
         assert self.limits
         low, high = np.broadcast_arrays(*self.limits)
         is_shut = low > high

@@ -36,7 +36,7 @@ class Node:
     """A column of a table, with the `parents` that the graph hands it as (rows, parents).
 
     In a graph, dates are days. A table's rules may set `limits`, say that the column `is_empty`,
-    or themselves give some of its cells. Some parents may be `free` variables, as groups' effects are.
+    or themselves give some cells. Some parents may be `free` variables, as groups' effects are.
     """
 
     schema: Schema

@@ -189,7 +189,7 @@ class Fourier(OfColumn):
 
 @record
 class Slots(OfColumn):
-    """Indicators of a date's hour, weekday, day of the month or month, for what waves would blur."""
+    """Indicators of a date's hour, weekday, day or month, for steps that waves would blur."""
 
     unit: Ticks
     part: str

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bothways._chain.facts import Parents, described
 from bothways._chain.gaps import Gaps
 from bothways._chain.groups.approximation import Approximation
 from bothways._chain.groups.filling import Filling
@@ -15,7 +16,7 @@ from bothways._chain.groups.generating import new_groups
 from bothways._chain.groups.layout import Layout
 from bothways._chain.groups.model import Hierarchy
 from bothways._chain.privacy import redraw_rare_levels
-from bothways._chain.state import ChainState, described
+from bothways._chain.state import ChainState
 from bothways._core.distribution import Predictive
 from bothways._data.event import Event
 from bothways._data.groups import Nesting
@@ -199,7 +200,7 @@ class GroupedState(RowDistribution, GraphState):
         return {name: text for name, text in facts.items() if text}
 
     @cached_property
-    def parents(self) -> dict[int, tuple[Array, float]]:
+    def parents(self) -> Parents:
         """Those of the table's own columns; in a history, of a row that follows another."""
         found, steps = self.alone.parents | self.chains[-1].parents, self.layout.of("step")
         found |= {j: found[step] for j, step in steps.items() if found[step][1] < np.inf}

@@ -267,7 +267,7 @@ def _kept(along: list[Along], panels: Panels, amounts: Amounts, is_auto: bool) -
 
 
 def _of_depth(layout: Layout, panel: Panel, depth: int) -> tuple[Array, set[Any]]:
-    """Return a row for each group, of what it holds; and the columns that no rule may give there."""
+    """Return a row for each group, of what it holds; and the columns that no rule may give."""
     unknown = layout.depth > depth
     unknown[[j for j in layout.summed if layout.depth[j] == depth]] = True
     fixed: set[Any] = {*np.flatnonzero(layout.depth < depth).tolist(), layout.grouping.time}

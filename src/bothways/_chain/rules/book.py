@@ -1,22 +1,18 @@
-"""A table's rules together: what they derive, what they allow, and what breaks them."""
+"""A table's rules together: what they derive, what they need, and what breaks them."""
 
 from collections.abc import Container, Mapping
 from dataclasses import field, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from typing import NamedTuple
 
 import numpy as np
 
-from bothways._bins.line import PLAIN_BOUNDS
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.expressions import (
     Among,
     Comparison,
     Condition,
     addends,
-    columns_in,
-    evaluate,
 )
 from bothways._chain.rules.kinds import (
     ON,
@@ -31,27 +27,8 @@ from bothways._chain.rules.kinds import (
 )
 from bothways._chain.rules.parsing import read_rule
 from bothways._data.schema import Schema
-from bothways._link.measure import taken
 from bothways._util.arrays import Array
 from bothways._util.records import record
-
-
-class Room(NamedTuple):
-    """What a column's cells may be, row by row: limits of a number, or a mask (levels, rows)."""
-
-    limits: tuple[Array, Array] | None = None
-    mask: Array | None = None
-
-    def within(self, low: Array | float, high: Array | float) -> "Room":
-        own = self.limits or (np.array([-np.inf]), np.array([np.inf]))
-        return self._replace(limits=(np.fmax(own[0], low), np.fmin(own[1], high)))
-
-    def among(self, mask: Array) -> "Room":
-        return self._replace(mask=mask if self.mask is None else self.mask & mask)
-
-    def taken(self, rows: Array) -> "Room":
-        mask = self.mask if self.mask is None or self.mask.shape[1] == 1 else self.mask[:, rows]
-        return Room(self.limits and taken(self.limits, rows), mask)
 
 
 @record
@@ -183,7 +160,7 @@ class Rules:
 
     @cached_property
     def bridges(self) -> dict[int, int]:
-        """The hidden columns through which a known one tells of earlier ones, each with that one."""
+        """The hidden columns by which a rule's target tells of its inputs, each with that one."""
         rules = (r for r in self._making.values() if not isinstance(r, Calendar))
         found = {j: r.target for r in rules for j in r.columns[:-1] if j in self.hidden}
         return {j: target for j, target in found.items() if target not in self.hidden}
@@ -257,7 +234,7 @@ class Rules:
                 last = max(condition.columns, key=order.index)
                 limits = [
                     c
-                    for c, target in self._conditions.get(last, ())
+                    for c, target in self.conditions.get(last, ())
                     if target is None and isinstance(c, Comparison)
                 ]
                 if self.is_ruled(last) or not (
@@ -294,7 +271,7 @@ class Rules:
         return np.zeros(len(X), bool) if self.lenient else self.excludes(j, X)
 
     @cached_property
-    def _conditions(self) -> dict[int, list[tuple[Condition, int | None]]]:
+    def conditions(self) -> dict[int, list[tuple[Condition, int | None]]]:
         """Those that bear on each column, with any column whose value makes them hold."""
         found: dict[int, list[tuple[Condition, int | None]]] = {}
         checks = [(check, None) for check in self.of_kind(Check)]
@@ -312,7 +289,7 @@ class Rules:
         return found
 
     @cached_property
-    def _rivals(self) -> dict[int, list[int]]:
+    def rivals(self) -> dict[int, list[int]]:
         """For each indicator of a set of which a row has one at most, the others."""
         found: dict[int, list[int]] = {}
         for condition in (c for check in self.of_kind(Check) for c in check.conditions):
@@ -327,100 +304,6 @@ class Rules:
         ends = self.schema.levels(j) or (self.schema.low[j], self.schema.high[j])
         return ends == (0, 1) and self.amounts.cell_step(j) == 1
 
-    def limits(self, j: int, X: Array, earlier: Container[int]) -> tuple[Array, Array] | None:
-        """Return the limits at which a link is cut: those that the columns before it set."""
-        room, rule = Room(), self.shared.get(j)
-        if isinstance(rule, Pivot):
-            room = Room(rule.limits(X, self.amounts))
-        elif rivals := [k for k in self._rivals.get(j, ()) if k in earlier]:
-            room = room.within(-np.inf, 1.0 - (X[:, rivals] == 1).any(1))
-        elif calendar := self.calendars.get(j):
-            room = Room(calendar.limits(j, X, self.limits(calendar.target, X, earlier)))
-        for condition, target in self._conditions.get(j, ()):
-            if (
-                target is None
-                and isinstance(condition, Comparison)
-                and all(k in earlier for k in columns_in(condition.right))
-            ):
-                ends = self._ends(j, condition, X)
-                if self.extrapolates(j) and _is_extreme(condition):
-                    ends = tuple(np.where(self.excludes(j, X), np.nan, end) for end in ends)
-                room = room.within(*ends)
-        return room.limits
-
     @property
     def schema(self) -> Schema:
         return self.amounts.schema
-
-    def room(self, j: int, X: Array, earlier: Container[int], seen: Array) -> Room:
-        """Return what else the rules allow a cell, given what is known of its row.
-
-        A lenient `if` holds only where its column is `seen`.
-        """
-        room = Room()
-        for condition, target in self._conditions.get(j, ()):
-            idle = np.zeros(1, bool)
-            if target is not None:
-                idle = ~seen[:, target] if self.lenient else np.isnan(X[:, target])
-            if isinstance(condition, Among):
-                room = room if idle.all() else room.among(condition.allowed[:, None] | idle)
-            elif isinstance(condition, Comparison) and (
-                target is not None or any(k not in earlier for k in columns_in(condition.right))
-            ):
-                low, high = (np.where(idle, np.nan, end) for end in self._ends(j, condition, X))
-                room = room.within(low, high) if np.isfinite([low, high]).any() else room
-        if (is_taken := (X[:, self._rivals.get(j, [])] == 1).any(1)).any():
-            mask, has_levels = np.array([[True], [False]]) | ~is_taken, self.schema.has_levels[j]
-            room = room.among(mask) if has_levels else room.within(0, 1.0 - is_taken)
-        for rule in self.of_kind(Lookup) + self.of_kind(Pivot):
-            lookup, wanted = rule.rule if isinstance(rule, Pivot) else rule, X[:, rule.target]
-            if isinstance(rule, Pivot):
-                wanted = np.where(X[:, rule.gate] == ON, wanted, np.nan)
-            if isinstance(lookup, Lookup) and lookup.key == j and not np.isnan(wanted).all():
-                room = self._among_keys(room, lookup, wanted)
-        if calendar := self.calendars.get(j):
-            ends = self.room(calendar.target, X, earlier, seen).limits
-            room = room.within(*calendar.limits(j, X, ends)) if ends else room
-        return room
-
-    def towards(self, j: int, X: Array, room: Room, low: float, high: float) -> Room:
-        """Narrow the room of a hidden column, so that its owner lies between two cells."""
-        if calendar := self.calendars.get(j):
-            return room.within(*calendar.limits(j, X, (np.array(low), np.array(high))))
-        if not isinstance(rule := self.derived.get(owner := self.hidden[j]), Formula):
-            return room
-        if j not in rule.columns:
-            return room
-        ends, held = [], {k: self.amounts.of_cells(k, X[:, k]) for k in rule.columns}
-        for side, cell in (1, low), (-1, high):
-            held[owner] = self.amounts.of_cells(owner, np.where(np.isinf([cell]), np.nan, cell))
-            ends.append(self.amounts.cells(j, rule.solved(j, held.__getitem__), side))
-        return room.within(*ends)
-
-    def _among_keys(self, room: Room, lookup: Lookup, wanted: Array) -> Room:
-        if not (size := self.schema.sizes[lookup.key]):
-            ends = lookup.keys_of(wanted, self.amounts)
-            return room if np.isnan(ends).all() else room.within(*ends)
-        values, which = np.unique(np.nan_to_num(wanted), return_inverse=True)
-        given = lookup.looked_up(np.arange(float(size)), self.amounts)[:, None]
-        gives = (given == values) | np.isnan(given)
-        return room.among(gives[:, which] | np.isnan(wanted) | ~gives.any(0)[which])
-
-    def _ends(self, j: int, condition: Comparison, X: Array) -> tuple[Array, ...]:
-        bound = np.atleast_1d(evaluate(condition.right, values_in(X, self.amounts)))
-        ends = [np.full(len(bound), -np.inf), np.full(len(bound), np.inf)]
-        for side, signs in (1, (">", ">=", "==")), (-1, ("<", "<=", "==")):
-            if condition.sign in signs:
-                inside = (
-                    (1e-3 * self.amounts.unit(j) or 1e-12 * np.abs(bound) + 1e-300)
-                    if len(condition.sign) == 1
-                    else 0
-                )
-                ends[0 if side > 0 else 1] = self.amounts.cells(j, bound + side * inside, side)
-        return ends[0], ends[1]
-
-
-def _is_extreme(limit: Comparison) -> bool:
-    """Say whether a limit may be no more than the furthest value that happens to be seen."""
-    is_constant = limit.sign != "==" and not columns_in(limit.right)
-    return is_constant and evaluate(limit.right, np.empty) not in PLAIN_BOUNDS

@@ -153,7 +153,7 @@ def with_calendars(
 
 
 def _cycles_told(scores: Array, cells: Array, radices: list[float]) -> int:
-    """Count the cycles, from the coarsest that some columns tell of beyond a trend, to the finest."""
+    """Count the cycles from the coarsest that some columns tell of, beyond a trend, on."""
     periods, n = np.cumprod(radices[::-1])[::-1], len(cells)
     if not (scores.size and radices and n > 2 * scores.shape[1] + FEW_VALUES and np.ptp(cells)):
         return 0

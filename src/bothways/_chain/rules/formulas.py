@@ -193,7 +193,7 @@ class _Supports:
         return rows, among
 
     def best_half(self, j: int, free: list[int]) -> tuple[Array, list[int]]:
-        """Return the rows that a robust fit leaves next to nothing of, if most are; and its columns."""
+        """Return the rows that a robust fit leaves next to nothing of, and its columns."""
         seen, among = self._among(j, free)
         rows = np.flatnonzero(seen)[:_ROBUST_ROWS]
         among = among[: min(_MOST_ALIKE, len(rows) // 8)]

@@ -147,7 +147,7 @@ def _differing(X: Array, counted: Array | bool = True) -> Array:
 
 
 def _usual(rules: Rules, rows: Array, key: int, j: int) -> Lookup | None:
-    """Give each of some sorted keys its commonest value or, if it is a rare number, its stretch's."""
+    """Give each sorted key its commonest value or, if it is a rare number, its stretch's."""
     pairs, schema = pd.DataFrame(rows[:, [key, j]]).dropna(), rules.schema
     votes = pairs.value_counts().reset_index().sort_values(["count", 1], ascending=False)
     keys, values, n_votes = votes.drop_duplicates(0).sort_values(0).to_numpy().T
@@ -212,7 +212,7 @@ def _entries(lookup: Lookup, amounts: Amounts, X: Array) -> dict[int, tuple[Arra
 def _common_stretches(
     lookup: Lookup, amounts: Amounts, at: Array, subjects: Array, min_count: int
 ) -> Array:
-    """Keep the runs of a number's keys that enough subjects lie in, each by two keys of no one's."""
+    """Keep the runs of a number's keys that enough subjects lie in, by ends that are no one's."""
     keys, values = lookup.table
     if (is_common := holders(at, subjects, len(keys)) >= min_count).all():
         return lookup.table

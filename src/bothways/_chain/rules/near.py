@@ -109,7 +109,7 @@ def _shuffled(formula: Formula, amounts: Amounts, X: Array) -> Array:
 
 
 def _regressed(formula: Formula, j: int, amounts: Amounts, X: Array) -> Array:
-    """Return the errors once a column has other rows' residuals about its line in all the others."""
+    """Return the errors once a column's residuals about its line in the others are shuffled."""
     X = X[~np.isnan(X[:, formula.columns]).any(1)][:_MOST_ROWS]
     others = np.ma.masked_invalid(np.delete(X, [j], 1)[:, : len(X) // 4])
     others = ((others - others.mean(0)) / others.std(0)).filled(0)
