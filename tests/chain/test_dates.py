@@ -86,6 +86,18 @@ def test_fixed_terms_are_kept_and_fill_either_date(unit):
     assert chain.explain_outlier(table[:5].assign(end=table["end"] + days(17)))["end"].max() < 0.01
 
 
+def test_a_fee_tells_which_term_a_missing_date_has():
+    start, rng = moments(800)
+    term = rng.choice([30, 90, 365], 800)
+    table = pd.DataFrame(
+        {"start": start, "end": start + days(term), "fee": rng.normal(0.3 * term, 4)}
+    )
+    chain = bw.Chain().fit(table)
+    for name in "start", "end":
+        (filled,) = chain.imputations(table.assign(**{name: pd.NaT}), m=1, random_state=0)
+        assert (filled[name] == table[name]).mean() > 0.95
+
+
 def test_a_few_releases_come_before_arrival_and_the_stay_sets_the_cost():
     arrival, rng = moments()
     stay = np.where(rng.random(3000) < 0.03, -rng.integers(1, 200, 3000), rng.geometric(0.2, 3000))
@@ -141,3 +153,15 @@ def test_a_date_keeps_the_season_of_its_group():
     table["coast"] = table["hotel"] >= 50
     rows = bw.Chain(groups="hotel", time=None).fit(table).sample(10_000, random_state=0)
     assert (rows["coast"] == rows["at"].dt.month.between(5, 9)).mean() > 0.93
+
+
+@pytest.mark.parametrize("terms", [[7, 28, 84], [0, 1, 2, 3]])
+def test_days_are_counted_from_the_day_of_a_time(terms):
+    at, rng = moments(1000, unit="min")
+    table = pd.DataFrame({"at": at, "next": at.dt.normalize() + days(rng.choice(terms, 1000))})
+    chain = bw.Chain().fit(table)
+    for rows in (
+        chain.sample(5000, random_state=0),
+        chain.imputations(table.assign(at=pd.NaT), m=1, random_state=0)[0],
+    ):
+        assert (rows["next"] - rows["at"].dt.normalize()).isin(days(terms)).mean() > 0.995

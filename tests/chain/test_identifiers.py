@@ -11,10 +11,11 @@ COLUMNS = {
     "created_at": 1_600_000_000 + RNG.choice(10**7, 200, replace=False),
     "dose": np.arange(1, 201),
     "revenue": RNG.integers(10**7, 9 * 10**7, 200),
-    "atomic_number": np.arange(1, 201),
+    "price_index": np.arange(1, 201),
 }
 
 
+@pytest.mark.filterwarnings("ignore:Column .(dose|price_index). holds whole numbers that never")
 @pytest.mark.parametrize("name", COLUMNS)
 @pytest.mark.parametrize("relation", ["line", "bend", "level"])
 def test_whole_numbers_that_never_repeat_are_modelled_if_they_tell(name, relation):
@@ -37,7 +38,7 @@ def test_whole_numbers_that_never_repeat_are_modelled_if_they_tell(name, relatio
 
 def test_those_that_tell_nothing_are_identifiers_with_a_warning_unless_named_so():
     table = pd.DataFrame({"mrn": RNG.permutation(200) + 4100, "y": RNG.normal(size=200)})
-    with pytest.warns(UserWarning, match="'mrn' is taken for an identifier.*rules"):
+    with pytest.warns(UserWarning, match=r"'mrn' holds.*taken for an identifier.*rules"):
         assert bw.Chain().fit(table).sample(3)["mrn"].tolist() == [10_000, 10_001, 10_002]
     assert bw.Chain().fit(table.rename(columns={"mrn": "record_no"})).rules_ == [
         "unique(record_no)"
@@ -96,3 +97,13 @@ def test_a_groups_time_of_day_as_text_is_not_taken_for_its_name():
     )
     with pytest.raises(ValueError, match=r"'time' holds times of day as text.*dt\.time"):
         bw.Chain(groups="order").fit(table)
+
+
+def test_numbers_that_were_issued_in_order_keep_it_and_are_fresh_if_named_so():
+    table = pd.DataFrame({"record_no": 4100 + np.arange(300), "year": 2000 + np.arange(300) // 15})
+    with pytest.warns(UserWarning, match="'record_no' holds.*fresh ones in the same order"):
+        rows = bw.Chain().fit(table).sample(1000, random_state=0)
+    assert sorted(rows["record_no"]) == list(range(10_000, 11_000))
+    assert rows["record_no"].corr(rows["year"]) > 0.98
+    with pytest.warns(UserWarning, match=r"'mrn' holds.*may have real ones.*unique\(name\)"):
+        bw.Chain().fit(table.rename(columns={"record_no": "mrn"}))

@@ -190,7 +190,7 @@ def test_a_query_on_a_withheld_name_names_min_count():
         lambda: chain.distribution("job", at=["astronaut"]),
         lambda: bw.Chain(rules=["job != 'astronaut' or salary > 0"]).fit(staff()),
     ):
-        with pytest.raises(ValueError, match="no level 'astronaut'.*min_count"):
+        with pytest.raises(ValueError, match=r"no level 'astronaut'.*min_count"):
             ask()
     assert chain.distribution("job")["(withheld)"] == pytest.approx(1 / 400, rel=0.2)
     assert bw.Chain(min_count=1).fit(staff()).prob(job) == pytest.approx(1 / 400, rel=0.2)
@@ -244,7 +244,7 @@ def test_a_column_of_too_few_subjects_is_withheld_and_so_few_rows_are_refused():
     table = staff()[["salary", "height"]].assign(dose=lambda t: t["height"][:4])
     with pytest.warns(UserWarning, match="'dose' has values for fewer than 5 subjects"):
         assert bw.Chain().fit(table).sample(500)["dose"].isna().all()
-    with pytest.raises(ValueError, match="needs 30 rows.*min_count=1"):
+    with pytest.raises(ValueError, match=r"needs 30 rows.*min_count=1"):
         bw.Chain(min_count=30).fit(table[:29])
     for wrong in 0, 2.5, None:
         with pytest.raises(ValueError, match="min_count must be a whole number"):
@@ -299,10 +299,51 @@ def test_stand_ins_keep_ranks_signs_and_moments_and_cover_the_values(n, kind):
     x = veil.coded(np.sort(x)[:, None])[:, 0]
     shown, is_common = veil.shown(0, x), pd.Series(x).groupby(x).transform("size") >= 5
     assert (np.diff(shown) >= 0).all()
-    assert shown[0] <= x[0]
-    assert x[-1] <= shown[-1]
+    assert veil.covering(0, x).min() <= x[0]
+    assert x[-1] <= veil.covering(0, x).max()
     assert np.array_equal(shown[is_common], x[is_common])
     assert kind in ("normal", "counts") or (np.sign(shown) == np.sign(x)).all()
     assert kind not in ("normal", "shares") or not np.isin(shown, x).any()
     assert shown.mean() == pytest.approx(x.mean(), abs=2 * x.std() / n**0.5)
     assert shown.std() == pytest.approx(x.std(), rel=2 / n**0.5)
+
+
+def test_notes_of_visits_are_not_taken_for_the_subjects_names():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"patient": np.arange(750) // 5, "y": rng.normal(size=750)})
+    table["note"] = np.where(
+        rng.random(750) < 0.8, "none", table.index.map("seen in room {}".format)
+    )
+    table["code"] = [f"D{k}" for k in rng.zipf(1.4, 750)]
+    rows = bw.Chain(groups="patient").fit(table).sample(10_000, random_state=0)
+    for name, common in ("note", "none"), ("code", "D1"):
+        assert (rows[name] == common).mean() == pytest.approx(
+            (table[name] == common).mean(), abs=0.03
+        )
+
+
+def test_a_few_patients_with_columns_of_their_own_are_subjects():
+    rng, patient = np.random.default_rng(0), np.arange(160) // 20
+    table = pd.DataFrame({"patient": [f"Pat {k}" for k in patient], "y": rng.normal(size=160)})
+    table["height"] = rng.normal(170, 9, 8).round(3)[patient]
+    with pytest.warns(UserWarning, match="groups, by 'patient'"):
+        rows = bw.Chain().fit(table).sample(400, random_state=0)
+    assert not rows.isin(table.to_dict("list"))[["patient", "height"]].any(axis=None)
+
+
+def test_a_rare_drug_leaves_the_others_their_prices():
+    drug = np.append(np.random.default_rng(0).integers(8, size=600), [8] * 3)
+    table = pd.DataFrame({"drug": [f"d{k}" for k in drug], "price": (drug * 37 % 11) * 4.7 + 1.5})
+    rows = bw.Chain().fit(table).sample(10_000, random_state=0)
+    named = rows[~rows["drug"].str.startswith("withheld")]
+    assert len(named.merge(table.drop_duplicates())) == len(named) < len(rows)
+
+
+def test_placeholders_among_ordered_numbers_are_no_numbers():
+    stage = np.append(np.random.default_rng(0).integers(2, 5, 200), [1, 1, 5, 5])
+    rows = bw.Chain().fit(pd.DataFrame({"stage": pd.Categorical(stage, ordered=True)})).sample(500)
+    assert [c for c in rows["stage"].cat.categories if not str(c).startswith("withheld")] == [
+        2,
+        3,
+        4,
+    ]

@@ -151,6 +151,7 @@ def test_a_square_is_undone_at_zero_and_on_both_sides():
     assert chain.prob({"a": -9}, {"square": 81}) == pytest.approx(0.5, abs=0.15)
 
 
+@pytest.mark.filterwarnings("ignore:Column .x. holds whole numbers that never repeat")
 def test_a_year_is_no_identifier_and_text_keys_are_forgotten_without_rules():
     year = np.arange(1900, 2020)
     table = pd.DataFrame(
@@ -235,6 +236,7 @@ def test_an_infinite_side_of_a_rule_equals_nothing_finite(rule):
         ("index_value", False),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Column .* It is modelled")
 def test_a_name_tells_a_key_from_a_count_that_trends(name, is_key):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({name: np.arange(60), "effort": np.arange(60) + rng.normal(0, 5, 60)})

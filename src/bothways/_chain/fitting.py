@@ -250,7 +250,7 @@ def catalogue_of(
 def warmed(catalogue: Catalogue, columns: Iterable[int]) -> Catalogue:
     """Make each term before threads ask for it, as they must all get the same one."""
     for offer in map(catalogue.offer, columns):
-        _ = offer.plain, offer.smooth, offer.fine, offer.factor, offer.intercepts
+        _ = offer.plain, offer.smooth, offer.fine, offer.factor, offer.intercepts, offer.slots
     return catalogue
 
 

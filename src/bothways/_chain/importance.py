@@ -210,15 +210,20 @@ def sample_particles(links: Links, X: Array, task: Task, uniforms: Uniforms) -> 
 
 
 class _Messages:
-    """The normal proposal's coordinates of the known cells, kept up as they are drawn."""
+    """The normal proposal's coordinates of the known cells, kept up as they are drawn.
 
-    def __init__(self, links: Links, cells: PartialRows) -> None:
+    Those that come `early`, before a rule's inputs are known, hear nothing of what rules give.
+    """
+
+    def __init__(self, links: Links, cells: PartialRows, *, early: bool = False) -> None:
+        self.early = early
+        self.is_heard = np.array([not (early and links.rules.is_ruled(j)) for j in links.order])
         self.links, self.cells, self.counted = links, cells, np.full(len(links.order), -1)
         self.scores = np.zeros((len(links.proposal.owner), len(cells.X)))
 
     def message(self, j: int, rows: Array) -> Message | None:
         proposal, order, place = self.links.proposal, self.links.order, self.links.place[j]
-        later = ~np.isnan(self.cells.X[:, order[place + 1 :]][rows])
+        later = ~np.isnan(self.cells.X[:, order[place + 1 :]][rows]) & self.is_heard[place + 1 :]
         if not (later.any() and len(proposal.coordinates[place])):
             return None
         counts = self.cells.known.sum(0)[list(order)]
@@ -240,7 +245,7 @@ def _cross_bridges(links: Links, cells: PartialRows, task: Task, uniforms: Unifo
         is_open = ~cells.known[:, j] & ~np.isnan(cells.X[:, links.rules.bridges[j]])
         if (rows := np.flatnonzero(is_open)).size:
             known = links, j, cells, Bases(cells.X), rows, task._replace(own_terms=True)
-            log_density = _visit(*known, None, uniforms)
+            log_density = _visit(*known, _Messages(links, cells, early=True), uniforms)
             cells.log_weight[rows] -= log_density
 
 
@@ -251,7 +256,7 @@ def _visit(
     bases: Bases,
     rows: Array,
     task: Task,
-    messages: _Messages | None,
+    messages: _Messages,
     uniforms: Uniforms,
 ) -> Array:
     """Draw a column in those of some rows where it is free. Return the log density there."""
@@ -269,11 +274,11 @@ def _visit(
         free, at = rows[is_free], slice(None) if is_free.all() else np.flatnonzero(is_free)
         room = room_of(links.rules, j, cells.X, earlier, cells.seen)
         room = _asked(links.rules, j, cells.X, room, task).taken(free)
-        message, numbers = messages.message(j, free) if messages else None, uniforms(j, free)
+        message, numbers = messages.message(j, free), uniforms(j, free)
         held = np.array(np.nan) if task.held is None else task.held[free, j]
         known = probability[:, at], room, message, numbers, held
         if isinstance(placed, Levels):
-            explores = task.scored & (message.is_told if message else messages is None)
+            explores = task.scored & (messages.early or (message.is_told if message else False))
             values, log_weight = propose_level(placed.taken(at), *known, explores)
         else:
             values, log_weight = propose_number(placed.taken(at), *known)

@@ -22,9 +22,9 @@ from bothways._data.fresh import Identifier, forgetting
 from bothways._data.groups import Grouping
 from bothways._data.identifiers import (
     NEARLY_ALL,
+    Keys,
     number_identifiers,
     text_identifiers,
-    warn_of_doubts,
 )
 from bothways._data.panels import Panels, require_groups
 from bothways._data.rows import Reservoir, Rows
@@ -54,7 +54,8 @@ class ChainSurvey(Survey):
     @property
     def keys(self) -> list[int]:
         """The columns that name the rows."""
-        return [i.column for i in self.identifiers if i.depth < 0 and not i.repeats]
+        of_rows = (i.column for i in self.identifiers if i.depth < 0 and not i.repeats)
+        return [j for j in of_rows if not self.schema.has_numbers[j]]
 
     @property
     def uniqueness(self) -> list[str]:
@@ -74,7 +75,9 @@ def survey_table(
     if sample.header.is_sparse:
         raise TypeError("A Chain needs dense data, and X is sparse. Pass X.toarray().")
     grouping = find_grouping(table := sample.part().table, groups, time)
-    of_groups = group_identifiers(table, grouping)
+    of_groups = group_identifiers(
+        table, grouping, max(min_count, FEW_ROWS) if min_count > 1 else np.inf
+    )
     request.kind[[*of_groups]] = Kind.GROUPS
     whole = (survey := sample.survey(request)).schema
     survey, identifiers = _without_identifiers(sample, survey, table, texts, of_groups, grouping)
@@ -134,17 +137,21 @@ def _without_identifiers(
         raise ValueError("X holds identifiers alone, so there is nothing to model.")
     survey, rows = training_rows(sample, replace(survey, schema=schema), False, {*text, *varied})
     X = rows.sum(Reservoir.of).batch.X
-    numbers = number_identifiers(survey.schema, X) if texts == "auto" else sorted(named - text)
-    numbers = [j for j in numbers if j != grouping.time]
+    keys = (
+        number_identifiers(survey.schema, X)
+        if texts == "auto"
+        else Keys(sorted(named - text), [], [])
+    )
+    keys = Keys(*([j for j in columns if j != grouping.time] for columns in keys))
     if repeated := [j for j in sorted(named) if _repeats(whole, j, X)]:
         raise ValueError(
             f"rules takes column {listed(whole.named(repeated))} for unique, but its values repeat."
         )
-    if (schema := forgetting(survey.schema, numbers)).empty.all():
-        schema, numbers = survey.schema, []
+    if (schema := forgetting(survey.schema, keys.forgotten)).empty.all():
+        schema, keys = survey.schema, Keys([], [], [])
     if texts == "auto":
-        warn_of_doubts(survey.schema, numbers)
-    every = sorted([*text, *numbers])
+        keys.announce(schema)
+    every = sorted([*text, *keys.forgotten, *keys.renumbered])
     identifiers = [Identifier.of(whole, j, X[:, j], of_groups.get(j, -1)) for j in every]
     return replace(survey, schema=schema), identifiers
 

@@ -33,6 +33,7 @@ class _Column(NamedTuple):
     is_common: Array
     ranks: Array
     knots: Array  # (2, knots): ranks and values
+    ends: Array
     on_grid: Callable[[Array], Array]
 
     def places(self, cells: Array) -> tuple[Array, Array]:
@@ -77,13 +78,17 @@ class Veil(Unveiled):
         through = (np.arange(len(rare)) - first + 0.5) / (last - first)
         ranks = np.interp(at[rare] + through, np.arange(len(column.ranks)), column.ranks)
         shown[rare] = column.on_grid(np.interp(ranks, *column.knots))
-        for end in (0, -1) if len(rare) else ():
-            if at[rare[end]] == end % len(column.values):
-                shown[rare[end]] = column.knots[1, end]
+        return shown
+
+    def covering(self, j: int, cells: Array) -> Array:
+        shown = self.shown(j, cells)
+        for side, at in enumerate((np.nanargmin, np.nanargmax)) if j in self.numbers else ():
+            if self.numbers[j].places(cells[[at(cells)]])[0] == -side % len(self.numbers[j].values):
+                shown[at(shown)] = self.ends(j)[side]
         return shown
 
     def ends(self, j: int) -> Array:
-        return self.numbers[j].knots[1, [0, -1]]
+        return self.numbers[j].ends
 
     def ends_of_dates(self, schema: Schema, X: Array) -> dict[int, Array]:
         """Return those of each column of dates, which rows X show."""
@@ -116,7 +121,7 @@ def top_coded_digest(schema: Schema, batch: Batch) -> float:
 def rounded_ends(counts: Array, min_count: int) -> list[float]:
     """Return the ends of some subjects' whole numbers."""
     each = np.arange(len(counts))
-    return [sign * _end(np.sort(sign * counts), each, min_count, 1, True)[1] for sign in (-1, 1)]
+    return [sign * _end(np.sort(sign * counts), each, min_count, 1, True)[2] for sign in (-1, 1)]
 
 
 def _column(amounts: Amounts, j: int, cells: Array, subjects: Array, min_count: int) -> _Column:
@@ -125,51 +130,57 @@ def _column(amounts: Amounts, j: int, cells: Array, subjects: Array, min_count: 
     values, which, count = np.unique(cells, return_inverse=True, return_counts=True)
     is_common = holders(which, subjects) >= min_count
     has_zero, n = j not in amounts.schema.dates, len(cells)
-    (n_low, low), (n_high, high) = (
+    (n_low, first, low), (n_high, last, high) = (
         _end(sign * cells[::sign], subjects[::sign], min_count, step, has_zero) for sign in (-1, 1)
     )
     cells, inner = cells.clip(-low, high), slice(n_low, n - n_high)
     knots = _means(cells[inner], subjects[inner], is_common[which][inner], min_count)
     knots = knots + np.array([[n_low], [0]]) if knots.size else np.array([[n / 2], [cells.mean()]])
-    below = _tail(-cells[:n_low][::-1], -knots[1, 0], low)[::-1]
-    above = _tail(cells[n - n_high :], knots[1, -1], high)
-    ranks = np.hstack([0, np.arange(n_low) + 0.5, knots[0], n - np.arange(n_high)[::-1] - 0.5, n])
-    knots = np.array([ranks, np.hstack([-low, -below, knots[1], above, high]) + 0.0])
-    return _Column(
-        values, is_common, np.append(0, count.cumsum()), knots, partial(amounts.on_grid, j)
-    )
+    below = _tail(-cells[:n_low][::-1], -knots[1, 0], first)[::-1]
+    above = _tail(cells[n - n_high :], knots[1, -1], last)
+    ranks = np.hstack([np.arange(n_low) + 0.5, knots[0], n - np.arange(n_high)[::-1] - 0.5])
+    knots = np.array([ranks, np.hstack([-below, knots[1], above]) + 0.0])
+    edges, ends = np.append(0, count.cumsum()), np.array([-low, high]) + 0.0
+    return _Column(values, is_common, edges, knots, ends, partial(amounts.on_grid, j))
 
 
 def _end(
     cells: Array, subjects: Array, min_count: int, step: float, has_zero: bool
-) -> tuple[int, float]:
-    """Count the rising cells that too few subjects reach. Also return an end for the column."""
+) -> tuple[int, float, float]:
+    """Count the rising cells that too few subjects reach; return the last stand-in, and the end."""
     tops = cells[::-1][np.sort(np.unique(subjects[::-1], return_index=True)[1])]
-    k = min(min_count, (len(tops) + 1) // 2)
     if tops[0] == tops[min(min_count, len(tops)) - 1]:
-        return 0, tops[0]
-    inner = tops[k - 1 : k + _SPACINGS]
-    inner = inner[: max(len(tops) - 2 * k + 2, 2)]  # without the other tail
-    # The spacings of an exponential tail, times their rank, all have its scale (Renyi 1953).
-    scale = partial(np.dot, np.arange(k, k + len(inner) - 1) * -_FENCE / max(len(inner) - 1, 1))
-    fence = inner[0] + max(scale(np.diff(inner)), 2 * step)
-    if has_zero and inner[0] > 0 and (inner := inner.clip(inner[0] / 8)).all():
-        fence = max(fence, inner[0] * np.exp(scale(np.diff(np.log(inner)))))
-    top, n_beyond = cells[cells <= fence][-1], int(np.count_nonzero(cells > tops[k - 1]))
-    if not (reach := max(top - tops[k - 1], step * (top > tops[k - 1]))):
-        reach = max(step, (fence - top) / _FENCE)
-    if not reach:
-        return n_beyond, top
-    unit = (
-        2 ** np.floor(np.log2(max(reach / step, 2))) * step if step else 2 ** (np.log2(reach) // 1)
-    )
-    end = np.ceil(top / unit + (0 if step else 1e-9)) * unit
+        return 0, tops[0], tops[0]
+    k = min(min_count, (len(tops) + 1) // 2)
+    inner = tops[k - 1 :][: np.clip(len(tops) - 2 * k + 2, 2, _SPACINGS)]  # without either tail
+    scale, n_beyond = _tail_scale(inner, k), int(np.count_nonzero(cells > inner[0]))
+    fence = inner[0] + max(_FENCE * scale, 2 * step)
+    if has_zero and inner[0] > 0:  # then the tail may be Pareto's
+        of_logs = _tail_scale(np.log(inner.clip(inner[0] / 8)), k)
+        fence = max(fence, inner[0] * np.exp(_FENCE * of_logs))
+    top = cells[cells <= fence][-1]
+    if not (reach := max(top - inner[0] or scale, 2 * step)):
+        return n_beyond, top, top
+    # The last value is told only by its stretch, among those of a length near its own reach.
+    origin, length = (inner.mean(), scale) if scale and len(inner) >= min_count else (0, step or 1)
+    length *= 2 ** np.floor(np.log2(reach / length))
+    end = origin + (np.floor((top - origin) / length) + 1) * length
+    start = end - length
     if has_zero and top < 0 <= end:  # a sign is kept
-        end = -(
-            step * 2 ** np.floor(np.log2(-top / step)) if step else 2 ** np.floor(np.log2(-top))
-        )
-    bounds = PLAIN_BOUNDS[top <= PLAIN_BOUNDS] if has_zero else ()
-    return n_beyond, min([end, *bounds])
+        start = 2 * (end := -length * 2 ** np.floor(np.log2(-top / length)))
+    end = np.floor(end / step + 1e-9) * step if step else end
+    end = min(
+        [
+            min(end, -step) if has_zero and top < 0 else end,
+            *PLAIN_BOUNDS[top <= PLAIN_BOUNDS][: 3 * has_zero],
+        ]
+    )
+    return n_beyond, min((start + end) / 2, end), end
+
+
+def _tail_scale(falling: Array, first: int) -> float:
+    """Spacings times their ranks, from a `first` on, have an exponential tail's scale (Renyi)."""
+    return float(np.mean(-np.diff(falling) * np.arange(first, first + len(falling) - 1)))
 
 
 def _means(cells: Array, subjects: Array, is_common: Array, min_count: int) -> Array:
@@ -194,5 +205,5 @@ def _means(cells: Array, subjects: Array, is_common: Array, min_count: int) -> A
 
 def _tail(cells: Array, start: float, end: float) -> Array:
     """Spread rising cells from a start to the end, with about their own sum."""
-    options = start + (end - start) * np.linspace(0, 1, len(cells) + 1)[1:] ** _BENDS[:, None]
+    options = start + max(end - start, 0) * np.linspace(0, 1, len(cells) + 1)[1:] ** _BENDS[:, None]
     return options[np.abs(options.sum(1) - cells.sum()).argmin()]

@@ -14,6 +14,8 @@ from bothways._data.schema import Schema
 from bothways._util.arrays import Array
 from bothways._util.messages import listed
 
+_ABOUT_ONE = 1.5
+
 
 def count_holders(census: Census, schema: Schema) -> dict[int, Array]:
     """Count the subjects of each level; or of a column of numbers, as one level."""
@@ -51,10 +53,16 @@ def placeholder(whole: Schema, j: int, census: Census, counts: Array, is_rare: A
             f"Column {listed(whole.named([j]))} holds times of day as text, of which the rare ones "
             f"would be withheld. Convert it with {conversion(whole.values[j], 'time')}."
         )
-    if census.is_whole and isinstance(census.rows, Panels):
-        counts = holders(census.X[:, j], np.arange(len(census.X)), len(counts))
-    repeats = float(counts[is_rare & (counts > 0)].mean())
-    return replace(Identifier.of(whole, j), gap_share=0, repeats=repeats)
+    is_rare = is_rare & (counts > 0)
+    found = Identifier.of_withheld(whole, j, float(counts[is_rare].mean()))
+    if not (census.is_whole and isinstance(census.rows, Panels)):
+        return found
+    cells = census.X[:, j]
+    n_rows = holders(cells, np.arange(len(cells)), len(counts))[is_rare].mean()
+    n_subjects = len(np.unique(census.subjects[np.isin(cells, np.flatnonzero(is_rare))]))
+    if found.repeats < _ABOUT_ONE < n_rows and counts[is_rare].sum() < _ABOUT_ONE * n_subjects:
+        return replace(found, depth=census.depth, repeats=1.0)  # each subject has a name of its own
+    return replace(found, repeats=float(n_rows))
 
 
 def with_presence(schema: Schema, whole: Schema, columns: list[int]) -> Schema:

@@ -54,7 +54,8 @@ def check_copy(copy: Any, real: Any, held_out: Any = None) -> CopyReport:
         )
     survey = Chain(groups=None, min_count=1)._read(real, NO_LABELS, None)[0]
     assert isinstance(survey, ChainSurvey)
-    survey = replace(survey, schema=forgetting(survey.schema, survey.keys))
+    named = [i.column for i in survey.identifiers]
+    survey = replace(survey, schema=forgetting(survey.schema, named))
     known, made = Sampled.read(real, survey, "real"), Sampled.read(copy, survey, "copy")
     unseen = None if held_out is None else Sampled.read(held_out, survey, "held_out")
 

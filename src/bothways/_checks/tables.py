@@ -39,7 +39,7 @@ class Sampled:
         for j, marks in encoded.unseen_cells.items():
             new[:, j] = marks
         order = np.random.default_rng(0).permutation(len(cells))
-        keys = {i.column: as_coded(table.column(i.column)).codes[order] for i in survey.identifiers}
+        keys = {j: as_coded(table.column(j)).codes[order] for j in survey.keys}
         return cls(cells[order], new[order], {j: _repeated(codes) for j, codes in keys.items()})
 
 

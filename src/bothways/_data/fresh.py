@@ -24,6 +24,7 @@ from bothways._util.arrays import Array
 from bothways._util.messages import listed, warn
 from bothways._util.records import record
 
+_PLACEHOLDER = "withheld "
 _NUMBERED = re.compile(r"(|.*\D)([0-9]{1,15})")
 
 
@@ -61,6 +62,16 @@ class Identifier:
         width = min(map(len, numbers), default=0)
         return cls(j, gap_share, _above([*map(int, numbers)]), prefix, width, depth)
 
+    @classmethod
+    def of_withheld(cls, schema: Schema, j: int, repeats: float) -> "Identifier":
+        """Describe placeholders. They are text, but among numbers that have no order."""
+        levels = schema.levels(j)
+        if not schema.ordered[j] and all(isinstance(level, Real | Decimal) for level in levels):
+            return cls(j, 0, _above(levels), repeats=repeats)
+        parts = (_NUMBERED.fullmatch(str(level)) for level in levels)
+        taken = [int(part[2]) for part in parts if part and part[1] == _PLACEHOLDER]
+        return cls(j, 0, _above(taken), _PLACEHOLDER, repeats=repeats)
+
     def fresh(self, codes: Array, rng: np.random.Generator, *, gaps: bool) -> Column:
         """Name the rows, of which those with the same code are one group."""
         n_names = int(codes[-1]) + 1
@@ -83,6 +94,10 @@ class Identifier:
         found[is_pooled] = pooled + names[which]
         values = *column.values[:pooled], *self._names(n_names), *column.values[pooled + 1 :]
         return Coded(found, values)
+
+    def in_order(self, cells: Array, rng: np.random.Generator) -> Array:
+        """Number rows as their drawn `cells` rank."""
+        return self.start + np.lexsort([rng.random(len(cells)), cells]).argsort()
 
     def _names(self, count: int) -> tuple[Any, ...]:
         numbers = range(self.start, self.start + count)

@@ -1,6 +1,7 @@
 """Finding the columns that name their rows, and measure nothing."""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -58,42 +59,72 @@ def text_identifiers(schema: Schema) -> list[int]:
     return [j for j, levels in schema.values.items() if is_one(j, levels)]
 
 
-def number_identifiers(schema: Schema, X: Array, *, in_any_step: bool = False) -> list[int]:
+class Keys(NamedTuple):
+    """The columns of whole numbers that may name their rows."""
+
+    forgotten: list[int]
+    renumbered: list[int]  # which tell of the others, but are named as keys are
+    modelled: list[int]  # which tell of the others
+
+    def announce(self, schema: Schema) -> None:
+        """Say which reading was taken of those whose names leave a doubt."""
+        doubted = [j for j in self.forgotten if not _may_be_a_key(_name(schema, j))]
+        for columns, reading, other in (
+            (
+                doubted,
+                "is taken for an identifier, and new rows get fresh ones",
+                "model it, list the rules without its unique",
+            ),
+            (
+                self.renumbered,
+                "is modelled, but new rows get fresh ones in the same order",
+                "keep its values, list the rules",
+            ),
+            (
+                self.modelled,
+                "is modelled, so new rows may have real ones",
+                "forget it, list unique(name) in rules",
+            ),
+        ):
+            if columns:
+                warn(
+                    f"Column {listed(schema.named(columns))} holds whole numbers that never "
+                    f"repeat. It {reading}. To {other}."
+                )
+
+
+def number_identifiers(schema: Schema, X: Array, *, in_any_step: bool = False) -> Keys:
     """Find the whole numbers that never repeat, though they lie so close that chance would.
 
-    One that tells of the others is a measure, unless it is clearly named as a key.
-    Keys may go by tens, but so do doses: `in_any_step` is for a warning, and not for forgetting.
+    One that tells of the others is modelled, unless it is clearly named as a key. Keys may go by
+    tens, but so do doses: `in_any_step` is for a warning, and not for forgetting.
     """
-    found, keys = list[int](), list[int]()
+    found, keys = list[int](), Keys([], [], [])
     for j in np.flatnonzero(schema.has_numbers).tolist():
         values, n_seen = np.unique(X[seen := ~np.isnan(X[:, j]), j]), seen.sum()
         if j in schema.dates or len(values) < 2 * _FEWEST_ROWS or (values % 1).any():
             continue
-        if _is_clearly_a_key(_name(schema, j)) and len(values) >= NEARLY_ALL * n_seen:
-            keys.append(j)
-        if j in keys or len(values) < n_seen or are_packed_dates(values):
-            continue
-        steps = np.minimum(np.diff(values), 2**62).astype(np.int64)
-        step = np.gcd.reduce(steps) if in_any_step else 1
-        # Long keys may lie far apart. Numbers that are drawn like them are no one's by chance.
-        is_long = values[0] >= 1e7 and len(f"{values[0]:.0f}") == len(f"{values[-1]:.0f}")
-        if (2.0 * step / (values[4:] - values[:-4])).sum() > _REPEATS or (
-            is_long and is_key(_name(schema, j))
-        ):
-            found.append(j)
-    doubted = (j for j in found if not is_measure(_name(schema, j)))
-    return sorted([*keys, *(j for j in doubted if not _tells(schema, j, X, keys))])
+        if _is_clearly_a_key(name := _name(schema, j)) and len(values) >= NEARLY_ALL * n_seen:
+            keys.forgotten.append(j)
+        elif len(values) == n_seen and not (are_packed_dates(values) or is_measure(name)):
+            steps = np.minimum(np.diff(values), 2**62).astype(np.int64)
+            step = np.gcd.reduce(steps) if in_any_step else 1
+            # Long keys may lie far apart. Numbers that are drawn like them are no one's by chance.
+            is_long = values[0] >= 1e7 and len(f"{values[0]:.0f}") == len(f"{values[-1]:.0f}")
+            is_dense = (2.0 * step / (values[4:] - values[:-4])).sum() > _REPEATS
+            found += [j] * bool(is_dense or (is_long and is_key(name)))
+    clear = keys.forgotten.copy()
+    for j in found:
+        is_number = is_key(name := _name(schema, j)) and not name.lower().endswith("index")
+        if not _tells(schema, j, X, clear) or (is_number and np.isnan(X[:, j]).any()):
+            keys.forgotten.append(j)
+        else:
+            (keys.renumbered if is_number else keys.modelled).append(j)
+    return keys
 
 
-def warn_of_doubts(schema: Schema, identifiers: list[int]) -> None:
-    """Name those that might be measures."""
-    names = schema.named(identifiers)
-    if doubted := [n for n in names if not (is_key(str(n)) or _is_clearly_a_key(str(n)))]:
-        warn(
-            f"Column {listed(doubted)} is taken for an identifier: its whole numbers "
-            "never repeat, and tell nothing of the others. New rows get fresh ones. To model it, "
-            "list the rules without its unique."
-        )
+def _may_be_a_key(name: str) -> bool:
+    return is_key(name) or _is_clearly_a_key(name)
 
 
 def _name(schema: Schema, j: int) -> str:

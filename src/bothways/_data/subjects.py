@@ -34,14 +34,17 @@ _ALIKE = 0.1  # the correlation within groups that shows them, where nothing els
 _TIES = 0.05  # of the rows, which may lack or repeat a time that is found
 _AGREEMENT = 0.8  # Cohen's kappa of an own column, where namesakes may be among the companions
 # Text names groups if it has so many values for each that no other holds, among many groups and
-# among few; and under so many in all, or it names what they hold.
+# among few; and under so many in each, or it names what they hold.
 _PRIVATE, _SPELLINGS = (0.5, 0.75), 2
+_FEWEST_PEOPLE = 5  # in a column that is named so, and fixes others
 _SPLIT = 1.25  # inner groups for each outer one, under which they are other spellings of its name
 _MOST_ROWS, _MOST_SEEDS = 20_000, 5
-_SUBJECT = re.compile(
-    r"(?i)(^|[\W_])(subj(ect)?|patient|person|participant|individual|respondent|pupil|student|child"
-    r"|customer|client|user|member|employee|household|family|animal|firm|school|cluster)$"
+_PEOPLE = (
+    "subj(ect)?|patient|person|participant|individual|respondent|pupil|student|child|customer"
+    "|client|user|member|employee"
 )
+_SUBJECT = re.compile(rf"(?i)(^|[\W_])({_PEOPLE}|household|family|animal|firm|school|cluster)$")
+_PERSON = re.compile(rf"(?i)(^|[\W_])({_PEOPLE})([\W_]?(id|no|name))?$")
 _TIME = re.compile(r"(?i)year|month|week|day|hour|date|time|period|wave|visit|occasion|^t$")
 
 
@@ -82,6 +85,11 @@ class _Column:
     def is_subject(self) -> bool:
         """Whether its name says so."""
         return is_subject(self.name)
+
+    @property
+    def is_person(self) -> bool:
+        """Whether it is named as people are, and has several."""
+        return len(self) >= _FEWEST_PEOPLE and bool(_PERSON.search(self.name))
 
     @property
     def is_time(self) -> bool:
@@ -220,6 +228,8 @@ class _Candidate:
     @property
     def names_subjects(self) -> bool:
         (name,) = self.key
+        if len(self.sizes) < FEWEST_GROUPS and name.is_person:
+            return any(_SPELLINGS * len(column) > len(name) for column in self.own())
         if len(self.sizes) < FEWEST_GROUPS or self.repeated < _REPEATED:
             return len(self.sizes) >= FEWEST_GROUPS and name.is_subject and self.repeated > _TIES
         if name.is_subject or len(self.own()) > (self.n_rows >= FINE_GRADE * len(self.sizes)):
@@ -255,7 +265,11 @@ def _best(candidates: Iterator[_Candidate]) -> _Candidate | None:
 def _named(columns: list[_Column], table: UserTable) -> list[int]:
     """Find the clearest groups, and then those that hold them and those that they hold."""
     names = [column for column in columns if column.may_name]
-    each = (_Candidate([name], columns) for name in names if len(name) >= FEWEST_GROUPS)
+    each = (
+        _Candidate([name], columns)
+        for name in names
+        if len(name) >= FEWEST_GROUPS or name.is_person
+    )
     if not (found := _best(c for c in each if c.names_subjects)):
         return []
     keys, groups = [found.key[0].j], found.codes
@@ -382,8 +396,13 @@ def find_grouping(
     return Grouping(tuple(keys), j, not is_auto(groups), True)
 
 
-def group_identifiers(table: UserTable, grouping: Grouping) -> dict[int, int]:
-    """Find the columns that name groups, as an e-mail address does too, each with their depth."""
+def group_identifiers(
+    table: UserTable, grouping: Grouping, common: float = np.inf
+) -> dict[int, int]:
+    """Find the columns that name groups, as an e-mail address does too, each with their depth.
+
+    Text of which one value is `common` to so many groups is none.
+    """
     found = {key[0]: depth for depth, key in enumerate(grouping.keys) if len(key) == 1}
     if not grouping.keys:
         return found
@@ -395,8 +414,14 @@ def group_identifiers(table: UserTable, grouping: Grouping) -> dict[int, int]:
         for column in (c for c in names if c.j not in found and c.j != grouping.time):
             seen = (column.ranks >= 0) & (codes >= 0)
             groups, values = np.unique([codes[seen], column.ranks[seen]], axis=1)
-            n_groups, n_private = len(np.unique(groups)), np.sum(np.bincount(values) == 1)
+            n_groups, holders = len(np.unique(groups)), np.bincount(values)
             least = n_groups * _PRIVATE[n_groups < FEWEST_GROUPS]
-            if n_private >= max(least, 3) and len(column) < _SPELLINGS * n_groups:
+            is_own = len(groups) < _SPELLINGS * n_groups and holders.max(initial=0) < common
+            is_private = holders[column.ranks[seen]] == 1
+            if (
+                is_own
+                and np.sum(holders == 1) >= max(least, 3)
+                and is_private.mean() >= _PRIVATE[0]
+            ):
                 found[column.j] = depth
     return found

@@ -23,6 +23,7 @@ from bothways._data.panels import Panels
 from bothways._data.partitions import read_sample
 from bothways._data.rows import Rows
 from bothways._data.schema import Schema, locate
+from bothways._data.table import Column
 from bothways._data.training import Survey
 from bothways._estimators.density import Unsupervised
 from bothways._inference.settings import Sampling, read_random_state
@@ -30,6 +31,7 @@ from bothways._queries.questions import read_condition
 from bothways._queries.tables import new_rows
 from bothways._storage.models import storable
 from bothways._util.arguments import read_count, read_flag
+from bothways._util.arrays import Array
 from bothways._util.messages import listed, warn
 
 
@@ -161,17 +163,26 @@ class Chain(Unsupervised[ChainState | GroupedState]):
         rules = self._alone.links.rules
         if broken := listed(compress(rules.texts, rules.breaks(rules.widened(event.X))[:, 0])):
             warn(f"given breaks the rule {broken}, and so do the rows.")
-        fresh = {}
-        for i in self._alone.identifiers:
-            if (pooled := schema.pooled.get(j := i.column)) is None:
-                fresh[j] = i.fresh(nesting.codes(i.depth), rng, gaps=gaps)
-                continue
-            if isinstance(state, GroupedState):
-                codes = nesting.codes(state.layout.depth[j])
-            else:
-                codes = rng.permutation(n) if i.repeats else np.arange(n)
-            fresh[j] = i.in_pool(LevelColumn(schema.levels(j)).decode(X[:, j]), pooled, codes)
+        fresh = self._fresh(X, nesting, event.columns, rng, gaps=gaps)
         return decode(X, schema, instead=fresh)
+
+    def _fresh(
+        self, X: Array, nesting: Nesting, given: list[int], rng: np.random.Generator, *, gaps: bool
+    ) -> dict[int, Column]:
+        """Make the identifiers and the placeholders of new rows."""
+        schema, state, fresh = self._fit.schema, self._state, dict[int, Column]()
+        for i in self._alone.identifiers:
+            if schema.empty[j := i.column]:
+                fresh[j] = i.fresh(nesting.codes(i.depth), rng, gaps=gaps)
+            elif j in schema.pooled:
+                codes = rng.permutation(len(X)) if i.repeats else np.arange(len(X))
+                if isinstance(state, GroupedState):
+                    codes = nesting.codes(state.layout.depth[j] if i.depth < 0 else i.depth)
+                column = LevelColumn(schema.levels(j)).decode(X[:, j])
+                fresh[j] = i.in_pool(column, schema.pooled[j], codes)
+            elif j not in given:
+                fresh[j] = i.in_order(X[:, j], rng)
+        return fresh
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:
         sample, texts = read_sample(X, y, sample_weight), read_texts(self.rules)

@@ -27,7 +27,8 @@ def warn_of_identifiers(network: Network, rows: Rows, schema: Schema) -> None:
     ):
         return
     X = rows.sum(lambda batch: Reservoir.of(batch._replace(X=dense(batch.X)))).batch.X
-    if found := [j for j in number_identifiers(schema, X, in_any_step=True) if j in numbers]:
+    keys = number_identifiers(schema, X, in_any_step=True)
+    if found := sorted({*keys.forgotten, *keys.renumbered}.intersection(numbers)):
         warn(
             f"Column {listed(schema.named(found))} looks like an identifier: its whole numbers "
             "never repeat. It is modelled as a measure, so generated values repeat and new rows "

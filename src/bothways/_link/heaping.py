@@ -51,7 +51,13 @@ def find_measure(
     may_repeat = (count >= FEW_ROWS) & (np.bincount(which, response.is_common[used]) > 0)
     made = bins.positions(_simulated(start, shape))
     ends = np.array([values - half, values + half if half else np.nextafter(values, np.inf)])
-    last = np.array([ends[0, 0], ends[1, -1]])
+    last = bins.positions(response.ends)
+    last = (
+        np.rint(last) + np.array([-half, half])
+        if half
+        else np.array([last[0], np.nextafter(last[1], np.inf)])
+    )
+    last = np.array([min(last[0], ends[0, 0]), max(last[1], ends[1, -1])])
     firm, stops = _bounds(bins, start, with_outliers, last, made, count.sum())
     # A bound that rows lie on takes all that would pass it.
     absorbs = (stops | (firm == last)) & may_repeat[[0, -1]]
@@ -76,7 +82,7 @@ def find_measure(
     share = np.maximum(np.diff(totals), 1e-300)
     pieces = replace(bins, knots=knots, bin=np.zeros(len(share), int), share=share, cycle=cycle)
     walls = _walls(start)
-    seen = np.where(np.isinf(seen), walls, [response.shown.min(), response.shown.max()])
+    seen = np.where(np.isinf(seen), walls, response.ends)
     return Measure(pieces, totals), np.array([seen, walls, _OPEN])
 
 

@@ -90,7 +90,8 @@ def learn_number(
     bins = Bins.of(shown, np.zeros(len(y), int), weight, n_seen, purpose.n_bins, dates, y)
     facts = bins.step / bins.scale, not (dates and dates.form.has_calendar)
     missing = np.zeros(len(y), bool) if missing is None else missing
-    response = Response(y, weight, n_seen, shown, is_common, *facts, missing, purpose.margin)
+    ends = np.sort(veil.covering(j, y[used]))[[0, -1]]
+    response = Response(y, weight, n_seen, shown, ends, is_common, *facts, missing, purpose.margin)
     response = response.weighted(weight)
     values, which = np.unique(y[used], return_inverse=True)
     count = np.bincount(which, n_seen[used])

@@ -28,7 +28,8 @@ class Response(NamedTuple):
     y: Array
     weight: Array
     n_seen: Array
-    shown: Array  # stand-ins for y, from which its bounds and its knots are taken
+    shown: Array  # stand-ins for y, from which its knots are taken
+    ends: Array  # that y does not pass
     is_common: Array  # marks the rows whose value may be a heap
     step: float  # its resolution, or 0
     has_zero: bool  # one that means something, as that of dates does not

@@ -48,7 +48,7 @@ class Shape(NamedTuple):
         """Add kernels for the rows beyond these, on a side that has more than a few."""
         parts = [np.array(self)]
         for end, sign in (0, -1), (-1, 1):
-            edge = sign * self.centres[end] + _BEYOND * self.widths[end]
+            edge = max(sign * self.centres[end], 0) + _BEYOND * self.widths[end]
             far = np.flatnonzero((sign * z > edge) & (weight > 0))
             far = far[np.argsort(sign * z[far])]
             # The farthest few might be anyone's mistakes: they count as no further than the next.

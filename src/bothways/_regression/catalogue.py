@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from copy import copy
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
@@ -53,6 +54,10 @@ class Unveiled:
         """Return stand-ins for the cells of a column."""
         return cells
 
+    def covering(self, j: int, cells: Array) -> Array:
+        """Do so, with the outermost at ends that no cell passes."""
+        return cells
+
     def is_common(self, j: int, cells: Array) -> Array:
         """Mark the cells whose value may have a constant of its own."""
         return np.ones(len(cells), bool)
@@ -64,7 +69,7 @@ class Offer:
     def __init__(self, catalogue: "Catalogue", j: int, cells: Array, weight: Array) -> None:
         seen, schema = ~np.isnan(cells), catalogue.schema
         self.j, self.schema, self._fewest = j, schema, catalogue.fewest
-        self.values, which = np.unique(catalogue.veil.shown(j, cells[seen]), return_inverse=True)
+        self.values, which = np.unique(catalogue.veil.covering(j, cells[seen]), return_inverse=True)
         self.count, self.total = np.bincount(which, weight[seen]), weight.sum()
         self._held = self.count * catalogue.veil.is_common(j, self.values)
         self._gap_share = float(weight[~seen].sum() / self.total)
@@ -160,25 +165,34 @@ class Offer:
         share = count[kept] / count.sum()
         return [Indicators(self.j, values[kept], share, self.values[~is_common])]
 
+    @cached_property
+    def _moments(self) -> tuple[Any, float, float]:
+        """The ticks of a column of dates, its least step and its span; or else no span."""
+        dates = self.schema.dates.get(self.j)
+        if not (dates and dates.unit and dates.form.has_calendar and self._in_order):
+            return None, 0, 0
+        moments = dates.unit.moments(self.values)[0]
+        return dates.unit, np.diff(moments).min(), np.ptp(moments)
+
     @property
     def _cycles(self) -> list[OfColumn]:
-        dates = self.schema.dates.get(self.j)
-        if not (dates and dates.unit and dates.form.has_calendar):
-            return []
-        moments = dates.unit.moments(self.values)[0]
-        span, step = np.ptp(moments), np.diff(moments).min()
+        ticks, step, span = self._moments
         # A cycle needs a few moments in a turn, and more than a turn to be told from a trend.
         waves = (
-            Fourier(self.j, dates.unit, period, n_waves)
+            Fourier(self.j, ticks, period, n_waves)
             for period, n_waves in _FOURIER_WAVES.items()
             if 3 * step < PERIODS[period] < span / 1.2
         )
-        slots = (
-            Slots(self.j, dates.unit, part)
-            for part, (n_slots, length) in SLOTS.items()
-            if step < 1.1 * length and n_slots * length < span / 2
-        )
-        return [*waves, *slots]
+        return [*waves, *self.slots["month"]]
+
+    @cached_property
+    def slots(self) -> dict[str, list[OfColumn]]:
+        """Those of each cycle. Where it has waves, they mend what those blur."""
+        ticks, step, span = self._moments
+        return {
+            period: [Slots(self.j, ticks, part)] * bool(step < 1.1 * length < span / n_slots / 1.8)
+            for part, (n_slots, length, period) in SLOTS.items()
+        }
 
 
 def spans_a_factor(values: Array) -> bool:

@@ -146,6 +146,8 @@ class Search(NamedTuple):
         curved = {t.column for r, t in taken if isinstance(t, Spline) and r < leading.stop}
         singles = [*self.plain, *chain(*(offer.smooth for offer in offers))]
         singles += [t for offer in offers if offer.j in curved for t in offer.fine]
+        waves = dict.fromkeys(t for _, t in predictor.uses if isinstance(t, Fourier))
+        singles += [t for w in waves for t in self.catalogue.offer(w.column).slots[w.period]]
         if outputs[0] == 0 and leading.stop:
             draft = self.with_intercepts(
                 draft, (score * weight)[leading], (variance * weight)[leading]

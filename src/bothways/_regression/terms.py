@@ -20,11 +20,11 @@ from bothways._util.arrays import Array, level_codes
 from bothways._util.records import record
 
 PERIODS = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
-SLOTS = {  # how many each part has, and how long one lasts
-    "hour": (24, DAY / 24),
-    "day_of_week": (7, DAY),
-    "day": (31, DAY),
-    "month": (12, PERIODS["year"] / 12),
+SLOTS = {  # how many each part has, how long one lasts, and their cycle
+    "hour": (24, DAY / 24, "day"),
+    "day_of_week": (7, DAY, "week"),
+    "day": (31, DAY, "month"),
+    "month": (12, PERIODS["year"] / 12, "year"),
 }
 MARK_SIZE = 1.5  # of an indicator, so that two levels differ about as a number does over 2 sd
 GAP = -1e300  # where a gap lies, to a threshold

@@ -51,7 +51,7 @@ class Scored(NamedTuple):
                 scored = cls(found, labels, 1 / np.ptp(found.scores, axis=0))
         else:
             scored = cls._of_numbers(
-                name, veil.shown(j, cells[seen]), codes[seen], step, j not in schema.dates
+                name, veil.covering(j, cells[seen]), codes[seen], step, j not in schema.dates
             )
         if not is_time:
             return scored

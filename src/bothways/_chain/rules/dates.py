@@ -43,7 +43,8 @@ def with_differences(rules: Rules, X: Array) -> Rules:
                 j, k
             ):
                 own, since = (
-                    np.rint(v[seen] / amounts.unit(j)) for v in (days[j], days[j] - days[k])
+                    np.rint(v[seen] / amounts.unit(j))
+                    for v in (days[j], days[j] - days[k] + _lead(amounts, j, k))
                 )
                 options.append(
                     ((_entropy(own) - _entropy(since)) * seen.sum() / np.sum(~gaps[:, j]), k)
@@ -62,6 +63,11 @@ def _are_alike(amounts: Amounts, j: int, k: int) -> bool:
     return first.form.noun == second.form.noun and not in_months and is_even
 
 
+def _lead(amounts: Amounts, j: int, k: int) -> float:
+    """Return what to take from a finer date k, so that it rounds down to the steps of j."""
+    return max(amounts.unit(j) - amounts.unit(k), 0) / 2
+
+
 def _entropy(steps: Array) -> float:
     steps, at = np.sort(steps), np.arange(len(steps))
     low, high = (steps.take(at + side * _NEIGHBOURS, mode="clip") for side in (-1, 1))
@@ -72,28 +78,35 @@ def _entropy(steps: Array) -> float:
 def _with_difference(rules: Rules, j: int, k: int, X: Array) -> Rules:
     amounts, n = rules.amounts, rules.schema.n_columns
     per_day, (end, start) = 1 / amounts.unit(j), (amounts.of_cells(i, X[:, i]) for i in (j, k))
+    start = start - (lead := _lead(amounts, j, k))
     name = "{} - {}".format(*rules.schema.named([j, k]))
     more = rules.hiding(j, {name: np.rint((end - start) * per_day)})
     more.amounts.step[n] = 1
     names, scale = written_names(more.schema), f"{per_day:.15g}"
+    since = f"({names[k]} - {lead!r})" if lead else names[k]
     is_free = not (
         rules.is_ruled(j) or j in rules.fixed or (j in rules.conditional and not rules.lenient)
     )
-    drawn = more.adding(f"{names[j]} == {names[k]} + {names[n]} / {scale}")
+    drawn = more.adding(f"{names[j]} == {since} + {names[n]} / {scale}")
     if not (is_free and not drawn.circle and _follows(amounts, j, start, end)):
-        return more.adding(f"{names[n]} == ({names[j]} - {names[k]}) * {scale}")
+        return more.adding(f"{names[n]} == ({names[j]} - {since}) * {scale}")
     for condition in (c for check in rules.of_kind(Check) for c in check.conditions):
         match condition.about(j) if isinstance(condition, Comparison) else None:
             case Comparison(_, sign, Column() | float() as bound) if sign[0] in "<>":
                 other = names[bound.j] if isinstance(bound, Column) else f"{bound!r}"
-                drawn = drawn.adding(f"{names[n]} {sign} ({other} - {names[k]}) * {scale}")
+                if not lead:  # or else it binds the date once that is rounded, and not before
+                    drawn = drawn.adding(f"{names[n]} {sign} ({other} - {since}) * {scale}")
     return with_comparison(drawn, n, "0", X, also_exact=False, shown=(names[j], names[k]))
 
 
 def _follows(amounts: Amounts, j: int, start: Array, end: Array) -> bool:
     """Say whether other rows' differences give a date its own weekdays, hours, heaps and end."""
     start, end = (v[~np.isnan(start + end)][:_MOST_ROWS] for v in (start, end))
-    since, half = end - start, amounts.unit(j) / 2
+    start, half = (
+        np.rint((start - end[0]) / amounts.unit(j)) * amounts.unit(j) + end[0],
+        amounts.unit(j) / 2,
+    )
+    since = end - start
     terms = np.sort(np.unique(np.rint(since / amounts.unit(j)), return_counts=True)[1])
     made = start + np.random.default_rng(0).permutation(since)
     on_heap = (

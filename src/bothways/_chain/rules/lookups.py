@@ -53,7 +53,6 @@ def with_lookups(rules: Rules, X: Array, count: Array) -> Rules:
     for key in sorted(
         columns,
         key=lambda j: (
-            j in pooled,
             n_values[j] - np.isnan(X[:, j]).any(),
             np.isnan(X[:, j]).sum(),
             not has_levels[j],

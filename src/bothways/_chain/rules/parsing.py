@@ -168,6 +168,10 @@ class _Reader:
                     cell = np.array([self.schema.dates[j].cell(other.value)])
                 first, second = (Column(j), float(self.amounts.of_cells(j, cell)[0]))[::order]
                 return Comparison(first, sign, second)
+        if isinstance(left, ast.Name) and isinstance(right, ast.Name):
+            pair = [*map(self.column, (left, right))]
+            if self.schema.sizes[pair[0]] == 2 and len({*map(self.schema.levels, pair)}) == 1:
+                return Comparison(Column(pair[0]), sign, Column(pair[1]))
         return Comparison(self.expression(left), sign, self.expression(right))
 
     def _levels_beside(self, j: int, value: Any, sign: str) -> tuple[Any, Any]:
