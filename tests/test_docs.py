@@ -60,7 +60,14 @@ def test_links_lead_somewhere():
     links = [
         (page, link) for page in PAGES for link in re.findall(r"\]\((.*?)\)", page.read_text())
     ]
-    assert [link for page, link in links if not (page.parent / link).exists()] == []
+
+    def exists(page, file, _, anchor):
+        if not anchor:
+            return (page.parent / file).exists()
+        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file).read_text())
+        return anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+    assert [link for page, link in links if not exists(page, *link.partition("#"))] == []
 
 
 def test_every_public_name_is_listed_and_has_a_docstring():

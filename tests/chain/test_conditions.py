@@ -153,7 +153,8 @@ def test_one_gap_does_not_lift_a_bound_that_many_rows_keep():
     X = pd.DataFrame({"due": rng.uniform(5, 24, 3000), "late": rng.exponential(0.5, 3000)})
     X["clock"] = (X["due"] + X["late"] + rng.normal(0, 0.2, 3000)) % 24
     X.loc[0] = 23.9, 2, np.nan
-    copy = bw.Chain(order=[*X]).fit(X).sample(20_000, random_state=0)
+    chain = bw.Chain(order=[*X], min_count=1).fit(X)  # which leaves the end unrounded
+    copy = chain.sample(20_000, random_state=0)
     assert (copy["clock"] > 24).mean() < 1 / len(X)
 
 

@@ -124,6 +124,9 @@ def learn_number(
 
 def _start(search: Search, response: Response, least_gain: float) -> Start | None:
     """Fit a location and a scale, if they tell enough or missing values lie beyond the seen."""
+    n_seen = response.n_seen[response.weight > 0]
+    if len(n_seen) <= min(len(search.plain), n_seen.sum() / 2):
+        return None  # a line would pass through so few rows, and their repeats would vouch for it
     start = Start.of(search, response)
     if start.extrapolates or start.gains[1] > _UNEVEN:
         return start.refined(search)
