@@ -3,8 +3,8 @@
 from importlib.metadata import version
 
 from bothways import families, plots, testing
-from bothways._checks.audit import audit
-from bothways._checks.copies import check_copy
+from bothways._checks.cells.audit import audit
+from bothways._checks.copies.checking import check_copy
 from bothways._comparison.ranking import compare, loo
 from bothways._comparison.rubin import pool
 from bothways._data.weights import survey_weights

@@ -68,7 +68,7 @@ class Keys(NamedTuple):
 
     def announce(self, schema: Schema) -> None:
         """Say which reading was taken of those whose names leave a doubt."""
-        doubted = [j for j in self.forgotten if not _may_be_a_key(_name(schema, j))]
+        doubted = [j for j in self.forgotten if not may_be_a_key(_name(schema, j))]
         for columns, reading, other in (
             (
                 doubted,
@@ -123,7 +123,8 @@ def number_identifiers(schema: Schema, X: Array, *, in_any_step: bool = False) -
     return keys
 
 
-def _may_be_a_key(name: str) -> bool:
+def may_be_a_key(name: str) -> bool:
+    """Say whether a column is named as keys are, or as a count of the rows."""
     return is_key(name) or _is_clearly_a_key(name)
 
 

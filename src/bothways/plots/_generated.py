@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from bothways._checks.margins import pair_distances
-from bothways._checks.tables import Scale
+from bothways._checks.copies.margins import pair_distances
+from bothways._checks.copies.tables import by_frequency
 from bothways._estimators.queryable import Queryable
 from bothways._util.arguments import read_count
 from bothways._util.arrays import Array, dense
@@ -81,8 +81,10 @@ def generated(model: Queryable[Any], X: Any, y: Any = None, ax: Any = None, pair
 
 
 def _worst_pairs(tables: list[Array], sizes: Array) -> list[list[int]]:
-    real, copy = map(Scale(sizes, tables[0]).numbers, tables)
-    found = pair_distances(real, copy, sizes, range(len(sizes)))
+    real, copy = (table[:_MOST_ROWS] for table in tables)
+    rows = np.arange(len(real) + len(copy))
+    numbers = by_frequency(np.vstack([real, copy]), sizes, rows)
+    found = pair_distances(numbers, sizes, range(len(sizes)), rows, rows >= len(real))
     return found[["first", "second"]].to_numpy().tolist()
 
 

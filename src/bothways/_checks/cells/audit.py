@@ -1,4 +1,4 @@
-"""The cells of a table that are most likely to be wrong."""
+"""Each row's oddest cell, by rules, by robust regressions, and by fits that have not seen it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,15 +12,19 @@ from sklearn.base import clone
 from bothways._chain.rules.amounts import Amounts
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.finding import Texts, read_texts
+from bothways._chain.rules.parsing import written_names
 from bothways._chain.survey import ChainSurvey
-from bothways._checks.suspects import as_most_keep, nearly_kept
+from bothways._checks.cells.residuals import Judged, are_odd, judge_numbers
+from bothways._checks.cells.suspects import as_most_keep, nearly_kept, odd_in_groups
 from bothways._data.decoding import as_held
 from bothways._data.encoding import Encoded
+from bothways._data.groups import Nesting
 from bothways._data.panels import Panels
 from bothways._data.reading import read_table
 from bothways._data.rows import HeldRows
 from bothways._data.schema import Schema
 from bothways._data.subjects import find_grouping, is_auto
+from bothways._data.table import UserTable
 from bothways._data.target import NO_LABELS
 from bothways._estimators.chain import Chain
 from bothways._estimators.density import Unsupervised
@@ -33,10 +37,7 @@ from bothways._util.arrays import Array, dense
 from bothways._util.messages import progress
 
 _FEWEST_ROWS, _STRAY_SHARE = 20, 0.03
-_GROSS, _LEFT_OUT = 0.001, 1.0  # sound rows that would be as odd, in the whole table
-_ASKED_AGAIN = 0.1
-_ANCHORS, _LEAST_POWER = np.array([0.1, 0.5]), 0.25
-_OF_A_BROKEN_RULE = 1e-12  # times the p-value of each of its cells
+_PAST_THE_EDGE = 0.2  # sound cells in a column, which lie where a fit to the others gives no chance
 
 
 def audit(
@@ -81,14 +82,27 @@ def audit(
         raise ValueError(
             f"folds must be at most {unit.max() + 1}, the number of groups; got {folds}."
         )
-    schema, cells = survey.schema, dense(rows.whole().X)
-    texts, broken, blame = list[str](), np.zeros((0, len(cells)), bool), np.ones(cells.shape)
+    schema, cells = survey.schema, dense(Encoded(table, survey.schema)[:])
+    nesting, order = (
+        grouping.nesting(table, cells) if grouping.keys else (None, np.arange(len(cells)))
+    )
+    lines = _by_lines(table, schema, cells, nesting, order)
+    broken, blamed = dict[str, Array](), np.zeros(cells.shape, bool)
     infer: Callable = partial(model._infer, survey, sampling=None)
     if isinstance(model, Chain) and isinstance(survey, ChainSurvey):
         rules = _rules(survey, cells, read_texts(model.rules), rng)
-        texts, broken, infer = list(rules.texts), rules.breaks(cells), partial(infer, rules=rules)
-        for rule, marks in zip(rules.parsed, broken, strict=True):
-            blame[np.ix_(marks, rule.columns)] = _OF_A_BROKEN_RULE
+        broken, infer = (
+            dict(zip(rules.texts, rules.breaks(cells), strict=True)),
+            partial(infer, rules=rules),
+        )
+        for rule, marks in zip(rules.parsed, broken.values(), strict=True):
+            blamed[np.ix_(marks, rule.columns)] = True
+    for depth, j, usual in odd_in_groups(cells[order], nesting) if nesting else ():
+        if j not in (key := grouping.keys[depth]):
+            names, marks = written_names(schema), ~np.isnan(usual := usual[order.argsort()])
+            broken[f"{', '.join(names[k] for k in key)} -> {names[j]}"] = marks
+            lines.p[marks, j], lines.expected[marks, j] = 1 / len(cells), usual[marks]
+            blamed[marks, j] = True
 
     def fitted(known: Array) -> JointFit:
         seen = ~np.isnan(cells)
@@ -96,24 +110,24 @@ def audit(
         own = rows.take(known) if isinstance(rows, Panels) else HeldRows.of(cells[known])
         return Fitted(schema, survey.target, infer(own))
 
-    fold, pvalues = rng.permutation(unit.max() + 1)[unit] % folds, np.ones(cells.shape)
-    keeps_rules, fits = ~broken.any(0), dict[int, JointFit]()
-    sound, asked = keeps_rules, np.ones(len(cells), bool)
-    for _ in range(2):
-        for k in progress(range(folds), "Folds", folds):
-            fits[k], held = fitted(sound & (fold != k)), asked & (fold == k)
-            found = odd_cells(fits[k], Encoded(table.take(held), schema), 0 * fold[held])
-            pvalues[held] = found * blame[held]
-        p = _for_all_cells(pvalues, keeps_rules)
-        if not (sound & (p < _GROSS / len(p))).any():
-            break
-        # Gross errors widen the tails in which lesser ones hide, so they are left out next.
-        sound, asked = sound & (p > _LEFT_OUT / len(p)), p < _ASKED_AGAIN
+    fold, by_model = rng.permutation(unit.max() + 1)[unit] % folds, np.ones(cells.shape)
+    sound, fits = ~(blamed | are_odd(lines.p)).any(1), dict[int, JointFit]()
+    for k in progress(range(folds), "Folds", folds):
+        fits[k], held = fitted(sound & (fold != k)), fold == k
+        by_model[held] = odd_cells(fits[k], Encoded(table.take(held), schema), 0 * fold[held])
+    by_model = _tempered(by_model, len(cells))
+    # A harmonic mean of p-values is one itself, however alike the two judges are (Wilson 2019).
+    pvalues = np.where(np.isnan(lines.p), by_model, 2 / (1 / by_model + 1 / lines.p.clip(1e-300)))
+    pvalues /= np.where(blamed, len(cells), 1)
 
     every, oddest = np.arange(len(cells)), np.nan_to_num(pvalues, nan=2).argmin(1)
+    least, n_cells = np.nan_to_num(pvalues[every, oddest], nan=1), np.isfinite(pvalues).sum(1)
     suggested = np.empty(len(cells))
     for k, fit in fits.items():
         suggested[fold == k] = _suggestions(fit, cells[fold == k], oddest[fold == k])
+    if nesting:  # of which the model's answer knows nothing
+        own = as_held(np.nan_to_num(lines.expected), ~np.isnan(lines.p), schema)[every, oddest]
+        suggested = np.where((lines.p < by_model)[every, oddest], own, suggested)
     for j in set(oddest.tolist()) - schema.dates.keys():
         suggested[oddest == j] = _as_most_are(suggested[oddest == j], cells[:, j])
     report = {
@@ -121,8 +135,8 @@ def audit(
         "column": pd.Series(schema.named(oddest), dtype=object),
         "value": _values(schema, oddest, cells[every, oddest]),
         "suggested": _values(schema, oddest, suggested),
-        "p": p,
-        "rule": pd.Series([_joined(texts, marks) for marks in broken.T], dtype=object),
+        "p": -np.expm1(np.log1p(-least.clip(max=1 - 1e-12)) * n_cells.clip(1)),  # as Sidak has it
+        "rule": pd.Series([_joined(broken, row) for row in every], dtype=object),
     }
     return pd.DataFrame(report).sort_values("p", kind="stable", ignore_index=True)
 
@@ -160,19 +174,25 @@ def _as_most_are(suggested: Array, cells: Array) -> Array:
     return suggested if (digits := next(usual, None)) is None else suggested.round(digits)
 
 
-def _for_all_cells(pvalues: Array, keeps_rules: Array) -> Array:
-    """Correct each row's least p-value as Sidak does, and set the scale by the usual rows.
+def _by_lines(
+    table: UserTable, schema: Schema, cells: Array, nesting: Nesting | None, order: Array
+) -> Judged:
+    """Judge the numbers. Keys that count up are no part of a model, but may tell of a date."""
+    X, judged = cells.copy(), np.flatnonzero(schema.has_numbers).tolist()
+    for j in np.flatnonzero(schema.empty).tolist():
+        X[:, j] = column if isinstance(column := table.column(j), np.ndarray) else np.nan
+    found = judge_numbers(X[order], schema.sizes, judged, nesting)
+    return Judged(*np.array(found)[:, order.argsort()])
 
-    The cells of a row are far from independent, and real tails are heavier than a model's. So a
-    factor and a power put the median row at 0.5, and at most a tenth of the rows below 0.1.
+
+def _tempered(pvalues: Array, n_rows: int) -> Array:
+    """Allow for tails that were learnt from so many rows.
+
+    Where the rate of an exponential tail comes from k rows, its predictive is Lomax's. About the
+    root of all rows shape a tail. Past the last of them, the model's p-value is only a ranking.
     """
-    n_cells, least = np.isfinite(pvalues).sum(1), np.nan_to_num(np.fmin.reduce(pvalues, 1), nan=1)
-    log_hazard = np.log(-np.log1p(-least.clip(1e-300, 1 - 1e-12)) * n_cells.clip(1))
-    low, middle = np.quantile(log_hazard[keeps_rules], _ANCHORS)
-    wanted = np.log(-np.log1p(-_ANCHORS))
-    power = np.clip(np.ptp(wanted) / max(middle - low, 1e-9), _LEAST_POWER, 1)
-    middle = min(middle, wanted[1] + np.log(n_cells.max()))  # a row counts as one cell at least
-    return -np.expm1(-np.exp(wanted[1] + power * (log_hazard - middle)))
+    surprise, k = -np.log(pvalues.clip(1e-300)), n_rows**0.5
+    return np.maximum((1 + surprise / k) ** -k, _PAST_THE_EDGE / n_rows / np.sqrt(1 + surprise))
 
 
 def _values(schema: Schema, columns: Array, cells: Array) -> pd.Series:
@@ -183,5 +203,5 @@ def _values(schema: Schema, columns: Array, cells: Array) -> pd.Series:
     return pd.Series(values, dtype=object)
 
 
-def _joined(texts: list[str], marks: Array) -> str | None:
-    return "; ".join(texts[k] for k in np.flatnonzero(marks)) or None
+def _joined(broken: dict[str, Array], row: int) -> str | None:
+    return "; ".join(text for text, marks in broken.items() if marks[row]) or None

@@ -1,6 +1,7 @@
 """Rules that a few wrong rows would hide from the exact search."""
 
 from collections.abc import Iterable, Iterator
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -12,12 +13,14 @@ from bothways._chain.rules.expressions import Comparison, evaluate
 from bothways._chain.rules.finding import including_listed, rules_among
 from bothways._chain.rules.kinds import Check, Formula, Lookup, Rule, values_in
 from bothways._chain.rules.parsing import read_rule
+from bothways._data.groups import Nesting
 from bothways._data.schema import Schema
 from bothways._util.arrays import Array
 
 _MOST_WRONG = 0.05  # share of the rows
 _SUBSETS = {60: 12, 200: 6, 600: 2}  # so many of each size; some are likely to hold no wrong row
 _FAR_FEWER = 15  # rows break a rule than would by chance, or than lie as near on its other side
+_EDGE = 8  # times as far lie ten times as many rows, if they are about even up to an order
 _NEAR = 2  # times the largest error that rounding explains
 _SET_APART, _FEWEST_APART = 0.45, 5  # mean rank in another column, from the middle; and of rows
 
@@ -55,9 +58,34 @@ def as_most_keep(amounts: Amounts, X: Array, texts: Iterable[str]) -> Rules:
 
 def dissenters(X: Array, key: int, target: int) -> Array:
     """Mark the rows whose target is not the commonest beside their key."""
+    return np.abs(_usual(X, key, target) - X[:, target]) > 0
+
+
+def _usual(X: Array, key: int, target: int) -> Array:
     pairs = pd.DataFrame(X[:, [key, target]])
     usual = pairs.value_counts().reset_index().drop_duplicates(0).set_index(0)[1]
-    return np.abs(pairs[0].map(usual).to_numpy(float) - X[:, target]) > 0
+    return pairs[0].map(usual).to_numpy(float)
+
+
+def odd_in_groups(X: Array, nesting: Nesting) -> Iterator[tuple[int, int, Array]]:
+    """Yield each depth and column that nearly all groups have one value of.
+
+    With it comes the group's value, in the rows that have another. A change that lasts is no error.
+    """
+    left = set(range(X.shape[1]))
+    for depth, j in product(range(nesting.depth), range(X.shape[1])):
+        pairs = np.column_stack([nesting.codes(depth), cells := X[:, j]])
+        marks, usual = dissenters(pairs, 0, 1), _usual(pairs, 0, 1)
+        pairs[:, 1] = np.random.default_rng(0).permutation(cells)
+        n_usual, n_odd = dissenters(pairs, 0, 1).sum(), marks.sum()
+        if j in left and _FAR_FEWER * n_odd < n_usual and n_odd <= _MOST_WRONG * len(X):
+            left.remove(j)
+            comes_back = (nesting.follows & (np.roll(cells, 1) == usual)) & np.roll(
+                nesting.follows & (cells == usual), -1
+            )
+            lasts = nesting.follows.any() and n_odd >= _FEWEST_APART and not comes_back[marks].any()
+            if n_odd and not lasts:
+                yield depth, j, np.where(marks, usual, np.nan)
 
 
 def _near_lookups(X: Array) -> Iterator[tuple[int, int]]:
@@ -82,6 +110,7 @@ def _wrong_rows(rule: Rule, amounts: Amounts, X: Array) -> Array:
             values = values_in(X, amounts)
             apart = np.abs(evaluate(left, values) - evaluate(right, values))
             usual = np.sum(~marks & (apart < np.median(apart[marks]) + 1e-12 * (len(sign) == 1)))
+            usual *= not rule.columns[1:] or _reach_an_edge(apart[~marks], amounts, rule.columns)
         case Check():
             usual = 0
         case Formula() if _are_near_misses(rule, amounts, X, marks):
@@ -92,6 +121,12 @@ def _wrong_rows(rule: Rule, amounts: Amounts, X: Array) -> Array:
             shuffled = np.random.default_rng(0).permuted(X, axis=0)
             usual = rule.breaks(shuffled, amounts).sum()
     return marks & (usual >= _FAR_FEWER * marks.sum())
+
+
+def _reach_an_edge(apart: Array, amounts: Amounts, columns: list[int]) -> bool:
+    """Say whether rows go right up to an order. If they thin out first, it may be an accident."""
+    nearest, near = np.nanquantile(apart, [0.02, 0.2]) - min(map(amounts.unit, columns))
+    return bool(nearest <= near / _EDGE or all(j in amounts.schema.dates for j in columns))
 
 
 def _are_near_misses(formula: Formula, amounts: Amounts, X: Array, marks: Array) -> bool:

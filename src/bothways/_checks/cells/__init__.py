@@ -1,0 +1,1 @@
+"""The cells of a table that are most likely to be wrong."""
