@@ -90,7 +90,7 @@ def audit(
     broken, blamed = dict[str, Array](), np.zeros(cells.shape, bool)
     infer: Callable = partial(model._infer, survey, sampling=None)
     if isinstance(model, Chain) and isinstance(survey, ChainSurvey):
-        rules = _rules(survey, cells, read_texts(model.rules), rng)
+        rules = _rules(survey, cells, read_texts(model.rules), unit, rng)
         broken, infer = (
             dict(zip(rules.texts, rules.breaks(cells), strict=True)),
             partial(infer, rules=rules),
@@ -115,13 +115,12 @@ def audit(
     for k in progress(range(folds), "Folds", folds):
         fits[k], held = fitted(sound & (fold != k)), fold == k
         by_model[held] = odd_cells(fits[k], Encoded(table.take(held), schema), 0 * fold[held])
-    by_model = _tempered(by_model, len(cells))
+    by_model = _tempered(by_model, np.count_nonzero(~schema.empty))
     # A harmonic mean of p-values is one itself, however alike the two judges are (Wilson 2019).
     pvalues = np.where(np.isnan(lines.p), by_model, 2 / (1 / by_model + 1 / lines.p.clip(1e-300)))
     pvalues /= np.where(blamed, len(cells), 1)
 
     every, oddest = np.arange(len(cells)), np.nan_to_num(pvalues, nan=2).argmin(1)
-    least, n_cells = np.nan_to_num(pvalues[every, oddest], nan=1), np.isfinite(pvalues).sum(1)
     suggested = np.empty(len(cells))
     for k, fit in fits.items():
         suggested[fold == k] = _suggestions(fit, cells[fold == k], oddest[fold == k])
@@ -135,15 +134,17 @@ def audit(
         "column": pd.Series(schema.named(oddest), dtype=object),
         "value": _values(schema, oddest, cells[every, oddest]),
         "suggested": _values(schema, oddest, suggested),
-        "p": -np.expm1(np.log1p(-least.clip(max=1 - 1e-12)) * n_cells.clip(1)),  # as Sidak has it
+        "p": _for_all_cells(pvalues),
         "rule": pd.Series([_joined(broken, row) for row in every], dtype=object),
     }
     return pd.DataFrame(report).sort_values("p", kind="stable", ignore_index=True)
 
 
-def _rules(survey: ChainSurvey, X: Array, texts: Texts, rng: np.random.Generator) -> Rules:
+def _rules(
+    survey: ChainSurvey, X: Array, texts: Texts, unit: Array, rng: np.random.Generator
+) -> Rules:
     if texts == "auto":
-        return nearly_kept(survey.schema, X, survey.uniqueness, rng)
+        return nearly_kept(survey.schema, X, survey.uniqueness, unit, rng)
     rules = as_most_keep(Amounts.of(survey.schema, X), X, texts)
     if (broken := rules.breaks(X)).any(0).mean() > 0.5:
         raise ValueError(
@@ -174,6 +175,20 @@ def _as_most_are(suggested: Array, cells: Array) -> Array:
     return suggested if (digits := next(usual, None)) is None else suggested.round(digits)
 
 
+def _for_all_cells(pvalues: Array) -> Array:
+    """Correct each row's least p-value as Sidak does, for its effective number of cells.
+
+    Cells that are odd together count as one, and one that the others nearly fix hardly counts.
+    """
+    is_seen, pvalues = ~np.isnan(pvalues), np.nan_to_num(pvalues, nan=1)
+    level = 1 / (is_seen.sum(1).mean() + 2)  # at which about half of the rows have an odd cell
+    ranks = pd.DataFrame(pvalues).rank(method="max") / is_seen.sum(0).clip(1)
+    is_plain = (np.maximum(pvalues, ranks) > level).all(axis=1)
+    share = np.log(is_plain.mean() + 1e-9) / np.log1p(-level) / is_seen.sum(1).mean()
+    n_cells = (min(share, 1) * is_seen.sum(1)).clip(1)
+    return -np.expm1(np.log1p(-pvalues.min(1).clip(max=1 - 1e-12)) * n_cells)
+
+
 def _by_lines(
     table: UserTable, schema: Schema, cells: Array, nesting: Nesting | None, order: Array
 ) -> Judged:
@@ -185,14 +200,15 @@ def _by_lines(
     return Judged(*np.array(found)[:, order.argsort()])
 
 
-def _tempered(pvalues: Array, n_rows: int) -> Array:
-    """Allow for tails that were learnt from so many rows.
+def _tempered(pvalues: Array, n_columns: int) -> Array:
+    """Allow for tails that were learnt from few rows.
 
-    Where the rate of an exponential tail comes from k rows, its predictive is Lomax's. About the
-    root of all rows shape a tail. Past the last of them, the model's p-value is only a ranking.
+    Where the rate of an exponential tail comes from k rows, its predictive is Lomax's. We take k
+    as the root of the rows a column. Past the last row, the model's p-value is only a ranking.
     """
-    surprise, k = -np.log(pvalues.clip(1e-300)), n_rows**0.5
-    return np.maximum((1 + surprise / k) ** -k, _PAST_THE_EDGE / n_rows / np.sqrt(1 + surprise))
+    surprise, k = -np.log(pvalues.clip(1e-300)), np.sqrt(len(pvalues) / n_columns)
+    past_the_edge = _PAST_THE_EDGE / len(pvalues) / np.sqrt(1 + surprise)
+    return np.maximum((1 + surprise / k) ** -k, past_the_edge)
 
 
 def _values(schema: Schema, columns: Array, cells: Array) -> pd.Series:

@@ -29,11 +29,12 @@ class Column(NamedTuple):
 
     @classmethod
     def of(cls, cells: Array) -> "Column":
-        """Leave out a value that most rows hold: the others have a spread of their own."""
+        """Leave out a heap of most rows, where the others have a spread of their own."""
         values, count = np.unique(cells[rows := ~np.isnan(cells)], return_counts=True)
         if len(values) < 3:
             return cls(rows & False, 0, ())
-        rows &= (cells != values[count.argmax()]) | (2 * count.max() < count.sum())
+        if len(values) >= _FEWEST_ROWS and 2 * count.max() > count.sum():
+            rows &= cells != values[count.argmax()]
         low, middle, high = np.quantile(cells[rows], [0.1, 0.5, 0.9])
         step = float(np.quantile(np.diff(values), 0.1))
         is_skewed = low >= 0 and high - middle > 1.2 * (middle - low) and high > 2 * low
@@ -72,7 +73,7 @@ def judge_numbers(X: Array, sizes: Array, judged: list[int], nesting: Nesting | 
             others = terms[:, owner != j], is_unknown[:, owner[owner != j]]
             known = X[:, j], columns[j], *others, own, ~aside.any(1)
             found.p[:, j], found.size[:, j], found.expected[:, j] = _regression(*known)
-        aside = _set_aside(found, aside, nesting if done else None, is_marginal=not done)
+        aside = _set_aside(found, aside, nesting if done else None)
     return found
 
 
@@ -84,10 +85,11 @@ def are_odd(p: Array) -> Array:
     return marks
 
 
-def _set_aside(found: Judged, aside: Array, nesting: Nesting | None, *, is_marginal: bool) -> Array:
+def _set_aside(found: Judged, aside: Array, nesting: Nesting | None) -> Array:
     is_odd = are_odd(found.p)
-    size = np.where(is_odd & ~aside, found.size, 0)
-    is_worst = (size > 0) & (is_marginal | (size == size.max(1, keepdims=True)))
+    # The rest of a row whose cell comes back was judged by a wrong stand-in.
+    size = np.where(is_odd & ~aside & ~(aside & ~is_odd).any(1, keepdims=True), found.size, 0)
+    is_worst = (size > 0) & (size == size.max(1, keepdims=True))
     if nesting:
         is_worst &= size == nesting.ends(-2, size)[1][nesting.codes(-2)]
     return is_worst | (aside & is_odd)
@@ -155,10 +157,12 @@ def _regression(
         fits.append((misfit, knee, design @ coef, residual, step, lacks))
     _, knee, fitted, residual, step, lacks = min(fits, key=lambda fit: fit[0])
     scale = _scale(residual, used, [pd.Series(fitted).rank(), lacks, 1 / (1 + own[0])])
-    scale = np.hypot(scale, step / 2)
-    z = residual / scale - np.median((residual / scale)[used])
+    scale = np.hypot(scale, step / 4)
+    # A value stands for any in its step. Without that, few values would each seem a clump of errors.
+    z = (residual + step * np.random.default_rng(0).uniform(-0.5, 0.5, len(step))) / scale
     p, size = np.full((2, len(cells)), np.nan)
-    p[rows], size[rows] = tail_chances(z[rows], np.median((step / scale)[rows])), np.abs(z[rows])
+    learnt, z = (v[rows] - np.median(z[used]) for v in (z, residual / scale))
+    p[rows], size[rows] = tail_chances(learnt, z), np.abs(z)
     return Judged(p, size, np.sinh(fitted.clip(-99, 99)) * knee if knee else fitted)
 
 
@@ -186,7 +190,7 @@ def _scale(residual: Array, used: Array, terms: list[Array]) -> Array:
     design, log_scale = _standardised(np.column_stack(terms)).clip(-4, 4), np.zeros(len(residual))
     for _ in range(_STEPS):
         ratio = (size / usual / np.exp(log_scale[used])).clip(max=2 * _CLIP)
-        move = np.linalg.lstsq(design[used] - design[used].mean(0), ratio - 1)[0]
-        log_scale += design @ (move * (1 - 4 * ratio.var() / (len(size) * move**2 + 1e-99)).clip(0))
-        usual *= ratio.mean()
+        move = np.linalg.lstsq(design[used] - design[used].mean(0), ratio - 1, 0.1)[0]
+        move *= (1 - 4 * ratio.var() / (len(size) * move**2 + 1e-99)).clip(0)
+        log_scale, usual = log_scale + (design @ move).clip(-1, 1), usual * ratio.mean()
     return usual * np.exp(log_scale)

@@ -13,6 +13,7 @@ from bothways._chain.rules.expressions import Comparison, evaluate
 from bothways._chain.rules.finding import including_listed, rules_among
 from bothways._chain.rules.kinds import Check, Formula, Lookup, Rule, values_in
 from bothways._chain.rules.parsing import read_rule
+from bothways._data.census import holders
 from bothways._data.groups import Nesting
 from bothways._data.schema import Schema
 from bothways._util.arrays import Array
@@ -25,7 +26,9 @@ _NEAR = 2  # times the largest error that rounding explains
 _SET_APART, _FEWEST_APART = 0.45, 5  # mean rank in another column, from the middle; and of rows
 
 
-def nearly_kept(schema: Schema, X: Array, first: list[str], rng: np.random.Generator) -> Rules:
+def nearly_kept(
+    schema: Schema, X: Array, first: list[str], subject: Array, rng: np.random.Generator
+) -> Rules:
     """Set aside the rows that break what small subsets keep, and search the rest."""
     suspects, judged = np.zeros(len(X), bool), set[str]()
     for size in (size for size, count in _SUBSETS.items() for _ in range(count)):
@@ -40,10 +43,19 @@ def nearly_kept(schema: Schema, X: Array, first: list[str], rng: np.random.Gener
         lookup = Lookup.of(key, target, X[~dissenters(X, key, target)], amounts)
         suspects |= _wrong_rows(lookup, amounts, X)
     rules = as_most_keep(amounts, X, rules_among(schema, X[~suspects], first).texts)
-    pairs = enumerate(zip(rules.parsed, rules.breaks(X), strict=True))
-    return rules.only(
-        [k for k, (r, marks) in pairs if not marks.any() or _wrong_rows(r, amounts, X).any()]
-    )
+
+    def stands(rule: Rule, marks: Array) -> bool:
+        if isinstance(rule, Lookup) and marks.any() and _names_subjects(X[:, rule.key], subject):
+            return False
+        return not marks.any() or _wrong_rows(rule, amounts, X).any()
+
+    return rules.only(np.flatnonzero([*map(stands, rules.parsed, rules.breaks(X))]).tolist())
+
+
+def _names_subjects(cells: Array, subject: Array) -> bool:
+    """Say whether most values repeat within a subject alone: they fix the rest by accident."""
+    codes = pd.factorize(cells)[0]
+    return bool(np.mean(holders(codes, subject) < np.minimum(np.bincount(codes + 1)[1:], 2)) > 0.5)
 
 
 def as_most_keep(amounts: Amounts, X: Array, texts: Iterable[str]) -> Rules:

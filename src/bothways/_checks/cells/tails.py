@@ -38,21 +38,19 @@ def _options() -> tuple[Array, Array, Array]:
     return np.log(np.array(shares) + 1e-30), np.log(prior)[:, None], _beyond(_GRID)
 
 
-def tail_chances(z: Array, least: float) -> Array:
-    """Return the chance of a sound residual as far out on its side, whatever they may be like.
-
-    No side's usual size is under `least`.
-    """
-    (log_shares, log_prior, tails), sizes, found = _options(), np.abs(z), np.ones(len(z))
-    sides, evidence = (z < 0, z >= 0), []
-    for side in sides:
-        sizes[side] /= max(np.quantile(sizes[side], _USUAL) if side.any() else 0, least)
-        log_weight = log_shares @ np.histogram(sizes[side], _EDGES)[0] + log_prior
+def tail_chances(residuals: Array, z: Array) -> Array:
+    """Return the chance of a sound one of some residuals as far out as z, on its side."""
+    log_shares, log_prior, tails = _options()
+    sizes = [np.append(1e-300, side * residuals[side * residuals > 0]) for side in (-1, 1)]
+    units, evidence = [np.quantile(each, _USUAL) for each in sizes], []
+    for each, unit in zip(sizes, units, strict=True):
+        log_weight = log_shares @ np.histogram(each / unit, _EDGES)[0] + log_prior
         evidence.append(softmax(log_weight).sum(0).reshape(len(_DF), -1))
-    prior = np.append(np.full(len(_DF) - 1, (1 - _NORMAL) / (len(_DF) - 1)), _NORMAL)
-    for side, own, other in zip(sides, evidence, evidence[::-1], strict=True):
+    prior, found = np.append(np.full(len(_DF) - 1, (1 - _NORMAL) / (len(_DF) - 1)), _NORMAL), []
+    for unit, own, other in zip(units, evidence, evidence[::-1], strict=True):
         shapes = prior * (_ALIKE * other.sum(1) + (1 - _ALIKE) * (prior @ other.sum(1)))
-        belief = (own * shapes[:, None]).ravel()
+        belief, size = (own * shapes[:, None]).ravel(), np.abs(z) / unit
         log_tail = np.log(belief @ tails / belief.sum() + 1e-300)
-        found[side] = np.exp(np.interp(np.log1p(sizes[side]), np.log1p(_GRID), log_tail))
-    return found / np.maximum(sizes / _GRID[-1], 1)
+        chance = np.exp(np.interp(np.log1p(size), np.log1p(_GRID), log_tail))
+        found.append(chance / np.maximum(size / _GRID[-1], 1))
+    return np.where(z < 0, *found)
