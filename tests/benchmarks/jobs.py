@@ -1,9 +1,11 @@
-"""The Imputer and the audit, beside a boosted model for each column."""
+"""The Imputer and the audit beside a boosted model for each column, and the judge of copies."""
 
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
+import statsmodels.api as sm
 from scipy import stats
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import average_precision_score
@@ -13,6 +15,7 @@ from threadpoolctl import threadpool_limits
 import bothways as bw
 from tests.benchmarks.measure import section
 from tests.benchmarks.tables import level_columns, numeric, real_table, with_cpu_time
+from tests.checks import spoiling
 
 TABLES = [
     "ggplot2/diamonds",
@@ -130,9 +133,84 @@ def audits(sources=TABLES[:1] + TABLES[3::2]):
     return section("`audit`", method, header, rows)
 
 
+def normal(n_rows, rng):
+    z = 0.6**0.5 * rng.normal(size=(n_rows, 1)) + 0.4**0.5 * rng.normal(size=(n_rows, 5))
+    return pd.DataFrame(z)
+
+
+def small_tables(levels=(0.001, 0.01, 0.05, 0.25), repeats=20):
+    rows, rng = [], np.random.default_rng(0)
+    for n in 40, 100, 400:
+        tables = [normal(n, rng) for _ in range(repeats)]
+        of_audit = [bw.audit(table)["p"] for table in tables]
+        of_new = [bw.Chain().fit(table).outlier_pvalue(normal(1000, rng)) for table in tables]
+        for name, p in ("`audit`", of_audit), ("`outlier_pvalue`", of_new):
+            rows.append([name, n, *(f"{np.mean(np.array(p) < level):.2%}" for level in levels)])
+    method = (
+        f"The share of sound rows below each level, in {repeats} normal tables of five columns "
+        "that correlate by 0.6. `outlier_pvalue` is a `Chain`'s, of 1,000 new rows."
+    )
+    return section("P-values on small tables", method, ["Of", "Rows", *map(str, levels)], rows)
+
+
+def slight_errors(repeats=20):
+    rows, rng, wrong = [], np.random.default_rng(0), np.arange(500) < 10
+    for size in 3, 4, 5, 6:
+        found = []
+        for X in (normal(500, rng) for _ in range(repeats)):
+            X.loc[wrong, 0] += size * 0.7
+            fits = (sm.RLM(X[c], sm.add_constant(X.drop(columns=c))).fit() for c in X)
+            scores = -bw.audit(X).sort_values("row")["p"], np.max([abs(f.sresid) for f in fits], 0)
+            found.append([average_precision_score(wrong, score) for score in scores])
+        rows.append([size, *(f"{v:.2f}" for v in np.mean(found, 0))])
+    method = (
+        "Ten of 500 such rows are off by so many residual standard deviations. The average "
+        f"precision, over {repeats} tables, is beside that of Huber's regression of each column, "
+        "which is the true model here."
+    )
+    return section("`audit` of slight errors", method, ["Error", "`audit`", "Huber"], rows)
+
+
+SAMPLED = {
+    "flat": dict.fromkeys(
+        [
+            *("openintro/ncbirths", "mosaicData/SaratogaHouses", "AER/CPS1988", "AER/HMDA"),
+            *("datasets/quakes", "ISLR/College", "survival/flchain", "MASS/survey"),
+        ]
+    ),
+    "groups": {
+        "wooldridge/wagepan": "nr",
+        "mlmRev/Exam": "school",
+        "geepack/dietox": "Pig",
+        "COUNT/rwm5yr": "id",
+    },
+}
+
+
+def second_samples(repeats=12):
+    rows = []
+    for kind, sources in SAMPLED.items():
+        passed = []
+        for (source, groups), seed in product(sources.items(), range(repeats)):
+            whole = spoiling.table(source)[:4000]
+            real, *rest = spoiling.split(whole, groups, seed, [2, 3, 5][seed % 3])
+            tables = (rest[0], real, rest[1]) if len(rest) == 2 else (pd.concat(rest), real)
+            report = bw.check_copy(*tables, groups=groups)
+            passed.append([report.fidelity_passed, report.disclosure_passed, report.passed])
+        rows.append([kind, len(passed), *(f"{share:.0%}" for share in np.mean(passed, 0))])
+    method = (
+        "How often real rows pass as a copy of other real rows, on tables that the checks were not "
+        "developed on. In turn the copy is as large as the real table, that with held-out rows, "
+        "and four times as large. Groups are declared, and dealt whole."
+    )
+    header = ["Tables", "Trials", "Fidelity", "Disclosure", "Both"]
+    return section("`check_copy`", method, header, rows)
+
+
 def report():
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        return f"{imputer()}\n{audits()}"
+        parts = imputer, audits, slight_errors, small_tables, second_samples
+        return "\n".join(part() for part in parts)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,10 @@ CREDIT = (
 )
 THIRDS = {
     "credit": (CREDIT[:800], CREDIT[800:1600], CREDIT[1600:]),
-    "ward": tuple(ward(500, s) for s in range(3)),
+    "ward": tuple(
+        ward(500, s).assign(note="-", **{"patient id": [f"P{s}{k:03}" for k in range(500)]})
+        for s in range(3)
+    ),
 }
 
 
@@ -34,15 +37,16 @@ def test_it_passes_real_rows_and_fails_shuffled_and_training_ones(name, holds_ou
     assert (sound.passed, sound.faults) == (True, [])
     assert {"pairs", "slopes", "detection", "broken"} <= set(mixed.faults) - {"columns"}
     assert not mixed.worst_columns["differs"].any()
-    assert (same.faults, same.slopes) == (["copies", "nearer"], 1)
+    assert (same.fidelity_passed, same.slopes) == (True, 1)
+    assert {"exposed", "copies", "uniques", "nearer", "inference"} <= set(same.faults)
     assert (same.copies, same.nearer) == pytest.approx((1, 1), abs=0.01)
-    assert all(len(str(report).splitlines()) <= 20 for report in (sound, mixed, same))
+    assert len(str(sound).splitlines()) <= 20
 
 
 def test_it_names_the_column_the_pair_and_the_rule():
     real, second, _ = THIRDS["ward"]
     copy = shuffled(second, ["region"]).assign(share=second["share"].mask(second.index < 150))
-    report = bw.check_copy(copy.drop(columns="note"), real)
+    report = bw.check_copy(copy.drop(columns="patient id"), real)
     assert report.worst_columns.query("differs")["column"].tolist() == ["share"]
     assert report.worst_columns["distance"][0] == pytest.approx(0.3, abs=0.02)
     assert report.worst_pairs.query("differs")[["first", "second"]].to_numpy().tolist() == [
@@ -58,10 +62,8 @@ def test_repeated_identifiers_and_new_levels_count():
     real, second, _ = THIRDS["ward"]
     report = bw.check_copy(second.assign(**{"patient id": "P1"}, region="elsewhere"), real)
     assert report.broken_rules["unique(`patient id`)"] == 499 / 500
-    assert report.worst_columns.loc[0, ["column", "distance"]].tolist() == [
-        "region",
-        pytest.approx(1),
-    ]
+    distances = report.worst_columns.query("differs").set_index("column")["distance"]
+    assert distances.to_dict() == pytest.approx({"region": 1, "patient id": 1})
 
 
 def test_false_alarms_are_rare_on_small_tables():

@@ -1,19 +1,27 @@
 """How odd a row is to a chain, and each of its cells."""
 
+import warnings
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from bothways._bins.bins import LOG_STRAY
-from bothways._chain.completing import common_particles, completions
+from bothways._chain.completing import common_particles, completions, draw
+from bothways._chain.fitting import fit_chain
 from bothways._chain.importance import Task
-from bothways._chain.model import Links
+from bothways._chain.model import Links, Points
+from bothways._chain.veil import Veil
+from bothways._data.rows import HeldRows
+from bothways._link.fitting import Study
 from bothways._queries.ranks import ranks
 from bothways._queries.simulation import Completions, Precision, refined
 from bothways._util.arrays import Array, group_rows, members
 from bothways._util.messages import progress
 
+REFERENCE_ROWS = 10_000
+SMALL_TABLE, _MOST_REFITS = 4000, 8  # rows in all refits together
 _FOR_GAPS = Precision(0.5, 8, 128)
 _FOR_CELLS = Precision(0.3, 16, 128)
 # Even weights reach a half only to rounding, which must not decide the completion that is taken.
@@ -23,8 +31,8 @@ _JUST_UNDER_HALF = 0.49
 def completed(links: Links, X: Array, task: Task, seed: int) -> Array:
     """Complete each row by one draw, always the same."""
     X, gappy = X.copy(), np.flatnonzero(np.isnan(X[:, links.order]).any(1))
-    draw = partial(completions, links, X, task, seed)
-    for found, error in refined(draw, gappy, X.shape[1], _FOR_GAPS):
+    complete = partial(completions, links, X, task, seed)
+    for found, error in refined(complete, gappy, X.shape[1], _FOR_GAPS):
         middle = (found.weight.cumsum(0) < _JUST_UNDER_HALF).sum(0)
         X[found.rows] = found.cells[middle, np.arange(len(error))]
     return X
@@ -40,12 +48,49 @@ def cell_terms(links: Links, whole: Array, task: Task) -> Array:
     return terms
 
 
+def drawn_rows(links: Links, task: Task, n_rows: int, rng: np.random.Generator) -> Array:
+    """Draw whole rows, with their hidden columns."""
+    return draw(links, np.full((n_rows, len(links.gap_shares)), np.nan), task, rng, 1).X
+
+
+def seen_terms(links: Links, whole: Array, task: Task) -> Array:
+    """Return the `cell_terms`, with NaN where a column does not apply."""
+    return np.where(np.isnan(whole), np.nan, cell_terms(links, whole, task))
+
+
+def refitted_terms(links: Links, points: Points, rng: np.random.Generator) -> Array:
+    """Simulate the terms of new real rows, by a parametric bootstrap.
+
+    Bins, knots and terms follow the accidents of few rows, which no posterior allows for. A refit
+    to as many of the chain's own rows stands to the chain as that does to the truth.
+    """
+    n_rows, task, found = links.rules.schema.n_rows, Task(points), []
+    n_refits = min(SMALL_TABLE // n_rows, _MOST_REFITS)
+    for _ in range(n_refits):
+        X, ones = np.asfortranarray(drawn_rows(links, task, n_rows, rng)), np.ones(n_rows)
+        known = Study(X, ones, ones, 1, True), HeldRows.of(X), Veil({}, {}, 1)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            refit, estimates, _ = fit_chain(links.rules, [*links.order], *known)
+        again = Task({j: estimate.point[None] for j, estimate in estimates.items()})
+        ours, theirs = (
+            drawn_rows(*model, REFERENCE_ROWS // n_refits, rng)
+            for model in ((links, task), (refit, again))
+        )
+        shift = _means(seen_terms(links, ours, task)) - _means(seen_terms(refit, theirs, again))
+        found.append(seen_terms(refit, ours, again) + shift)
+    return np.vstack(found)
+
+
+def _means(terms: Array) -> Array:
+    return np.nansum(terms, 0) / (~np.isnan(terms)).sum(0).clip(1)
+
+
 def row_pvalues(links: Links, X: Array, task: Task, seed: int, reference: Array) -> Array:
     """Rank the terms of a row's seen cells among the same ones of the `reference`.
 
     A row that is completed by a draw is like the chain's own, so gaps need no further particles.
     """
-    usual = np.nan_to_num(np.nansum(reference, 0) / (~np.isnan(reference)).sum(0).clip(1))
+    usual = np.nan_to_num(_means(reference))
     seen, reference = ~np.isnan(X), np.nan_to_num(reference - usual)
     for j, rule in links.rules.derived.items():  # what is seen of a formula tells its other cells
         seen[:, rule.columns] |= (seen[:, rule.columns].sum(1) == len(rule.columns) - 1)[
@@ -96,7 +141,7 @@ def cell_pvalues(links: Links, X: Array, task: Task, seed: int) -> Array:
     for j in progress(columns, "Judging cells", len(columns)):
         hidden, is_blamed = without(links, whole, j, ~np.isnan(X))
         rows = np.flatnonzero(~np.isnan(X[:, j]) & (is_blamed | (j in drawn)))
-        draw = partial(redrawn, hidden, LOG_STRAY * is_blamed)
-        for found, _ in refined(draw, rows, 1, _FOR_CELLS, Completions.error_of_tail):
+        again = partial(redrawn, hidden, LOG_STRAY * is_blamed)
+        for found, _ in refined(again, rows, 1, _FOR_CELLS, Completions.error_of_tail):
             pvalues[found.rows, j] = found.tail()
     return pvalues.clip(1e-300, 1)

@@ -14,7 +14,16 @@ from bothways._chain.gaps import Gaps
 from bothways._chain.guesses import shifted, summarised, within_rules
 from bothways._chain.importance import Task
 from bothways._chain.model import Links, Points
-from bothways._chain.outliers import cell_pvalues, cell_terms, row_pvalues, without
+from bothways._chain.outliers import (
+    REFERENCE_ROWS,
+    SMALL_TABLE,
+    cell_pvalues,
+    drawn_rows,
+    refitted_terms,
+    row_pvalues,
+    seen_terms,
+    without,
+)
 from bothways._chain.privacy import redraw_rare_levels
 from bothways._chain.rules.kinds import Applies
 from bothways._core.distribution import Predictive
@@ -39,7 +48,7 @@ _FOR_ROWS, _FOR_GUESSES = Precision(0.05, 32, 2048), Precision(0.15, 64, 256)
 _FOR_QUESTIONS = Precision(0.005, 2048, 2**17)
 _PARTICLES_OF_A_QUESTION = 2**18  # for all of its alternatives together
 _SAMPLING_TRIES, _IMPUTING_TRIES, _REDRAWS = 32, 4, 4
-_REFERENCE = 20, 500  # draws of the parameters, and rows from each
+_PARAMETER_SETS = 20  # from which the rows come that others are ranked among
 # No likelihood makes up for this, so answers that break a rule take nothing from the others.
 _LOG_OUT_OF_THE_QUESTION = -1e5
 _GLIMPSE = 256  # rows that show whether a question reaches beyond an `if`
@@ -269,12 +278,13 @@ class ChainState(RowDistribution, GraphState):
 
     @cached_property
     def _reference_terms(self) -> Array:
-        """Real rows come from other parameters than those fitted, and so must these."""
-        rng, (n_sets, n_rows) = np.random.default_rng(self.seed), _REFERENCE
-        nothing = np.full((n_rows, len(self.links.gap_shares)), np.nan)
-        tasks = (Task(self.drawn_points(rng)) for _ in range(n_sets))
-        rows = np.vstack([completing.draw(self.links, nothing, task, rng, 1).X for task in tasks])
-        return np.where(np.isnan(rows), np.nan, cell_terms(self.links, rows, self._task))
+        """Real rows come from another distribution than the fitted one, and so must these."""
+        rng, links = np.random.default_rng(self.seed), self.links
+        if links.rules.schema.n_rows <= SMALL_TABLE and not links.effects:
+            return refitted_terms(links, self.typical, rng)
+        tasks = [Task(self.drawn_points(rng)) for _ in range(_PARAMETER_SETS)]
+        rows = [drawn_rows(links, task, REFERENCE_ROWS // len(tasks), rng) for task in tasks]
+        return seen_terms(links, np.vstack(rows), self._task)
 
     def without(self, X: Array, j: int) -> Array:
         return without(self.links, self._wide(X), j)[0][:, : X.shape[1]]

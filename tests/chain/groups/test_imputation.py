@@ -158,8 +158,9 @@ def test_folds_keep_a_group_together(monkeypatch):
 
     monkeypatch.setattr(bw.Chain, "_infer", recording)
     bw.loo(bw.Chain(groups="school"), X)
+    assert [sizes.tolist() for sizes in seen] == [[6] * 32] * 5
     bw.audit(X, groups="school")
-    assert [sizes.tolist() for sizes in seen] == [[6] * 32] * 10
+    assert [len(sizes) for sizes in seen[5:]] == [32] * 5
 
 
 def test_a_column_that_is_seen_once_is_a_groups_own_only_in_its_first_row():

@@ -37,6 +37,7 @@ from bothways._util.arrays import Array, dense
 from bothways._util.messages import progress
 
 _FEWEST_ROWS, _STRAY_SHARE = 20, 0.03
+_OF_LINES = 2 / 3  # the weight of a regression's p-value, whose tail is learnt more surely
 _PAST_THE_EDGE = 0.2  # sound cells in a column, which lie where a fit to the others gives no chance
 
 
@@ -117,7 +118,8 @@ def audit(
         by_model[held] = odd_cells(fits[k], Encoded(table.take(held), schema), 0 * fold[held])
     by_model = _tempered(by_model, np.count_nonzero(~schema.empty))
     # A harmonic mean of p-values is one itself, however alike the two judges are (Wilson 2019).
-    pvalues = np.where(np.isnan(lines.p), by_model, 2 / (1 / by_model + 1 / lines.p.clip(1e-300)))
+    both = 1 / (_OF_LINES / lines.p.clip(1e-300) + (1 - _OF_LINES) / by_model)
+    pvalues = np.where(np.isnan(lines.p), by_model, both)
     pvalues /= np.where(blamed, len(cells), 1)
 
     every, oddest = np.arange(len(cells)), np.nan_to_num(pvalues, nan=2).argmin(1)

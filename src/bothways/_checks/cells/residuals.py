@@ -9,40 +9,16 @@ import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control
 
-from bothways._checks.cells.tails import tail_chances
+from bothways._checks.cells.tails import Prior, tail_chances
 from bothways._data.groups import Nesting
 from bothways._regression.least_squares import HUBER
 from bothways._util.arrays import Array
 
 _FEWEST_ROWS, _ROWS_A_TERM, _MOST_TERMS, _MOST_LEVELS = 15, 6, 60, 30
-_PASSES, _STEPS = 4, 3  # over the columns, after one without terms; and of Huber's weights
+_PASSES, _STEPS = 4, 3  # over the columns, after one without terms; and of a robust fit
 _FALSE_SHARE = 0.2  # of the cells that are set aside
+_NORMAL, _WRONG_COLUMNS = 0.9, 2  # a column's prior chance; and those expected to hold errors
 _RIDGE, _CLIP = 1e-7, 3
-
-
-class Column(NamedTuple):
-    """A number that is judged in some `rows`, as it is or, with a `knee`, about as its log."""
-
-    rows: Array
-    step: float
-    knees: tuple[float, ...]
-
-    @classmethod
-    def of(cls, cells: Array) -> "Column":
-        """Leave out a heap of most rows, where the others have a spread of their own."""
-        values, count = np.unique(cells[rows := ~np.isnan(cells)], return_counts=True)
-        if len(values) < 3:
-            return cls(rows & False, 0, ())
-        if len(values) >= _FEWEST_ROWS and 2 * count.max() > count.sum():
-            rows &= cells != values[count.argmax()]
-        low, middle, high = np.quantile(cells[rows], [0.1, 0.5, 0.9])
-        step = float(np.quantile(np.diff(values), 0.1))
-        is_skewed = low >= 0 and high - middle > 1.2 * (middle - low) and high > 2 * low
-        return cls(rows, step, (0, max(low / 10, step)) if is_skewed else (0,))
-
-
-def _bent(cells: Array, knee: float) -> Array:
-    return np.arcsinh(cells / knee) if knee else cells
 
 
 class Judged(NamedTuple):
@@ -53,28 +29,108 @@ class Judged(NamedTuple):
     expected: Array
 
 
+class _Terms(NamedTuple):
+    """Standardised terms (rows, terms), the column of each, and the rows that lack its cell."""
+
+    values: Array
+    column: Array
+    lacking: Array
+
+    def without(self, j: int) -> "_Terms":
+        return _Terms(*(each[..., self.column != j] for each in self))
+
+
+class _Column(NamedTuple):
+    """A number that is judged in some `rows`: as it is or, with a knee, about as its log."""
+
+    cells: Array
+    rows: Array
+    step: float
+    knees: tuple[float, ...]
+
+    @classmethod
+    def of(cls, cells: Array) -> "_Column":
+        """Leave out a heap of most rows, where the others have a spread of their own."""
+        values, count = np.unique(cells[rows := ~np.isnan(cells)], return_counts=True)
+        if len(values) < 3:
+            return cls(cells, rows & False, 0, (0,))
+        if len(values) >= _FEWEST_ROWS and 2 * count.max() > count.sum():
+            rows &= cells != values[count.argmax()]
+        low, middle, high = np.quantile(cells[rows], [0.1, 0.5, 0.9])
+        step = float(np.quantile(np.diff(values), 0.1))
+        is_skewed = low >= 0 and high - middle > 1.2 * (middle - low) and high > 2 * low
+        return cls(cells, rows, step, (0, max(low / 10, step)) if is_skewed else (0,))
+
+    def judged(
+        self, terms: _Terms, companions: Array, is_sound: Array, is_telling: Array, prior: Prior
+    ) -> tuple[Judged, float]:
+        """Fit the sound rows on the likelier scale, and learn the tails from the telling ones.
+
+        `companions` holds their number, and then what they show.
+        """
+        rows, fits = self.rows & ~np.isnan(companions).any(0), []
+        found = Judged(*np.full((3, len(rows)), np.nan))
+        if (used := rows & is_sound).sum() < _FEWEST_ROWS:
+            return found, prior.normal
+        for knee in self.knees:
+            y, of_group = _bent(self.cells, knee), _standardised(_bent(companions[1:], knee).T)
+            gain = np.abs(_standardised(y[used, None])[:, 0] @ terms.values[used])
+            best = (-gain).argsort(stable=True)[: min(used.sum() // _ROWS_A_TERM, _MOST_TERMS)]
+            design = np.column_stack([np.ones(len(y)), of_group, terms.values[:, best]])
+            coef, residual = _huber(design, y, used)
+            step = self.step / (np.hypot(self.cells, knee) if knee else np.ones(len(y)))
+            misfit = np.log(np.quantile(np.hypot(residual, step / 4)[used], 0.8) / step[used])
+            lacks = np.sqrt(terms.lacking[:, best] @ coef[len(coef) - len(best) :] ** 2)
+            fits.append((misfit.mean(), knee, design @ coef, residual, step, lacks))
+        _, knee, fitted, residual, step, lacks = min(fits, key=lambda fit: fit[0])
+        scale = _scale(residual, used, [pd.Series(fitted).rank(), lacks, 1 / companions[0]])
+        z = residual / (scale := np.hypot(scale, step / 4))
+        # A value stands for any in its step, or each of a few values would seem a clump of errors.
+        dithered = z + step / scale * np.random.default_rng(0).uniform(-0.5, 0.5, len(z))
+        z, dithered = np.array([z, dithered]) - np.median(dithered[used])
+        telling = rows & (is_telling | (np.sum(rows & is_telling) < 2 * _FEWEST_ROWS))
+        found.p[rows], normal = tail_chances(dithered[telling], z[rows], prior)
+        found.size[rows] = np.abs(z[rows])
+        expected = np.sinh(fitted.clip(-99, 99)) * knee if knee else fitted
+        return found._replace(expected=expected), normal
+
+
 def judge_numbers(X: Array, sizes: Array, judged: list[int], nesting: Nesting | None) -> Judged:
     """Judge some columns of rows that lie group by group. Other cells get NaN.
 
     Odd cells are set aside, one of a row and of a group at a time, and their expected values stand
     in for them, so that an error does not make its neighbours look wrong.
     """
-    columns = {j: Column.of(X[:, j]) for j in np.flatnonzero(sizes == 0).tolist()}
-    judged = [j for j in judged if columns[j].rows.sum() >= _FEWEST_ROWS]
-    found, aside = Judged(*np.full((3, *X.shape), np.nan)), np.zeros(X.shape, bool)
-    terms, owner = np.empty((len(X), 0)), np.empty(0, int)
+    columns = {j: _Column.of(X[:, j]) for j in np.flatnonzero(sizes == 0).tolist()}
+    found, aside = np.full((3, *X.shape), np.nan), np.zeros(X.shape, bool)
+    terms, every = _Terms(X[:, :0], np.empty(0), X[:, :0]), np.ones(len(X), bool)
+    normal, one_each = np.full(len(judged), _NORMAL), every
+    if nesting:  # whose rows share any oddness of their subject
+        lots = np.random.default_rng(0).random(len(X))
+        one_each = lots == nesting.ends(-2, lots)[0][nesting.codes(-2)]
     for done in range(_PASSES + 1):
-        is_unknown = aside | np.isnan(X)
-        if done:
-            filled = np.where(is_unknown, found.expected, X)
-            terms, owner = _terms(filled, sizes, columns, nesting)
-        for j in judged:
-            own = _companions(np.where(aside[:, j], np.nan, X[:, j]), nesting if done else None)
-            others = terms[:, owner != j], is_unknown[:, owner[owner != j]]
-            known = X[:, j], columns[j], *others, own, ~aside.any(1)
-            found.p[:, j], found.size[:, j], found.expected[:, j] = _regression(*known)
-        aside = _set_aside(found, aside, nesting if done else None)
-    return found
+        # Where the other columns have long tails, this one's are likelier to be its own.
+        normals = (normal.sum() - normal + _NORMAL) / len(judged)
+        for k, j in enumerate(judged):
+            prior = Prior(min(normals[k], _NORMAL), min(_WRONG_COLUMNS / len(judged), 0.5))
+            others, is_sound = terms.without(j), ~aside.any(1)
+            alone, belief = columns[j].judged(others, 1.0 * every[None], is_sound, one_each, prior)
+            found[..., j], normal[k] = alone, belief if done else _NORMAL
+            if nesting and done:
+                companions = _companions(np.where(aside[:, j], np.nan, X[:, j]), nesting)
+                within = columns[j].judged(others, companions, is_sound, every, prior)[0]
+                found[..., j] = _either(alone, within)
+        aside = _set_aside(Judged(*found), aside, nesting if done else None)
+        terms = _terms(X, aside, found[2], sizes, columns, nesting)
+    return Judged(*found)
+
+
+def _either(alone: Judged, within: Judged) -> Judged:
+    """A value may be odd for its subject, or be a subject's and odd for anyone."""
+    has_both = ~np.isnan(within.p)
+    p = np.where(has_both, 2 / (1 / alone.p + 1 / within.p), alone.p)
+    is_own = has_both & (within.size > 1) | (within.p <= alone.p)
+    return Judged(p, np.fmax(alone.size, within.size), np.where(is_own, within[2], alone[2]))
 
 
 def are_odd(p: Array) -> Array:
@@ -96,20 +152,30 @@ def _set_aside(found: Judged, aside: Array, nesting: Nesting | None) -> Array:
 
 
 def _terms(
-    X: Array, sizes: Array, columns: dict[int, Column], nesting: Nesting | None
-) -> tuple[Array, Array]:
-    """Return the standardised terms of all columns, and the column of each."""
-    terms = []
-    for j, cells in enumerate(X.T):
+    X: Array,
+    aside: Array,
+    expected: Array,
+    sizes: Array,
+    columns: dict[int, _Column],
+    nesting: Nesting | None,
+) -> _Terms:
+    lacking, terms = aside | np.isnan(X), list[tuple[int, Array]]()
+    for j, cells in enumerate(np.where(lacking, expected, X).T):
         if sizes[j]:
             count = pd.Series(cells).value_counts().sort_index().nlargest(_MOST_LEVELS)
-            own = [1.0 * (cells == level) for level in count.index[count >= 3]]
+            own = [1.0 * (cells == level) for level in count.index[count >= _ROWS_A_TERM]]
+            lacking[:, j] = np.sum(own, 0) == 0
         else:
             own = [_bent(cells, knee) for knee in columns[j].knees]
-            own += [nesting.deviations(v) for v in own] if nesting else []
-        terms += [(j, term) for term in own]
-    owner = np.array([j for j, _ in terms], int)
-    return _standardised(np.reshape([term for _, term in terms], (-1, len(X))).T), owner
+            own += [nesting.deviations(values) for values in own] if nesting else []
+        terms += [(j, values) for values in own]
+    column = np.array([j for j, _ in terms], int)
+    values = np.reshape([values for _, values in terms], (-1, len(X))).T
+    return _Terms(_standardised(values), column, lacking[:, column])
+
+
+def _bent(cells: Array, knee: float) -> Array:
+    return np.arcsinh(cells / knee) if knee else cells
 
 
 def _standardised(terms: Array) -> Array:
@@ -117,53 +183,18 @@ def _standardised(terms: Array) -> Array:
     return ((masked - masked.mean(0)) / masked.std(0)).filled(0)
 
 
-def _companions(cells: Array, nesting: Nesting | None) -> Array:
-    """Return the count and the mean of a row's companions, and any rows before and after it."""
-    if nesting is None:
-        return np.zeros((1, len(cells)))
+def _companions(cells: Array, nesting: Nesting) -> Array:
+    """Return the number and the mean of a row's companions, and any rows before and after it."""
     codes, seen, own = nesting.codes(-2), ~np.isnan(cells), np.nan_to_num(cells)
     count = nesting.sums(-2, seen)[codes] - seen
-    mean = (nesting.sums(-2, own)[codes] - own) / np.where(count > 0, count, np.nan)
-    if not nesting.follows.any():
-        return np.array([count, mean])
-    backwards = Nesting(nesting.is_head, np.append(nesting.follows[1:], False)[::-1])
-    before, after = nesting.last_seen(cells), backwards.last_seen(cells[::-1])[::-1]
-    return np.array(
-        [
-            count,
-            mean,
-            np.where(before == before, before, after),
-            np.where(after == after, after, before),
-        ]
-    )
-
-
-def _regression(
-    cells: Array, column: Column, terms: Array, is_unknown: Array, own: Array, is_sound: Array
-) -> Judged:
-    """Fit the column on each of its scales, and judge it on the likelier."""
-    rows, fits = column.rows, []
-    used = rows & is_sound if np.sum(rows & is_sound) >= _FEWEST_ROWS else rows
-    for knee in column.knees:
-        y, of_group = _bent(cells, knee), _standardised(_bent(own[1:], knee).T)
-        gain = np.abs(_standardised(y[used, None])[:, 0] @ terms[used])
-        best = (-gain).argsort(stable=True)[: min(used.sum() // _ROWS_A_TERM, _MOST_TERMS)]
-        design = np.column_stack([np.ones(len(y)), of_group, terms[:, best]])
-        coef, residual = _huber(design, y, used)
-        step = column.step / np.hypot(cells, knee) if knee else np.full(len(y), column.step)
-        misfit = np.log(np.quantile(np.hypot(residual, step / 4)[used], 0.8) / step[used]).mean()
-        # What a row lacks, and what it is expected to hold, tell how far off it may be.
-        lacks = np.sqrt(is_unknown[:, best] @ coef[len(coef) - len(best) :] ** 2)
-        fits.append((misfit, knee, design @ coef, residual, step, lacks))
-    _, knee, fitted, residual, step, lacks = min(fits, key=lambda fit: fit[0])
-    scale = _scale(residual, used, [pd.Series(fitted).rank(), lacks, 1 / (1 + own[0])])
-    scale = np.hypot(scale, step / 4)
-    # A value stands for any in its step. Without that, few values would each seem a clump of errors.
-    z = (residual + step * np.random.default_rng(0).uniform(-0.5, 0.5, len(step))) / scale
-    p, size = np.full((2, len(cells)), np.nan)
-    learnt, z = (v[rows] - np.median(z[used]) for v in (z, residual / scale))
-    p[rows], size[rows] = tail_chances(learnt, z), np.abs(z)
-    return Judged(p, size, np.sinh(fitted.clip(-99, 99)) * knee if knee else fitted)
+    count[count == 0] = np.nan
+    found = [count, mean := (nesting.sums(-2, own)[codes] - own) / count]
+    if nesting.follows.any():
+        backwards = Nesting(nesting.is_head, np.append(nesting.follows[1:], False)[::-1])
+        near = np.array([nesting.last_seen(cells), backwards.last_seen(cells[::-1])[::-1]])
+        near = np.where(np.isnan(near), near[::-1], near)
+        found += [*np.where(np.isnan(near), mean, near)]
+    return np.array(found)
 
 
 def _huber(design: Array, y: Array, used: Array) -> tuple[Array, Array]:

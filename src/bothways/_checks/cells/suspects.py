@@ -47,7 +47,7 @@ def nearly_kept(
     def stands(rule: Rule, marks: Array) -> bool:
         if isinstance(rule, Lookup) and marks.any() and _names_subjects(X[:, rule.key], subject):
             return False
-        return not marks.any() or _wrong_rows(rule, amounts, X).any()
+        return bool(not marks.any() or _wrong_rows(rule, amounts, X).any())
 
     return rules.only(np.flatnonzero([*map(stands, rules.parsed, rules.breaks(X))]).tolist())
 
