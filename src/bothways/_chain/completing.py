@@ -19,6 +19,7 @@ from bothways._util.messages import progress, warn
 from bothways._util.scores import LOG_IMPOSSIBLE, log_sum_exp
 
 _MOST_TRIES, _FEW_ROWS, _MOST_TRIES_OF_FEW = 256, 64, 2**14
+_TRIES_IN_PRODUCTS = 32
 _STUCK = 1.4  # proposals' worth
 _BLOCK_CELLS = 2 * WORK_CELLS
 
@@ -84,6 +85,9 @@ def draw(
     n_gaps, tried = np.isnan(X[:, links.order]).sum(1), n_tries
     chains.advance(np.flatnonzero(weighed), n_tries)
     chains.advance(np.flatnonzero(~weighed & (n_gaps > 0)), 1)
+    if task.gaps_tell:  # proposals follow lines, and so need longer where a product has a say
+        is_curved = weighed & np.isnan(X[:, links.in_products]).any(1)
+        chains.advance(np.flatnonzero(is_curved), _TRIES_IN_PRODUCTS)
     usual = np.full(n_gaps.max(initial=0) + 1, np.inf)
     while tried < (_MOST_TRIES_OF_FEW if 0 < chains.astray.sum() < _FEW_ROWS else _MOST_TRIES):
         size = np.bincount(n_gaps, weighed)

@@ -13,6 +13,7 @@ from bothways._chain.gaps import Gaps, Pattern, gap_patterns
 from bothways._chain.importance import Task, at_random, deduced, sample_particles
 from bothways._chain.model import MARGIN, Links, Points
 from bothways._chain.normal_proposal import learn_proposal
+from bothways._chain.products import Wanted, requiring, showing
 from bothways._chain.rules.book import Rules
 from bothways._chain.veil import Veil
 from bothways._data.rows import Batch, Rows, Sums
@@ -44,6 +45,11 @@ _FEW_EXCEPTIONS, _HELD = 30, 1e-3  # rows that break a rule; and the prior scale
 _TRIAL_ROWS, ROWS_FOR_THREADS, _NOTABLE = 2048, 2000, 0.1
 
 
+class T:
+    relearn = 1
+    cc = True
+
+
 class Fit(NamedTuple):
     """All that is learnt."""
 
@@ -52,20 +58,25 @@ class Fit(NamedTuple):
     gaps: tuple[Gaps, ...]
 
 
-def fit_chain(rules: Rules, order: list[int], study: Study, rows: Rows, veil: Veil) -> Fit:
+def fit_chain(
+    rules: Rules, order: list[int], study: Study, rows: Rows, veil: Veil, wanted: Wanted = {}
+) -> Fit:
     """Learn the constants on the study's wide, top-coded rows, and then the coefficients on all."""
     with borrowed_threads as n_threads:
-        fitting = _Fitting(
-            rules, order, study, veil, n_threads if len(study.X) >= ROWS_FOR_THREADS else 1
-        )
-        fitting.learn(fitting.free, fitting.filled)
-        if blurred := [
-            j
-            for j in fitting.doubted()
-            if fitting.links.linked[j].histogram.cells.placing and fitting.reads_drawn(j) > FEW
-        ]:
-            # A location that was fitted to the normal proposal's draws is no sharper than they are.
-            fitting.learn(blurred, draw(fitting.links, study.X, fitting.task, fitting.rng, TRIES).X)
+        n_threads = n_threads if len(study.X) >= ROWS_FOR_THREADS else 1
+        fitting = _Fitting(rules, order, study, veil, wanted, n_threads)
+        # The normal proposal's draws hide any product, and a location is no sharper than they are.
+        fitting.learn(fitting.free, fitting.filled, trusts_draws=False)
+        for _ in range(T.relearn):
+            if blurred := [
+                j
+                for j in fitting.doubted()
+                if (j in wanted or fitting.links.linked[j].histogram.cells.placing)
+                and fitting.reads_drawn(j) > FEW
+            ]:
+                fitting.learn(
+                    blurred, draw(fitting.links, study.X, fitting.task, fitting.rng, TRIES).X
+                )
         fitting.refit(rows)
         links = normalised(fitting.links, fitting.task.points, fitting.rng)
         return Fit(links, fitting.estimates, fitting.gaps())
@@ -75,9 +86,15 @@ class _Fitting:
     """A chain on its way to a fit."""
 
     def __init__(
-        self, rules: Rules, order: list[int], study: Study, veil: Veil, n_threads: int
+        self,
+        rules: Rules,
+        order: list[int],
+        study: Study,
+        veil: Veil,
+        wanted: Wanted,
+        n_threads: int,
     ) -> None:
-        self.n_threads, self.veil = n_threads, veil
+        self.n_threads, self.veil, self.wanted = n_threads, veil, wanted
         schema, cells = rules.schema, deduced(rules, order, study.X)
         cells.X = veil.coded(cells.X)
         self.study = study
@@ -118,20 +135,22 @@ class _Fitting:
     def doubted(self) -> list[int]:
         return [j for j in self.free if self._needs_em(j)]
 
-    def learn(self, columns: list[int], X: Array) -> None:
+    def learn(self, columns: list[int], X: Array, *, trusts_draws: bool = True) -> None:
         """Learn some links from completed rows: each from those that show its column."""
         catalogue = self.catalogue.at(np.asfortranarray(X), self.study.weight)
         found = side_by_side(
-            partial(self._learnt, catalogue), columns, "Fitting links", self.n_threads
+            partial(self._learnt, catalogue, trusts_draws), columns, "Fitting links", self.n_threads
         )
         linked = self.links.linked | {j: link for j, (link, _) in zip(columns, found, strict=True)}
         self.links = replace(self.links, links=tuple(map(linked.get, self.links.order)))
         self.estimates |= {j: estimate for j, (_, estimate) in zip(columns, found, strict=True)}
 
-    def _learnt(self, catalogue: Catalogue, j: int) -> tuple[Link, Estimate]:
+    def _learnt(self, catalogue: Catalogue, trusts_draws: bool, j: int) -> tuple[Link, Estimate]:
         search = Search(catalogue, self.links.order[: self.links.place[j]], EFFORT)
-        known = self.study, self.seen[:, j], self.missing[:, j]
-        learnt = learn_link(self.links, j, search, *known)
+        search, seen = requiring(search, self.wanted.get(j, [])), self.seen[:, j]
+        if not trusts_draws and T.cc:
+            seen = showing(search, seen, self.missing)
+        learnt = learn_link(self.links, j, search, self.study, seen, self.missing[:, j])
         is_final = self.study.is_whole and not self._needs_em(j, learnt.link.columns)
         return learnt.link, estimated(learnt, is_final=is_final)
 

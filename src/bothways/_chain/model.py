@@ -12,6 +12,7 @@ from bothways._chain.rules.room import limits_of
 from bothways._link.effects import Normals
 from bothways._link.link import Link
 from bothways._link.measure import are_within
+from bothways._regression.terms import Products
 from bothways._util.arrays import Array
 from bothways._util.messages import distinct
 from bothways._util.records import record
@@ -40,6 +41,12 @@ class Links:
     def effects(self) -> set[int]:
         """The columns that are groups' effects, and are never seen."""
         return {j for j, link in self.linked.items() if isinstance(link.histogram.cells, Normals)}
+
+    @cached_property
+    def in_products(self) -> list[int]:
+        """The columns that some link reads through an analysis' terms."""
+        terms = (term for link in self.linked.values() for term in link.predictor.terms)
+        return sorted({j for term in terms if isinstance(term, Products) for j in term.columns})
 
     @cached_property
     def place(self) -> dict[int, int]:

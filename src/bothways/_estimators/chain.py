@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bothways._chain.analysis import read_analysis
 from bothways._chain.groups.learning import learn_groups
 from bothways._chain.groups.state import GroupedState
 from bothways._chain.learning import learn_chain
@@ -65,6 +66,10 @@ class Chain(Unsupervised[ChainState | GroupedState]):
         A value that fewer subjects hold gets no name, lookup entry, heap, bound, bin edge or knot
         of its own, in new rows or in a saved file. Rare names become placeholders. With 1, nothing
         is withheld.
+    analysis : str, optional
+        A formula as statsmodels spells it, such as "y ~ x * C(arm) + I(x ** 2)". Its outcome is
+        modelled after its predictors, with at least these terms, so that imputations suit it. It
+        is parsed, and never run.
     """
 
     _column_lists = "order", "groups"  # which are stored as lists, whatever holds them
@@ -79,6 +84,7 @@ class Chain(Unsupervised[ChainState | GroupedState]):
         groups: Any = "auto",
         time: Any = "auto",
         min_count: int = 5,
+        analysis: str | None = None,
     ) -> None:
         self.order = order
         self.rules = rules
@@ -87,6 +93,7 @@ class Chain(Unsupervised[ChainState | GroupedState]):
         self.groups = groups
         self.time = time
         self.min_count = min_count
+        self.analysis = analysis
 
     @property
     def groups_(self) -> list[Hashable]:
@@ -197,11 +204,12 @@ class Chain(Unsupervised[ChainState | GroupedState]):
             raise TypeError(f"order must list columns; got {self.order!r}.")
         wanted = [] if self.order is None else list(self.order)
         first = locate(wanted, survey.schema.named(), "order") if wanted else []
+        analysis = read_analysis(self.analysis, survey.schema, survey.grouping.names)
         if isinstance(rows, Panels):
             texts = read_texts(self.rules)
             first = [j for j in first if not survey.schema.empty[j]]
-            return learn_groups(survey, rows, texts, first, sampling)
-        return learn_chain(survey, rows, rules or read_texts(self.rules), first, sampling)
+            return learn_groups(survey, rows, texts, first, analysis, sampling)
+        return learn_chain(survey, rows, rules or read_texts(self.rules), first, analysis, sampling)
 
     def _rows_as_fitted(self, X: Any, y: Any, sample_weight: Any) -> Rows:
         rows, grouping = super()._rows_as_fitted(X, y, sample_weight), self._grouping

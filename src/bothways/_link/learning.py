@@ -101,7 +101,7 @@ def learn_number(
     # Where most values have a bin, a location only serves to carry a line on.
     is_coarse = len(values) <= purpose.n_bins and count.sum() > 4 * len(values)
     least_gain = _TIGHT if is_coarse else purpose.least_gain if len(bins) > FEW_ROWS else -np.inf
-    if search.groups:  # whose spread is that of a location
+    if search.groups or (search.required and not is_coarse):  # which are about a location
         least_gain = -np.inf
     if (
         (search.columns or search.groups)
@@ -195,4 +195,4 @@ def _with_lines(search: Search, histogram: Histogram, draft: Draft) -> Draft:
     lines = [
         (r, t) for r in leading[:n_lined] for t in plain if not r or len(t) <= 2 * FEW_INDICATORS
     ]
-    return draft.including(lines, search.first_scale)
+    return search.with_plain(draft, lines, _OF_BINS)

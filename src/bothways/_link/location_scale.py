@@ -16,6 +16,7 @@ from bothways._regression.terms import Intercept
 from bothways._util.arrays import Array
 
 _SKEWED, _VERY_SKEWED = 0.2, 2.0  # at which a root is tried; and the logarithm first
+_WIDE = 30.0  # residual standard deviations, for one of a term
 _PLAIN = 8.0  # nats
 _TRUST = 0.5  # in the first scale, which also holds what further terms are to explain
 _SD_BY_SIZE = (np.pi / 2) ** 0.5  # of a normal
@@ -114,7 +115,7 @@ class Start(NamedTuple):
         """Choose the power as Box and Cox do, from a fit with curves and with Laplace's errors."""
         y, weight, step = response.y, response.weight, response.step
         draft = Draft.empty().including([(0, Intercept())], INTERCEPT_SCALE)
-        draft = draft.including([(0, term) for term in search.plain], search.first_scale)
+        draft = search.with_plain(draft, [(0, term) for term in search.plain], _WIDE)
         draft, fits, most = search.with_intercepts(draft), list[Location](), -np.inf
         for exponent in exponents(y, weight, step, response.has_zero):
             power = Power.of(exponent, y, weight, step)

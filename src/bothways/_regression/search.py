@@ -70,10 +70,17 @@ class Search(NamedTuple):
     # so one of the `others` among them has no curve but may be in pairs.
     shared: Container[int] = ()
     groups: tuple[GroupEffects, ...] = ()  # the innermost first
+    required: Sequence[Term] = ()  # that the leading outputs have, hardly shrunken
 
     @property
     def plain(self) -> list[Term]:
-        return [t for j in (*self.columns, *self.others) for t in self.catalogue.offer(j).plain]
+        offers = map(self.catalogue.offer, (*self.columns, *self.others))
+        return [*dict.fromkeys(chain(*(offer.plain for offer in offers), self.required))]
+
+    def with_plain(self, draft: Draft, uses: list[tuple[int, Term]], wide: float) -> Draft:
+        """Add some of the plain terms. Those that are required keep a `wide` prior."""
+        draft = draft.including([u for u in uses if u[1] not in self.required], self.first_scale)
+        return draft.including([u for u in uses if u[1] in self.required], wide, fixed=True)
 
     @property
     def first_scale(self) -> float:

@@ -29,6 +29,18 @@ SLOTS = {  # how many each part has, how long one lasts, and their cycle
 MARK_SIZE = 1.5  # of an indicator, so that two levels differ about as a number does over 2 sd
 GAP = -1e300  # where a gap lies, to a threshold
 _FARTHEST_FACTOR = 3  # sd, or a product of two heavy-tailed columns would rest on one row
+_FARTHEST_PRODUCT = 30  # sd, which only an overflow would pass
+FUNCTIONS = {
+    name: getattr(np, name)
+    for name in (
+        *("add", "subtract", "multiply", "divide", "power", "negative", "abs", "square", "sqrt"),
+        *("log", "log2", "log10", "log1p", "exp", "minimum", "maximum", "logical_and"),
+        *("logical_or", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
+    )
+}
+
+# A number, ("column", j), or the name of one of the `FUNCTIONS` before its operands.
+type Expression = float | tuple[Any, ...]
 
 
 class Term:
@@ -286,6 +298,59 @@ class Interaction(Term):
 
     def name(self, schema: Schema) -> str:
         return "s({}, {})".format(*schema.named(self.columns))
+
+
+def computed(expression: Expression, X: Array) -> Array:
+    """Work one out for some rows: NaN at a gap, and where it has no value."""
+    match expression:
+        case ("column", int(j), *values) if values:  # those of its levels
+            return np.array([*values, np.nan])[level_codes(X[:, j])]
+        case ("column", int(j)):
+            return X[:, j]
+        case (str(name), *operands):
+            known = np.broadcast_arrays(*(computed(operand, X) for operand in operands))
+            with np.errstate(all="ignore"):
+                found = 1.0 * FUNCTIONS[name](*known)
+                return np.where(np.isfinite(sum(known) + found), found, np.nan)
+    return np.full(len(X), expression)
+
+
+def columns_of(expression: Expression) -> tuple[int, ...]:
+    """List those that one reads."""
+    if not isinstance(expression, tuple):
+        return ()
+    each = [expression[1:2]] if expression[0] == "column" else map(columns_of, expression[1:])
+    return tuple(sorted({j for columns in each for j in columns}))
+
+
+@record
+class Products(Term):
+    """The squares, products and other functions of an analysis.
+
+    Each is standardised, without what the plain terms and those before it explain.
+    """
+
+    expressions: tuple[Expression, ...]  # the plain ones too
+    mean: Array
+    weights: Array  # (expressions, functions)
+    texts: tuple[str, ...]  # of the functions
+
+    @cached_property
+    def columns(self) -> tuple[int, ...]:  # type: ignore[override]
+        return columns_of(("add", *self.expressions))
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def basis(self, X: Array) -> Array:
+        values = np.column_stack([computed(each, X) for each in self.expressions]) - self.mean
+        return (np.nan_to_num(values) @ self.weights).clip(-_FARTHEST_PRODUCT, _FARTHEST_PRODUCT)
+
+    def name(self, schema: Schema) -> str:
+        return "products"
+
+    def labels(self, schema: Schema) -> list[str]:
+        return [*self.texts]
 
 
 @record

@@ -56,6 +56,7 @@ _RECORDS: dict[str, Any] = {
     "power": power.Power,
     "prior": anchored.LeaningPrior,
     "product": terms.Interaction,
+    "products": terms.Products,
     "rhythm": terms.Fourier,
     "slots": terms.Slots,
     "spline": terms.Spline,

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from bothways._chain.analysis import Analysis
 from bothways._chain.em import Completed, Estimate, derivatives, maximised, seeded, stepped
 from bothways._chain.fitting import (
     FEW,
@@ -31,6 +32,7 @@ from bothways._chain.groups.stages import Plan, laid_out, search_of
 from bothways._chain.groups.structure import Structure
 from bothways._chain.model import Links, Points
 from bothways._chain.normal_proposal import NormalProposal, learn_proposal
+from bothways._chain.products import requiring, showing, wanted_terms
 from bothways._chain.rules.book import Rules
 from bothways._chain.veil import Veil
 from bothways._data.panels import Panel, Panels
@@ -55,16 +57,23 @@ class Fitting:
     """A chain of groups on its way to a fit. X holds the wide rows, as they were last completed."""
 
     def __init__(
-        self, structure: Structure, panel: Panel, first: list[int], n_threads: int
+        self,
+        structure: Structure,
+        panel: Panel,
+        first: list[int],
+        analysis: Analysis | None,
+        n_threads: int,
     ) -> None:
         self.n_threads = n_threads if len(panel.X) >= ROWS_FOR_THREADS else 1
         self.rng, self.nesting = np.random.default_rng(0), panel.nesting
         self.unit = float(np.average(panel.weight, weights=panel.weight))
         self.weight, self.estimates = panel.weight / self.unit, dict[Task, Estimate]()
-        normal, plans = laid_out(structure, panel, first)
+        normal, plans = laid_out(structure, panel, first, analysis)
         self.layout = layout = normal.layout
         self.known, self.missing = known_cells(layout, plans[0].rules, panel.X, self.nesting)
         self.known, self.subjects = structure.veil.coded(self.known), structure.subjects
+        own = self.known[:, : layout.n_seen]
+        self.wanted = wanted_terms(plans[0].rules, own, plans[0].order, analysis)
         self.is_gap = self._gaps(plans[0].rules, panel.X)
         bare = [*map(self._unlinked, plans)]
         known = self.known, self.missing, self.nesting
@@ -128,7 +137,7 @@ class Fitting:
         every = range(len(self.model.links))
         return [{j: v for (stage, j), v in values.items() if stage.follow == k} for k in every]
 
-    def _learn(self, *, is_final: bool) -> None:
+    def _learn(self, *, is_final: bool, trusts_draws: bool = False) -> None:
         layout, chains, catalogues = self.layout, self.model.links, self._catalogues()
         studies = {stage: self.study(stage, self.X) for stage in layout.stages}
         drawn = drawn_cells(layout, self.known, self.X, self.nesting)
@@ -141,6 +150,8 @@ class Fitting:
                 found = learn_effect(search, study.X[:, j], study.weight)
             else:
                 seen = ~np.isnan(study.X[:, j]) & (~missing | missing.all())
+                search = requiring(search, self.wanted.get(j, []))
+                seen = seen if trusts_draws else showing(search, seen, drawn[self.rows[stage]])
                 found = learn_link(links, j, search, study, seen, missing)
             return found.link, estimated(found, is_final=is_final)
 
@@ -214,6 +225,9 @@ class Fitting:
         """Fit the rows at hand and then, if the links have not seen all, all the `panels`."""
         needs_em = self.missing[:, self.layout.having(*OWN)].any(1).mean() > FEW
         self._learn(is_final=not needs_em)
+        if needs_em and self.wanted:
+            [*self._swept(2)]
+            self._learn(is_final=False, trusts_draws=True)
         for n_completions in progress(_COMPLETIONS * int(needs_em), "EM", len(_COMPLETIONS)):
             self._refit(self.completed([*self._swept(n_completions)]))
         has_seen_all = is_whole and len(self.X) <= MOST_ROWS

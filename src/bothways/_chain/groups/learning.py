@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bothways._chain.analysis import Analysis
 from bothways._chain.fitting import catalogue_of, learn_gaps
 from bothways._chain.gaps import Gaps, gap_patterns
 from bothways._chain.groups.fitting import Fitting
@@ -23,7 +24,12 @@ from bothways._util.threads import borrowed_threads
 
 
 def learn_groups(
-    survey: ChainSurvey, panels: Panels, texts: Texts, first: list[int], sampling: Sampling | None
+    survey: ChainSurvey,
+    panels: Panels,
+    texts: Texts,
+    first: list[int],
+    analysis: Analysis | None,
+    sampling: Sampling | None,
 ) -> GroupedState:
     """Find the structure, fit the links of each stage, and draw any posterior."""
     panel, depth, is_whole = panels.gathered()
@@ -37,7 +43,7 @@ def learn_groups(
         panel = panel._replace(nesting=panel.nesting._replace(follows=panel.weight < 0))
     structure = Structure.of(panels, panel, depth, texts, survey)
     with borrowed_threads as n_threads:
-        fitting = Fitting(structure, panel, first, n_threads)
+        fitting = Fitting(structure, panel, first, analysis, n_threads)
         fits = fitting.run(panels, is_whole=is_whole)
         gaps, by_size = _gaps(fitting), fitting.by_size()
     layout, stages = fitting.layout, fitting.layout.stages

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bothways._chain.analysis import Analysis
 from bothways._chain.fitting import EFFORT
 from bothways._chain.groups.approximation import Approximation
 from bothways._chain.groups.layout import DESIGN, OWN, Hidden, Layout
@@ -13,6 +14,7 @@ from bothways._chain.groups.scoring import Scored
 from bothways._chain.groups.structure import Structure
 from bothways._chain.model import Links
 from bothways._chain.order import chain_order
+from bothways._chain.products import curved_columns
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.dates import with_calendars
 from bothways._data.groups import Nesting
@@ -32,13 +34,18 @@ class Plan(NamedTuple):
 
 
 def laid_out(
-    structure: Structure, panel: Panel, first: list[int]
+    structure: Structure, panel: Panel, first: list[int], analysis: Analysis | None
 ) -> tuple[Approximation, list[Plan]]:
     """Add the hidden columns. Return an approximation that has only its scores, and the chains."""
     layout, rules, nesting = structure.layout, structure.rules, panel.nesting
     X = structure.veil.coded(known_cells(layout, rules, panel.X, nesting)[0])
     within, total = (np.ma.masked_invalid(cells).var(0) for cells in (nesting.deviations(X), X))
-    order = chain_order(rules, X, [*structure.stepped, *first], (within / total).filled(0))
+    first, within = [*structure.stepped, *first], (within / total).filled(0)
+    if analysis:
+        first = analysis.leading(first, chain_order(rules, X, first, within), rules.schema)
+    order = chain_order(
+        rules, X, first, within, curved_columns(rules, X[:, : layout.n_seen], first)
+    )
     order.sort(key=layout.depth.__getitem__)
     ends = structure.veil.ends_of_dates(rules.schema, X)
     for depth in range(layout.of_rows + 1):
