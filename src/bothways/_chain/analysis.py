@@ -1,4 +1,4 @@
-"""An analysis' formula, as statsmodels spells it. It is parsed with `ast`, and nothing in it is run.
+"""An analysis' formula, as statsmodels spells it. It is parsed, and nothing in it is run.
 
 A link needs at least its terms, so each product brings those of its parts, and none is removed.
 """
@@ -17,10 +17,19 @@ from bothways._util.messages import listed, no_such_column
 _LONGEST, _MOST_TERMS = 5000, 200
 _TOKEN = re.compile(r"""`([^`]*)`|'[^']*'|"[^"]*"|:""")
 _OPERATIONS = {
-    **{ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"},
-    **{ast.Pow: "power", ast.BitAnd: "logical_and", ast.BitOr: "logical_or"},
-    **{ast.Lt: "less", ast.LtE: "less_equal", ast.Gt: "greater", ast.GtE: "greater_equal"},
-    **{ast.Eq: "equal", ast.NotEq: "not_equal"},
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.Pow: "power",
+    ast.BitAnd: "logical_and",
+    ast.BitOr: "logical_or",
+    ast.Lt: "less",
+    ast.LtE: "less_equal",
+    ast.Gt: "greater",
+    ast.GtE: "greater_equal",
+    ast.Eq: "equal",
+    ast.NotEq: "not_equal",
 }
 _UNCHANGED = "I", "center", "standardize", "scale"  # but for a line, which the link has anyway
 _GRAMMAR = (

@@ -45,11 +45,6 @@ _FEW_EXCEPTIONS, _HELD = 30, 1e-3  # rows that break a rule; and the prior scale
 _TRIAL_ROWS, ROWS_FOR_THREADS, _NOTABLE = 2048, 2000, 0.1
 
 
-class T:
-    relearn = 1
-    cc = True
-
-
 class Fit(NamedTuple):
     """All that is learnt."""
 
@@ -59,7 +54,7 @@ class Fit(NamedTuple):
 
 
 def fit_chain(
-    rules: Rules, order: list[int], study: Study, rows: Rows, veil: Veil, wanted: Wanted = {}
+    rules: Rules, order: list[int], study: Study, rows: Rows, veil: Veil, wanted: Wanted
 ) -> Fit:
     """Learn the constants on the study's wide, top-coded rows, and then the coefficients on all."""
     with borrowed_threads as n_threads:
@@ -67,16 +62,13 @@ def fit_chain(
         fitting = _Fitting(rules, order, study, veil, wanted, n_threads)
         # The normal proposal's draws hide any product, and a location is no sharper than they are.
         fitting.learn(fitting.free, fitting.filled, trusts_draws=False)
-        for _ in range(T.relearn):
-            if blurred := [
-                j
-                for j in fitting.doubted()
-                if (j in wanted or fitting.links.linked[j].histogram.cells.placing)
-                and fitting.reads_drawn(j) > FEW
-            ]:
-                fitting.learn(
-                    blurred, draw(fitting.links, study.X, fitting.task, fitting.rng, TRIES).X
-                )
+        if blurred := [
+            j
+            for j in fitting.doubted()
+            if j in wanted or fitting.links.linked[j].histogram.cells.placing
+            if fitting.reads_drawn(j) > FEW
+        ]:
+            fitting.learn(blurred, draw(fitting.links, study.X, fitting.task, fitting.rng, TRIES).X)
         fitting.refit(rows)
         links = normalised(fitting.links, fitting.task.points, fitting.rng)
         return Fit(links, fitting.estimates, fitting.gaps())
@@ -148,8 +140,7 @@ class _Fitting:
     def _learnt(self, catalogue: Catalogue, trusts_draws: bool, j: int) -> tuple[Link, Estimate]:
         search = Search(catalogue, self.links.order[: self.links.place[j]], EFFORT)
         search, seen = requiring(search, self.wanted.get(j, [])), self.seen[:, j]
-        if not trusts_draws and T.cc:
-            seen = showing(search, seen, self.missing)
+        seen = seen if trusts_draws else showing(search, seen, self.missing)
         learnt = learn_link(self.links, j, search, self.study, seen, self.missing[:, j])
         is_final = self.study.is_whole and not self._needs_em(j, learnt.link.columns)
         return learnt.link, estimated(learnt, is_final=is_final)

@@ -7,7 +7,6 @@ import numpy as np
 from bothways._chain.rules.book import Rules
 from bothways._util.arrays import Array
 
-_LAST = 9  # of the ranks
 _MANY_LEVELS, _FEW_GAPS, _MOSTLY = 12, 0.02, 0.5
 
 
@@ -16,7 +15,7 @@ def chain_order(
     X: Array,
     first: Sequence[int],
     within: Array | None = None,
-    last: Sequence[int] = (),
+    last: int | None = None,
 ) -> list[int]:
     """Put a column after those that its rules need, and a derived one as soon as it can be.
 
@@ -24,15 +23,15 @@ def chain_order(
     link can read. Columns with gaps come late, where fewer links read them. Otherwise levels
     precede numbers, and coarse numbers fine ones.
     In groups, those of few values go by their share of variance `within`, as own columns lead.
-    The `last` are outcomes, which are simpler given the others than those are given them.
+    The `last` is an outcome, which is simpler given the others than they are given it.
     """
     schema, order = rules.schema, list[int]()
 
     def rank(j: int) -> tuple[float, ...]:
         size, gaps = schema.sizes[j], np.mean(np.isnan(X[:, j]) & ~rules.empties(j, X))
         late, n_values = np.ceil(3 * gaps) * (gaps > _FEW_GAPS), len(np.unique(X[:, j]))
-        if j in last:
-            return _LAST, last.index(j)
+        if j == last:
+            return (np.inf,)
         if (size > _MANY_LEVELS and not schema.ordered[j]) or (j in rules.codes and not late):
             return -1, -(size or n_values)
         if j in schema.dates and not late:

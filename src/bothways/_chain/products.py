@@ -22,24 +22,21 @@ from bothways._util.arrays import Array
 
 type Wanted = Mapping[int, list[Product]]  # of each outcome
 
-_FEW_GAPS, _CHANCE = 0.02, 0.01  # share of the rows; of any product that is none, in a link
-_MOST_ROWS, _MOST_PREDICTORS, _MOST_FOUND, _MOST_OUTCOMES = 4000, 10, 4, 2
+_FEW_GAPS, _CHANCE = 0.02, 0.05  # share of the rows; of any product that is none, in a link
+_MOST_ROWS, _MOST_PREDICTORS, _MOST_FOUND = 4000, 10, 4
+_SLIGHT, _CLEARER = 0.01, 1.3  # nats a row; and times what products tell of any of its predictors
 _FEWEST_ROWS, _ROWS_A_TERM = 40, 5
 _MOST_FUNCTIONS, _NEW = 300, 1e-9  # of a link; and the share of its variance that one must add
 
 
-def curved_columns(rules: Rules, X: Array, first: Sequence[int]) -> list[int]:
-    """List those that products of the others tell most of, in the order that they should have."""
-    scores, found = _scores(rules, X), list[int]()
-    while len(found) < _MOST_OUTCOMES:
-        free = [j for j in scores if j not in (*first, *found) and not rules.is_ruled(j)]
-        gains = {
-            j: _clear_products(scores, j, [k for k in scores if k not in found])[1] for j in free
-        }
-        if not any(gains.values()):
-            break
-        found.insert(0, max(gains, key=gains.__getitem__))
-    return found
+def curved_column(rules: Rules, X: Array, first: Sequence[int]) -> int | None:
+    """Find the one that products of the others tell most of, if that is clearly their direction."""
+    scores = _scores(rules, X)
+    found = {j: _clear_products(scores, j, [*scores]) for j in scores if not rules.is_ruled(j)}
+    j = max((j for j in found if j not in first), key=lambda j: found[j][1], default=None)
+    pairs, gain = found[j] if j is not None else ([], 0)
+    others = (found[k][1] for pair in pairs for k in pair if k in found)
+    return j if gain > _CLEARER * max(others, default=0) else None
 
 
 def wanted_terms(rules: Rules, X: Array, order: Sequence[int], analysis: Analysis | None) -> Wanted:
@@ -99,7 +96,8 @@ def _clear_products(
         along, size = (new * residual).sum(1), np.square(new).sum(1)
         z = np.abs(along) / (np.linalg.norm(new * residual, axis=1) + 1e-300) * (size > 1e-6)
         share = along**2 / (size * np.square(residual).sum(1) + 1e-300)
-        if not (is_clear := z > -ndtri(_CHANCE / 2 / len(pairs))).any():
+        is_clear = (z > -ndtri(_CHANCE / 2 / len(pairs))) & (share > 2 * _SLIGHT)
+        if not is_clear.any():
             break
         best = (share * is_clear).argmax()
         found, gain = [*found, pairs[best]], gain - np.log1p(-min(share[best], 1 - 1e-9)) / 2
@@ -121,7 +119,7 @@ def requiring(search: Search, terms: list[Product]) -> Search:
 
 
 def showing(search: Search, seen: Array, missing: Array) -> Array:
-    """Of a link's `seen` rows, mark those that show its products' columns too, if they are enough."""
+    """Of a link's `seen` rows, mark those that show its products too, if they are enough."""
     columns = [j for term in search.required if isinstance(term, Products) for j in term.columns]
     whole = seen & ~missing[:, columns].any(1)
     is_enough = whole.sum() >= max(_FEWEST_ROWS, _ROWS_A_TERM * sum(map(len, search.plain)))

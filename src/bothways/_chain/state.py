@@ -51,6 +51,9 @@ _SAMPLING_TRIES, _IMPUTING_TRIES, _REDRAWS = 32, 4, 4
 _PARAMETER_SETS = 20  # from which the rows come that others are ranked among
 # No likelihood makes up for this, so answers that break a rule take nothing from the others.
 _LOG_OUT_OF_THE_QUESTION = -1e5
+# A link's bins, terms and scales come from the same rows as its coefficients. In simulations they
+# add about as much again to the variance of what is pooled from its imputations.
+FOR_THE_FORM = 2**0.5
 _GLIMPSE = 256  # rows that show whether a question reaches beyond an `if`
 _AVERAGED_DRAWS, _DRAWS_OF_AN_INTERVAL = 16, 200
 
@@ -187,16 +190,20 @@ class ChainState(RowDistribution, GraphState):
 
         return complete
 
-    def drawn_points(self, rng: np.random.Generator) -> Points:
+    def drawn_points(self, rng: np.random.Generator, wider: float = 1) -> Points:
         if self.roots is None:
-            return self.one_draw(rng.integers(len(self.points[0])))
-        pairs = zip(self.points, self.roots, strict=True)
-        return self.by_column(
-            [mode + rng.standard_normal(len(root)) @ root for mode, root in pairs]
-        )
+            at = rng.integers(len(self.points[0]))
+            noise = [points[at] - points.mean(0) for points in self.points]
+        else:
+            noise = [rng.standard_normal(len(root)) @ root for root in self.roots]
+        pairs = zip(self.points, noise, strict=True)
+        return self.by_column([points.mean(0)[None] + wider * each for points, each in pairs])
 
     def imputer(self, rng: np.random.Generator, shift: Shift) -> Complete:
-        links, task = self.filling, Task(self.drawn_points(rng), gaps_tell=True, named=True)
+        links, task = (
+            self.filling,
+            Task(self.drawn_points(rng, FOR_THE_FORM), gaps_tell=True, named=True),
+        )
 
         def complete(X: Array, y: Array) -> Row:
             drawn = completing.draw(

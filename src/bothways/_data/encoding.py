@@ -122,11 +122,11 @@ class Encoded:
         if surprising := [j for j in self.unseen if self.schema.kind[j] != Kind.GROUPS]:
             warn(f"{self._describe_unseen(surprising)} Such a cell {fate}.")
         for j in self.unseen.keys() - surprising:
-            known = {_bare(level): level for level in self.schema.levels(j)}
-            if respelt := [value for value in self.unseen[j] if _bare(value) in known]:
+            known = {bare(level): level for level in self.schema.levels(j)}
+            if respelt := [value for value in self.unseen[j] if bare(value) in known]:
                 warn(
                     f"Column {listed(self.schema.named([j]))} holds {listed(respelt, 3)}, where "
-                    f"training had {listed((known[_bare(v)] for v in respelt), 3)}. They count as "
+                    f"training had {listed((known[bare(v)] for v in respelt), 3)}. They count as "
                     "new groups: give the column the type and spelling of training."
                 )
 
@@ -238,6 +238,6 @@ class Encoded:
             )
 
 
-def _bare(value: Any) -> str:
+def bare(value: Any) -> str:
     """Spell an identifier without what another type, or a spreadsheet, adds to it."""
     return str(value).strip().casefold().removesuffix(".0").lstrip("0")

@@ -59,7 +59,7 @@ class Filling:
     ) -> Array:
         X = self.X.copy()
         for block, sampler in self._samplers(points, 1, rng):
-            drawn = sampler.start(normal).sweep(_SWEEPS)
+            drawn = sampler.start(normal).sweep(_SWEEPS * self.model.slowness)
             if shift.tilts:
                 sampler.tilt = shift.log_chance
                 drawn = sampler.sweep(_TILTED_SWEEPS, effects=False)

@@ -223,12 +223,13 @@ class Fitting:
 
     def run(self, panels: Panels, *, is_whole: bool) -> list[Fit]:
         """Fit the rows at hand and then, if the links have not seen all, all the `panels`."""
-        needs_em = self.missing[:, self.layout.having(*OWN)].any(1).mean() > FEW
+        needs_em = bool(self.missing[:, self.layout.having(*OWN)].any(1).mean() > FEW)
         self._learn(is_final=not needs_em)
         if needs_em and self.wanted:
-            [*self._swept(2)]
+            [*self._swept(self.model.slowness)]
             self._learn(is_final=False, trusts_draws=True)
-        for n_completions in progress(_COMPLETIONS * int(needs_em), "EM", len(_COMPLETIONS)):
+        steps = _COMPLETIONS * needs_em * (1 + bool(self.wanted))
+        for n_completions in progress(steps, "EM", len(steps)):
             self._refit(self.completed([*self._swept(n_completions)]))
         has_seen_all = is_whole and len(self.X) <= MOST_ROWS
         for step in progress(range(0 if has_seen_all else _PASSES), "Passes", _PASSES):

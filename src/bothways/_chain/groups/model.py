@@ -25,6 +25,9 @@ def only(links: Links, columns: list[int]) -> Links:
     )
 
 
+_OF_PRODUCTS = 6
+
+
 @record
 class Hierarchy:
     """The links of groups and of a row alone; and then any of a row that follows another."""
@@ -44,6 +47,11 @@ class Hierarchy:
             own = [j for j in links.linked if j in columns and depth[j] == stage.depth]
             found[stage] = only(links, own)
         return found
+
+    @property
+    def slowness(self) -> int:
+        """Times as many sweeps as a normal start needs, which knows nothing of products."""
+        return _OF_PRODUCTS if self.links[0].in_products else 1
 
     @cached_property
     def stages(self) -> dict[Stage, Links]:

@@ -14,7 +14,7 @@ from bothways._chain.groups.scoring import Scored
 from bothways._chain.groups.structure import Structure
 from bothways._chain.model import Links
 from bothways._chain.order import chain_order
-from bothways._chain.products import curved_columns
+from bothways._chain.products import curved_column
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.dates import with_calendars
 from bothways._data.groups import Nesting
@@ -43,9 +43,7 @@ def laid_out(
     first, within = [*structure.stepped, *first], (within / total).filled(0)
     if analysis:
         first = analysis.leading(first, chain_order(rules, X, first, within), rules.schema)
-    order = chain_order(
-        rules, X, first, within, curved_columns(rules, X[:, : layout.n_seen], first)
-    )
+    order = chain_order(rules, X, first, within, curved_column(rules, X[:, : layout.n_seen], first))
     order.sort(key=layout.depth.__getitem__)
     ends = structure.veil.ends_of_dates(rules.schema, X)
     for depth in range(layout.of_rows + 1):

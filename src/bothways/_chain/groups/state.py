@@ -16,7 +16,7 @@ from bothways._chain.groups.generating import new_groups
 from bothways._chain.groups.layout import Layout
 from bothways._chain.groups.model import Hierarchy
 from bothways._chain.privacy import redraw_rare_levels
-from bothways._chain.state import ChainState
+from bothways._chain.state import FOR_THE_FORM, ChainState
 from bothways._core.distribution import Predictive
 from bothways._data.event import Event
 from bothways._data.groups import Nesting
@@ -115,7 +115,7 @@ class GroupedState(RowDistribution, GraphState):
         table = self.table
         assert table
         points, normal = (
-            [c.drawn_points(rng) for c in self.chains],
+            [c.drawn_points(rng, FOR_THE_FORM) for c in self.chains],
             self.approximation.perturbed(rng),
         )
         return lambda X, y: (table.draw(points, normal, shift, rng), 0 * y)

@@ -18,7 +18,7 @@ from bothways._checks.cells.residuals import Judged, are_odd, judge_numbers
 from bothways._checks.cells.suspects import as_most_keep, nearly_kept, odd_in_groups
 from bothways._data.decoding import as_held
 from bothways._data.encoding import Encoded
-from bothways._data.groups import Nesting
+from bothways._data.groups import Grouping, Nesting
 from bothways._data.panels import Panels
 from bothways._data.reading import read_table
 from bothways._data.rows import HeldRows
@@ -57,7 +57,7 @@ def audit(
     random_state : int or numpy.random.Generator, optional
         Deals the folds. Without it they are always the same.
     groups : "auto", column, list of columns or None, default="auto"
-        As in `Chain`, whose own are used by default. A group lies in one fold.
+        As in `Chain`, whose own are used by default. A chain has each group in one fold.
 
     Returns
     -------
@@ -78,11 +78,8 @@ def audit(
         model = clone(model).set_params(groups=groups)
     survey, rows = model._read(table, NO_LABELS, None)
     grouping = survey.grouping if isinstance(survey, ChainSurvey) else find_grouping(table, groups)
-    unit = np.unique(grouping.outermost(table), return_inverse=True)[1]
-    if folds > unit.max() + 1:
-        raise ValueError(
-            f"folds must be at most {unit.max() + 1}, the number of groups; got {folds}."
-        )
+    # A model without groups knows a subject only by its other rows.
+    unit = _units(grouping if isinstance(survey, ChainSurvey) else Grouping(), table, folds)
     schema, cells = survey.schema, dense(Encoded(table, survey.schema)[:])
     nesting, order = (
         grouping.nesting(table, cells) if grouping.keys else (None, np.arange(len(cells)))
@@ -140,6 +137,17 @@ def audit(
         "rule": pd.Series([_joined(broken, row) for row in every], dtype=object),
     }
     return pd.DataFrame(report).sort_values("p", kind="stable", ignore_index=True)
+
+
+def _units(grouping: Grouping, table: UserTable, folds: int) -> Array:
+    """Number the outermost groups of which there are enough for the folds."""
+    for depth in range(max(len(grouping.keys), 1)):
+        codes = grouping.codes(table)[depth] if grouping.keys else -1
+        alone = table.n_rows + np.arange(table.n_rows)
+        unit = np.unique(np.where(codes < 0, alone, codes), return_inverse=True)[1]
+        if folds <= unit.max() + 1:
+            return unit
+    raise ValueError(f"folds must be at most {unit.max() + 1}, the number of groups; got {folds}.")
 
 
 def _rules(

@@ -18,7 +18,9 @@ _FEWEST_ROWS, _ROWS_A_TERM, _MOST_TERMS, _MOST_LEVELS = 15, 6, 60, 30
 _PASSES, _STEPS = 4, 3  # over the columns, after one without terms; and of a robust fit
 _FALSE_SHARE = 0.2  # of the cells that are set aside
 _NORMAL, _WRONG_COLUMNS = 0.9, 2  # a column's prior chance; and those expected to hold errors
-_RIDGE, _CLIP = 1e-7, 3
+_MOST_WRONG = 0.05  # of the rows
+_TIGHTEST = 0.005  # of a column's spread: a closer relation is a formula, and no line
+_RIDGE, _CLIP, _LARGEST = 1e-7, 3, 1e60
 
 
 class Judged(NamedTuple):
@@ -59,7 +61,7 @@ class _Column(NamedTuple):
         low, middle, high = np.quantile(cells[rows], [0.1, 0.5, 0.9])
         step = float(np.quantile(np.diff(values), 0.1))
         is_skewed = low >= 0 and high - middle > 1.2 * (middle - low) and high > 2 * low
-        return cls(cells, rows, step, (0, max(low / 10, step)) if is_skewed else (0,))
+        return cls(cells, rows, step, (0, max(low / 100, step)) if is_skewed else (0,))
 
     def judged(
         self, terms: _Terms, companions: Array, is_sound: Array, is_telling: Array, prior: Prior
@@ -83,8 +85,9 @@ class _Column(NamedTuple):
             lacks = np.sqrt(terms.lacking[:, best] @ coef[len(coef) - len(best) :] ** 2)
             fits.append((misfit.mean(), knee, design @ coef, residual, step, lacks))
         _, knee, fitted, residual, step, lacks = min(fits, key=lambda fit: fit[0])
+        spread = np.subtract(*np.quantile(fitted[used], [0.9, 0.1]))
         scale = _scale(residual, used, [pd.Series(fitted).rank(), lacks, 1 / companions[0]])
-        z = residual / (scale := np.hypot(scale, step / 4))
+        z = residual / (scale := np.hypot(scale, np.maximum(step / 4, _TIGHTEST * spread)))
         # A value stands for any in its step, or each of a few values would seem a clump of errors.
         dithered = z + step / scale * np.random.default_rng(0).uniform(-0.5, 0.5, len(z))
         z, dithered = np.array([z, dithered]) - np.median(dithered[used])
@@ -101,6 +104,7 @@ def judge_numbers(X: Array, sizes: Array, judged: list[int], nesting: Nesting | 
     Odd cells are set aside, one of a row and of a group at a time, and their expected values stand
     in for them, so that an error does not make its neighbours look wrong.
     """
+    X = X.clip(-_LARGEST, _LARGEST)
     columns = {j: _Column.of(X[:, j]) for j in np.flatnonzero(sizes == 0).tolist()}
     found, aside = np.full((3, *X.shape), np.nan), np.zeros(X.shape, bool)
     terms, every = _Terms(X[:, :0], np.empty(0), X[:, :0]), np.ones(len(X), bool)
@@ -112,7 +116,11 @@ def judge_numbers(X: Array, sizes: Array, judged: list[int], nesting: Nesting | 
         # Where the other columns have long tails, this one's are likelier to be its own.
         normals = (normal.sum() - normal + _NORMAL) / len(judged)
         for k, j in enumerate(judged):
-            prior = Prior(min(normals[k], _NORMAL), min(_WRONG_COLUMNS / len(judged), 0.5))
+            prior = Prior(
+                min(normals[k], _NORMAL),
+                min(_WRONG_COLUMNS / len(judged), 0.5),
+                _MOST_WRONG * len(X),
+            )
             others, is_sound = terms.without(j), ~aside.any(1)
             alone, belief = columns[j].judged(others, 1.0 * every[None], is_sound, one_each, prior)
             found[..., j], normal[k] = alone, belief if done else _NORMAL
@@ -214,7 +222,10 @@ def _huber(design: Array, y: Array, used: Array) -> tuple[Array, Array]:
 
 
 def _scale(residual: Array, used: Array, terms: list[Array]) -> Array:
-    """Regress the residuals' sizes on some terms, as far as those clearly bear on them."""
+    """Regress the residuals' sizes on some terms, as far as those clearly bear on them.
+
+    All but the first can only widen them.
+    """
     size = np.abs(residual[used])
     if not (usual := size.clip(max=_CLIP * np.quantile(size, 0.8)).mean()):
         return np.zeros(len(residual))
@@ -222,6 +233,7 @@ def _scale(residual: Array, used: Array, terms: list[Array]) -> Array:
     for _ in range(_STEPS):
         ratio = (size / usual / np.exp(log_scale[used])).clip(max=2 * _CLIP)
         move = np.linalg.lstsq(design[used] - design[used].mean(0), ratio - 1, 0.1)[0]
+        move[1:] = move[1:].clip(0)
         move *= (1 - 4 * ratio.var() / (len(size) * move**2 + 1e-99)).clip(0)
         log_scale, usual = log_scale + (design @ move).clip(-1, 1), usual * ratio.mean()
     return usual * np.exp(log_scale)

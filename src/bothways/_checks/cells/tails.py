@@ -13,9 +13,9 @@ from scipy.special import ndtr, softmax, stdtr, stdtrit
 from bothways._util.arrays import Array
 
 _DF = np.array([1, 1.5, 2, 3, 4, 6, 10, 20, 500])[:, None]  # the last is nearly normal
-_USUAL = 0.8  # the quantile that is a size of 1
+_USUAL, _WILD = 0.8, 5  # the quantile that is a size of 1, unless it is so many times the median
 _SCALES = np.geomspace(0.5, 2, 29)
-_SHARES, _SIZES, _SPREADS = (0.003, 0.01, 0.03, 0.08), np.geomspace(2, 1000, 19), (0.2, 1.5)
+_SHARES, _SIZES, _SPREADS = (0.003, 0.01, 0.03, 0.08, 0.3), np.geomspace(2, 1000, 19), (0.2, 1.5)
 _ALIKE, _MIRRORED = 0.9, 10  # the prior chance of one shape on both sides; odds of one scale too
 _EVEN = 1.4  # the ratio of the sides' usual sizes, within which they may mirror each other
 _EDGES = np.hstack([0, np.geomspace(0.5, 1000, 54), np.inf])  # the middle may have any shape
@@ -27,6 +27,7 @@ class Prior(NamedTuple):
 
     normal: float
     wrong: float
+    most: float  # errors in the column, though it may have few values
 
 
 def _beyond(sizes: Array) -> Array:
@@ -42,16 +43,20 @@ def _options() -> tuple[Array, Array, Array]:
     wrong = [np.diff(ndtr((logs - np.log(size)) / sd)) for size in _SIZES for sd in _SPREADS]
     shares = [sound, *((1 - share) * sound + share * w for share in _SHARES for w in wrong)]
     prior = np.tile((1 / _SIZES).repeat(len(_SPREADS)), len(_SHARES))
-    return np.log(np.array(shares) + 1e-30), prior / prior.sum(), _beyond(_GRID)
+    return np.log(np.array(shares) + 1e-30), prior, _beyond(_GRID)
 
 
 def tail_chances(residuals: Array, z: Array, prior: Prior) -> tuple[Array, float]:
     """Return the chance of a sound residual as far out as z; and that sound ones are normal."""
     log_shares, of_errors, tails = _options()
-    log_errors = np.log(np.append(1 - prior.wrong, prior.wrong * of_errors))[:, None]
+    n_wrong = np.repeat(_SHARES, len(of_errors) // len(_SHARES)) * len(residuals) / 2
+    of_errors = of_errors * (n_wrong <= prior.most) + 1e-300
+    log_errors = np.log(np.append(1 - prior.wrong, prior.wrong * of_errors / of_errors.sum()))[
+        :, None
+    ]
     shapes = np.append(np.full(len(_DF) - 1, (1 - prior.normal) / (len(_DF) - 1)), prior.normal)
     sizes = [np.append(1e-100, side * residuals[side * residuals > 0]) for side in (-1, 1)]
-    units = np.array([np.quantile(each, _USUAL) for each in sizes])
+    units = np.array([np.min(np.quantile(each, [_USUAL, 0.5]) * [1, _WILD]) for each in sizes])
     if is_even := units.max() < _EVEN * units.min():
         units[:] = units.mean()
     counts = (np.histogram(each / unit, _EDGES)[0] for each, unit in zip(sizes, units, strict=True))
