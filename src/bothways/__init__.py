@@ -6,7 +6,7 @@ from bothways import families, plots, testing
 from bothways._checks.cells.audit import audit
 from bothways._checks.copies.checking import check_copy
 from bothways._comparison.ranking import compare, loo
-from bothways._comparison.rubin import pool
+from bothways._comparison.rubin import pool, pool_test
 from bothways._data.weights import survey_weights
 from bothways._estimators.chain import Chain
 from bothways._estimators.density import Density
@@ -57,6 +57,7 @@ __all__ = [
     "loo",
     "plots",
     "pool",
+    "pool_test",
     "survey_weights",
     "testing",
 ]

@@ -38,6 +38,7 @@ class Drawn(NamedTuple):
     X: Array
     astray: Array
     stuck: Array
+    chains: "_Chains"  # which can go on
 
     def checked(self) -> Array:
         if n := int(self.astray.sum()):
@@ -99,7 +100,7 @@ def draw(
             break
         chains.advance(pending, tried)
         tried *= 2
-    return Drawn(chains.X, chains.astray, weighed & (usual[n_gaps] < _STUCK))
+    return Drawn(chains.X, chains.astray, weighed & (usual[n_gaps] < _STUCK), chains)
 
 
 def metropolis(log_weight: Array, current: Array, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -213,6 +213,15 @@ class ChainState(RowDistribution, GraphState):
 
         return shift.tilted(complete, rng)
 
+    def sweeps(self, table: Incomplete, n_draws: int, rng: np.random.Generator) -> Iterator[Array]:
+        """Yield an imputation at the typical parameters, and where its sampler goes on to."""
+        X, task = self._wide(table.encoded[:]), Task(self.typical, gaps_tell=True, named=True)
+        chains = completing.draw(self.filling, X, task, rng, _IMPUTING_TRIES).chains
+        gappy = np.flatnonzero(np.isnan(X[:, self.links.order]).any(1))
+        for _ in range(n_draws):
+            yield chains.X
+            chains.advance(gappy, _IMPUTING_TRIES)
+
     def _warn_of_extrapolation(self, X: Array, answered: Array) -> None:
         rules = self.filling.rules
         guesses = [

@@ -16,10 +16,12 @@ from bothways._chain.rules.book import Rules
 from bothways._chain.rules.finding import read_texts
 from bothways._chain.state import ChainState
 from bothways._chain.survey import ChainSurvey, survey_table
+from bothways._chain.trace import traced
 from bothways._chain.veil import top_coded_digest
 from bothways._data.decoding import as_held, decode
 from bothways._data.descriptions import LevelColumn
 from bothways._data.groups import Grouping, Nesting
+from bothways._data.incomplete import Incomplete
 from bothways._data.panels import Panels
 from bothways._data.partitions import read_sample
 from bothways._data.rows import Rows
@@ -172,6 +174,31 @@ class Chain(Unsupervised[ChainState | GroupedState]):
             warn(f"given breaks the rule {broken}, and so do the rows.")
         fresh = self._fresh(X, nesting, event.columns, rng, gaps=gaps)
         return decode(X, schema, instead=fresh)
+
+    def trace_imputations(
+        self, X: Any, chains: int = 4, draws: int = 100, random_state: Any = None
+    ) -> Any:
+        """Follow the sampler that fills a table's gaps, to see in ArviZ that it has converged.
+
+        Each chain begins at an imputation, under the same parameters. If those are far enough
+        along, the traces show no drift from their first draw, and R-hat is near 1.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        chains : int, default=4
+        draws : int, default=100
+        random_state : int or numpy.random.Generator, optional
+
+        Returns
+        -------
+        xarray.DataTree
+            Its `posterior` has the `mean` and the `sd` of each `column`'s imputed cells. Of levels,
+            they are those of the commonest one's indicator; of dates, they are in days.
+        """
+        table = Incomplete.read(X, self._fit.schema, self._fit.target)
+        shape = read_count("chains", chains), read_count("draws", draws)
+        return traced(self._state.sweeps, table, *shape, read_random_state(random_state))
 
     def _fresh(
         self, X: Array, nesting: Nesting, given: list[int], rng: np.random.Generator, *, gaps: bool

@@ -29,11 +29,14 @@ from bothways._logistic.scales import without_duplicates
 from bothways._logistic.smoothing import with_smooths
 from bothways._logistic.state import LogisticState
 from bothways._logistic.units import AUTO_PRIOR_SD, term_units
+from bothways._queries.confounding import checked_table
 from bothways._queries.contrasts import Contrast, average_at
+from bothways._regression.terms import gap_shares
 from bothways._storage.models import storable
 from bothways._util.arguments import read_flag
 from bothways._util.arrays import Array, dense
 from bothways._util.messages import Absent, listed, warn
+from bothways._util.scores import softmax
 
 _NO_MARGINAL = (
     "it models P(y | x) and knows nothing of P(x). bothways.Joint(LogisticRegression()) adds that"
@@ -171,6 +174,8 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
     ) -> pd.DataFrame:
         """Return how the mean probability over X's rows changes, when columns are set to values.
 
+        It refuses where gaps in the other columns could confound it.
+
         Parameters
         ----------
         X : table of shape (n_rows, n_features)
@@ -199,7 +204,9 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         first, *events = target.classes.tolist()
         against = f" against {first}" * (len(events) == 1 or scale == "odds_ratio")
         index = pd.Index([f"{target.name}={event}{against}" for event in events], name="event")
-        return asked.table(partial(average_at, state.average), blocks, index)
+        known = partial(average_at, state.average), blocks, index
+        shares = gap_shares(state.model.design.smooths)
+        return checked_table(asked, *known, shares, lambda X: softmax(state.scores(X)).T)
 
     @classmethod
     def _of_scores(

@@ -265,7 +265,14 @@ class Queryable[S: RowDistribution](Estimator[S]):
         )
 
     def imputations(
-        self, X: Any, y: Any = None, m: int = 20, shift: Any = None, random_state: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        m: int = 20,
+        shift: Any = None,
+        random_state: Any = None,
+        *,
+        where: Any = None,
     ) -> list[Any]:
         """Complete a table several times, each from its own draw of the parameters.
 
@@ -284,6 +291,8 @@ class Queryable[S: RowDistribution](Estimator[S]):
             levels it is added to the log-odds of each against the one before. Any levels take a
             dict of level to log-odds.
         random_state : int or numpy.random.Generator, optional
+        where : array-like of bool of shape (n_rows,), optional
+            The rows that `shift` is for, such as one arm of a trial. By default it is for all.
 
         Returns
         -------
@@ -291,7 +300,7 @@ class Queryable[S: RowDistribution](Estimator[S]):
         """
         if self._state.needs_posterior:
             self._sampling("imputations")
-        return imputations(self._fit, X, y, m, shift, read_random_state(random_state))
+        return imputations(self._fit, X, y, m, shift, where, read_random_state(random_state))
 
     def outlier_pvalue(self, X: Any, y: Any = None) -> Array:
         """Return the chance that a row from the model has a p(x) as low or lower.

@@ -23,8 +23,9 @@ from bothways._inference.settings import Sampling, read_random_state
 from bothways._link.explanation import mean_by_column
 from bothways._link.regression import fit_regression
 from bothways._link.state import RegressionState
+from bothways._queries.confounding import checked_table
 from bothways._queries.contrasts import Contrast, MeanPrediction, average_at
-from bothways._regression.terms import Bases
+from bothways._regression.terms import Bases, gap_shares
 from bothways._storage.models import storable
 from bothways._util.arguments import interval_tails, read_shares
 from bothways._util.arrays import Array, dense, require_room
@@ -216,6 +217,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         """Return how the mean prediction over X's rows changes, when columns are set to values.
 
         Rows count as those of new groups, so that it holds for the population that they come from.
+        It refuses where gaps in the other columns could confound it.
 
         Parameters
         ----------
@@ -248,7 +250,8 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         if not any(j in state.groups for side in asked.sides for j in side):
             for block in blocks:
                 block[:, state.groups] = -1
-        return asked.table(self._mean_at, blocks, index)
+        shares = gap_shares(state.link.predictor.terms)
+        return checked_table(asked, self._mean_at, blocks, index, shares, self._means)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of y's variance that `predict` explains, on the rows that have a y.
@@ -281,6 +284,10 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
     def _blocks(self, X: Any) -> list[Array]:
         (encoded := self._encode(X)).warn_of_unseen(_UNSEEN)
         return [_inputs(encoded, rows) for rows in encoded.blocks(self._state.cells_per_row)]
+
+    def _means(self, X: Array) -> Array:
+        means, outcome = self._state.means(X), self._state.outcome
+        return np.outer(outcome.amounts(means) if outcome.dates else means, [-1, 1])
 
     def _mean_at(self, *where: Any) -> MeanPrediction:
         """Average in y's units, and put 1 - mean first, as a share has its other class."""

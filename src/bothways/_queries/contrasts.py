@@ -181,7 +181,9 @@ class Contrast(NamedTuple):
     def _framed(self, rows: list[Array], index: pd.Index, notes: list[str]) -> pd.DataFrame:
         name = "; ".join([*notes, interval_name(self.prob)])
         columns = pd.Index(["estimate", "lower", "upper", "se"], name=name)
-        return pd.DataFrame(np.reshape(rows, (-1, 4)), index, columns)
+        table = pd.DataFrame(np.reshape(rows, (-1, 4)), index, columns)
+        table.attrs["scale"] = self.scale  # by which `pool` knows a ratio
+        return table
 
 
 def _neighbours(cells: Array, dates: DateColumn | None) -> Array:

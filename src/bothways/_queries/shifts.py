@@ -91,6 +91,18 @@ class Shift(NamedTuple):
         return sum(each, np.zeros(len(X)))
 
 
+def read_where(where: Any, n_rows: int, shift: Shift) -> Array:
+    """Mark the rows (rows, 1) that a shift is for."""
+    if where is None:
+        return np.ones((n_rows, 1), bool)
+    marks = pd.array(where) if pd.api.types.is_list_like(where) and np.ndim(where) == 1 else None
+    if marks is None or len(marks) != n_rows or marks.dtype.kind != "b" or marks.isna().any():
+        raise ValueError(f"where must hold True or False for each of the {n_rows:,} rows of X.")
+    if not any(shift):
+        raise ValueError("where marks the rows that shift is for. Give a shift too.")
+    return marks.to_numpy(bool)[:, None]
+
+
 def _is_finite(amount: Any) -> bool:
     return isinstance(amount, Real) and bool(np.isfinite(float(amount)))
 

@@ -16,10 +16,11 @@ from bothways._data.incomplete import Incomplete, spelt_row
 from bothways._data.region import Region
 from bothways._data.rows import Complete, Row
 from bothways._data.schema import Schema
+from bothways._data.target import warn_if_shuffled
 from bothways._queries.events import draw_labels, only_class
 from bothways._queries.imputation import best_guess
 from bothways._queries.questions import JointFit, read_condition
-from bothways._queries.shifts import Shift
+from bothways._queries.shifts import Shift, read_where
 from bothways._util.arguments import read_count
 from bothways._util.arrays import WORK_CELLS, Array, Matrix, dense, row_blocks
 from bothways._util.messages import listed, progress
@@ -97,13 +98,23 @@ def filled_cells(
 
 
 def imputations(
-    fit: JointFit, X: Any, y: Any, m: Any, shift: Any, rng: np.random.Generator
+    fit: JointFit, X: Any, y: Any, m: Any, shift: Any, where: Any, rng: np.random.Generator
 ) -> list[Any]:
     """Complete a table m times, each from its own draw of the parameters."""
     table = Incomplete.read(X, fit.schema, fit.target, y)
+    warn_if_shuffled(X, where=where)
     fit, shift, tables = _filling(fit, table), Shift.read(shift, table, fit.state.steps), []
+    rows = read_where(where, len(table.y), shift)
+
+    def filled(shift: Shift, rng: np.random.Generator) -> Matrix:
+        return _fill(fit, table, _held(fit.schema, fit.state.imputer(rng, shift)))[0]
+
     for k in progress(range(read_count("m", m)), "Imputations", m):
-        cells = _fill(fit, table, _held(fit.schema, fit.state.imputer(rng, shift)))[0]
+        if rows.all():
+            cells = filled(shift, rng)
+        else:  # one seed gives both the same parameters
+            seed, both = rng.integers(2**63), (shift, Shift({}, {}))
+            cells = np.where(rows, *(dense(filled(s, np.random.default_rng(seed))) for s in both))
         if not k:
             fit.state.remark_on_filling(table, cells)
         tables.append(table.write(cells))

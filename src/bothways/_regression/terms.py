@@ -5,6 +5,7 @@ at its last value beyond the training rows, unless it is `Continued`. A level th
 saw has the code -1.
 """
 
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -432,6 +433,11 @@ class Continued(Term):
 def is_gap(term: Term) -> bool:
     """Say whether a term is the indicator of a gap."""
     return isinstance(term, PointMass) and bool(np.isnan(term.value))
+
+
+def gap_shares(terms: Iterable[Term]) -> dict[int, float]:
+    """Return the share of gaps that each column had, where some terms take them for a value."""
+    return {t.column: t.share for t in terms if isinstance(t, PointMass) and is_gap(t)}
 
 
 def within_range(term: Term) -> Term:

@@ -16,7 +16,7 @@ from bothways._estimators.queryable import Queryable
 from bothways._util.arrays import Array, dense
 from bothways._util.messages import distinct
 
-GRID, _MOST_LEVELS = 100, 20
+GRID, _MOST_LEVELS, _BARS = 100, 20, 30
 
 
 def axes(ax: Any) -> Any:
@@ -24,6 +24,28 @@ def axes(ax: Any) -> Any:
     import matplotlib.pyplot as plt
 
     return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def panel_grid(n_panels: int) -> Array:
+    """Return new axes, side by side."""
+    import matplotlib.pyplot as plt
+
+    across = min(n_panels, 4 if n_panels <= 16 else 6)
+    down = -(-n_panels // across)
+    size = 3 * across, 2.4 * down
+    grid = plt.subplots(down, across, figsize=size, layout="constrained", squeeze=False)[1].ravel()
+    for spare in grid[n_panels:]:
+        spare.remove()
+    return grid[:n_panels]
+
+
+def bar_edges(samples: Sequence[Array]) -> Array:
+    """Cut the range of some numbers into bars, without their outermost 0.5%."""
+    low, high = np.quantile(np.concatenate(samples), [0.005, 0.995], method="nearest")
+    if (samples[0] % 1 == 0).all() and high - low < 1e9:  # each bar holds as many whole numbers
+        width = np.ceil((high - low + 1) / _BARS)
+        return np.arange(np.floor(low), high + width + 0.5, width) - 0.5
+    return np.histogram_bin_edges([low, high], _BARS)
 
 
 def titles(ax: Any, x: object, y: object) -> None:

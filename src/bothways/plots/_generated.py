@@ -10,9 +10,17 @@ from bothways._estimators.queryable import Queryable
 from bothways._util.arguments import read_count
 from bothways._util.arrays import Array, dense
 from bothways._util.messages import listed
-from bothways.plots._canvas import Ruler, commonest, legend, level_ticks, titles
+from bothways.plots._canvas import (
+    Ruler,
+    bar_edges,
+    commonest,
+    legend,
+    level_ticks,
+    panel_grid,
+    titles,
+)
 
-_MOST_PANELS, _FEWEST_ROWS, _MOST_ROWS, _BARS, _POINTS = 36, 2000, 20_000, 30, 1000
+_MOST_PANELS, _FEWEST_ROWS, _MOST_ROWS, _POINTS = 36, 2000, 20_000, 1000
 _STYLES: list[dict[str, Any]] = [
     {"label": "real", "color": "0.75"},
     {"label": "generated", "edgecolor": "C1", "fill": False, "linewidth": 1.5},
@@ -61,7 +69,7 @@ def generated(model: Queryable[Any], X: Any, y: Any = None, ax: Any = None, pair
         classes = [labels[labels >= 0], model._labelled(rows, drawn)[1]]
         panels.append((target.name, tuple(target.classes.tolist()), classes, None))
     worst = _worst_pairs(tables, schema.sizes[columns])[:pairs] if pairs else []
-    grid = _grid(len(panels) + len(worst)) if ax is None else np.ravel(ax)
+    grid = panel_grid(len(panels) + len(worst)) if ax is None else np.ravel(ax)
     if len(grid) < len(panels) + len(worst):
         names = listed(name for name, *_ in panels)
         raise ValueError(
@@ -109,18 +117,6 @@ def _scatter(ax: Any, *panels: tuple[Any, ...]) -> None:
     titles(ax, panels[0][0], panels[1][0])
 
 
-def _grid(n_panels: int) -> Array:
-    import matplotlib.pyplot as plt
-
-    across = min(n_panels, 4 if n_panels <= 16 else 6)
-    down = -(-n_panels // across)
-    size = 3 * across, 2.4 * down
-    grid = plt.subplots(down, across, figsize=size, layout="constrained", squeeze=False)[1].ravel()
-    for spare in grid[n_panels:]:
-        spare.remove()
-    return grid[:n_panels]
-
-
 def _levels(ax: Any, levels: tuple[Any, ...], samples: list[Array]) -> list[Any]:
     shown = commonest(samples[0] * 1.0, len(levels))
     counts = (np.bincount(s.astype(int), minlength=len(levels)) / max(len(s), 1) for s in samples)
@@ -130,11 +126,7 @@ def _levels(ax: Any, levels: tuple[Any, ...], samples: list[Array]) -> list[Any]
 
 
 def _numbers(ax: Any, samples: list[Array], along: Ruler) -> list[Any]:
-    low, high = np.quantile(np.concatenate(samples), [0.005, 0.995], method="nearest")
-    edges = np.histogram_bin_edges([low, high], _BARS)
-    if (samples[0] % 1 == 0).all() and high - low < 1e9:  # each bar holds as many whole numbers
-        width = np.ceil((high - low + 1) / _BARS)
-        edges = np.arange(np.floor(low), high + width + 0.5, width) - 0.5
+    edges = bar_edges(samples)
     shares = (np.histogram(sample, edges)[0] / max(len(sample), 1) for sample in samples)
     styles = ({"fill": True} | style for style in _STYLES)
     drawn = [ax.stairs(v, along(edges), **s) for v, s in zip(shares, styles, strict=True)]

@@ -67,6 +67,21 @@ class Filling:
             X[self.rows[block]] = self._finished(block, drawn)
         return X
 
+    def sweeps(
+        self, points: Sequence[Points], n_draws: int, rng: np.random.Generator
+    ) -> Iterator[Array]:
+        """Yield a `draw`, and where its samplers go from there."""
+        X, samplers = self.X.copy(), []
+        for block, sampler in self._samplers(points, 1, rng):
+            sampler.start(self.model.approximation).sweep(_SWEEPS * self.model.slowness)
+            samplers.append((block, sampler))
+        for done in range(n_draws):
+            for block, sampler in samplers:
+                X[self.rows[block]] = self._finished(
+                    block, sampler.sweep(_SWEEPS * bool(done)).copy()
+                )
+            yield X
+
     def _finished(self, block: slice, X: Array) -> Array:
         X = self.model.summed_up(X, self.missing[block], self.nesting.take(block))
         return X[:, : self.X.shape[1]]

@@ -120,6 +120,9 @@ class GroupedState(RowDistribution, GraphState):
         )
         return lambda X, y: (table.draw(points, normal, shift, rng), 0 * y)
 
+    def sweeps(self, table: Incomplete, n_draws: int, rng: np.random.Generator) -> Iterator[Array]:
+        return Filling(self.model, table).sweeps([c.typical for c in self.chains], n_draws, rng)
+
     def best_guess(self, sizes: Array, X: Array, y: Array, strategy: str) -> Array:
         if self.table is None:
             return self.row.best_guess(sizes, X, y, strategy)

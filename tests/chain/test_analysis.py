@@ -1,0 +1,150 @@
+"""Imputations keep squares and products: those that rows show, and those of an `analysis`."""
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from pandas.testing import assert_frame_equal
+from scipy.special import expit
+
+import bothways as bw
+from tests.chain.analyses import STUDIES, relative_errors, study
+
+
+@pytest.mark.parametrize("is_given", [False, True], ids=["found", "given"])
+@pytest.mark.parametrize("name", STUDIES)
+def test_pooled_terms_are_those_of_the_whole_rows(name, is_given):
+    errors = np.array([relative_errors(name, seed, is_given, m=3)[0] for seed in range(5)])
+    noise = errors.std(0, ddof=1) / len(errors) ** 0.5
+    assert (np.abs(errors.mean(0)) < (0.03 if is_given else 0.07) + 2.5 * noise).all()
+
+
+def spelt_terms(formula, table):
+    chain = bw.Chain(analysis=formula, inference=bw.Posterior(4, 1), random_state=0).fit(table)
+    labels = chain.to_arviz().posterior["y::coef"]
+    return chain, " ".join(map(str, labels.coords[labels.dims[-1]].to_numpy()))
+
+
+def sites(n=400):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"y": rng.normal(size=n), "dose (mg)": rng.lognormal(size=n)})
+    return table.assign(x=rng.normal(size=n), site=rng.choice(list("abc"), n), k=np.arange(n) % 7)
+
+
+@pytest.mark.parametrize(
+    ("formula", "terms"),
+    [
+        ("y ~ x * C(site, Treatment('b')) - 1", ["x:site=b", "x:site=c"]),
+        ("y ~ x:site + I(x ** 2)", ["x:site=c", "I(x ** 2)"]),
+        ("y ~ np.log(Q('dose (mg)')) + C(k)", ["np.log(Q('dose (mg)'))", "k=3"]),
+        ("I(y > 0) ~ (x + k + `dose (mg)`) ** 2", ["x:k", "k:Q('dose (mg)')"]),
+        ("y ~ I(site == 'a') / center(x)", ["I(site == 'a'):center(x)"]),
+    ],
+)
+def test_a_formula_gives_its_terms_and_its_order(formula, terms):
+    chain, labels = spelt_terms(formula, sites())
+    assert [term for term in terms if term not in labels] == []
+    order = chain.links_["column"].tolist()
+    assert order.index("y") > max(order.index(c) for c in ("x", "k") if c in formula.split("~")[1])
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ x + bs(x, df=4)", r"term 'bs\(x, df=4\)'"),
+        ("y ~ np.log(site)", r"term 'np.log\(site\)'.*no numbers"),
+        ("y ~ I(site == 'z')", "no level 'z'"),
+        ("y ~ x + age", "term 'age'"),
+        ("y ~ I(__import__('os').getcwd())", "term .*getcwd"),
+        ("y ~ x +", "cannot be read"),
+        ("y + x ~ k", "one column before"),
+        ("y ~ x * y", "one column before"),
+        ("x * k", "must be a formula"),
+        (["y ~ x"], "must be a formula"),
+    ],
+)
+def test_what_cannot_be_read_is_named(formula, message):
+    with pytest.raises(ValueError, match=f"analysis .*{message}"):
+        bw.Chain(analysis=formula).fit(sites())
+
+
+def test_an_order_may_not_put_the_outcome_first():
+    with pytest.raises(ValueError, match="before its predictor 'x'"):
+        bw.Chain(order=["y"], analysis="y ~ x").fit(sites())
+
+
+def test_a_stored_chain_has_the_terms_and_the_graph_has_its_density(tmp_path):
+    import pymc as pm
+
+    whole, gappy, formula, _ = study("product", 0, n=200)
+    chain = bw.Chain(analysis=formula).fit(whole := whole.round(2))
+    chain.save(tmp_path / "chain.nc")
+    tables = (
+        c.imputations(gappy, m=1, random_state=0)[0]
+        for c in (chain, bw.load(tmp_path / "chain.nc"))
+    )
+    assert_frame_equal(*tables)
+    chain = bw.Chain(analysis=formula, inference=bw.Posterior(5, 1), random_state=0).fit(whole)
+    moved = pm.do(chain.build_model(whole), {"x": np.full(200, 1.5), "z": np.full(200, -1.5)})
+    drawn = pm.sample_posterior_predictive(
+        chain.to_arviz(), moved, progressbar=False, random_seed=0
+    )
+    assert drawn.posterior_predictive["y"].mean().item() == pytest.approx(-2.25, abs=0.6)
+
+
+def test_cox_models_keep_their_hazard_ratios():
+    errors = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        x, z = rng.normal(size=800), rng.integers(2, size=800)
+        end, last = rng.exponential(np.exp(-0.7 * x - 0.7 * z)), rng.exponential(1.5, 800)
+        whole = pd.DataFrame({"x": x, "z": z, "time": np.minimum(end, last), "died": end < last})
+        chance = expit(whole["died"].to_numpy()[:, None] - 1.5)
+        gappy = whole.assign(**whole[["x", "z"]].mask(rng.random((800, 2)) < chance))
+        tables = bw.Chain().fit(gappy).imputations(gappy, m=3, random_state=seed)
+        full, *fits = (
+            smf.phreg("time ~ x + z", t, status=t["died"]).fit() for t in (whole, *tables)
+        )
+        errors.append(bw.pool(fits)["estimate"] / full.params - 1)
+    assert np.abs(np.mean(errors, 0)).max() < 0.07
+
+
+@pytest.mark.parametrize("name", ["product", "groups"])
+def test_the_trace_shows_chains_that_agree_from_their_start(name):
+    _, gappy, formula, settings = study(name, 0, n=320)
+    chain = bw.Chain(analysis=formula, **settings).fit(gappy)
+    trace = chain.trace_imputations(gappy, draws=60, random_state=0)
+    means = trace.posterior["mean"]
+    assert (means.dims, means["column"].to_numpy().tolist()) == (
+        ("chain", "draw", "column"),
+        ["x", "z"],
+    )
+    assert az.rhat(trace)["mean"].max() < 1.2
+    assert (
+        abs(means[:, 0].mean("chain") - means.mean(["chain", "draw"]))
+        < 2 * means.std(["chain", "draw"])
+    ).all()
+    filled = pd.concat(chain.imputations(gappy, m=20, random_state=0))["x"][gappy["x"].isna()]
+    assert means[..., 0].mean().item() == pytest.approx(filled.mean(), abs=0.1)
+    with pytest.raises(ValueError, match="no gaps"):
+        chain.trace_imputations(gappy.dropna())
+
+
+def test_a_shift_is_for_the_rows_that_are_marked():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"arm": rng.choice(["a", "b"], 2000), "sbp": rng.normal(120, 9, 2000)})
+    table = table.assign(cured=rng.choice(["no", "yes"], 2000), sbp=table["sbp"].round())
+    gaps, treated = table.index >= 1000, table["arm"] == "b"
+    table.loc[gaps, ["sbp", "cured"]] = None
+    chain, shift = bw.Chain().fit(table), {"sbp": 20, "cured": 2}
+    tables = chain.imputations(table, m=10, shift=shift, random_state=0, where=treated)
+    filled = pd.concat(t[gaps] for t in tables).assign(cured=lambda t: t["cured"] == "yes")
+    means = filled.groupby("arm").mean()
+    assert means["sbp"].tolist() == pytest.approx([120, 140], abs=1.5)
+    assert means["cured"].tolist() == pytest.approx([0.5, expit(2)], abs=0.05)
+    for where in treated[:5], table["sbp"], "b":
+        with pytest.raises(ValueError, match="where"):
+            chain.imputations(table, shift=shift, where=where)
+    with pytest.raises(ValueError, match="Give a shift too"):
+        chain.imputations(table, where=treated)
