@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 import bothways as bw
 from tests.benchmarks.measure import section
 from tests.benchmarks.tables import boosting_time, level_columns, real_table, with_cpu_time
+from tests.chain.analyses import STUDIES, cox_errors, relative_errors
 from tests.support import credit_table
 
 N_TABLES, N_ROWS, N_IMPUTATIONS = 100, 500, 10
@@ -206,12 +207,39 @@ def real():
     )
 
 
+def products(repeats=(40, 100), m=5):
+    rows = []
+    for name in *STUDIES, "Cox":
+        row = [name, "`time ~ x + z`" if name == "Cox" else f"`{STUDIES[name][0]}`"]
+        for is_given, n in enumerate(repeats):
+            if name == "Cox":
+                found = [[cox_errors(s, "time ~ x + z" if is_given else None, m)] for s in range(n)]
+            else:
+                found = [
+                    relative_errors(name, s, is_given, m)
+                    for s in range(n // (1 + (name == "groups")))
+                ]
+            errors, *covers = np.swapaxes(found, 0, 1)
+            worst = np.abs(errors.mean(0)).argmax()
+            row.append(f"{errors.mean(0)[worst]:+.1%} ± {stats.sem(errors)[worst]:.1%}")
+            row.append(f"{np.mean(covers):.1%}" if covers else "")
+        rows.append(row)
+    method = (
+        f"Simulated studies of 800 rows, in which two predictors each lack 30% at random: "
+        f"{repeats[0]} for the default and {repeats[1]} with `analysis`, and half as many of groups. "
+        f"From {m} imputations, the *bias* is that of the worst term beside the whole rows' estimate, "
+        "with its standard error. *Coverage* is that of the 95% intervals of all terms."
+    )
+    header = ["Study", "Analysis", "Bias", "Coverage", "Bias, `analysis`", "Coverage, `analysis`"]
+    return section("Squares and products", method, header, rows)
+
+
 IMPUTERS = {"`Chain`": by_chain, "`IterativeImputer`": by_regressions}
 
 
 def report():
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        return f"{real()}\n{simulated()}"
+        return f"{real()}\n{products()}\n{simulated()}"
 
 
 if __name__ == "__main__":

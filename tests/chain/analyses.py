@@ -58,3 +58,16 @@ def relative_errors(name, seed, is_given, m=10):
     )
     covers = (pooled["lower"] < truth) & (pooled["upper"] > truth)
     return ((pooled["estimate"] - fit(whole).params[1:]) / truth).to_numpy(), covers.to_numpy()
+
+
+def cox_errors(seed, analysis, m=10, n=800):
+    """Return those of two log hazard ratios of 0.7, whose columns go missing more after a death."""
+    rng = np.random.default_rng(seed)
+    x, z = rng.normal(size=n), rng.integers(2, size=n)
+    end, last = rng.exponential(np.exp(-0.7 * x - 0.7 * z)), rng.exponential(1.5, n)
+    whole = pd.DataFrame({"x": x, "z": z, "time": np.minimum(end, last), "died": end < last})
+    chance = expit(whole["died"].to_numpy()[:, None] - 1.5)
+    gappy = whole.assign(**whole[["x", "z"]].mask(rng.random((n, 2)) < chance))
+    tables = bw.Chain(analysis=analysis).fit(gappy).imputations(gappy, m=m, random_state=seed)
+    full, *fits = (smf.phreg("time ~ x + z", t, status=t["died"]).fit() for t in (whole, *tables))
+    return (bw.pool(fits)["estimate"].to_numpy() - full.params) / 0.7

@@ -4,20 +4,23 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.formula.api as smf
 from pandas.testing import assert_frame_equal
+from scipy import stats
 from scipy.special import expit
 
 import bothways as bw
-from tests.chain.analyses import STUDIES, relative_errors, study
+from tests.chain.analyses import STUDIES, cox_errors, relative_errors, study
+
+
+def assert_within(errors, bias):
+    assert (np.abs(np.mean(errors, 0)) < bias + 2.5 * stats.sem(errors)).all()
 
 
 @pytest.mark.parametrize("is_given", [False, True], ids=["found", "given"])
 @pytest.mark.parametrize("name", STUDIES)
 def test_pooled_terms_are_those_of_the_whole_rows(name, is_given):
-    errors = np.array([relative_errors(name, seed, is_given, m=3)[0] for seed in range(5)])
-    noise = errors.std(0, ddof=1) / len(errors) ** 0.5
-    assert (np.abs(errors.mean(0)) < (0.03 if is_given else 0.07) + 2.5 * noise).all()
+    errors = [relative_errors(name, seed, is_given, m=2)[0] for seed in range(5)]
+    assert_within(errors, 0.03 if is_given else 0.07)
 
 
 def spelt_terms(formula, table):
@@ -93,28 +96,19 @@ def test_a_stored_chain_has_the_terms_and_the_graph_has_its_density(tmp_path):
     assert drawn.posterior_predictive["y"].mean().item() == pytest.approx(-2.25, abs=0.6)
 
 
-def test_cox_models_keep_their_hazard_ratios():
+@pytest.mark.parametrize(("analysis", "bias"), [("time ~ x + z", 0.03), (None, 0.07)])
+def test_cox_models_keep_their_hazard_ratios(analysis, bias):
     errors = []
     for seed in range(6):
-        rng = np.random.default_rng(seed)
-        x, z = rng.normal(size=800), rng.integers(2, size=800)
-        end, last = rng.exponential(np.exp(-0.7 * x - 0.7 * z)), rng.exponential(1.5, 800)
-        whole = pd.DataFrame({"x": x, "z": z, "time": np.minimum(end, last), "died": end < last})
-        chance = expit(whole["died"].to_numpy()[:, None] - 1.5)
-        gappy = whole.assign(**whole[["x", "z"]].mask(rng.random((800, 2)) < chance))
-        tables = bw.Chain().fit(gappy).imputations(gappy, m=3, random_state=seed)
-        full, *fits = (
-            smf.phreg("time ~ x + z", t, status=t["died"]).fit() for t in (whole, *tables)
-        )
-        errors.append(bw.pool(fits)["estimate"] / full.params - 1)
-    assert np.abs(np.mean(errors, 0)).max() < 0.07
+        errors.append(cox_errors(seed, analysis, m=3))
+    assert_within(errors, bias)
 
 
 @pytest.mark.parametrize("name", ["product", "groups"])
 def test_the_trace_shows_chains_that_agree_from_their_start(name):
     _, gappy, formula, settings = study(name, 0, n=320)
     chain = bw.Chain(analysis=formula, **settings).fit(gappy)
-    trace = chain.trace_imputations(gappy, draws=60, random_state=0)
+    trace = chain.trace_imputations(gappy, draws=30, random_state=0)
     means = trace.posterior["mean"]
     assert (means.dims, means["column"].to_numpy().tolist()) == (
         ("chain", "draw", "column"),

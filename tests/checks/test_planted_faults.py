@@ -122,3 +122,24 @@ def test_a_chains_new_patients_give_nothing_away_and_its_old_ones_do():
     )
     assert new.disclosure_passed
     assert old.exposed > 0.9
+
+
+def test_a_large_copy_dilutes_no_leak():
+    real, second = split(table("credit").iloc[:, :14], None, 0)
+    copy = pd.concat([second, second, second, real[:15]])
+    assert "copies" in bw.check_copy(copy, real).faults
+
+
+def test_a_name_is_the_same_in_another_spelling():
+    real, second = split(table("credit"), None, 0)
+    copy = second.assign(mail=real["mail"].str.upper() + " ", id=real["id"].map("{:09}".format))
+    found = bw.check_copy(copy, real).findings.query("check == 'identifiers'")
+    assert sorted(found["columns"]) == [["id"], ["mail"]]
+    with pytest.warns(UserWarning, match="'Mail' is not in real"):
+        bw.check_copy(copy.rename(columns={"mail": "Mail"}), real)
+
+
+def test_groups_without_names_or_under_one_name():
+    real, second = split(table("liver"), "id", 0)
+    assert bw.check_copy(second.drop(columns="id"), real, groups="id").passed
+    assert "groups" in bw.check_copy(second.assign(id=9999), real, groups="id").faults

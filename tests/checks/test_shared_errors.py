@@ -109,3 +109,17 @@ def test_outlier_pvalue_is_calibrated_after_a_fit_to_100_rows():
         shares = np.mean(p < level, 1)
         assert shares.mean() == pytest.approx(level, abs=3 * stats.sem(shares))
     assert np.mean(p < 0.05) < 0.07
+
+
+def test_a_code_is_found_among_the_few_cells_beside_a_heap():
+    rng = np.random.default_rng(0)
+    table = normal(600, 2).assign(k=(rng.random(600) < 0.2) * rng.normal(0, 9, 600).round(1))
+    table.loc[:17, "k"] = -999
+    first(table, range(18), folds=2)
+
+
+@pytest.mark.parametrize("model", [None, bw.Density()], ids=["chain", "density"])
+def test_a_logarithm_a_lone_gap_and_groups_raise_no_alarm(model):
+    table = normal(400, 2).assign(id=np.arange(400) // 4, site=np.resize(list("abc"), 400))
+    table = table.assign(log=np.log(table["w"]), site=table["site"].mask(table.index == 7))
+    assert bw.audit(table, model, folds=3, groups="id")["p"].min() > 0.01 / 400

@@ -30,7 +30,7 @@ def test_barnard_and_rubins_degrees_of_freedom_are_those_of_mice():
     found = bw.pool(
         SimpleNamespace(params=own, bse=MICE["ubar"] ** 0.5, df_resid=148) for own in FIVE
     )
-    assert list(found) == ["estimate", "se", "df", "lower", "upper", "p", "missing_information"]
+    assert list(found)[:7] == ["estimate", "se", "df", "lower", "upper", "p", "missing_information"]
     assert list(found.index) == list(MICE.index)
     assert_allclose(found["se"] ** 2, MICE["t"], rtol=1e-5)
     assert_allclose(
@@ -55,7 +55,9 @@ def test_equal_analyses_give_their_own_answer():
         rtol=1e-5,
     )
     assert_allclose(
-        bw.pool([(1.0, 4.0)] * 2).iloc[0], [1, 2, np.inf, -2.91993, 4.91993, 0.617075, 0], rtol=1e-5
+        bw.pool([(1.0, 4.0)] * 2).iloc[0],
+        [1, 2, np.inf, -2.91993, 4.91993, 0.617075, 0, 0],
+        rtol=1e-5,
     )
 
 
@@ -65,7 +67,7 @@ def test_equal_analyses_give_their_own_answer():
         ([(1, 1)], "two or more"),
         ([1, 2], "statsmodels results"),
         ([(1, -1), (1, 1)], "variances of 0 or more"),
-        ([(np.ones(2), np.eye(2))] * 2, "diagonal"),
+        ([(np.ones(2), np.eye(3))] * 2, "2 estimates with 9 variances"),
         ([(FIVE[0], MICE["ubar"]), (FIVE[1][:3], MICE["ubar"][:3])], "only some have 'Wind'"),
     ],
 )

@@ -147,3 +147,29 @@ def test_a_regressors_effect_is_its_mean_along_the_column(ax):
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("length", "mass")
     bars = [bar.get_width() for bar in bw.plots.explain(model, rest, 3).patches]
     assert_allclose(sorted(bars), np.sort(model.explain(rest)[3, 1:]))
+
+
+def gappy_table():
+    table = pd.DataFrame({"$a": np.arange(40.0) % 4, "kind": ["u", "v"] * 20, "whole": 1})
+    table.loc[:9, "$a"], table.loc[6:11, "kind"] = np.nan, None
+    return table
+
+
+def test_the_patterns_of_gaps_are_counted(ax):
+    assert bw.plots.gaps(gappy_table(), ax) is ax
+    assert [t.get_text() for t in ax.get_xticklabels()] == ["$a (25.0%)", "kind (15.0%)"]
+    assert [t.get_text() for t in ax.get_yticklabels()] == ["28", "6", "4", "2"]
+    assert ax.collections[0].get_array().tolist() == [[0, 0], [1, 0], [1, 1], [0, 1]]
+    with pytest.raises(ValueError, match="no gaps"):
+        bw.plots.gaps(gappy_table().dropna())
+
+
+def test_imputed_cells_are_drawn_beside_the_seen_ones(ax):
+    table = gappy_table()
+    tables = [table.fillna({"$a": value, "kind": "v"}).iloc[:, ::-1] for value in (0, 3)]
+    numbers, levels = bw.plots.imputed(table, tables)
+    assert_allclose([bar.get_height() for bar in numbers.patches], np.array([7, 7, 8, 8]) / 30)
+    assert_allclose(numbers.lines[-1].get_ydata(), [0.5, 0, 0, 0.5])
+    assert (levels.get_title(), levels.lines[-1].get_ydata().tolist()) == ("6 gaps", [0, 1])
+    with pytest.raises(ValueError, match="its 40 rows"):
+        bw.plots.imputed(table, [tables[0][:5]])

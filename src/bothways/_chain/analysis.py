@@ -111,7 +111,7 @@ class _Reader:
             case ast.BinOp(op=ast.Mult() | ast.MatMult() | ast.Div()):
                 pairs = product(*([(), *self.terms(side)] for side in (node.left, node.right)))
                 return _distinct([first + second for first, second in pairs])
-            case ast.BinOp(op=ast.Pow(), right=ast.Constant(value=1 | 2 | 3 as n)):
+            case ast.BinOp(op=ast.Pow(), right=ast.Constant(value=int(n))) if 0 < n <= 3:
                 each = self.terms(node.left)
                 return _distinct([sum(c, ()) for k in range(n) for c in combinations(each, k + 1)])
             case ast.Name(id=name) | ast.Call(ast.Name(id="C"), [ast.Name(id=name), *_]) if (

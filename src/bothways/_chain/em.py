@@ -15,7 +15,7 @@ from bothways._regression.hessian import Hessian
 from bothways._regression.laplace import Laplace
 from bothways._regression.newton import descend
 from bothways._regression.smoothing import rough_laplace
-from bothways._regression.terms import Bases
+from bothways._regression.terms import Bases, Products
 from bothways._util.arrays import Array
 
 TRIES = 4  # proposals for each completion
@@ -111,4 +111,10 @@ def _inflation(link: Link, point: Array, laplace: Laplace, j: int, seen: Array) 
     predictor, seen = link.predictor, seen.clip(0.05)
     of_term = np.array([seen[list(t.columns)].prod() for _, t in predictor.owners])[predictor.group]
     from_rows = (1 - laplace.variances * link.prior.precision(point)).clip(0)  # not from the prior
-    return (1 - from_rows * (1 - seen[j] * np.append(np.ones(link.n_cells), of_term))) ** -0.5
+    inflation = (1 - from_rows * (1 - seen[j] * np.append(np.ones(link.n_cells), of_term))) ** -0.5
+    # Products overlap with their columns' other terms, whose errors cancel only if all widen alike.
+    if columns := {k for t in predictor.terms if isinstance(t, Products) for k in t.columns}:
+        overlaps = np.array([bool(columns & {*term.columns}) for _, term in predictor.owners])
+        at = link.n_cells + np.flatnonzero(overlaps[predictor.group])
+        inflation[at] = np.average(inflation[at], weights=from_rows[at] + 1e-9)
+    return inflation

@@ -54,7 +54,7 @@ def learn_chain(
         rules = with_hidden(with_common_entries(rules, census), census.firsts, census, texts)
     X, first = rules.widened(study.X), [j for j in first if not schema.empty[j]]
     first = analysis.leading(first, chain_order(rules, X, first), schema) if analysis else first
-    order = chain_order(rules, X, first, last=curved_column(rules, X, first))
+    order = chain_order(rules, X, first, last=curved_column(rules, X))
     rules, order = with_calendars(rules, order, veil.coded(X), veil.ends_of_dates(schema, census.X))
     veil = veil.over(rules.amounts, rules.widened(census.X), census.subjects, rules.hidden)
     study = study._replace(X=veil.coded(rules.widened(study.X)))

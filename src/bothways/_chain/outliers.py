@@ -68,9 +68,9 @@ def refitted_terms(links: Links, points: Points, rng: np.random.Generator) -> Ar
     n_refits = min(SMALL_TABLE // n_rows, _MOST_REFITS)
     for _ in range(n_refits):
         X, ones = np.asfortranarray(drawn_rows(links, task, n_rows, rng)), np.ones(n_rows)
-        known = Study(X, ones, ones, 1, True), HeldRows.of(X), Veil({}, {}, 1), {}
+        known = Study(X, ones, ones, 1, True), HeldRows.of(X), Veil({}, {}, 1)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            refit, estimates, _ = fit_chain(links.rules, [*links.order], *known)
+            refit, estimates, _ = fit_chain(links.rules, [*links.order], *known, {})
         again = Task({j: estimate.point[None] for j, estimate in estimates.items()})
         ours, theirs = (
             drawn_rows(*model, REFERENCE_ROWS // n_refits, rng)

@@ -14,6 +14,7 @@ from scipy.special import ndtri
 
 from bothways._chain.analysis import Analysis, Factor, Product
 from bothways._chain.rules.book import Rules
+from bothways._data.schema import Schema
 from bothways._data.times import spelt
 from bothways._regression.catalogue import FEW_ROWS, Catalogue
 from bothways._regression.search import Search
@@ -24,31 +25,54 @@ type Wanted = Mapping[int, list[Product]]  # of each outcome
 
 _FEW_GAPS, _CHANCE = 0.02, 0.05  # share of the rows; of any product that is none, in a link
 _MOST_ROWS, _MOST_PREDICTORS, _MOST_FOUND = 4000, 10, 4
-_SLIGHT, _CLEARER = 0.01, 1.3  # nats a row; and times what products tell of any of its predictors
+_OF_TWO_VALUES = 2  # times as much as their scores show, products tell of such a column
+_SLIGHT, _CLEARER = 0.005, 1.3  # nats a row; and times what products tell of any of its predictors
 _FEWEST_ROWS, _ROWS_A_TERM = 40, 5
 _MOST_FUNCTIONS, _NEW = 300, 1e-9  # of a link; and the share of its variance that one must add
 
 
-def curved_column(rules: Rules, X: Array, first: Sequence[int]) -> int | None:
+def curved_column(rules: Rules, X: Array) -> int | None:
     """Find the one that products of the others tell most of, if that is clearly their direction."""
     scores = _scores(rules, X)
     found = {j: _clear_products(scores, j, [*scores]) for j in scores if not rules.is_ruled(j)}
-    j = max((j for j in found if j not in first), key=lambda j: found[j][1], default=None)
-    pairs, gain = found[j] if j is not None else ([], 0)
-    others = (found[k][1] for pair in pairs for k in pair if k in found)
-    return j if gain > _CLEARER * max(others, default=0) else None
+    for boost in 1, _OF_TWO_VALUES:
+        gains = {j: gain * boost ** _has_two_values(scores[j]) for j, (_, gain) in found.items()}
+        for j in sorted(gains, key=gains.__getitem__)[-1:]:
+            others = (gains.get(k, 0) for pair in found[j][0] for k in pair)
+            if gains[j] > _CLEARER * max(others, default=0):
+                return j
+    return None
+
+
+def _has_two_values(cells: Array) -> bool:
+    return len(np.unique(cells[~np.isnan(cells)])) == 2
 
 
 def wanted_terms(rules: Rules, X: Array, order: Sequence[int], analysis: Analysis | None) -> Wanted:
-    """List each link's clear products, and any terms of an analysis."""
-    scores, names, wanted = _scores(rules, X), rules.schema.named(), {}
-    for place, j in enumerate(order):
-        pairs = _clear_products(scores, j, order[:place])[0] if j in scores else []
-        factors = [[Factor(("column", k), False, str(names[k])) for k in pair] for pair in pairs]
-        wanted[j] = [(f,) for pair in factors for f in pair] + [*map(tuple, factors)]
-    if analysis:
-        wanted[analysis.outcome] = analysis.terms + wanted[analysis.outcome]
+    """List the clear products of any curved column, and the terms of any analysis."""
+    wanted = {analysis.outcome: analysis.terms} if analysis else {}
+    if (j := curved_column(rules, X)) is not None and j in order:
+        pairs = _clear_products(_scores(rules, X), j, order[: order.index(j)])[0]
+        found = [tuple(factor_of(rules.schema, k) for k in pair) for pair in pairs]
+        wanted[j] = wanted.get(j, []) + found
     return {j: terms for j, terms in wanted.items() if terms}
+
+
+def between_groups(terms: list[Product], shared: Mapping[int, list[Factor]]) -> list[Product]:
+    """List the products that a group's mean of some terms needs, of what stands for each column."""
+    found = list[Product]()
+    for term in terms:
+        if len(term) > 1 or not (
+            term[0].has_levels or term[0].expression == ("column", *_columns(term))
+        ):
+            factors = [factor for j in _columns(term) for factor in shared.get(j, [])]
+            found += combinations_with_replacement(factors, 2)
+    return [*dict.fromkeys(found)]
+
+
+def factor_of(schema: Schema, j: int) -> Factor:
+    """Take a column as it is."""
+    return Factor(("column", j), bool(schema.has_levels[j]), str(schema.named([j])[0]))
 
 
 def _scores(rules: Rules, X: Array) -> dict[int, Array]:
@@ -111,8 +135,7 @@ def requiring(search: Search, terms: list[Product]) -> Search:
     terms = [term for term in terms if readable >= {*_columns(term)}]
     if not (columns := sorted({j for term in terms for j in _columns(term)})):
         return search
-    has_levels, names = catalogue.schema.has_levels, catalogue.schema.named()
-    plain = [(Factor(("column", j), bool(has_levels[j]), str(names[j])),) for j in columns]
+    plain = [(factor_of(catalogue.schema, j),) for j in columns]
     products = _products(catalogue, _functions(catalogue, plain), _functions(catalogue, terms))
     lines = [term for j in columns for term in catalogue.offer(j).plain]
     return search._replace(required=lines + [products] * bool(len(products)))
@@ -130,10 +153,10 @@ def _columns(term: Product) -> tuple[int, ...]:
     return columns_of(("multiply", *(factor.expression for factor in term)))
 
 
-def _functions(catalogue: Catalogue, terms: list[Product]) -> dict[Expression, str]:
+def _functions(catalogue: Catalogue, terms: Sequence[Product]) -> dict[Expression, str]:
     """Spell terms out, with an indicator for each value of a factor that enough subjects hold."""
 
-    def sides(factor: Factor) -> list[tuple[Expression, str]]:
+    def sides(factor: Factor) -> Sequence[tuple[Expression, str]]:
         if not factor.has_levels:
             return [(factor.expression, factor.text)]
         cells, (j, *_) = computed(factor.expression, catalogue.bases.X), _columns((factor,))

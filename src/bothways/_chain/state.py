@@ -52,8 +52,8 @@ _PARAMETER_SETS = 20  # from which the rows come that others are ranked among
 # No likelihood makes up for this, so answers that break a rule take nothing from the others.
 _LOG_OUT_OF_THE_QUESTION = -1e5
 # A link's bins, terms and scales come from the same rows as its coefficients. In simulations they
-# add about as much again to the variance of what is pooled from its imputations.
-FOR_THE_FORM = 2**0.5
+# add about two thirds to the variance that these cause in what is pooled from imputations.
+FOR_THE_FORM = 1.3
 _GLIMPSE = 256  # rows that show whether a question reaches beyond an `if`
 _AVERAGED_DRAWS, _DRAWS_OF_AN_INTERVAL = 16, 200
 

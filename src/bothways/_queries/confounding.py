@@ -42,8 +42,8 @@ def checked_table(
                 f"Column {listed(asked.schema.named([k]))} had gaps in {gap_shares[k]:.1%} of the "
                 "training rows, which could confound this contrast"
                 f"{', and X has too few values of it to tell' * (bias is None)}. Impute first: "
-                "tables = Chain().fit(table).imputations(table), with y among its columns. Then fit "
-                "each table, and pass their contrasts to bothways.pool."
+                "tables = Chain().fit(table).imputations(table), with y among its columns. Then "
+                "fit each table, and pass their contrasts to bothways.pool."
             )
     return table
 

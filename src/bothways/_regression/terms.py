@@ -337,7 +337,7 @@ class Products(Term):
     texts: tuple[str, ...]  # of the functions
 
     @cached_property
-    def columns(self) -> tuple[int, ...]:  # type: ignore[override]
+    def columns(self) -> tuple[int, ...]:
         return columns_of(("add", *self.expressions))
 
     def __len__(self) -> int:

@@ -28,7 +28,7 @@ from bothways._chain.groups.model import (
 )
 from bothways._chain.groups.sampler import Sampler
 from bothways._chain.groups.scoring import first_completion
-from bothways._chain.groups.stages import Plan, laid_out, search_of
+from bothways._chain.groups.stages import Plan, laid_out, search_of, with_effects
 from bothways._chain.groups.structure import Structure
 from bothways._chain.model import Links, Points
 from bothways._chain.normal_proposal import NormalProposal, learn_proposal
@@ -73,7 +73,8 @@ class Fitting:
         self.known, self.missing = known_cells(layout, plans[0].rules, panel.X, self.nesting)
         self.known, self.subjects = structure.veil.coded(self.known), structure.subjects
         own = self.known[:, : layout.n_seen]
-        self.wanted = wanted_terms(plans[0].rules, own, plans[0].order, analysis)
+        wanted = wanted_terms(plans[0].rules, own, plans[0].order, analysis)
+        self.wanted = with_effects(wanted, layout, plans[0].rules.schema)
         self.is_gap = self._gaps(plans[0].rules, panel.X)
         bare = [*map(self._unlinked, plans)]
         known = self.known, self.missing, self.nesting
@@ -146,11 +147,11 @@ class Fitting:
             (stage, j), links = task, chains[task[0].follow]
             study, missing = studies[stage], drawn[self.rows[stage], j]
             search = search_of(layout, links, j, catalogues[stage])
+            search = requiring(search, self.wanted.get(j, []))
             if layout.roles[j] == "effect":
                 found = learn_effect(search, study.X[:, j], study.weight)
             else:
                 seen = ~np.isnan(study.X[:, j]) & (~missing | missing.all())
-                search = requiring(search, self.wanted.get(j, []))
                 seen = seen if trusts_draws else showing(search, seen, drawn[self.rows[stage]])
                 found = learn_link(links, j, search, study, seen, missing)
             return found.link, estimated(found, is_final=is_final)

@@ -22,6 +22,7 @@ from bothways._util.arrays import Array
 type Tilt = Callable[[Array, Array], Array]  # a log factor of rows with gaps, and their completions
 
 _TRIES = 3  # for a row's gaps in one sweep, the first of which is the values that they have
+_WITH_OWN = 0.7  # the chance of each effect
 _MOST_SWEEPS = 30  # while rules are broken
 
 
@@ -61,6 +62,8 @@ class Sampler:
                 if effects and 0 < done < n_sweeps:
                     self.move_effects(depth)
                 self._move_own(depth)
+                if effects and self.model.slowness > 1:
+                    self._move_own(depth, self.layout.having("effect", depth=depth))
             gappy = self.missing[:, self.layout.having("", depth=self.nesting.depth)].any(1)
             is_odd = np.arange(len(gappy)) % 2 * self.nesting.follows.any()
             for colour in np.unique(is_odd[gappy]):  # neighbours wait for each other
@@ -133,18 +136,23 @@ class Sampler:
             found.log_weight[:] += self.tilt(X, found.X)
         return found
 
-    def _move_own(self, depth: int) -> None:
-        """Propose a group's own cells from its effects, and weigh them by all that it holds."""
+    def _move_own(self, depth: int, effects: Sequence[int] = ()) -> None:
+        """Propose a group's own cells from its effects, and weigh them by all that it holds.
+
+        An effect that they nearly fix would pin them, so some of any `effects` are drawn with them.
+        """
         own, nesting = self.layout.having(*OWN, depth=depth), self.nesting
         is_open = self.missing[heads := nesting.heads(depth)][:, own].any(1)
         if not (heads := heads[is_open]).size:
             return
         hidden = self.missing[heads] & np.isin(range(self.X.shape[1]), own)
+        hidden[:, effects] = self.rng.random((len(heads), len(effects))) < _WITH_OWN
         found = self._proposed(Stage(depth), heads, hidden | (self.layout.depth > depth))
         members = np.flatnonzero(is_open[nesting.codes(depth)])
         tried = nesting.take(rows := np.tile(members, _TRIES))
         X, missing, codes = self.X[rows], self.missing[rows], tried.codes(depth)
         X[:, own] = np.where(missing[:, own], found.X[codes][:, own], X[:, own])
+        X[:, effects] = found.X[codes][:, effects]
         X = settled(self.layout, self.model.links[0], X, missing, tried)
         moved = {*np.flatnonzero(hidden.any(0)).tolist(), *self.model.links[0].rules.needs}
         log_weight = found.log_weight + self._of_groups(X, rows, depth, depth + 1, moved)

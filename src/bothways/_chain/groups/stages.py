@@ -1,6 +1,7 @@
 """From a table's structure to its stages: the effects, the order, and what each link may read."""
 
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,12 @@ from bothways._chain.groups.scoring import Scored
 from bothways._chain.groups.structure import Structure
 from bothways._chain.model import Links
 from bothways._chain.order import chain_order
-from bothways._chain.products import curved_column
+from bothways._chain.products import Wanted, between_groups, curved_column, factor_of
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.dates import with_calendars
 from bothways._data.groups import Nesting
 from bothways._data.panels import Panel
+from bothways._data.schema import Schema
 from bothways._regression.catalogue import Catalogue
 from bothways._regression.draft import FEW_INDICATORS
 from bothways._regression.search import Search
@@ -43,7 +45,7 @@ def laid_out(
     first, within = [*structure.stepped, *first], (within / total).filled(0)
     if analysis:
         first = analysis.leading(first, chain_order(rules, X, first, within), rules.schema)
-    order = chain_order(rules, X, first, within, curved_column(rules, X[:, : layout.n_seen], first))
+    order = chain_order(rules, X, first, within, curved_column(rules, X[:, : layout.n_seen]))
     order.sort(key=layout.depth.__getitem__)
     ends = structure.veil.ends_of_dates(rules.schema, X)
     for depth in range(layout.of_rows + 1):
@@ -107,6 +109,22 @@ def _following(layout: Layout, rules: Rules, alone: Plan) -> Plan:
         pair = [j, *(k for k in layout.having("step", "same") if layout.source[k] == j)]
         order += sorted(pair, key=rules.is_ruled)
     return Plan(rules, (*order, *layout.having("last")), "::next")
+
+
+def with_effects(wanted: Wanted, layout: Layout, schema: Schema) -> Wanted:
+    """Add what an outcome's terms come to in a group: to its effects, and to take out of its rows."""
+    found = dict(wanted)
+    for j, depth in product(wanted, range(layout.of_rows - 1, -1, -1)):
+        effects, standing = layout.having("effect", depth=depth), {}
+        for k in range(layout.n_seen):
+            own = [k] if layout.depth[k] <= depth else [e for e in effects if layout.source[e] == k]
+            standing[k] = [factor_of(schema, each) for each in own]
+        terms = between_groups(wanted[j], standing)
+        for k in (
+            (j, *(e for e in effects if layout.source[e] == j)) if depth < layout.depth[j] else ()
+        ):
+            found[k] = found.get(k, []) + terms
+    return found
 
 
 def search_of(layout: Layout, links: Links, j: int, catalogue: Catalogue) -> Search:
