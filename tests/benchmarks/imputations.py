@@ -225,10 +225,10 @@ def products(repeats=(40, 100), m=5):
             row.append(f"{np.mean(covers):.1%}" if covers else "")
         rows.append(row)
     method = (
-        f"Simulated studies of 800 rows, in which two predictors each lack 30% at random: "
-        f"{repeats[0]} for the default and {repeats[1]} with `analysis`, and half as many of groups. "
-        f"From {m} imputations, the *bias* is that of the worst term beside the whole rows' estimate, "
-        "with its standard error. *Coverage* is that of the 95% intervals of all terms."
+        "Simulated studies of 800 rows, in which two predictors each lack 30% at random: "
+        f"{repeats[0]} for the default and {repeats[1]} with `analysis`, and half as many of "
+        f"groups. From {m} imputations, the *bias* is that of the worst term beside the whole "
+        "rows' estimate, with its standard error. *Coverage* is that of all terms' 95% intervals."
     )
     header = ["Study", "Analysis", "Bias", "Coverage", "Bias, `analysis`", "Coverage, `analysis`"]
     return section("Squares and products", method, header, rows)

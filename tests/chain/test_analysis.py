@@ -108,7 +108,7 @@ def test_cox_models_keep_their_hazard_ratios(analysis, bias):
 def test_the_trace_shows_chains_that_agree_from_their_start(name):
     _, gappy, formula, settings = study(name, 0, n=320)
     chain = bw.Chain(analysis=formula, **settings).fit(gappy)
-    trace = chain.trace_imputations(gappy, draws=30, random_state=0)
+    trace = chain.trace_imputations(gappy, draws=60, random_state=0)
     means = trace.posterior["mean"]
     assert (means.dims, means["column"].to_numpy().tolist()) == (
         ("chain", "draw", "column"),

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from bothways._chain.analysis import Analysis
+from bothways._chain.curvature import curved_column
 from bothways._chain.em import Completed
 from bothways._chain.fitting import Fit, fit_chain
 from bothways._chain.importance import Task
 from bothways._chain.order import chain_order
-from bothways._chain.products import curved_column, wanted_terms
+from bothways._chain.products import wanted_terms
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.dates import with_calendars
 from bothways._chain.rules.finding import Texts, found_rules, listed_rules, with_hidden
@@ -54,11 +55,13 @@ def learn_chain(
         rules = with_hidden(with_common_entries(rules, census), census.firsts, census, texts)
     X, first = rules.widened(study.X), [j for j in first if not schema.empty[j]]
     first = analysis.leading(first, chain_order(rules, X, first), schema) if analysis else first
-    order = chain_order(rules, X, first, last=curved_column(rules, X))
+    order = chain_order(rules, X, first, last=(curved := curved_column(rules, X)))
     rules, order = with_calendars(rules, order, veil.coded(X), veil.ends_of_dates(schema, census.X))
     veil = veil.over(rules.amounts, rules.widened(census.X), census.subjects, rules.hidden)
     study = study._replace(X=veil.coded(rules.widened(study.X)))
-    fit = fit_chain(rules, order, study, rows, veil, wanted_terms(rules, X, order, analysis))
+    fit = fit_chain(
+        rules, order, study, rows, veil, wanted_terms(rules, X, order, analysis, curved)
+    )
     state = at_mode(fit, survey.identifiers, dict.fromkeys(order, study))
     if sampling is None:
         return state

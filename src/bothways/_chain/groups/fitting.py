@@ -28,11 +28,11 @@ from bothways._chain.groups.model import (
 )
 from bothways._chain.groups.sampler import Sampler
 from bothways._chain.groups.scoring import first_completion
-from bothways._chain.groups.stages import Plan, laid_out, search_of, with_effects
+from bothways._chain.groups.stages import Plan, laid_out, search_of
 from bothways._chain.groups.structure import Structure
 from bothways._chain.model import Links, Points
 from bothways._chain.normal_proposal import NormalProposal, learn_proposal
-from bothways._chain.products import requiring, showing, wanted_terms
+from bothways._chain.products import requiring, showing
 from bothways._chain.rules.book import Rules
 from bothways._chain.veil import Veil
 from bothways._data.panels import Panel, Panels
@@ -68,13 +68,10 @@ class Fitting:
         self.rng, self.nesting = np.random.default_rng(0), panel.nesting
         self.unit = float(np.average(panel.weight, weights=panel.weight))
         self.weight, self.estimates = panel.weight / self.unit, dict[Task, Estimate]()
-        normal, plans = laid_out(structure, panel, first, analysis)
+        normal, plans, self.wanted = laid_out(structure, panel, first, analysis)
         self.layout = layout = normal.layout
         self.known, self.missing = known_cells(layout, plans[0].rules, panel.X, self.nesting)
         self.known, self.subjects = structure.veil.coded(self.known), structure.subjects
-        own = self.known[:, : layout.n_seen]
-        wanted = wanted_terms(plans[0].rules, own, plans[0].order, analysis)
-        self.wanted = with_effects(wanted, layout, plans[0].rules.schema)
         self.is_gap = self._gaps(plans[0].rules, panel.X)
         bare = [*map(self._unlinked, plans)]
         known = self.known, self.missing, self.nesting

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bothways._chain.analysis import Analysis
+from bothways._chain.curvature import curved_column
 from bothways._chain.fitting import EFFORT
 from bothways._chain.groups.approximation import Approximation
 from bothways._chain.groups.layout import DESIGN, OWN, Hidden, Layout
@@ -15,7 +16,7 @@ from bothways._chain.groups.scoring import Scored
 from bothways._chain.groups.structure import Structure
 from bothways._chain.model import Links
 from bothways._chain.order import chain_order
-from bothways._chain.products import Wanted, between_groups, curved_column, factor_of
+from bothways._chain.products import Wanted, between_groups, factor_of, wanted_terms
 from bothways._chain.rules.book import Rules
 from bothways._chain.rules.dates import with_calendars
 from bothways._data.groups import Nesting
@@ -37,16 +38,19 @@ class Plan(NamedTuple):
 
 def laid_out(
     structure: Structure, panel: Panel, first: list[int], analysis: Analysis | None
-) -> tuple[Approximation, list[Plan]]:
-    """Add the hidden columns. Return an approximation that has only its scores, and the chains."""
+) -> tuple[Approximation, list[Plan], Wanted]:
+    """Add the hidden columns. Return a bare approximation, the chains, and their products."""
     layout, rules, nesting = structure.layout, structure.rules, panel.nesting
     X = structure.veil.coded(known_cells(layout, rules, panel.X, nesting)[0])
     within, total = (np.ma.masked_invalid(cells).var(0) for cells in (nesting.deviations(X), X))
     first, within = [*structure.stepped, *first], (within / total).filled(0)
     if analysis:
         first = analysis.leading(first, chain_order(rules, X, first, within), rules.schema)
-    order = chain_order(rules, X, first, within, curved_column(rules, X[:, : layout.n_seen]))
+    order = chain_order(
+        rules, X, first, within, curved := curved_column(rules, X[:, : layout.n_seen])
+    )
     order.sort(key=layout.depth.__getitem__)
+    wanted = wanted_terms(rules, X[:, : layout.n_seen], order, analysis, curved)
     ends = structure.veil.ends_of_dates(rules.schema, X)
     for depth in range(layout.of_rows + 1):
         own = {
@@ -69,12 +73,10 @@ def laid_out(
     alone = Plan(replace(rules, amounts=amounts), tuple(order))
     columns = tuple(j for j in alone.order if j in scored)
     normal = Approximation(layout, columns, tuple(scored[j].coordinate for j in columns))
-    if layout.grouping.time is None:
-        return normal, [alone]
-    return normal, [
-        alone,
-        _following(layout, structure.following(layout, alone.rules, design), alone),
-    ]
+    plans = [alone]
+    if layout.grouping.time is not None:
+        plans.append(_following(layout, structure.following(layout, alone.rules, design), alone))
+    return normal, plans, _with_effects(wanted, layout, amounts.schema)
 
 
 def _effects(
@@ -111,8 +113,8 @@ def _following(layout: Layout, rules: Rules, alone: Plan) -> Plan:
     return Plan(rules, (*order, *layout.having("last")), "::next")
 
 
-def with_effects(wanted: Wanted, layout: Layout, schema: Schema) -> Wanted:
-    """Add what an outcome's terms come to in a group: to its effects, and to take out of its rows."""
+def _with_effects(wanted: Wanted, layout: Layout, schema: Schema) -> Wanted:
+    """Add what an outcome's terms come to in a group: for its effects, and for its rows."""
     found = dict(wanted)
     for j, depth in product(wanted, range(layout.of_rows - 1, -1, -1)):
         effects, standing = layout.having("effect", depth=depth), {}
