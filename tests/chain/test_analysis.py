@@ -72,6 +72,13 @@ def test_what_cannot_be_read_is_named(formula, message):
         bw.Chain(analysis=formula).fit(sites())
 
 
+def test_groups_have_intercepts_and_no_slopes():
+    table = sites().assign(id=np.arange(400) // 8)[["id", "x", "y"]]
+    assert bw.Chain(groups="id", time=None, analysis="y ~ x + C(id)").fit(table).groups_ == ["id"]
+    with pytest.raises(ValueError, match=r"term 'x:C\(id\)'"):
+        bw.Chain(groups="id", time=None, analysis="y ~ x:C(id)").fit(table)
+
+
 def test_an_order_may_not_put_the_outcome_first():
     with pytest.raises(ValueError, match="before its predictor 'x'"):
         bw.Chain(order=["y"], analysis="y ~ x").fit(sites())

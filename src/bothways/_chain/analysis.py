@@ -62,8 +62,8 @@ class Analysis(NamedTuple):
         read = {j for term in self.terms for factor in term for j in columns_of(factor.expression)}
         if self.outcome in first and (late := read - {*first[: first.index(self.outcome)]}):
             raise ValueError(
-                f"order puts the outcome of analysis before its predictor "
-                f"{listed(schema.named(sorted(late)))}. List that first, or drop order."
+                f"order or time puts the outcome of analysis before its predictor "
+                f"{listed(schema.named(sorted(late)))}. List that first in order."
             )
         return [*dict.fromkeys([*first, *(j for j in usual if j in read), self.outcome])]
 
@@ -109,6 +109,12 @@ class _Reader:
             case ast.BinOp(op=ast.Add()):
                 return _distinct([*self.terms(node.left), *self.terms(node.right)])
             case ast.BinOp(op=ast.Mult() | ast.MatMult() | ast.Div()):
+                names = (part.id for part in ast.walk(node) if isinstance(part, ast.Name))
+                if any(self.position.get(name) in self.groups for name in names):
+                    raise ValueError(
+                        f"analysis holds the term {_text(node)!r}, but groups have no slopes of "
+                        "their own. To model their names as levels, pass groups=None."
+                    )
                 pairs = product(*([(), *self.terms(side)] for side in (node.left, node.right)))
                 return _distinct([first + second for first, second in pairs])
             case ast.BinOp(op=ast.Pow(), right=ast.Constant(value=int(n))) if 0 < n <= 3:
