@@ -347,3 +347,13 @@ def test_placeholders_among_ordered_numbers_are_no_numbers():
         3,
         4,
     ]
+
+
+def test_names_that_are_all_withheld_still_vary_within_a_group():
+    maker = np.arange(600) // 20
+    table = pd.DataFrame({"maker": maker, "line": [f"line {k // 2}" for k in range(600)]})
+    table["mpg"] = np.random.default_rng(0).normal(size=600)
+    chain = bw.Chain(groups="maker", time=None).fit(table)
+    rows = chain.sample(2000, random_state=0)
+    assert "maker -> line" not in chain.rules_
+    assert rows.groupby("maker")["line"].nunique().mean() == pytest.approx(10, abs=1)

@@ -62,6 +62,9 @@ def placeholder(whole: Schema, j: int, census: Census, counts: Array, is_rare: A
     n_subjects = len(np.unique(census.subjects[np.isin(cells, np.flatnonzero(is_rare))]))
     if found.repeats < _ABOUT_ONE < n_rows and counts[is_rare].sum() < _ABOUT_ONE * n_subjects:
         return replace(found, depth=census.depth, repeats=1.0)  # each subject has a name of its own
+    if not counts[~is_rare].any():  # one level is left, which no longer shows where names vary
+        depth = int(census.rows.gathered()[1][j])
+        found = replace(found, depth=depth) if depth == len(census.rows.grouping.keys) else found
     return replace(found, repeats=float(n_rows))
 
 

@@ -36,7 +36,7 @@ def learn_groups(
     require_values(survey.schema, panel.X)
     depth[survey.schema.empty] = len(survey.grouping.keys)
     for identifier in survey.identifiers:
-        if not identifier.repeats:
+        if not identifier.repeats or identifier.depth == len(survey.grouping.keys):
             depth[identifier.column] = identifier.depth % (len(survey.grouping.keys) + 1)
     if np.count_nonzero(panel.nesting.follows) < FEW_ROWS:
         panels = replace(panels, grouping=replace(panels.grouping, time=None))
