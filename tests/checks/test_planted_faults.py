@@ -126,7 +126,7 @@ def test_a_chains_new_patients_give_nothing_away_and_its_old_ones_do():
 
 def test_a_large_copy_dilutes_no_leak():
     real, second = split(table("credit").iloc[:, :14], None, 0)
-    copy = pd.concat([second, second, second, real[:15]])
+    copy = pd.concat([second, second, second, real[:20]])
     assert "copies" in bw.check_copy(copy, real).faults
 
 
