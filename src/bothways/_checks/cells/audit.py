@@ -120,7 +120,10 @@ def audit(
     pvalues /= np.where(blamed, len(cells), 1)
 
     every, oddest = np.arange(len(cells)), np.nan_to_num(pvalues, nan=2).argmin(1)
-    suggested = np.empty(len(cells))
+    # A wrong level makes its row's numbers odd to a line, which cannot blame it.
+    own = np.nan_to_num(by_model, nan=2).argmin(1)
+    is_level = schema.has_levels[own] & (by_model[every, own] < 1 / len(cells)) & ~blamed.any(1)
+    oddest, suggested = np.where(is_level, own, oddest), np.empty(len(cells))
     for k, fit in fits.items():
         suggested[fold == k] = _suggestions(fit, cells[fold == k], oddest[fold == k])
     if nesting:  # of which the model's answer knows nothing
