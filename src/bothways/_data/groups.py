@@ -148,9 +148,9 @@ class Grouping:
             found.append(joint_codes([found[-1], *columns]))
         return np.array(found[1:])
 
-    def outermost(self, table: UserTable) -> Array:
-        """Number what a fold must keep together. A row without a group stands alone."""
-        codes = self.codes(table)[0] if self.keys else -1
+    def outermost(self, table: UserTable, depth: int = 0) -> Array:
+        """Number what a fold must keep together, from a depth on. A row without one is alone."""
+        codes = self.codes(table)[depth] if self.keys else -1
         return np.where(codes < 0, table.n_rows + np.arange(table.n_rows), codes)
 
     def nesting(self, table: UserTable, X: Array) -> tuple[Nesting, Array]:

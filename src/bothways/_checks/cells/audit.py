@@ -145,9 +145,7 @@ def audit(
 def _units(grouping: Grouping, table: UserTable, folds: int) -> Array:
     """Number the outermost groups of which there are enough for the folds."""
     for depth in range(max(len(grouping.keys), 1)):
-        codes = grouping.codes(table)[depth] if grouping.keys else -1
-        alone = table.n_rows + np.arange(table.n_rows)
-        unit = np.unique(np.where(codes < 0, alone, codes), return_inverse=True)[1]
+        unit = np.unique(grouping.outermost(table, depth), return_inverse=True)[1]
         if folds <= unit.max() + 1:
             return unit
     raise ValueError(f"folds must be at most {unit.max() + 1}, the number of groups; got {folds}.")
