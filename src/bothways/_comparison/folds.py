@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
 from bothways._comparison.elpd import HeldOut
+from bothways._data.censoring import NAMES, read_sides
 from bothways._data.outcome import with_outcome
 from bothways._data.reading import is_dask, read_table
 from bothways._data.subjects import find_grouping
@@ -55,16 +56,22 @@ def own_groups(estimators: Iterable[Any], X: Any, y: Any) -> Array | None:
 
 
 def fold_scores(
-    estimator: Any, X: Any, y: Any, sample_weight: Any, folds: Any, groups: Any
+    estimator: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    folds: Any,
+    groups: Any,
+    censored: Any = None,
 ) -> HeldOut:
     """Refit on each fold, and score the rows that it left out."""
     kind = kind_of(estimator, y)
     if is_dask(X):
         raise TypeError("folds needs its rows in memory: pass X.compute(), or a part of X.")
     X = X.tocsr() if hasattr(X, "tocsr") else X
-    warn_if_shuffled(X, y=y, sample_weight=sample_weight, groups=groups)
+    warn_if_shuffled(X, y=y, sample_weight=sample_weight, groups=groups, censored=censored)
     weight = read_weights(sample_weight, X.shape[0] if hasattr(X, "shape") else len(X))
-    task = (_Labels if kind == "label" else _Values)(X, y, len(weight))
+    task = _Labels(X, y, len(weight)) if kind == "label" else _Values(X, y, len(weight), censored)
     codes = np.where(weight > 0, task.codes, -1)
     splits = _splits(folds, groups, X, codes, task)
     # Only this package's joint classifiers learn from rows without a label.
@@ -75,7 +82,8 @@ def fold_scores(
     scores, (_, before) = np.full((2, len(codes)), np.nan), splits[-1]
     for train, test in progress(splits, "Folds", len(splits)):
         rows = np.union1d(train, unlabelled)
-        model = fit_clone(estimator, _safe_indexing(X, rows), task.known(rows), weight[rows])
+        known = _safe_indexing(X, rows), task.known(rows), weight[rows]
+        model = fit_clone(estimator, *known, **task.beside(rows))
         held_in, before = np.intersect1d(before, train), test
         found = task.log_scores(model, np.append(test, held_in))
         scores[0, test], scores[1, held_in] = np.split(np.fmax(found, -np.inf), [len(test)])
@@ -101,6 +109,9 @@ class _Labels:
         codes = self.codes[rows]
         return _safe_indexing(self.y, rows) if (codes < 0).any() else self.target.classes[codes]
 
+    def beside(self, rows: Array) -> dict[str, Array]:
+        return {}
+
     def log_scores(self, model: Any, rows: Array) -> Array:
         position = recode(self.target.classes.tolist(), model.classes_.tolist())[self.codes[rows]]
         chance = np.asarray(model.predict_proba(_safe_indexing(self.X, rows)))
@@ -111,14 +122,17 @@ class _Labels:
 
 
 class _Values:
-    """Numbers given their rows or, without a y, the rows themselves."""
+    """Numbers given their rows or, without a y, the rows themselves. Codes are their sides."""
 
-    def __init__(self, X: Any, y: Any, n_rows: int) -> None:
+    def __init__(self, X: Any, y: Any, n_rows: int, censored: Any) -> None:
         self.X, self.y, self.codes = X, y, np.zeros(n_rows, int)
         if y is not None:
             if len(values := np.asarray(as_vector(y)[0])) != n_rows:
                 raise ValueError(f"X has {n_rows} rows, but y has {len(values)} values.")
-            self.codes -= pd.isna(values)
+            self.codes = np.where(has_y := pd.notna(values), read_sides(censored, has_y), -1)
+
+    def beside(self, rows: Array) -> dict[str, Array]:
+        return {"censored": np.take(NAMES, self.codes[rows])} if self.codes.max() > 0 else {}
 
     def known(self, rows: Array) -> Any:
         return None if self.y is None else _safe_indexing(self.y, rows)
@@ -129,7 +143,7 @@ class _Values:
             return model.score_samples(X)
         while isinstance(model, Pipeline):
             X, model = model[:-1].transform(X) if len(model) > 1 else X, model[-1]
-        return model.log_prob(X, self.known(rows))
+        return model.log_prob(X, self.known(rows), **self.beside(rows))
 
     def floor(self, scores: Array) -> tuple[float, str]:
         return min(scores[scores > -np.inf], default=0), "the worst of the others"

@@ -29,6 +29,8 @@ def loo(
     sample_weight: Any = None,
     folds: Any = None,
     groups: Any = None,
+    *,
+    censored: Any = None,
 ) -> Any:
     """Score log p(y_i | x_i, all other rows), or given the other folds.
 
@@ -53,13 +55,15 @@ def loo(
     groups : array-like of shape (n_rows,), optional
         Rows of one group, such as a centre, are left out together. By default, those of a
         `Chain` or a `Regressor` are.
+    censored : array-like of shape (n_rows,), optional
+        As `Regressor.fit` takes it.
 
     Returns
     -------
     arviz_stats.utils.ELPDDataLOO
     """
     groups = own_groups([estimator], X, y) if groups is None else groups
-    return _scores(estimator, X, y, sample_weight, folds, groups).for_arviz()
+    return _scores(estimator, X, y, sample_weight, folds, groups, censored).for_arviz()
 
 
 def compare(
@@ -69,6 +73,8 @@ def compare(
     sample_weight: Any = None,
     folds: Any = None,
     groups: Any = None,
+    *,
+    censored: Any = None,
 ) -> Any:
     """Rank classifiers of either kind, or regressors, or densities, by `loo`.
 
@@ -84,6 +90,8 @@ def compare(
     groups : array-like of shape (n_rows,), optional
         Rows of one group are left out together. By default, those of a
         `Chain` or a `Regressor` are.
+    censored : array-like of shape (n_rows,), optional
+        As `Regressor.fit` takes it.
 
     Returns
     -------
@@ -103,7 +111,7 @@ def compare(
         )
     groups = own_groups(estimators.values(), X, y) if groups is None else groups
     scores = {
-        name: _scores(m, X, y, sample_weight, deepcopy(folds), groups)
+        name: _scores(m, X, y, sample_weight, deepcopy(folds), groups, censored)
         for name, m in estimators.items()
     }
     rounded = [held_out.rounded for held_out in scores.values()]
@@ -127,13 +135,17 @@ def compare(
     return table
 
 
-def _scores(estimator: Any, X: Any, y: Any, sample_weight: Any, folds: Any, groups: Any) -> HeldOut:
+def _scores(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, folds: Any, groups: Any, censored: Any
+) -> HeldOut:
+    if censored is not None and not _regresses(estimator):
+        raise TypeError(f"censored is for a regressor; got {estimator!r}.")
     if folds is None and groups is not None:
         folds = min(len(pd.unique(np.ravel(groups))), _FOLDS)
     if folds is None and (y is None or _regresses(estimator)):
         folds = _FOLDS
     if folds is not None:
-        return fold_scores(estimator, X, y, sample_weight, folds, groups)
+        return fold_scores(estimator, X, y, sample_weight, folds, groups, censored)
     if isinstance(estimator, Unsupervised):
         raise TypeError(f"{type(estimator).__name__} is a density of whole rows, and takes no y.")
     if not (isinstance(estimator, Graphical) and isinstance(estimator, Classifier)):

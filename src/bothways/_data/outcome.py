@@ -1,6 +1,7 @@
 """A y of numbers or dates. It is read as one more column, the last, and written back alone."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from bothways._data.censoring import SidedSet, read_sides
 from bothways._data.containers import dtype_kind, exact_dtype, whole_limits, write_column
 from bothways._data.descriptions import DateColumn, NumberColumn, about
 from bothways._data.groups import Grouping
@@ -15,6 +17,7 @@ from bothways._data.iso import read_iso
 from bothways._data.panels import require_groups
 from bothways._data.partitions import read_sample
 from bothways._data.reading import is_dask, read_column, read_table
+from bothways._data.roles import Roles
 from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema, column_names
 from bothways._data.subjects import find_grouping, group_identifiers
@@ -35,25 +38,31 @@ class OutcomeSurvey(Survey):
     joined: Schema
     outcome: "Outcome"
     groups: list[int]
+    roles: Roles
 
 
 def read_with_outcome(
-    X: Any, y: Any, sample_weight: Any, groups: Any = None
+    X: Any, y: Any, censored: Any, sample_weight: Any, groups: Any, exposure: Any, monotone: Any
 ) -> tuple[OutcomeSurvey, Rows]:
     """Survey and encode a training set, without the rows whose y is a gap."""
-    sample = read_sample(X, y, sample_weight, read=with_outcome)
+    sample = read_sample(X, y, sample_weight, read=with_outcome, censored=censored)
     width = len(sample.header.dtypes) + is_dask(X)
+    inputs = column_names(sample.header.names, range(width - 1))
+    roles = Roles.read(inputs, exposure, monotone)
     supports: Any = [(slice(None), Support()), (slice(-1, None), Support("numbers"))]
-    grouping = find_grouping(table := sample.part().table, groups, n_inputs=width - 1)
+    table = sample.part().table
+    grouping = find_grouping(table, groups, n_inputs=width - 1, but=roles.columns)
     if len(grouping.names) < len(grouping.keys):
         raise TypeError(f"groups must name columns, or list nested ones; got {groups!r}.")
-    names_of_groups = [j for j in group_identifiers(table, grouping) if j < width - 1]
+    spared = {*roles.columns, width - 1} - {*grouping.names}
+    names_of_groups = [j for j in group_identifiers(table, grouping) if j not in spared]
     grouping = _where_y_varies(grouping, table)
     supports.append((np.array(names_of_groups, int), Support("groups")))
     survey = sample.survey(Request.of(supports, width))
     if survey.schema.n_rows and survey.schema.empty[-1]:
         raise ValueError("Input y contains NaN or None only: no row has a value.")
     survey, rows = training_rows(sample, survey, False)
+    roles.check(survey.schema)
     if grouping.keys:
         require_groups(sample, survey.schema, grouping, whole=False)
         grouping.announce(survey.schema, "each has an effect, and a new one gets a wider interval")
@@ -62,10 +71,8 @@ def read_with_outcome(
     joined, names = survey.schema, sample.header.names if is_dask(X) else read_table(X).names
     of_X = replace(joined.reordered(np.arange(width - 1)), names=names)
     parts = field_values(replace(survey, schema=of_X))
-    outcome = Outcome.of(joined, y)
-    return OutcomeSurvey(**parts, joined=joined, outcome=outcome, groups=grouping.names), _Answered(
-        rows
-    )
+    parts |= {"joined": joined, "outcome": Outcome.of(joined, y), "roles": roles}
+    return OutcomeSurvey(**parts, groups=grouping.names), _Answered(rows)
 
 
 def _where_y_varies(grouping: Grouping, table: UserTable) -> Grouping:
@@ -108,19 +115,22 @@ def _read_outcome(y: Any, n_rows: int) -> tuple[Column, Any, Any]:
     return column, dtype, "y" if name is None else name
 
 
-def with_outcome(X: Any, y: Any, sample_weight: Any, _wanted: Any = None) -> TrainingSet:
+def with_outcome(X: Any, y: Any, sample_weight: Any, censored: Any = None) -> TrainingSet:
     """Read a table with y as its last column."""
     if (table := read_table(X)).is_sparse:
         raise TypeError("A Regressor needs dense data, and X is sparse. Pass X.toarray().")
     column, dtype, name = _read_outcome(y, table.n_rows)
-    warn_if_shuffled(X, y=y, sample_weight=sample_weight)
+    warn_if_shuffled(X, y=y, sample_weight=sample_weight, censored=censored)
     every = range(len(table.dtypes))
     table = replace(
         table.with_columns([*map(table.column, every), column]),
         names=(*column_names(table.names, every), name),
         dtypes=[*table.dtypes, dtype],
     )
-    return TrainingSet.read(table, NO_LABELS, sample_weight)
+    sample = TrainingSet.read(table, NO_LABELS, sample_weight)
+    if censored is None:
+        return sample
+    return SidedSet.of(sample, read_sides(censored, as_coded(column).codes >= 0))
 
 
 @dataclass(frozen=True)
@@ -160,6 +170,21 @@ class Outcome:
     def encode(self, y: Any, n_rows: int) -> Array:
         with about(self.name):
             return (self.dates or NumberColumn()).encode(_read_outcome(y, n_rows)[0]).astype(float)
+
+    def thresholds(self, at: Any) -> Array:
+        """Encode one value of y, or several. Numbers may be infinite."""
+        values, cells = at if pd.api.types.is_list_like(at) else [at], np.empty(0)
+        with suppress(TypeError, ValueError):
+            cells = self.encode(pd.Series(values), len(values)) if self.dates else np.array(values)
+        if (
+            cells.dtype.kind not in "iuf"
+            or cells.ndim != 1
+            or not cells.size
+            or np.isnan(cells).any()
+        ):
+            kind = self.dates.form.noun if self.dates else "numbers"
+            raise ValueError(f"at must hold {kind}, as y does, and no gap; got {at!r}.")
+        return cells.astype(float)
 
     def means(self, cells: Array) -> Array:
         """Return numbers as they are, and moments as an array of their own type."""

@@ -29,20 +29,18 @@ _FAN_IN = 8
 
 
 def read_sample(
-    X: Any, y: Any, sample_weight: Any, wanted: Any = None, read: Read = TrainingSet.read
+    X: Any, y: Any, sample_weight: Any, wanted: Any = None, read: Read | None = None, **others: Any
 ) -> "TrainingSet | PartitionedSample":
-    """Read training data, wherever it lives."""
+    """Read training data, wherever it lives. Its own way to `read` may take `others` by row."""
+    by_row = {"y": y, "sample_weight": sample_weight} | others
     if not is_dask(X) or y is None:
-        return read(X, y, sample_weight, wanted)
-    warn_if_shuffled(X, y=y, sample_weight=sample_weight)
+        return read(X, *by_row.values()) if read else TrainingSet.read(X, y, sample_weight, wanted)
+    warn_if_shuffled(X, **by_row)
     if wanted and hasattr(X, "columns") and set(wanted) < set(X.columns):
         X = X[list(wanted)]
-    parts = _partitions(X)
-    labels = _partitions_like(y, X, "y")
-    weights = _partitions_like(sample_weight, X, "sample_weight")
-    return PartitionedSample(
-        read_table(_no_rows(X)), list(zip(parts, labels, weights, strict=True)), read
-    )
+    beside = (_partitions_like(values, X, name) for name, values in by_row.items())
+    parts = list(zip(_partitions(X), *beside, strict=True))
+    return PartitionedSample(read_table(_no_rows(X)), parts, read or TrainingSet.read)
 
 
 def map_rows(
@@ -75,7 +73,7 @@ class PartitionedSample:
     """A `TrainingSet` whose partitions are read where they lie."""
 
     header: UserTable
-    parts: Sequence[tuple[Any, Any, Any]]
+    parts: Sequence[tuple[Any, ...]]
     read: Read
     order: Schema | None = None
 

@@ -359,11 +359,17 @@ def is_auto(argument: Any) -> bool:
 
 
 def find_grouping(
-    table: UserTable, groups: Any, time: Any = None, *, n_inputs: int | None = None
+    table: UserTable,
+    groups: Any,
+    time: Any = None,
+    *,
+    n_inputs: int | None = None,
+    but: Sequence[int] = (),
 ) -> Grouping:
     """Read the arguments `groups` and `time`.
 
     Where a table has `n_inputs` columns and then an outcome, only one of those may name groups.
+    They are not sought in the columns that have another role, `but`.
     """
     width = len(table.dtypes)
     names = column_names(table.names, range(n_inputs or width))
@@ -371,8 +377,8 @@ def find_grouping(
     keys = [] if groups is None or is_auto(groups) else _declared(groups, names)
     columns = [_Column(table, j) for j in range(width)] if keys or is_sought else []
     if is_sought:
-        for outcome in columns[len(names) :]:
-            outcome.may_name = False
+        for j in *but, *range(len(names), width):
+            columns[j].may_name = False
         keys = [(j,) for j in _named(columns, table)]
         if not (keys or n_inputs) and (own := _unnamed(columns)):
             keys = [own]

@@ -78,7 +78,7 @@ class TrainingSet:
         if keep.all():
             return self
         labels = self.labels._replace(column=as_coded(take_cells(self.labels.column, keep)))
-        return TrainingSet(self.table.take(keep), labels, self.weight[keep], self.positions[keep])
+        return type(self)(self.table.take(keep), labels, self.weight[keep], self.positions[keep])
 
     def labelled(self) -> "TrainingSet":
         return self.take(self.labels.column.codes >= 0)

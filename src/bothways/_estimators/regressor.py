@@ -1,6 +1,6 @@
 """The Regressor estimator."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ import xarray as xr
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
+from bothways._data.censoring import Censored, read_sides
 from bothways._data.encoding import Encoded
 from bothways._data.outcome import OutcomeSurvey, read_with_outcome
 from bothways._data.reading import is_dask
@@ -33,6 +34,7 @@ from bothways._util.messages import distinct, listed, warn
 from bothways._util.scores import log_mean_exp
 
 _UNSEEN = "counts as the average level"
+_CURVES = "predict_cdf gives the risk by any time up to that."
 
 
 @storable
@@ -51,16 +53,29 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
     groups : "auto", column, list of columns or None, default="auto"
         The column, of any dtype, that names a row's subject or cluster; nested ones, outermost
         first. Each has random intercepts, and the innermost a random slope if it needs one.
+    exposure : column, optional
+        The time at risk, or any size to which the mean of a count or an amount is proportional.
+    monotone : dict of column to 1 or -1, optional
+        The mean and the quantiles never fall, or never rise, along that column. It is in no pair,
+        and leaves the spread alone.
     """
 
     _column_lists = ("groups",)  # which is stored as a list, whatever holds it
 
     def __init__(
-        self, inference: Any = "map", random_state: Any = None, *, groups: Any = "auto"
+        self,
+        inference: Any = "map",
+        random_state: Any = None,
+        *,
+        groups: Any = "auto",
+        exposure: Hashable = None,
+        monotone: Mapping[Hashable, int] | None = None,
     ) -> None:
         self.inference = inference
         self.random_state = random_state
         self.groups = groups
+        self.exposure = exposure
+        self.monotone = monotone
 
     @property
     def groups_(self) -> list[Hashable]:
@@ -72,7 +87,9 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         tags.input_tags.allow_nan = True
         return tags
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, censored: Any = None
+    ) -> Self:
         """Learn the histogram and the terms, and find the mode or the posterior.
 
         Parameters
@@ -83,12 +100,63 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
             Numbers, dates or durations. Rows where it is missing are set aside.
         sample_weight : array-like of shape (n_rows,), optional
             Frequencies: weight 2 equals the row twice, and weight 0 equals no row.
+        censored : array-like of shape (n_rows,), optional
+            True or "right" where the true y is larger, as when a follow-up ended without the
+            event; "left" where it is smaller, as under a limit of detection; else False or "none".
 
         Returns
         -------
         self
         """
-        return super().fit(X, y, sample_weight)
+        return super().fit(X, Censored(y, censored), sample_weight)
+
+    def build_model(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, censored: Any = None
+    ) -> Any:
+        """Return the PyMC model that defines this estimator. It needs no fit.
+
+        A fitted model keeps its constants, so that its draws mean the same in the graph.
+
+        Parameters
+        ----------
+        X, y, sample_weight, censored
+            As for `fit`.
+
+        Returns
+        -------
+        pymc.Model
+        """
+        return super().build_model(X, Censored(y, censored), sample_weight)
+
+    def to_arviz(
+        self,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: str | Iterable[str] | None = None,
+        by_column: bool = False,
+        *,
+        censored: Any = None,
+    ) -> Any:
+        """Return the posterior for ArviZ, with further groups if given the training rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight, censored : optional
+            As they were given to `fit`.
+        groups : iterable of str, optional
+            Which of "observed_data", "log_likelihood", "prior", "log_prior", "prior_predictive"
+            and "posterior_predictive" to add. By default, all that exist where X is given.
+        by_column : bool, default=False
+            As for a classifier.
+
+        Returns
+        -------
+        xarray.DataTree
+            Its predictive draws are of the true y, which nothing censors.
+        """
+        y = y if y is None else Censored(y, censored)
+        return super().to_arviz(X, y, sample_weight, groups, by_column)
 
     def predict(self, X: Any) -> Array:
         """Return the mean of y for each row.
@@ -100,8 +168,11 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         Returns
         -------
         ndarray of shape (n_rows,)
-            Floats, or dates where y holds dates.
+            Floats, or dates where y holds dates. After a fit to rows that are censored on the
+            right, it is the mean restricted to the last follow-up, with a warning.
         """
+        if follow_up := self._state.follow_up:
+            warn(f"predict gives the mean restricted to {follow_up}. {_CURVES}")
         return self._answer(X, self._state.means, (), self._state.outcome.means)
 
     def predict_quantiles(self, X: Any, q: Any) -> Array:
@@ -116,9 +187,29 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         Returns
         -------
         ndarray of shape (n_rows, n_quantiles)
-            With the sign, resolution and dtype of y.
+            With the sign, resolution and dtype of y. Beyond the last follow-up they are NaN, with
+            a warning; so after a fit to rows that are censored on the right, numbers are floats.
         """
         return self._quantiles(X, read_shares(q))
+
+    def predict_cdf(self, X: Any, at: Any) -> Array:
+        """Return P(y <= at) for each row: the risk by some times, or 1 less the survival.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+        at : value of y, or array-like of shape (n_values,)
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_values)
+            NaN beyond the last follow-up, with a warning.
+        """
+        state = self._state
+        if (is_beyond := (cells := state.outcome.thresholds(at)) > state.horizon).any():
+            warn(f"The data say nothing beyond {state.follow_up}, so predict_cdf is NaN there.")
+        known = partial(np.where, is_beyond, np.nan)
+        return self._answer(X, partial(state.cdf, at=cells), cells.shape, known)
 
     def predict_interval(self, X: Any, prob: float = 0.95) -> Any:
         """Return an equal-tailed interval for y itself, after either kind of fit.
@@ -138,24 +229,26 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         rows = {} if is_dask(X) else {"row": row_labels(X, len(bounds))}
         return labelled_bounds(bounds, prob, rows, ("row",))
 
-    def log_prob(self, X: Any, y: Any) -> Array:
+    def log_prob(self, X: Any, y: Any, *, censored: Any = None) -> Array:
         """Return log p(y | x), which is never -inf.
 
         Parameters
         ----------
         X : table of shape (n_rows, n_features)
         y : array-like of shape (n_rows,)
+        censored : array-like of shape (n_rows,), optional
+            As for `fit`.
 
         Returns
         -------
         ndarray of shape (n_rows,)
             The probability of the value where y has a resolution, such as 0.01, and else a
-            density. NaN where y is missing.
+            density; of a censored row, that of all values beyond its y. NaN where y is missing.
         """
-        (encoded, values, _), state = self._with_outcome(X, y), self._state
+        (encoded, values, side, _), state = self._with_outcome(X, y, None, censored), self._state
 
         def of_block(rows: slice) -> Array:
-            known = _inputs(encoded, rows), np.nan_to_num(values[rows])
+            known = _inputs(encoded, rows), np.nan_to_num(values[rows]), side[rows]
             return log_mean_exp(state.log_densities(*known, state.few_points))
 
         found = encoded.map(of_block, state.cells_per_row, ())
@@ -174,7 +267,8 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         Returns
         -------
         array-like of shape (n_rows,)
-            In the container and dtype of training.
+            In the container and dtype of training. Draws stop at any last follow-up, with a
+            warning.
         """
         rng, encoded, state = read_random_state(random_state), self._encode(X), self._state
         point = rng.choice(state.points, 1)
@@ -182,7 +276,10 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         def draw(X: Array) -> Array:
             return state.link.at(Bases(X), point).draw(rng)
 
-        return state.outcome.column(self._over_blocks(draw, (), np.asarray, encoded), encoded.index)
+        drawn = self._over_blocks(draw, (), np.asarray, encoded)
+        if n_beyond := np.count_nonzero(drawn > state.horizon):
+            warn(f"{n_beyond:,} draws lie beyond {state.follow_up}, and are given as that.")
+        return state.outcome.column(np.minimum(drawn, state.horizon), encoded.index)
 
     def explain(self, X: Any) -> Any:
         """Split each row's prediction into a baseline and a term for each column.
@@ -217,7 +314,8 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         """Return how the mean prediction over X's rows changes, when columns are set to values.
 
         Rows count as those of new groups, so that it holds for the population that they come from.
-        It refuses where gaps in the other columns could confound it.
+        It refuses where gaps in the other columns could confound it. Means are restricted to any
+        last follow-up, which the table's index then states.
 
         Parameters
         ----------
@@ -245,7 +343,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
                 f"changes takes column {listed(self._fit.schema.named(beyond))} beyond its "
                 "training rows, where its effect is held at its last value."
             )
-        index = pd.Index([f"{state.outcome.name}" + " in days" * bool(dates)], name="mean")
+        index = pd.Index([state.mean_name(" in days" * bool(dates))], name="mean")
         blocks = self._blocks(X)
         if not any(j in state.groups for side in asked.sides for j in side):
             for block in blocks:
@@ -253,7 +351,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         shares = gap_shares(state.link.predictor.terms)
         return checked_table(asked, self._mean_at, blocks, index, shares, self._means)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, censored: Any = None) -> float:
         """Return the share of y's variance that `predict` explains, on the rows that have a y.
 
         Parameters
@@ -261,25 +359,43 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         X : table of shape (n_rows, n_features)
         y : array-like of shape (n_rows,)
         sample_weight : array-like of shape (n_rows,), optional
+        censored : array-like of shape (n_rows,), optional
+            As for `fit`. With it, the score is the mean of `log_prob`.
 
         Returns
         -------
         float
         """
-        encoded, values, weight = self._with_outcome(X, y, sample_weight)
+        encoded, values, _, weight = self._with_outcome(X, y, sample_weight, None)
         if not (seen := ~np.isnan(values) & (weight > 0)).any():
             raise ValueError("There is nothing to score: no row has a y and a weight.")
+        if censored is not None:
+            return float(
+                np.average(self.log_prob(X, y, censored=censored)[seen], weights=weight[seen])
+            )
+        if self._state.n_censored:
+            warn(
+                "The fit had censored rows, but score takes every y for exact. Pass it censored; "
+                "in a search, enable metadata routing and call set_score_request(censored=True)."
+            )
         means = self._over_blocks(self._state.means, (), np.asarray, encoded)
-        return float(r2_score(values[seen], means[seen], sample_weight=weight[seen]))
+        values = np.minimum(values[seen], self._state.horizon)
+        return float(r2_score(values, means[seen], sample_weight=weight[seen]))
 
     def _with_outcome(
-        self, X: Any, y: Any, sample_weight: Any = None
-    ) -> tuple[Encoded, Array, Array]:
+        self, X: Any, y: Any, sample_weight: Any, censored: Any
+    ) -> tuple[Encoded, Array, Array, Array]:
+        """Encode X and y; also return the rows' sides and weights."""
         encoded = self._encode(X)
         values = self._state.outcome.encode(y, encoded.n_rows)
-        weight = read_weights(sample_weight, encoded.n_rows)
-        warn_if_shuffled(X, y=y, sample_weight=sample_weight)
-        return encoded, values, weight
+        side, weight = (
+            read_sides(censored, ~np.isnan(values)),
+            read_weights(sample_weight, len(values)),
+        )
+        if side.any() and self._state.has_exposure:
+            raise ValueError("A model that has an exposure takes no censored rows.")
+        warn_if_shuffled(X, y=y, sample_weight=sample_weight, censored=censored)
+        return encoded, values, side, weight
 
     def _blocks(self, X: Any) -> list[Array]:
         (encoded := self._encode(X)).warn_of_unseen(_UNSEEN)
@@ -301,8 +417,9 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
 
     def _quantiles(self, X: Any, levels: Array, *, sized: bool = False) -> Array:
         state = self._state
-        quantiles = partial(_transposed, partial(state.quantiles, levels=levels))
-        return self._answer(X, quantiles, levels.shape, state.outcome.values, sized=sized)
+        quantiles = partial(state.quantiles, levels=levels)
+        finish = partial(_within_follow_up, state) if state.follow_up else state.outcome.values
+        return self._answer(X, quantiles, levels.shape, finish, sized=sized)
 
     def _answer(
         self,
@@ -319,7 +436,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
             tail,
             finish,
         )
-        return self._by_rows(X, answer, tail, finish(np.zeros(1)).dtype, sized=sized)
+        return self._by_rows(X, answer, tail, finish(np.empty((0, *tail))).dtype, sized=sized)
 
     def _over_blocks(
         self,
@@ -335,19 +452,22 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         return finish(cells)
 
     def _known_rows(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Batch, Array]:
-        encoded, values, weight = self._with_outcome(X, y, sample_weight)
+        y, censored = y
+        encoded, values, side, weight = self._with_outcome(X, y, sample_weight, censored)
         encoded.refuse_unseen()
+        if self._state.n_censored and censored is None:
+            raise ValueError("The fit had censored rows. Pass censored too.")
+        if side.any() and not self._state.n_censored:
+            raise ValueError("censored marks some rows, but the fit had none such.")
         kept = np.flatnonzero(~np.isnan(values) & (weight > 0))
-        return Batch(
-            np.column_stack([dense(encoded[:]), values]), np.zeros(len(values), int), weight
-        ).take(kept), kept
+        return Batch(np.column_stack([dense(encoded[:]), values]), side, weight).take(kept), kept
 
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Survey, Rows]:
-        return read_with_outcome(X, y, sample_weight, self.groups)
+    def _read(self, X: Any, y: Censored, sample_weight: Any) -> tuple[Survey, Rows]:
+        return read_with_outcome(X, *y, sample_weight, self.groups, self.exposure, self.monotone)
 
     def _infer(self, survey: Survey, rows: Rows, sampling: Sampling | None) -> RegressionState:
         assert isinstance(survey, OutcomeSurvey)
-        return fit_regression(survey.joined, survey.outcome, rows, sampling, survey.groups)
+        return fit_regression(survey, rows, sampling)
 
     def _build(self, survey: Survey, rows: Rows) -> Any:
         return self._infer(survey, rows, None).graph(rows)
@@ -361,5 +481,7 @@ def _inputs(encoded: Encoded, rows: slice) -> Array:
     return X
 
 
-def _transposed(function: Callable[[Array], Array], X: Array) -> Array:
-    return function(X).T
+def _within_follow_up(state: RegressionState, cells: Array) -> Array:
+    if n_beyond := np.count_nonzero(is_beyond := cells > state.horizon):
+        warn(f"{n_beyond:,} quantiles lie beyond {state.follow_up}, and are NaN. {_CURVES}")
+    return state.outcome.means(np.where(is_beyond, np.nan, cells))

@@ -4,18 +4,20 @@ Cells are constants of the graph. Given the rows' sums of terms they are `Placed
 the cells' probabilities (cells, rows) into densities, means, quantiles and draws.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from bothways._bins.bins import Bins
+from bothways._data.censoring import EXACT, LEFT
 from bothways._link.measure import Limits, Measure, are_within, both, taken
 from bothways._regression.terms import Bases
 from bothways._util.arrays import Array
 from bothways._util.records import record
 
+LOG_FLOOR = -28.0  # of a probability, or a density by the sd, under which an outlier pulls no more
 TINY = 1e-150  # stands in for no room, so that a row without any keeps a finite density
 
 
@@ -59,6 +61,8 @@ class Placed:
 class Cells:
     """By default the sums only tilt them."""
 
+    horizon = np.inf  # the last follow-up: in a mean, larger values count as this
+
     @property
     def placing(self) -> list[int]:
         """The outputs that move the cells."""
@@ -68,6 +72,9 @@ class Cells:
     def columns(self) -> tuple[int, ...]:
         """Those that `offsets` reads."""
         return ()
+
+    def is_exposure(self, j: int) -> bool:
+        return False
 
     def described(self, name: object) -> str:
         return str(name)
@@ -212,6 +219,13 @@ class PlacedNumbers(Placed):
         on_heaps = (self.heaps[:, None, None] <= at) * probability[: len(self.heaps), None]
         return self._spread_below(probability, self.measure.up_to(at)) + on_heaps.sum(0)
 
+    def log_beyond(self, probability: Array, y: Array, side: Array) -> Array:
+        """Return the log probability of the values that censored ones stand for."""
+        step = self.measure.bins.step / self.measure.bins.scale
+        under = y - 1e-5 * step if step else np.nextafter(y, -np.inf)
+        below = self.cdf(probability, np.where(side == LEFT, under, y)[None])[0]
+        return np.log(np.where(side == LEFT, below, 1 - below).clip(0) + np.exp(LOG_FLOOR))
+
     def values(self, codes: Array, uniform: Array) -> Array:
         spreading = (codes - len(self.heaps)).clip(0)
         return self._values_at(self._place_in(spreading, uniform.clip(1e-6, 1 - 1e-6)), codes)
@@ -238,6 +252,7 @@ class PlacedBins(PlacedNumbers):
     """Cells that are even between `edges` on the measure's axis."""
 
     edges: Array
+    horizon: float = field(default=np.inf, kw_only=True)  # which is among the edges
 
     def _below(self, places: Array) -> Array:
         lengths = np.maximum(np.diff(self.edges, axis=0), TINY)
@@ -248,6 +263,12 @@ class PlacedBins(PlacedNumbers):
 
     def log_shape(self, y: Array) -> Array:
         return self.measure.bins.log_shape(y)
+
+    def holding(self, y: Array, side: Array) -> Array:
+        """Return the share of each cell that a y stands for: all of its own, if it is exact."""
+        low, high = map(self._below, self.measure.beyond(y, side))
+        is_own = np.arange(len(low))[:, None] == self.codes(y)
+        return np.where(side == EXACT, is_own, high - low + np.exp(LOG_FLOOR))
 
     def _place_in(self, codes: Array, uniform: Array) -> Array:
         low, high = (_of_cell(self.edges, codes + side).clip(*self.span) for side in range(2))
@@ -263,7 +284,7 @@ class PlacedBins(PlacedNumbers):
 
     @property
     def means(self) -> Array:
-        return self.measure.bins.means[:, None]
+        return np.minimum(self.measure.bins.means, self.horizon)[:, None]
 
 
 def _of_cell(table: Array, codes: Array) -> Array:
@@ -275,6 +296,7 @@ class Binned(Cells):
     """A number's own bins. Their shapes keep its resolution, its repeated values and any cycle."""
 
     bins: Bins
+    horizon: float = np.inf
 
     @cached_property
     def _measure(self) -> Measure:
@@ -284,4 +306,5 @@ class Binned(Cells):
         self, sums: Array, offsets: Array, limits: Limits, variances: Any = None
     ) -> PlacedBins:
         first = self.bins.bin.searchsorted(np.arange(len(self.bins) + 1))
-        return PlacedBins(self._measure, np.empty(0), limits, self._measure.totals[first, None])
+        edges = self._measure.totals[first, None]
+        return PlacedBins(self._measure, np.empty(0), limits, edges, horizon=self.horizon)

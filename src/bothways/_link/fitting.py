@@ -10,12 +10,14 @@ from sklearn.exceptions import ConvergenceWarning
 from bothways._data.duplicates import Observations, Sample
 from bothways._data.rows import Batch, Rows, Sums
 from bothways._data.schema import Schema
+from bothways._inference.settings import Sampling
 from bothways._link.likelihood import CREEP, OfLink
 from bothways._link.link import Link
 from bothways._regression.catalogue import FEW_ROWS, MOST_INDICATORS
 from bothways._regression.hessian import Hessian
 from bothways._regression.laplace import Laplace
 from bothways._regression.newton import descend
+from bothways._regression.signs import Signs
 from bothways._regression.smoothing import Likelihood
 from bothways._util.arrays import Array, equal_rows
 from bothways._util.messages import warn
@@ -36,6 +38,7 @@ class Study(NamedTuple):
     unit: float  # the table's weight that counts as 1 here
     is_whole: bool  # whether they stand for all of the table's rows
     subjects: Array | None = None  # of each, where one may have several
+    side: Array | None = None  # of each, where any is censored
 
     @classmethod
     def of(
@@ -49,8 +52,9 @@ class Study(NamedTuple):
                 f"{most_terms:,}. Select fewer columns."
             )
         seen = Observations.among(rows, schema.sizes, groups)
-        (X, _, weight), n_seen, (unit,) = Sample.of(seen, lambda batch: batch, 1)
-        first, same = equal_rows(X)
+        (X, _, weight), n_seen, (unit,) = Sample.of(seen, lambda b: b._replace(y=0 * b.y), 1)
+        is_censored = (side := seen.batch.y).any()
+        first, same = equal_rows(np.column_stack([X, side]) if is_censored else X)
         most = min(MOST_ROWS, _MOST_CELLS // (n_terms + 6 * schema.n_columns))
         kept = np.arange(len(first))
         if len(first) > most:
@@ -59,7 +63,17 @@ class Study(NamedTuple):
         is_whole = len(first) <= most and np.isclose(
             seen.batch.weight.sum(), rows.sum(_weight), 1e-12, 0
         )
-        return cls(np.asfortranarray(X[first[kept]]), weight, n_seen, float(unit), bool(is_whole))
+        X, side = np.asfortranarray(X[first[kept]]), side[first[kept]] if is_censored else None
+        return cls(X, weight, n_seen, float(unit), bool(is_whole), side=side)
+
+    def with_censored_apart(self) -> "Study":
+        """Give the observations of a censored row a row each, as their true values differ."""
+        assert self.side is not None
+        room = min(1, MOST_ROWS / self.n_seen.sum())
+        parts = np.where(self.side, np.ceil(self.n_seen * room), 1).astype(int)
+        rows = self.X, self.weight / parts, self.n_seen / parts, self.side
+        X, weight, n_seen, side = (each.repeat(parts, 0) for each in rows)
+        return self._replace(X=np.asfortranarray(X), weight=weight, n_seen=n_seen, side=side)
 
     @property
     def batch(self) -> Batch:
@@ -111,7 +125,8 @@ def find_mode(
     posterior = link.prior.beside(likelihood.gradient)
     for _ in range(_MOST_HESSIANS):
         laplace = laplace or laplace_at(link, likelihood, point)
-        point, _, gain, converged = descend(posterior, laplace, point, tolerance, _MOST_STEPS)
+        known = posterior, laplace, point, tolerance, _MOST_STEPS
+        point, _, gain, converged = descend(*known, sign=link.prior.sign)
         if gain < (_STALE_GAIN if converged else CREEP * len(point)):
             return point, laplace
         last, laplace = laplace, None
@@ -134,3 +149,17 @@ def posterior_mean(link: Link, likelihood: Likelihood, mode: Array, laplace: Lap
         return float(np.mean(losses) - off_centre @ centre), np.mean(gradients, 0) - off_centre
 
     return descend(expected, laplace, mode, NEAR, 10).point
+
+
+def posterior_draws(
+    link: Link, likelihood: Likelihood, mode: Array, laplace: Laplace, sampling: Sampling
+) -> Array:
+    """Draw from Laplace's normal about the posterior mean, cut to any signs."""
+    centre, rng = posterior_mean(link, likelihood, mode, laplace), sampling.rng()
+    noise = laplace.colour(rng.standard_normal((sampling.total, len(mode))))
+    if np.isscalar(link.prior.sign):
+        return centre + noise
+    # A mode that lies on a bound is not the top of its normal.
+    centre = centre - laplace.solve(link.prior.beside(likelihood.gradient)(mode)[1])
+    signs = Signs.of(link.prior.sign, mode.shape)
+    return signs.truncated(laplace, centre, centre + noise, mode, rng)

@@ -13,19 +13,22 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from bothways._data.censoring import EXACT
 from bothways._data.schema import Schema
+from bothways._link.cells import TINY
 from bothways._link.components import RATIO
 from bothways._link.effects import Normals
 from bothways._link.kernels import FARTHEST, LEAST_ROOM, Kernels
 from bothways._link.link import Link
 from bothways._link.measure import Limits
 from bothways._link.naming import EffectNames, Names
+from bothways._link.rates import Rates
 from bothways._regression.draft import RATIO_SCALE
 from bothways._regression.predictor import DesignMatrix
 from bothways._regression.terms import Bases
 from bothways._util.arrays import Array, Tensor
 from bothways._util.numpy_op import InNumPy
-from bothways._util.symbolic import in_float64
+from bothways._util.symbolic import in_float64, normal
 
 _SLACK = 0.02  # the sd of a coefficient about its anchor
 _NUDGE = 1e-6  # of a free parent's range, by which a basis is differentiated
@@ -48,11 +51,15 @@ class Node:
     dim: str = "row"
     anchors: Array | None = None  # values at which coefficients are held; NaN for the free ones
     gives: Callable[[Array], Array] | None = None  # NaN where the link does
+    is_censored: bool = False  # then each row's side follows its parents
+
+    def sides(self, parents: Array) -> Array | None:
+        return parents[:, -1] if self.is_censored else None
 
     def rows(self, parents: Array) -> Array:
         """Return encoded rows in which only the parents are known."""
         X = np.full((len(parents), self.schema.n_columns), np.nan, order="F")
-        for j, values in zip(self.parents, parents.T, strict=True):
+        for j, values in zip(self.parents, parents.T, strict=not self.is_censored):
             X[:, j] = self._encoded(j, values)
         return X
 
@@ -71,6 +78,7 @@ def declare(link: Link, names: Names) -> tuple[Tensor, Tensor]:
     """Add the priors to the open model; return the histogram's heights and the coefficients."""
     pm.modelcontext(None).add_coords(names.coords)
     sd, n = link.prior.sd, link.n_cells
+    sign = np.broadcast_to(link.prior.sign, sd.shape)[n:]
     heights = pm.Normal(names.histogram, 0, sd[:n], dims=names.cell)
     if isinstance(names, EffectNames):
         log_sd = pt.log(pm.LogNormal(names.sd, np.log(names.unit), sd[n]) / names.unit)
@@ -78,11 +86,11 @@ def declare(link: Link, names: Names) -> tuple[Tensor, Tensor]:
     elif parts := names.components:
         ratio = pm.HalfNormal(RATIO, RATIO_SCALE, dims="effect")
         own = pt.where(parts.is_own.any(0), ratio[parts.is_own.argmax(0)], sd)
-        coef = pm.Normal(names.coef, 0, own[n:], dims=names.term)
+        coef = normal(names.coef, own[n:], sign, names.term)
         for name, value in parts.values(ratio, coef[link.prior.log_unit - n], pt).items():
             pm.Deterministic(name, value, dims="group" if value.ndim else None)
     else:
-        coef = pm.Normal(names.coef, 0, sd[n:], dims=names.term)
+        coef = normal(names.coef, sd[n:], sign, names.term)
     return heights, link.prior.points(pt.concatenate([heights, coef]), pt)[n:]
 
 
@@ -108,8 +116,9 @@ def observe(
 ) -> Tensor:
     """Add a link to the open model, with the cells of its column observed."""
     heights, coef = _anchored(link, names, node)
-    is_moved = isinstance(link.histogram.cells, Kernels)
-    of_rows = partial(_in_kernels if is_moved else _in_cells, link, node)
+    kinds = {Kernels: ("LocationScale", _in_kernels), Rates: ("Rate", _in_rates)}
+    kind, log_densities = kinds.get(type(link.histogram.cells), ("TiltedHistogram", _in_cells))
+    of_rows = partial(log_densities, link, node)
 
     def log_density(
         value: Tensor, heights: Tensor, sums: Tensor, parents: Tensor, *weight: Tensor
@@ -140,7 +149,7 @@ def observe(
         logp=log_density,
         dist=random,
         signature="(cell),(output),(parent)" + ",()" * (weight is not None) + "->()",
-        class_name="LocationScale" if is_moved else "TiltedHistogram",
+        class_name=kind,
         observed=observed,
         dims=node.dim,
     )
@@ -207,9 +216,20 @@ def _in_cells(
         gain = np.ones((link.predictor.n_outputs, len(y))) * placed.gain
         return placed.codes(y), placed.log_shape(y), np.log(room).T, gain.T
 
+    def holding(values: Array, parents: Array) -> list[Array]:
+        held = _placed(link, node, parents)[0].holding(node.cells(values), node.sides(parents))
+        return [np.log(held + TINY).T]
+
     cell, log_shape, log_room, gain = InNumPy(locate, 1, 1, 2, 2, name="cell")(value, parents)
     logits = heights + (sums * gain) @ link.histogram.scores.T
-    own = logits[pt.arange(value.shape[0]), cell.astype("int64")]
+    if node.is_censored:
+        log_held = InNumPy(holding, 2, name="range")(value, parents)
+        own, log_shape = (
+            pt.logsumexp(logits + log_held, -1),
+            log_shape * pt.eq(parents[:, -1], EXACT),
+        )
+    else:
+        own = logits[pt.arange(value.shape[0]), cell.astype("int64")]
     return own - pt.logsumexp(logits + log_room, -1) + log_shape
 
 
@@ -223,7 +243,7 @@ def _in_kernels(
 
     def locate(values: Array, parents: Array) -> tuple[Array, ...]:
         placed, offsets = _placed(link, node, parents)
-        stretch = kernels.stretch(y := node.cells(values))
+        stretch = kernels.stretch(y := node.cells(values), node.sides(parents))
         stretch = stretch._replace(log_factor=stretch.log_factor + placed.log_leak(y))
         ends = [kernels.transformed(end) + 0 * stretch.low for end in placed.span]
         is_on = np.arange(n_heaps)[:, None] == stretch.heap
@@ -256,3 +276,22 @@ def _in_kernels(
     if n_heaps:
         own, total = own + (of_heaps * is_on).sum(-1), total + (of_heaps * allowed).sum(-1)
     return pt.log(own / total + pt.exp(log_floor))
+
+
+def _in_rates(
+    link: Link, node: Node, value: Tensor, parents: Tensor, heights: Tensor, sums: Tensor
+) -> Tensor:
+    """PyMC's own negative binomial, of the steps of a value."""
+    rates = link.histogram.cells
+    assert isinstance(rates, Rates)
+
+    def locate(values: Array, parents: Array) -> tuple[Array, ...]:
+        return *rates.counted(node.cells(values)), _placed(link, node, parents)[1]
+
+    steps, log_height, offsets = InNumPy(locate, 1, 1, 2, name="steps")(value, parents)
+    mean, dispersion, counted = rates.moments(sums.T, offsets, pt)
+    count = pm.NegativeBinomial.dist(mu=(mean + TINY) / counted, alpha=1 / dispersion)
+    own = pt.log(counted) + pm.logp(count, steps)
+    if rates.has_zeros:
+        own = pt.switch(steps > 0, own, pt.logaddexp(own, pt.log1p(-counted)))
+    return own + log_height

@@ -61,6 +61,7 @@ def find_measure(
     firm, stops = _bounds(bins, start, with_outliers, last, made, count.sum())
     # A bound that rows lie on takes all that would pass it.
     absorbs = (stops | (firm == last)) & may_repeat[[0, -1]]
+    stops &= not response.piles_up
     firm, seen = np.where(absorbs, last, firm), np.where(stops & ~absorbs, last, _OPEN)
 
     scale = bins.positions(start.scale * np.exp(-start.power.log_derivative(response.y)))[used]
@@ -78,6 +79,12 @@ def find_measure(
     made = made[(low < made) & (made < high)]
     pins = _pinned(ends, even(ends), count, made, may_repeat, absorbs)
     knots, totals = _joined(*pins, far, even, half)
+    if response.piles_up:  # on the last values alone, so each needs a piece of its own
+        inner = (
+            knots[[0, -1]] + np.array([1, -1]) if half else np.nextafter(*knots[[[0, -1], [-1, 0]]])
+        )
+        every, absorbs = np.union1d(knots, inner), np.ones(2, bool)
+        knots, totals = every, np.interp(even(every), even(knots), totals)
     totals[[0, -1]] += np.array([-1, 1]) * absorbs * np.ptp(values) * _FAR[-1]
     share = np.maximum(np.diff(totals), 1e-300)
     pieces = replace(bins, knots=knots, bin=np.zeros(len(share), int), share=share, cycle=cycle)

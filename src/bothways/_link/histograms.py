@@ -103,11 +103,12 @@ class _Scores(NamedTuple):
 
 
 def of_numbers(
-    bins: Bins, response: Response, heaps: Array, period: float, *, by_value: bool
+    bins: Bins, response: Response, heaps: Array, period: float, *, by_value: bool, in_order: bool
 ) -> Histogram:
     """Tilt a column's bins by their rank, indicators of its heaps, their value and the square.
 
     Those of a cycle go by sines and cosines instead, and `by_value`, a few by an indicator each.
+    The first score rises from bin to bin, `in_order`, or else leaves the heaps alone.
     """
     y, weight = response.shown, response.weight
     if response.has_zero and (y.min() > 0 or y.max() < 0):  # then 0 is of another sign
@@ -118,7 +119,8 @@ def of_numbers(
     value = (bins.means.clip(3 * low - 2 * high, 3 * high - 2 * low) - low) / (high - low or 1)
     at = np.arange(len(bins)) == bins.codes(heaps)[:, None]
     indicators = {f"heap {k + 1}": make.centred(1.0 * mark) for k, mark in enumerate(at)}
-    leading = make.orthonormal({"location": make.normal}, [*indicators.values()]) | indicators
+    first = [] if in_order else [*indicators.values()]
+    leading = make.orthonormal({"location": make.normal}, first) | indicators
     leading |= make.orthonormal({"value": value} if by_value else {}, [*leading.values()])
     lesser = {"value": value, "spread": make.normal**2, "skew": make.normal**3}
     if period:
@@ -136,12 +138,12 @@ def of_numbers(
         }
         leading |= make.orthonormal(each if len(bins) <= FEW_NUMBERS else {}, [*leading.values()])
         lesser |= each
-    bins = _within(bins, response.walls)
+    bins = within(bins, response.walls)
     cells = Binned(_with_far_tails(bins, make.share, has_zero=response.has_zero))
     return make.histogram(cells, leading, make.orthonormal(lesser, [*leading.values()]))
 
 
-def _within(bins: Bins, walls: Array) -> Bins:
+def within(bins: Bins, walls: Array) -> Bins:
     """Cut the tails off at two values."""
     ends = np.floor(bins.positions(walls)) + 0.5 if bins.step else walls
     knots = bins.knots.clip(*ends)

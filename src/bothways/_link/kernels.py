@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import expit, logit
 
-from bothways._link.cells import TINY, Cells, PlacedNumbers
+from bothways._data.censoring import EXACT
+from bothways._link.cells import LOG_FLOOR, TINY, Cells, PlacedNumbers
 from bothways._link.extrapolation import Novelty
 from bothways._link.measure import Limits, Measure, both, taken
 from bothways._link.power import Power
@@ -21,7 +22,6 @@ from bothways._util.records import record
 
 LEAST_ROOM = 1e-12  # or a location far beyond the limits would seem to explain what lies on them
 SHORTEST, FARTHEST = 1e-25, 1e12  # stand in for a z of 0 and of infinity
-_LOG_FLOOR = -28.0  # the density, by the column's sd, under which an outlier pulls no more
 _LOG_LEAK = -7.0  # of its density, for a value beyond the bounds that the rows only suggest
 _NARROW = 1e-9  # of power(y): the ends of a shorter stretch differ in too few digits
 _TAIL = np.array([1.5, 3, 5, 8, 14, 30])  # widths beyond the last kernel, at which its tail is cut
@@ -51,6 +51,7 @@ class Kernels(Cells):
     reach: Array  # of the log scale, down and up
     bounds: Array  # (3, 2): in rows whose trends lie within their range, beyond it, and far beyond
     usual_stretch: float = 0.0  # of the power, where a last output tilts by the value
+    horizon: float = np.inf
 
     @property
     def placing(self) -> list[int]:
@@ -100,7 +101,13 @@ class Kernels(Cells):
     def transformed(self, places: Array) -> Array:
         return self.power(self.measure.bins.numbers(places))
 
-    def stretch(self, y: Array) -> Stretch:
+    def stretch(self, y: Array, side: Array | None = None) -> Stretch:
+        """Where there are `side`s there are no heaps, and no `bounds`."""
+        if side is not None:
+            low, high = map(self.transformed, self.measure.beyond(y, side))
+            whole = Stretch(low, high, np.maximum(high - low, _NARROW**1.5), 0, LOG_FLOOR, -1)
+            pairs = zip(self.stretch(y), whole, strict=True)
+            return Stretch(*(np.where(side == EXACT, *pair) for pair in pairs))
         bins = self.measure.bins
         held = bins.numbers(np.rint(bins.positions(y))) if bins.step else y
         first, last = self.measure.span((held, held))
@@ -115,7 +122,7 @@ class Kernels(Cells):
         log_width, heap = bins.log_shape(y) + log_rise, np.full(len(y), -1)
         for code, value in enumerate(self.heaps):
             heap[np.abs(y - value) <= 1e-12 * abs(value)] = code
-        log_floor = _LOG_FLOOR + np.minimum(log_width, 0) - 2 * np.log1p(np.abs(low + high) / 2)
+        log_floor = LOG_FLOOR + np.minimum(log_width, 0) - 2 * np.log1p(np.abs(low + high) / 2)
         # Off a grid, a heap is a probability, and the kernels give only a density.
         log_factor = log_width - np.log(length) - 1e4 * ((heap >= 0) & (not bins.step))
         return Stretch(low, high, length, log_factor, log_floor, heap)
@@ -306,6 +313,7 @@ class PlacedKernels(PlacedNumbers):
         """Take y as even between the grid's values, and round it to its step."""
         (z, below), bins = self.kernels.grid, self.measure.bins
         at = self.measure.positions(self._places(z[:, None]))
+        at = np.minimum(at, bins.positions(self.kernels.horizon))
         middle = (at[1:] + at[:-1]) / 2
         if bins.step:
             rise, off = np.diff(at, axis=0), np.diff((at - np.rint(at)) ** 2, axis=0)

@@ -31,6 +31,7 @@ _OF_BINS = 2.0  # the prior scale of the log heights of bins and levels, about t
 _TIGHT = 2.3  # nats: the columns leave 1% of the variance
 _UNEVEN = 0.7  # nats that a scale tells, beyond what tilted bins can follow
 _EVIDENT = 0.02
+_NO_HEAPS = np.empty(0)
 _HOPELESS = 0.4  # of the gain that is needed: pairs seldom add more than curves have
 
 
@@ -85,41 +86,74 @@ def learn_number(
 ) -> Learnt:
     """Learn the link of a column of numbers. Rows of weight 0 take no part."""
     used, X, veil = weight > 0, search.catalogue.bases.X, search.catalogue.veil
-    dates, y = search.catalogue.schema.dates.get(j), np.where(used, X[:, j], np.nan)
-    shown, is_common = veil.shown(j, y), veil.is_common(j, y)
-    bins = Bins.of(shown, np.zeros(len(y), int), weight, n_seen, purpose.n_bins, dates, y)
-    facts = bins.step / bins.scale, not (dates and dates.form.has_calendar)
-    missing = np.zeros(len(y), bool) if missing is None else missing
-    ends = np.sort(veil.covering(j, y[used]))[[0, -1]]
-    response = Response(y, weight, n_seen, shown, ends, is_common, *facts, missing, purpose.margin)
-    response = response.weighted(weight)
+    y = np.where(used, X[:, j], np.nan)
+    bins, response = read_response(search, purpose, j, y, weight, n_seen, missing)
     values, which = np.unique(y[used], return_inverse=True)
     count = np.bincount(which, n_seen[used])
     at = heaps_among(values, count * veil.is_common(j, values))
     heaps, heap_share = values[at], np.bincount(which, weight[used])[at] / weight.sum()
-    rest = response.weighted(weight * ~np.isin(y, heaps))
+    # A heap beside kernels would not move with their location, as a monotone mean needs.
+    apart = slice(0 if search.monotone else None)
+    rest = response.weighted(weight * ~np.isin(y, heaps[apart]))
     # Where most values have a bin, a location only serves to carry a line on.
     is_coarse = len(values) <= purpose.n_bins and count.sum() > 4 * len(values)
     least_gain = _TIGHT if is_coarse else purpose.least_gain if len(bins) > FEW_ROWS else -np.inf
     if search.groups or (search.required and not is_coarse):  # which are about a location
         least_gain = -np.inf
     if (
-        (search.columns or search.groups)
+        search.has_inputs
         and len(values) >= FEW_ROWS
         and not (purpose.period or purpose.is_code)
         and (start := _start(search, rest, least_gain))
     ):
-        known = search, bins, start, heaps, heap_share
-        histogram, draft = start_kernels(
-            *known, by_value=purpose.keeps_moments, spares_tails=purpose.spares_tails
-        )
-        draft = _with_lines(search, histogram, draft)
-        learnt = _learn_tilts(search, histogram, draft, response.y, weight, limits)
-        return learnt._replace(gain=sum(start.gains) * (1 - heap_share.sum()))
-    own = of_numbers(bins, response, heaps, purpose.period, by_value=purpose.keeps_moments)
+        known = start, response, heaps[apart], heap_share[apart], limits
+        return learn_kernels(search, purpose, bins, *known)
+    kept = {"by_value": purpose.keeps_moments, "in_order": bool(search.monotone)}
+    own = of_numbers(bins, response, heaps, purpose.period, **kept)
     own = with_followers(own, response.y, weight, X.T[list(followers)])
     own = with_contrasts(search, own, response.y, weight) if purpose.is_code else own
-    return _learn_tilts(search, own, _first_draft(search, own), response.y, weight, limits)
+    return learn_tilts(search, own, response.y, weight, limits)
+
+
+def read_response(
+    search: Search,
+    purpose: Purpose,
+    j: int,
+    y: Array,
+    weight: Array,
+    n_seen: Array,
+    missing: Array | None = None,
+) -> tuple[Bins, Response]:
+    """Describe the values of a column, which are NaN in the rows of weight 0."""
+    veil, dates = search.catalogue.veil, search.catalogue.schema.dates.get(j)
+    shown, is_common = veil.shown(j, y), veil.is_common(j, y)
+    bins = Bins.of(shown, np.zeros(len(y), int), weight, n_seen, purpose.n_bins, dates, y)
+    facts = bins.step / bins.scale, not (dates and dates.form.has_calendar)
+    missing = np.zeros(len(y), bool) if missing is None else missing
+    ends = np.sort(veil.covering(j, y[weight > 0]))[[0, -1]]
+    response = Response(y, weight, n_seen, shown, ends, is_common, *facts, missing, purpose.margin)
+    return bins, response.weighted(weight)._replace(piles_up=bool(search.monotone))
+
+
+def learn_kernels(
+    search: Search,
+    purpose: Purpose,
+    bins: Bins,
+    start: Start,
+    response: Response,
+    heaps: Array = _NO_HEAPS,
+    heap_share: Array = _NO_HEAPS,
+    limits: Limits = None,
+    side: Array | None = None,
+) -> Learnt:
+    """Go on from a location and a scale."""
+    known = search, bins, start, heaps, heap_share
+    histogram, draft = start_kernels(
+        *known, by_value=purpose.keeps_moments, spares_tails=purpose.spares_tails
+    )
+    draft, rows = _with_lines(search, histogram, draft), (response.y, response.weight, limits, side)
+    learnt = learn_terms(search, histogram, draft, _tilting(histogram), *rows)
+    return learnt._replace(gain=sum(start.gains) * (1 - heap_share.sum()))
 
 
 def _start(search: Search, response: Response, least_gain: float) -> Start | None:
@@ -150,24 +184,39 @@ def learn_levels(
     y = np.where(weight > 0, y, 0)
     own = of_levels(search, y, weight, names, fewest, ordered=ordered)
     own = with_followers(own, y, weight, search.catalogue.bases.X.T[list(followers)])
-    return _learn_tilts(search, own, _first_draft(search, own), y, weight, limits)
+    return learn_tilts(search, own, y, weight, limits)
 
 
-def _learn_tilts(
+def learn_tilts(
     search: Search,
     histogram: Histogram,
-    draft: Draft,
     y: Array,
     weight: Array,
     limits: Limits = None,
+    side: Array | None = None,
 ) -> Learnt:
-    """Choose the terms of the outputs that tilt the cells."""
+    """Learn the terms of cells that only tilt."""
+    draft = Draft.empty(len(histogram.names), histogram.n_leading, len(histogram.base), _OF_BINS)
+    draft = search.with_intercepts(search.with_monotone(_with_lines(search, histogram, draft)))
+    return learn_terms(search, histogram, draft, _tilting(histogram), y, weight, limits, side)
+
+
+def learn_terms(
+    search: Search,
+    histogram: Histogram,
+    draft: Draft,
+    outputs: list[int],
+    y: Array,
+    weight: Array,
+    limits: Limits = None,
+    side: Array | None = None,
+) -> Learnt:
+    """Choose further terms for some outputs."""
 
     def likelihood(draft: Draft) -> OfLink:
         link = Link(histogram, draft.predictor, draft.prior)
-        return link.likelihood(search.catalogue.bases, y, weight, limits, np.float32)
+        return link.likelihood(search.catalogue.bases, y, weight, limits, np.float32, side)
 
-    outputs = _tilting(histogram)
     rounds = range(search.effort.rounds if min(outputs, default=0) < histogram.n_leading else 1)
     draft, found, last = search.run(draft, likelihood, weight, outputs, rounds)
     link = Link(histogram, draft.predictor, draft.prior)
@@ -178,11 +227,6 @@ def _tilting(histogram: Histogram) -> list[int]:
     """List the outputs whose terms are still to be chosen."""
     known = ("location", "log sd", "scale", "value") if histogram.cells.placing else ()
     return [r for r, name in enumerate(histogram.names) if name not in known]
-
-
-def _first_draft(search: Search, histogram: Histogram) -> Draft:
-    draft = Draft.empty(len(histogram.names), histogram.n_leading, len(histogram.base), _OF_BINS)
-    return search.with_intercepts(_with_lines(search, histogram, draft))
 
 
 def _with_lines(search: Search, histogram: Histogram, draft: Draft) -> Draft:

@@ -33,7 +33,9 @@ class OfLink(Likelihood):
         weight: Array,
         limits: Limits,
         dtype: Any,
+        side: Array | None = None,
     ) -> None:
+        self.side = side  # of each row, where any is censored
         self.histogram, self.bases, self.y, self.weight = histogram, bases, y, weight
         self.limits, self.dtype, self.n_rows = limits, dtype, weight.sum()
         self.stale = _STALE * self.n_rows

@@ -6,15 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bothways._data.censoring import EXACT
+from bothways._link.censored_softmax import CensoredSoftmax
 from bothways._link.effects import Normals, OfNormals
 from bothways._link.histograms import Histogram
 from bothways._link.kernels import Kernels
 from bothways._link.likelihood import OfLink, Softmax
 from bothways._link.measure import Limits
 from bothways._link.mixture import Mixture
+from bothways._link.rates import OfRates, Rates
 from bothways._regression.predictor import DesignMatrix, Predictor
 from bothways._regression.prior import Prior
-from bothways._regression.terms import Bases, Continued, Linear
+from bothways._regression.terms import Bases, Continued, Linear, within_range
 from bothways._util.arrays import Array, row_blocks
 from bothways._util.records import record
 from bothways._util.scores import draw_index
@@ -28,8 +31,14 @@ class Conditional(NamedTuple):
     placed: Any  # a `Placed`
     probability: Array  # (cells, rows)
 
-    def log_density(self, y: Array) -> Array:
-        return self.placed.log_density(self.probability, y)
+    def log_density(self, y: Array, side: Array | None = None) -> Array:
+        exact = self.placed.log_density(self.probability, y)
+        if side is None or not side.any():
+            return exact
+        return np.where(side == EXACT, exact, self.placed.log_beyond(self.probability, y, side))
+
+    def cdf(self, at: Array) -> Array:
+        return self.placed.cdf(self.probability, at[:, None] + 0 * self.probability[0]).clip(0, 1)
 
     def mean(self) -> Array:
         return (self.probability * self.placed.means).sum(0)
@@ -63,11 +72,18 @@ class Link:
         return 2 * int(self.predictor.lengths.sum()) + 6 * self.n_cells
 
     def likelihood(
-        self, bases: Bases, y: Array, weight: Array, limits: Limits = None, dtype: Any = float
+        self,
+        bases: Bases,
+        y: Array,
+        weight: Array,
+        limits: Limits = None,
+        dtype: Any = float,
+        side: Array | None = None,
     ) -> OfLink:
-        kinds: dict[type, type[OfLink]] = {Kernels: Mixture, Normals: OfNormals}
-        kind = kinds.get(type(self.histogram.cells), Softmax)
-        return kind(self.histogram, self.predictor, bases, y, weight, limits, dtype)
+        kinds: dict[type, type[OfLink]] = {Kernels: Mixture, Normals: OfNormals, Rates: OfRates}
+        side = side if side is not None and side.any() else None
+        kind = kinds.get(type(self.histogram.cells), Softmax if side is None else CensoredSoftmax)
+        return kind(self.histogram, self.predictor, bases, y, weight, limits, dtype, side)
 
     def stops_before(self, j: int, cell: float) -> bool:
         """Say whether a number lies beyond the training rows, where its effect does not go on."""
@@ -75,9 +91,9 @@ class Link:
         if onward := [term for term in own if isinstance(term, Continued)]:
             beyond = onward[0].line.beyond(np.full((1, j + 1), cell))
             return bool(beyond.any()) and not any((beyond @ t.slopes).any() for t in onward)
-        return any(
-            not t.low <= cell <= t.high for t in own if isinstance(t, Linear) and cell == cell
-        )
+        lines = [term for term in map(within_range, own) if isinstance(term, Linear)]
+        is_outside = any(cell < line.low or cell > line.high for line in lines)
+        return is_outside and not self.histogram.cells.is_exposure(j)
 
     def at(
         self,
@@ -92,15 +108,19 @@ class Link:
         """Average over points, at some rows of `bases`. The `limits` are of those alone.
 
         Their locations and scales become one of each, with the same moments. So do those of a
-        normal about one point, whose covariance has a `root`.
+        normal about one point, whose covariance has a `root`. Monotone terms add nothing to that
+        spread, which would else rise and fall along their columns.
         """
         cells, n = self.histogram.cells, self.n_cells
         sums = self.predictor.sums(points[:, n:], bases)[..., rows]
         variances: Any = None
+        is_free = np.broadcast_to(self.prior.sign == 0, points.shape[1:])[n:]
         if cells.placing and root is not None:
-            variances = [
-                self.predictor.variance(r, root[:, n:], bases)[rows] for r in cells.placing
-            ]
+            root = root[:, n:] if is_free.all() else root[:, n:] * is_free
+            variances = [self.predictor.variance(r, root, bases)[rows] for r in cells.placing]
+        elif len(points) > 1 and cells.placing and not is_free.all():
+            free = self.predictor.sums(points[:, n:] * is_free, bases)
+            variances = free[:, cells.placing][..., rows].var(0)
         elif len(points) > 1:
             variances = sums[:, cells.placing].var(0)
         placed = cells.place(sums.mean(0), cells.offsets(bases)[:, rows], limits, variances)

@@ -1,5 +1,6 @@
 """Choosing the power of a number, and the terms of its location and its scale, by least squares."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ class Response(NamedTuple):
     has_zero: bool  # one that means something, as that of dates does not
     missing: Array  # marks the rows in which it has a value that is not seen
     margin: float = np.inf  # spans by which a value may pass the seen ones, if nothing leads it
+    piles_up: bool = False  # whether what passes a bound lies on it, or else is shared out
 
     @property
     def walls(self) -> Array:
@@ -82,6 +84,13 @@ class Location(NamedTuple):
         return cls(power, *search.run(draft, squares_of, weight, [0], rounds))
 
 
+def first_location(search: Search, n_own: int = 0) -> Draft:
+    """Give a location its plain terms. A likelihood's own parameters are left free."""
+    draft = Draft.empty(1, 1, n_own, 1 / LEAST_SD).including([(0, Intercept())], INTERCEPT_SCALE)
+    draft = search.with_plain(draft, [(0, term) for term in search.plain], _WIDE)
+    return search.with_intercepts(search.with_monotone(draft))
+
+
 def _with_slope(search: Search, draft: Draft, squares: LeastSquares) -> Draft:
     predictor, bases, inner = draft.predictor, search.catalogue.bases, search.groups[0]
     own = [term for term in predictor.groups if term.column == inner.column]
@@ -111,13 +120,11 @@ class Start(NamedTuple):
     scale: Array
 
     @classmethod
-    def of(cls, search: Search, response: Response) -> "Start":
+    def of(cls, search: Search, response: Response, tried: Sequence[float] = ()) -> "Start":
         """Choose the power as Box and Cox do, from a fit with curves and with Laplace's errors."""
         y, weight, step = response.y, response.weight, response.step
-        draft = Draft.empty().including([(0, Intercept())], INTERCEPT_SCALE)
-        draft = search.with_plain(draft, [(0, term) for term in search.plain], _WIDE)
-        draft, fits, most = search.with_intercepts(draft), list[Location](), -np.inf
-        for exponent in exponents(y, weight, step, response.has_zero):
+        draft, fits, most = first_location(search), list[Location](), -np.inf
+        for exponent in tried or exponents(y, weight, step, response.has_zero):
             power = Power.of(exponent, y, weight, step)
             start = fits[-1].draft if fits else draft
             fit = Location.of(search, response, power, start, range(1))

@@ -6,6 +6,7 @@ import numpy as np
 
 from bothways._bins.bins import Bins
 from bothways._bins.cycle import Even
+from bothways._data.censoring import LEFT, RIGHT
 from bothways._util.arrays import Array
 from bothways._util.records import record
 
@@ -46,6 +47,13 @@ class Measure:
         if limits is None:
             return self.totals[:1], self.totals[-1:]
         return (low := self.under(limits[0])), np.maximum(low, self.up_to(limits[1]))
+
+    def beyond(self, y: Array, side: Array) -> tuple[Array, Array]:
+        """Return the stretch of the values that each censored one stands for."""
+        low, high = self.totals[[0, -1]]
+        return np.where(side == RIGHT, self.up_to(y), low), np.where(
+            side == LEFT, self.under(y), high
+        )
 
     def _pieces(self, places: Array) -> tuple[Array, Array]:
         piece = self.totals[1:-1].searchsorted(places, "right")

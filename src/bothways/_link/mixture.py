@@ -28,7 +28,7 @@ class Mixture(OfLink):
 
     @cached_property
     def _stretch(self) -> Stretch:
-        return self._kernels.stretch(self.y)
+        return self._kernels.stretch(self.y, self.side)
 
     @cached_property
     def _offsets(self) -> Array:

@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from bothways._data.outcome import Outcome
+from bothways._data.outcome import OutcomeSurvey
 from bothways._data.rows import Batch, HeldRows, Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Kind
 from bothways._inference.diagnostics import check_draws
 from bothways._inference.settings import Sampling
+from bothways._link.censored_learning import learn_censored
 from bothways._link.components import VarianceComponents
-from bothways._link.fitting import MOST_ROWS, NEAR, OverRows, Study, find_mode, posterior_mean
-from bothways._link.learning import Purpose, learn_number
+from bothways._link.fitting import MOST_ROWS, NEAR, OverRows, Study, find_mode, posterior_draws
+from bothways._link.learning import Learnt, Purpose, learn_number
 from bothways._link.likelihood import OfLink
 from bothways._link.link import Link
+from bothways._link.rate_learning import excess_variance, learn_rate, with_new_levels
+from bothways._link.seen import Seen
 from bothways._link.state import RegressionState
 from bothways._regression.catalogue import Catalogue
 from bothways._regression.groups import GroupEffects
@@ -29,51 +32,62 @@ from bothways._regression.terms import Bases
 from bothways._util.arrays import Array, level_codes
 
 _FEWEST_GROUPS = 500  # that are studied, where there are more rows than a study takes
+_LEAST_LOG_RATE = 1.5  # the prior scale of a line, which leaves rate ratios as a GLM has them
 
 
-def fit_regression(
-    schema: Schema,
-    outcome: Outcome,
-    rows: Rows,
-    sampling: Sampling | None,
-    groups: Sequence[int] = (),
-) -> RegressionState:
+def fit_regression(survey: OutcomeSurvey, rows: Rows, sampling: Sampling | None) -> RegressionState:
     """Learn the constants on a sample of the rows, and then the coefficients on all."""
-    effects, last = _effects(schema, rows, groups), schema.n_columns - 1
+    schema, groups, seen = survey.joined, survey.groups, Seen.of(survey, rows)
     study = _study_of_groups(rows, schema, groups) if groups else Study.of(rows, schema)
     study.require_rows("Regressor")
-    columns = np.flatnonzero(schema.kind[:last] != Kind.GROUPS).tolist()
-    effort = Effort(least_line=_least_line(study, effects[0]) if groups else 0)
-    search = Search(Catalogue(schema, study.X, study.weight), columns, effort, groups=effects)
-    link, point, laplace, studied, _ = learn_number(
-        search, Purpose(), last, study.weight, study.n_seen
-    )
+    learnt = _learn(survey, study, _effects(schema, rows, groups))
+    (link, point, laplace, studied, _), has_exposure = learnt, survey.roles.exposure is not None
+    link, excess = seen.within_follow_up(link), excess_variance(learnt) if has_exposure else 1
     loss: Likelihood
     if study.is_whole:
         point = find_mode(link, studied, point, laplace, NEAR / 10)[0]  # in single precision
-        loss = link.likelihood(studied.bases, studied.y, studied.weight)
+        loss = link.likelihood(studied.bases, studied.y, studied.weight / excess, side=studied.side)
         mode, laplace = find_mode(link, loss, point, None)
     else:
-        loss = OverRows(rows, link, partial(_likelihood, link, study.unit))
+        loss = OverRows(rows, link, partial(_likelihood, link, study.unit * excess))
         mode, laplace = find_mode(link, loss, point, None, NEAR)
-    state = RegressionState(schema, outcome, link, study.unit, "newton", None, mode[None])
+    known = schema, survey.outcome, link, study.unit * excess, "newton", None, mode[None]
+    state = RegressionState(*known, n_censored=seen.n_censored)
     if sampling is None:
         # Standard errors rest on the core, which thus gets directions of its own beside groups.
         n_core = link.n_cells + link.predictor.n_core if groups else 0
         directions = block_diag(few_directions(n_core), few_directions(len(mode) - n_core))
-        return replace(state, root=laplace.colour(directions).astype(np.float32))
-    if sampling.nuts is not None:
-        return by_nuts(state, rows, sampling)
-    sampling = sampling.within(len(mode))
-    noise = laplace.colour(sampling.rng().standard_normal((sampling.total, len(mode))))
-    points = posterior_mean(link, loss, mode, laplace) + noise
-    state = replace(state, engine="laplace", sampling=sampling, points=points)
-    if not groups:
-        return state
-    rng = sampling.rng().spawn(1)[0]
-    return replace(
-        state, ratios=VarianceComponents(link, schema).drawn(laplace, mode, len(points), rng)
+        state = replace(state, root=laplace.colour(directions).astype(np.float32))
+    elif sampling.nuts is not None:
+        state = by_nuts(state, rows, sampling)
+    else:
+        sampling = sampling.within(len(mode))
+        points = posterior_draws(link, loss, mode, laplace, sampling)
+        state = replace(state, engine="laplace", sampling=sampling, points=points)
+        if groups:
+            parts, rng = VarianceComponents(link, schema), sampling.rng().spawn(1)[0]
+            state = replace(state, ratios=parts.drawn(laplace, mode, len(points), rng))
+    return replace(state, link=with_new_levels(link, state.points)) if has_exposure else state
+
+
+def _learn(survey: OutcomeSurvey, study: Study, effects: tuple[GroupEffects, ...]) -> Learnt:
+    schema, roles, last = survey.joined, survey.roles, survey.joined.n_columns - 1
+    if is_censored := study.side is not None and study.side.any():
+        study = study.with_censored_apart()
+    columns = np.flatnonzero(schema.kind[:last] != Kind.GROUPS).tolist()
+    least_line = _least_line(study, effects[0]) if effects else 0
+    search = Search(
+        catalogue := Catalogue(schema, study.X, study.weight),
+        [j for j in columns if j not in roles.columns],
+        Effort(least_line=least_line if roles.exposure is None else _LEAST_LOG_RATE),
+        groups=effects,
+        monotone=catalogue.monotone(roles.signs),
     )
+    if roles.exposure is not None:
+        return learn_rate(search, roles.exposure, study.X[:, last], study.weight)
+    if is_censored:
+        return learn_censored(search, last, study.weight, study.n_seen, study.side)
+    return learn_number(search, Purpose(), last, study.weight, study.n_seen)
 
 
 def _effects(schema: Schema, rows: Rows, groups: Sequence[int]) -> tuple[GroupEffects, ...]:
@@ -123,4 +137,4 @@ def by_nuts(state: Any, rows: Rows, sampling: Sampling) -> Any:
 
 
 def _likelihood(link: Link, unit: float, batch: Batch) -> OfLink:
-    return link.likelihood(Bases(batch.X), batch.X[:, -1], batch.weight / unit)
+    return link.likelihood(Bases(batch.X), batch.X[:, -1], batch.weight / unit, side=batch.y)

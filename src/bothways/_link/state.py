@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 
 from bothways._core.distribution import Predictive
+from bothways._data.censoring import SIDES
 from bothways._data.outcome import Outcome
 from bothways._data.rows import Rows
 from bothways._data.schema import Schema
+from bothways._data.times import spelt
 from bothways._inference.draws import Draws, thinned
 from bothways._inference.fitted import GraphState
 from bothways._inference.settings import Sampling
 from bothways._link.components import RATIO
 from bothways._link.link import Link
 from bothways._link.naming import Names
+from bothways._link.rates import Rates
 from bothways._queries.contrasts import MeanPrediction
-from bothways._regression.terms import Bases, Fourier, Slots, Spline, within_range
+from bothways._regression.terms import Bases, Fourier, Monotone, Slots, Spline, within_range
 from bothways._util.arrays import Array, Matrix, Params
 from bothways._util.messages import distinct, listed
 from bothways._util.records import record
@@ -40,6 +43,7 @@ class RegressionState(GraphState):
     root: Array | None = None
     stats: Params | None = None
     ratios: Array | None = None  # draws of the groups' prior scales
+    n_censored: int = 0
 
     likelihood_name = "y"
 
@@ -64,12 +68,38 @@ class RegressionState(GraphState):
     def means(self, X: Array) -> Array:
         return self.link.at(Bases(X), self.few_points).mean()
 
-    def quantiles(self, X: Array, levels: Array) -> Array:
-        return self.link.at(Bases(X), self.few_points, root=self.root).quantiles(levels)
+    @property
+    def horizon(self) -> float:
+        """The last follow-up, where some rows were censored on the right."""
+        return self.link.histogram.cells.horizon
 
-    def log_densities(self, X: Array, y: Array, points: Array) -> Array:
+    @property
+    def follow_up(self) -> str:
+        """Say when that was, or nothing."""
+        if self.horizon == np.inf:
+            return ""
+        return f"the last follow-up, {spelt(self.schema.value(self.schema.n_columns - 1, self.horizon))}"
+
+    def mean_name(self, unit: str = "") -> str:
+        return f"{self.outcome.name}{unit}" + f", restricted to {self.follow_up}" * bool(
+            self.follow_up
+        )
+
+    @property
+    def has_exposure(self) -> bool:
+        return isinstance(self.link.histogram.cells, Rates)
+
+    def quantiles(self, X: Array, levels: Array) -> Array:
+        """Return (rows, levels)."""
+        return self.link.at(Bases(X), self.few_points, root=self.root).quantiles(levels).T
+
+    def cdf(self, X: Array, at: Array) -> Array:
+        """Return (rows, at)."""
+        return self.link.at(Bases(X), self.few_points, root=self.root).cdf(at).T
+
+    def log_densities(self, X: Array, y: Array, side: Array, points: Array) -> Array:
         """Return (points, rows)."""
-        return np.array([at.log_density(y) for at in self.link.each(Bases(X), points)])
+        return np.array([at.log_density(y, side) for at in self.link.each(Bases(X), points)])
 
     def average(self, X: Array, weight: Array) -> MeanPrediction:
         if self.root is None:
@@ -130,16 +160,20 @@ class RegressionState(GraphState):
 
     def graph(self, rows: Rows) -> Any:
         import pymc as pm
+        import pytensor.tensor as pt
 
         from bothways._link.graph import Node, data, observe
         from bothways._util.symbolic import row_weights
 
-        (X, _, weight), schema = rows.whole(), self.schema
-        node = Node(schema, last := schema.n_columns - 1, [*range(last)])
+        (X, side, weight), schema = rows.whole(), self.schema
+        last = schema.n_columns - 1
+        node = Node(schema, last, [*range(last)], is_censored=bool(self.n_censored))
         coords = {"row": np.arange(len(X)), "column": distinct(schema.named(node.parents))}
         with pm.Model(coords=coords, model=None) as model:
             cells = np.column_stack([schema.in_days(j, X[:, j]) for j in node.parents])
             x = data("x", cells, ("row", "column"))
+            if node.is_censored:
+                x = pt.concatenate([x, data("censored", side)[:, None]], 1)
             observe(self.link, self._names, node, x, X[:, -1], row_weights(weight / self.unit))
         return model
 
@@ -153,7 +187,15 @@ class RegressionState(GraphState):
             " & ".join(map(str, self.schema.named(t.columns))) for t in terms if len(t.columns) > 1
         ]
         curves = {t.column: None for t in terms if isinstance(t, Spline | Fourier | Slots)}
+        signs = {t.columns[0]: t.sign for t in predictor.terms if isinstance(t, Monotone)}
+        ways = (
+            f"{'falls' if s < 0 else 'rises'} with {listed(self.schema.named([j]))}"
+            for j, s in signs.items()
+        )
         facts = {
+            "censored": f"{self.n_censored:,} rows" * bool(self.n_censored),
+            "means": self.follow_up and f"restricted to {self.follow_up}",
+            "monotone": ", ".join(ways),
             "histogram": f"{self.link.n_cells} cells of {histogram.cells.described(name)}",
             "equations": ", ".join(histogram.names),
             "curves": listed(self.schema.named(curves)),
@@ -169,4 +211,7 @@ class _AtDraws(Predictive):
         self.state, self.cells_per_row = state, state.link.cells_per_row + len(state.points) // 8
 
     def log_density(self, X: Matrix) -> Array:
-        return self.state.log_densities(X, X[:, -1], self.state.points)[:, None]
+        """Return that of each side, as if it were a class."""
+        state, sides = self.state, SIDES if self.state.n_censored else SIDES[:1]
+        each = (state.log_densities(X, X[:, -1], np.full(len(X), s), state.points) for s in sides)
+        return np.stack([*each], 1)

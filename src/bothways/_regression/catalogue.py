@@ -18,9 +18,11 @@ from bothways._regression.terms import (
     Indicators,
     Interaction,
     Linear,
+    Monotone,
     OfColumn,
     PointMass,
     Slots,
+    Term,
 )
 from bothways._util.arrays import Array
 
@@ -80,12 +82,25 @@ class Offer:
     @cached_property
     def plain(self) -> list[OfColumn]:
         """Those that every regression on the column has: a line or indicators, and one of a gap."""
-        gap = [PointMass(self.j, np.nan, self._gap_share)] * (0 < self._gap_share < 1)
         if self.is_number:
             inner = np.flatnonzero(self._held[1:-1] >= self._fewest) + 1 if self._is_few else ()
-            return [self.line, *map(self._point_mass, inner), *gap]
+            return [self.line, *map(self._point_mass, inner), *self._gap]
         indicators = [] if self.intercepts else self._indicators(MOST_INDICATORS)
-        return [*indicators, *([self._trend] if self._in_order else []), *gap]
+        return [*indicators, *([self._trend] if self._in_order else []), *self._gap]
+
+    @cached_property
+    def _gap(self) -> list[OfColumn]:
+        return [PointMass(self.j, np.nan, self._gap_share)] * (0 < self._gap_share < 1)
+
+    def monotone(self, sign: int) -> list[Term]:
+        """Return all that it has if its effect must rise, or fall: lines, ramps and a gap's."""
+        if len(self.values) < 2:
+            return [*self._gap]
+        rising: list[OfColumn] = [*self.lines] if self.is_number else [self._trend]
+        if len(self.values) > 2:
+            ramps = splines.ramps(self.j, self.values, self.count)
+            rising.append(ramps if self.is_number else self._at_levels(ramps.basis, "ramp"))
+        return [*(Monotone(term, sign) for term in rising), *self._gap]
 
     @cached_property
     def intercepts(self) -> Indicators | None:
@@ -227,6 +242,10 @@ class Catalogue:
         other = copy(self)
         other.bases, other.weight = Bases(X), weight
         return other
+
+    def monotone(self, signs: Mapping[int, int]) -> list[Term]:
+        """List the terms of the columns whose effects have these signs."""
+        return [term for j, sign in signs.items() for term in self.offer(j).monotone(sign)]
 
     def interaction(self, i: int, j: int) -> Interaction:
         made = Interaction(self.offer(i).factor, self.offer(j).factor)

@@ -11,7 +11,7 @@ from bothways._regression.hyperprior import NARROWEST, ROWS_A_LINE, SMOOTH_MEDIA
 from bothways._regression.predictor import Predictor
 from bothways._regression.prior import Prior
 from bothways._regression.smoothing import Likelihood, Smoothed, smooth
-from bothways._regression.terms import Indicators, Intercept, Plain, Term
+from bothways._regression.terms import Indicators, Intercept, Plain, Term, signs_of
 from bothways._util.arrays import Array
 
 INTERCEPT_SCALE = 3.0  # at the least
@@ -82,11 +82,15 @@ class Draft:
 
     @property
     def prior(self) -> Prior:
+        predictor, sd = self.predictor, self.scales[self.group]
+        signs = signs_of(term for _, term in predictor.uses)
+        around = self.n_own, len(predictor) - len(signs)
+        prior = Prior(sd, sign=np.pad(signs, around) if signs.any() else 0)
         if self.unit is None:
-            return Prior(self.scales[self.group])
-        output = np.append(np.full(self.n_own, -1), self.predictor.output)
+            return prior
+        output = np.append(np.full(self.n_own, -1), predictor.output)
         intercept = int(np.argmax(output == self.unit[1]))
-        return Prior(self.scales[self.group], output == self.unit[0], intercept)
+        return replace(prior, relative=output == self.unit[0], log_unit=intercept)
 
     def smoothed(self, likelihood: Likelihood, least_line: float = 0) -> tuple["Draft", Smoothed]:
         """Learn the scales roughly. Those of the leading outputs' lines are at least as given."""

@@ -1,14 +1,16 @@
 """Newton's steps, and the search along one of them that every regression uses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bothways._regression.laplace import Laplace
+from bothways._regression.signs import Signs
 from bothways._util.arrays import Array
 
 type Loss = Callable[[Array], tuple[float, Array]]  # its value, and its gradient
+type Memory = Sequence[tuple[Array, Array]]  # of steps, and of how they changed the gradient
 
 _SHORTEST = 1e-18  # share of a step
 
@@ -42,6 +44,25 @@ class Descent(NamedTuple):
     converged: bool
 
 
+def newton_step(
+    laplace: Laplace, memory: Memory, point: Array, gradient: Array, sign: Array | int = 0
+) -> Array:
+    """Return what is to come off a point. Coefficients that have a `sign` keep it."""
+
+    def solve(gradients: Array) -> Array:
+        rest, shares = gradients.reshape(-1, point.size), []
+        for move, change in reversed(memory):
+            shares.append(rest @ move[:, None] / (move @ change))
+            rest = rest - shares[-1] * change
+        steps = laplace.solve(rest.reshape(gradients.shape)).reshape(rest.shape)
+        for move, change in memory:
+            steps += move * (shares.pop() - steps @ change[:, None] / (move @ change))
+        return steps.reshape(gradients.shape)
+
+    step = solve(gradient)
+    return step if np.isscalar(sign) else Signs.of(sign, point.shape).kept(solve, point, step)
+
+
 def descend(
     evaluate: Loss,
     laplace: Laplace,
@@ -49,18 +70,13 @@ def descend(
     tolerance: float,
     most: int,
     dispersion: Callable[[float], float] = lambda _: 1,
+    sign: Array | int = 0,
 ) -> Descent:
     """Take Newton's steps. The Hessian may be rough: the gradients mend it, as in L-BFGS."""
     (loss, gradient), memory = evaluate(point), list[tuple[Array, Array]]()
     first = loss
     for _ in range(most):
-        rest, shares = gradient, []
-        for move, change in reversed(memory):
-            shares.append(np.vdot(move, rest) / np.vdot(move, change))
-            rest = rest - shares[-1] * change
-        step = laplace.solve(rest)
-        for move, change in memory:
-            step += move * (shares.pop() - np.vdot(change, step) / np.vdot(move, change))
+        step = newton_step(laplace, memory, point, gradient, sign)
         decrement = float(np.vdot(step, gradient))
         if decrement <= (least := max(tolerance * dispersion(loss), 1e-13 * abs(loss))):
             return Descent(point, loss, first - loss, True)
@@ -70,6 +86,6 @@ def descend(
             return Descent(point, loss, first - loss, shortest > _SHORTEST)
         step, (trial, there) = found
         if np.vdot(step, gradient - there) > 0:
-            memory.append((step, gradient - there))
+            memory.append((step.ravel(), (gradient - there).ravel()))
         point, loss, gradient = point - step, trial, there
     return Descent(point, loss, first - loss, False)

@@ -16,12 +16,13 @@ class Prior:
     The graph measures the `relative` ones in a unit, whose logarithm is another of them: slopes,
     in residual standard deviations. That keeps the mode of the unit where the evidence has it,
     however many slopes there are. A point holds them multiplied out, as they are then nearly
-    independent of the unit.
+    independent of the unit. Those that have a `sign` are half normal.
     """
 
     sd: Array
     relative: Array | bool = False
     log_unit: int = 0
+    sign: Array | int = 0
 
     def _units(self, points: Any, xp: Any = np) -> Any:
         if self.relative is False:

@@ -71,6 +71,11 @@ class Search(NamedTuple):
     shared: Container[int] = ()
     groups: tuple[GroupEffects, ...] = ()  # the innermost first
     required: Sequence[Term] = ()  # that the leading outputs have, hardly shrunken
+    monotone: Sequence[Term] = ()  # of further columns, which only the first output may read
+
+    @property
+    def has_inputs(self) -> bool:
+        return bool(self.columns or self.groups or self.monotone)
 
     @property
     def plain(self) -> list[Term]:
@@ -81,6 +86,10 @@ class Search(NamedTuple):
         """Add some of the plain terms. Those that are required keep a `wide` prior."""
         draft = draft.including([u for u in uses if u[1] not in self.required], self.first_scale)
         return draft.including([u for u in uses if u[1] in self.required], wide, fixed=True)
+
+    def with_monotone(self, draft: Draft) -> Draft:
+        """Add the terms of the monotone columns."""
+        return draft.including([(0, term) for term in self.monotone], 2 * SMOOTH_MEDIAN)
 
     @property
     def first_scale(self) -> float:
@@ -200,7 +209,7 @@ class Search(NamedTuple):
         """Take the best in turn, each on what those before it leave, within a round's budget."""
         effort, chosen, n_pairs, n_failed = self.effort, [], 0, 0
         held = sum(len(term) for r, term in predictor.uses if r in outputs)
-        room = effort.most_added - held + sum(map(len, self.plain))
+        room = effort.most_added - held + sum(map(len, (*self.plain, *self.monotone)))
         room = min(room, effort.most_added * 2 // 5)
         found.sort(key=lambda new: -round(new.gain / len(new.term) ** 0.3, 6))
         for new in found[: _TRIED_A_PAIR * effort.pairs_a_round]:

@@ -83,7 +83,8 @@ def smooth(
             hessian, gain = likelihood.hessian(point), 0
         laplace = likelihood.laplace(hessian, prior.precision(point))
         posterior = prior.beside(likelihood.gradient)
-        found = descend(posterior, laplace, point, rough, _MOST_STEPS, likelihood.dispersion)
+        known = rough, _MOST_STEPS, likelihood.dispersion, prior.sign
+        found = descend(posterior, laplace, point, *known)
         point, gain, dispersion = found.point, gain + found.gain, likelihood.dispersion(found.loss)
         is_over = found.converged or found.gain < likelihood.creep * point.size
         gain, precision = gain if is_over else np.inf, prior.precision(point)

@@ -406,12 +406,10 @@ class Boxes(Term):
 
 
 @record
-class Continued(Term):
-    """A term whose functions go on beyond the training rows, as multiples of a `line`."""
+class Wrapped(Term):
+    """Another `term`, with more said of it."""
 
     term: Term
-    line: Linear
-    slopes: Array  # (2, functions): under the range, and over it
 
     @property
     def columns(self) -> tuple[int, ...]:
@@ -421,13 +419,37 @@ class Continued(Term):
         return len(self.term)
 
     def basis(self, X: Array) -> Array:
-        return Bases(X)(self).T
+        return self.term.basis(X)
 
     def name(self, schema: Schema) -> str:
         return self.term.name(schema)
 
     def labels(self, schema: Schema) -> list[str]:
         return self.term.labels(schema)
+
+
+@record
+class Continued(Wrapped):
+    """A term whose functions go on beyond the training rows, as multiples of a `line`."""
+
+    line: Linear
+    slopes: Array  # (2, functions): under the range, and over it
+
+    def basis(self, X: Array) -> Array:
+        return Bases(X)(self).T
+
+
+@record
+class Monotone(Wrapped):
+    """A term whose functions never fall, and whose coefficients are 0 or have a `sign`."""
+
+    sign: int
+
+
+def signs_of(terms: Iterable[Term]) -> Array:
+    """Return the sign that each function's coefficient must have, or 0."""
+    each = ([term.sign if isinstance(term, Monotone) else 0] * len(term) for term in terms)
+    return np.array([sign for signs in each for sign in signs], int)
 
 
 def is_gap(term: Term) -> bool:
@@ -442,7 +464,7 @@ def gap_shares(terms: Iterable[Term]) -> dict[int, float]:
 
 def within_range(term: Term) -> Term:
     """Return what a term is among the training rows."""
-    return term.term if isinstance(term, Continued) else term
+    return term.term if isinstance(term, Wrapped) else term
 
 
 class Bases:

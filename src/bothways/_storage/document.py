@@ -54,7 +54,7 @@ _RULES = "texts tables lenient hidden near"
 _LINKS = "order gap_shares log_kept suffix"
 _GROUPS = "by_size texts gap_depths rows_a_group lengths"
 _CHAIN = "engine points roots strengths given rare novelty unit stats rules_are_found"
-_REGRESSION = "unit engine points root stats ratios"
+_REGRESSION = "unit engine points root stats ratios n_censored"
 
 
 def _pick(source: Any, keys: str) -> Document:

@@ -16,6 +16,7 @@ from bothways._data.groups import Grouping
 from bothways._data.outcome import Outcome
 from bothways._data.times import Form
 from bothways._link import cells, effects, extrapolation, histograms, kernels, link, measure, power
+from bothways._link.rates import Rates
 from bothways._regression import predictor, prior, terms
 from bothways._regression.groups import GroupEffects
 from bothways._storage import anchored, format_2
@@ -48,6 +49,7 @@ _RECORDS: dict[str, Any] = {
     "line": terms.Linear,
     "link": link.Link,
     "measure": measure.Measure,
+    "monotone": terms.Monotone,
     "normal": prior.Prior,
     "normals": effects.Normals,
     "novelty": extrapolation.Novelty,
@@ -57,6 +59,7 @@ _RECORDS: dict[str, Any] = {
     "prior": anchored.LeaningPrior,
     "product": terms.Interaction,
     "products": terms.Products,
+    "rates": Rates,
     "rhythm": terms.Fourier,
     "slots": terms.Slots,
     "spline": terms.Spline,

@@ -15,46 +15,47 @@ from bothways._util.arrays import Array
 
 def takes_weights(estimator: Any) -> bool:
     """Say whether `fit_clone` can pass weights on."""
-    return _weight_argument(estimator) is not None or _routes_weights(estimator)
+    return _argument(estimator, "sample_weight") is not None or _routes(estimator, "sample_weight")
 
 
 def weighs_only_its_last_step(estimator: Any) -> bool:
     return isinstance(estimator, Pipeline) and not sklearn.get_config()["enable_metadata_routing"]
 
 
-def fit_clone(estimator: Any, X: Any, y: Any, weight: Array) -> Any:
-    """Fit a clone. Weights go where routing sends them, or else to the final classifiers."""
-    if (weight == 1).all():
+def fit_clone(estimator: Any, X: Any, y: Any, weight: Array, **by_row: Any) -> Any:
+    """Fit a clone. Weights and the like go where routing sends them, or else to the last steps."""
+    if not (by_row := by_row | ({} if (weight == 1).all() else {"sample_weight": weight})):
         return clone(estimator).fit(X, y)
-    if not takes_weights(estimator):
-        raise ValueError(f"{estimator!r} takes no sample_weight.")
-    name, routing = _weight_argument(estimator), sklearn.get_config()["enable_metadata_routing"]
-    routed = name is None or (routing and _routes_weights(estimator))
+    names = {key: _argument(estimator, key) for key in by_row}
+    if lacking := [key for key, name in names.items() if not (name or _routes(estimator, key))]:
+        raise ValueError(f"{estimator!r} takes no {lacking[0]}.")
+    routing = sklearn.get_config()["enable_metadata_routing"]
+    routed = not all(names.values()) or (routing and all(_routes(estimator, key) for key in names))
     with sklearn.config_context(enable_metadata_routing=routed):
         return clone(estimator).fit(
-            X, y, **{name if name and not routed else "sample_weight": weight}
+            X, y, **{key if routed else str(names[key]): v for key, v in by_row.items()}
         )
 
 
-def _routes_weights(estimator: Any) -> bool:
+def _routes(estimator: Any, key: str) -> bool:
     with sklearn.config_context(enable_metadata_routing=True), suppress(NotImplementedError):
-        return bool(get_routing_for_object(estimator).consumes("fit", ["sample_weight"]))
+        return bool(get_routing_for_object(estimator).consumes("fit", [key]))
     return False
 
 
-def _weight_argument(estimator: Any) -> str | None:
-    """Name the argument of `fit` that reaches the final classifiers, without routing."""
+def _argument(estimator: Any, key: str) -> str | None:
+    """Name the argument of `fit` that reaches the final estimators' own, without routing."""
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
-        return (inner := _weight_argument(last)) and f"{name}__{inner}"
-    if has_fit_parameter(estimator, "sample_weight"):
-        return "sample_weight"
+        return (inner := _argument(last, key)) and f"{name}__{inner}"
+    if has_fit_parameter(estimator, key):
+        return key
     # Searches and ensembles hand on whatever they are given.
     if not any(
         p.kind == p.VAR_KEYWORD for p in inspect.signature(estimator.fit).parameters.values()
     ):
         return None
     if hasattr(estimator, "estimator"):
-        return _weight_argument(estimator.estimator)
-    names = {_weight_argument(e) for _, e in getattr(estimator, "estimators", ()) if e != "drop"}
-    return "sample_weight" if names == {"sample_weight"} else None
+        return _argument(estimator.estimator, key)
+    names = {_argument(e, key) for _, e in getattr(estimator, "estimators", ()) if e != "drop"}
+    return key if names == {key} else None

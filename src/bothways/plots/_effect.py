@@ -74,7 +74,7 @@ def effect(
     name: Hashable
     classes = np.array([""]) if isinstance(model, Regressor) else model.classes_
     if isinstance(model, Regressor):
-        (centre, band), name = _means(model, X, j, grid, tails), model._state.outcome.name
+        (centre, band), name = _means(model, X, j, grid, tails), model._state.mean_name()
     elif isinstance(model, LogisticRegression):
         centre, band = column_effect(model._state, j, rows, cells, tails)
         name = (

@@ -52,9 +52,7 @@ def explain(
     names = terms["term"].values
     if isinstance(model, Regressor):
         first, second, parts, names = 0, 1, terms.values[1:], names[1:]
-        title = (
-            f"{model._state.outcome.name}: {parts.sum():+.4g} in all, from {terms.values[0]:.5g}"
-        )
+        title = f"{model._state.mean_name()}: {parts.sum():+.4g} in all, from {terms.values[0]:.5g}"
     else:
         second, first = np.argsort(terms.values.sum(1))[-2:]
         parts, (winner, rival) = (

@@ -14,9 +14,9 @@ from bothways._util.normal import log_kernel, standard_log_tail
 from bothways._util.scores import LOG_IMPOSSIBLE, log
 from bothways._util.tails import log_between
 from bothways._util.triangular import inverse_root, log_diagonal
+from bothways._util.truncated import draw_in_box
 
 _POINTS, _FEWEST_POINTS = 200_000, 1000  # of SciPy's lattice: for one question, and for one box
-_SWEEPS = 20
 _FAR, _SCALES = 1e-4, 12  # the mass below which SciPy's t is too rough; nodes of our own rule
 
 
@@ -166,34 +166,6 @@ class Boxed(Distribution):
             location, scale, _ = gaps.take(boxed)
             for k in np.unique(y[rows]):
                 in_class, ends = rows[y[rows] == k], (self.low, self.high)
-                drawn = _draw_in_box(location[0, k], scale[0, k], *ends, len(in_class), rng)
+                drawn = draw_in_box(location[0, k], scale[0, k], *ends, len(in_class), rng)
                 filled[in_class[:, None], self.index] = drawn.clip(*ends)
         return self.whole.draw(filled, y, rng)
-
-
-def _draw_in_box(
-    mean: Array, covariance: Array, low: Array, high: Array, n: int, rng: np.random.Generator
-) -> Array:
-    """Run n chains of Gibbs, along the axes and across them. With one axis it is exact."""
-    sd = np.sqrt(covariance.diagonal())
-    low, high = (low - mean) / sd, (high - mean) / sd
-    correlation = covariance / sd / sd[:, None]
-    precision, axes = np.linalg.inv(correlation), np.eye(len(sd))
-    directions = np.vstack([axes, correlation, np.linalg.eigh(correlation)[1].T])
-    x = np.tile(np.clip(0, low, high), (n, 1))
-    for direction in axes if len(sd) == 1 else np.tile(directions, (_SWEEPS, 1)):
-        step = direction / np.sqrt(direction @ precision @ direction)
-        moving, here = step != 0, x @ (precision @ step)
-        ends = np.sort([(end - x)[:, moving] / step[moving] for end in (low, high)], 0)
-        there = _truncated_normal(here + ends[0].max(1), here + ends[1].min(1), rng)
-        x = (x + (there - here)[:, None] * step).clip(low, high)
-    return mean + sd * x
-
-
-def _truncated_normal(low: Array, high: Array, rng: np.random.Generator) -> Array:
-    # `stats.truncnorm.rvs` does the same, but its overhead would be paid in every step of Gibbs.
-    sign, uniform = np.where(low > -high, -1, 1), rng.uniform(1e-300, 1, len(low))
-    lower, upper = special.log_ndtr(np.sort([sign * low, sign * high], 0))
-    return sign * special.ndtri_exp(
-        np.logaddexp(lower + np.log1p(-uniform), upper + np.log(uniform))
-    )
