@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bothways._core.family import check_alpha, is_auto
+from bothways._data.roles import Roles
 from bothways._data.rows import Reweighted, Rows
 from bothways._data.schema import Schema, column_names, locate
 from bothways._data.support import Kind, Request, Support
@@ -75,6 +76,9 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
     groups : list of columns, optional
         Each of their values has its own intercept, normal with a learnt `group_sd`. That of an
         unseen value, or of a gap, is integrated out.
+    monotone : dict of column to 1 or -1, optional
+        The probability of the second of two classes never falls, or never rises, along that
+        column. It must be among the smooth ones, and is in no pair or tree.
     """
 
     _column_lists = "smooth", "groups"  # which are stored as lists, whatever holds them
@@ -104,6 +108,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         class_weight: Any = None,
         smooth: Any = False,
         groups: Any = None,
+        monotone: Mapping[Hashable, int] | None = None,
     ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept
@@ -113,6 +118,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         self.class_weight = class_weight
         self.smooth = smooth
         self.groups = groups
+        self.monotone = monotone
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -258,6 +264,18 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
             raise ValueError(f"Column {listed(schema.named(both))} is in both smooth and groups.")
         return tuple(j for j in named if not schema.empty[j])
 
+    def _signs(self, survey: Survey) -> dict[int, int]:
+        schema = survey.schema
+        (roles := Roles.read(schema.named(), None, self.monotone)).check(schema)
+        if plain := [j for j in roles.signs if j not in schema.takes_gaps and not schema.empty[j]]:
+            raise ValueError(
+                f"monotone is for smooth columns, and {listed(schema.named(plain))} is none. "
+                "Pass smooth=True, or list it there."
+            )
+        if roles.signs and len(survey.target.classes) > 2:
+            raise ValueError(f"monotone needs two classes; y has {listed(survey.target.classes)}.")
+        return roles.signs
+
     def _class_weights(self, target: Target, rows: Rows) -> Array | None:
         asked, classes = self.class_weight, target.classes
         if asked is None:
@@ -289,7 +307,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
             )
         intercept = read_flag("fit_intercept", self.fit_intercept)
         unpenalised = self.alpha == 0 and self.coef_prior is None
-        smoothed = survey.schema.takes_gaps
+        smoothed, signs = survey.schema.takes_gaps, self._signs(survey)
         layout = {"drop_first": unpenalised, "intercept": intercept}
         design = Design.lay_out(survey.schema, smoothed=smoothed, gappy=(), **layout)
         if self.coef_prior is not None and (smoothed or design.groups):
@@ -305,7 +323,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         rows = rows if class_weight is None else Reweighted(rows, class_weight)
         design = design.measured(rows)  # which also refuses what no curve could be fitted to
         if smoothed:
-            design = with_smooths(design, rows, len(classes), **layout)
+            design = with_smooths(design, rows, len(classes), signs, **layout)
         if survey.n_unlabelled:
             warn(
                 f"{survey.n_unlabelled:,} unlabelled rows are set aside: they say nothing of "

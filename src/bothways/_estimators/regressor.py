@@ -208,7 +208,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         state = self._state
         if (is_beyond := (cells := state.outcome.thresholds(at)) > state.horizon).any():
             warn(f"The data say nothing beyond {state.follow_up}, so predict_cdf is NaN there.")
-        known = partial(np.where, is_beyond, np.nan)
+        known: Any = partial(np.where, is_beyond, np.nan)
         return self._answer(X, partial(state.cdf, at=cells), cells.shape, known)
 
     def predict_interval(self, X: Any, prob: float = 0.95) -> Any:

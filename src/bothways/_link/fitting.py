@@ -63,12 +63,13 @@ class Study(NamedTuple):
         is_whole = len(first) <= most and np.isclose(
             seen.batch.weight.sum(), rows.sum(_weight), 1e-12, 0
         )
-        X, side = np.asfortranarray(X[first[kept]]), side[first[kept]] if is_censored else None
-        return cls(X, weight, n_seen, float(unit), bool(is_whole), side=side)
+        X, sides = np.asfortranarray(X[first[kept]]), side[first[kept]] if is_censored else None
+        return cls(X, weight, n_seen, float(unit), bool(is_whole), side=sides)
 
     def with_censored_apart(self) -> "Study":
         """Give the observations of a censored row a row each, as their true values differ."""
-        assert self.side is not None
+        if self.side is None:
+            return self
         room = min(1, MOST_ROWS / self.n_seen.sum())
         parts = np.where(self.side, np.ceil(self.n_seen * room), 1).astype(int)
         rows = self.X, self.weight / parts, self.n_seen / parts, self.side
@@ -161,5 +162,4 @@ def posterior_draws(
         return centre + noise
     # A mode that lies on a bound is not the top of its normal.
     centre = centre - laplace.solve(link.prior.beside(likelihood.gradient)(mode)[1])
-    signs = Signs.of(link.prior.sign, mode.shape)
-    return signs.truncated(laplace, centre, centre + noise, mode, rng)
+    return Signs.of(link.prior.sign, mode.shape).drawn(laplace, mode, centre, noise, rng)

@@ -16,6 +16,7 @@ from bothways._bins.bins import Bins
 from bothways._bins.cycle import EVEN, Cycle, Even
 from bothways._bins.lift import lift
 from bothways._bins.line import PLAIN_BOUNDS
+from bothways._link.cells import TINY
 from bothways._link.location_scale import Start
 from bothways._link.measure import Measure
 from bothways._link.shape import Shape
@@ -83,8 +84,9 @@ def find_measure(
         inner = (
             knots[[0, -1]] + np.array([1, -1]) if half else np.nextafter(*knots[[[0, -1], [-1, 0]]])
         )
-        every, absorbs = np.union1d(knots, inner), np.ones(2, bool)
+        every = np.union1d(knots, inner)
         knots, totals = every, np.interp(even(every), even(knots), totals)
+        totals[[0, -1]] = -1 / TINY, 1 / TINY
     totals[[0, -1]] += np.array([-1, 1]) * absorbs * np.ptp(values) * _FAR[-1]
     share = np.maximum(np.diff(totals), 1e-300)
     pieces = replace(bins, knots=knots, bin=np.zeros(len(share), int), share=share, cycle=cycle)

@@ -16,6 +16,7 @@ from bothways._regression.catalogue import FEW_ROWS
 from bothways._regression.predictor import indicator_matrix
 from bothways._regression.search import Search
 from bothways._util.arrays import Array, weighted_quantiles
+from bothways._util.normal import log_kernel
 from bothways._util.records import record
 
 _LEAST_NEW = 0.03  # share of a score's variance that the earlier scores must leave
@@ -101,6 +102,12 @@ class _Scores(NamedTuple):
             ((self.share.cumsum() - self.share / 2) / self.share.sum()).clip(1e-4, 1 - 1e-4)
         )
 
+    @property
+    def mean_normal(self) -> Array:
+        """The mean of a normal over each cell's share, which suits a wide cell at an end."""
+        ends = np.append(0, self.share.cumsum()).clip(1e-12, 1 - 1e-12)
+        return -np.diff(np.exp(log_kernel(ndtri(ends) ** 2, 1))) / np.diff(ends)
+
 
 def of_numbers(
     bins: Bins, response: Response, heaps: Array, period: float, *, by_value: bool, in_order: bool
@@ -119,10 +126,10 @@ def of_numbers(
     value = (bins.means.clip(3 * low - 2 * high, 3 * high - 2 * low) - low) / (high - low or 1)
     at = np.arange(len(bins)) == bins.codes(heaps)[:, None]
     indicators = {f"heap {k + 1}": make.centred(1.0 * mark) for k, mark in enumerate(at)}
-    first = [] if in_order else [*indicators.values()]
-    leading = make.orthonormal({"location": make.normal}, first) | indicators
+    rank, first = (make.mean_normal, []) if in_order else (make.normal, [*indicators.values()])
+    leading = make.orthonormal({"location": rank}, first) | indicators
     leading |= make.orthonormal({"value": value} if by_value else {}, [*leading.values()])
-    lesser = {"value": value, "spread": make.normal**2, "skew": make.normal**3}
+    lesser = {"value": value, "spread": rank**2, "skew": rank**3}
     if period:
         angles = {k: 2 * np.pi * k * bins.means / period for k in (1, 2, 3, 4)}
         waves = [

@@ -105,7 +105,7 @@ class Kernels(Cells):
         """Where there are `side`s there are no heaps, and no `bounds`."""
         if side is not None:
             low, high = map(self.transformed, self.measure.beyond(y, side))
-            whole = Stretch(low, high, np.maximum(high - low, _NARROW**1.5), 0, LOG_FLOOR, -1)
+            whole: Any = low, high, np.maximum(high - low, _NARROW**1.5), 0, LOG_FLOOR, -1
             pairs = zip(self.stretch(y), whole, strict=True)
             return Stretch(*(np.where(side == EXACT, *pair) for pair in pairs))
         bins = self.measure.bins
@@ -313,7 +313,7 @@ class PlacedKernels(PlacedNumbers):
         """Take y as even between the grid's values, and round it to its step."""
         (z, below), bins = self.kernels.grid, self.measure.bins
         at = self.measure.positions(self._places(z[:, None]))
-        at = np.minimum(at, bins.positions(self.kernels.horizon))
+        at = np.minimum(at, bins.positions(np.array(self.kernels.horizon)))
         middle = (at[1:] + at[:-1]) / 2
         if bins.step:
             rise, off = np.diff(at, axis=0), np.diff((at - np.rint(at)) ** 2, axis=0)

@@ -27,9 +27,9 @@ def learn_rate(search: Search, j: int, y: Array, weight: Array) -> Learnt:
     """Learn the rate, the dispersion and, if the rows ask for them, further zeros."""
     exposure, (step, scale) = search.catalogue.bases.X[:, j], resolution(y)
     name, mean = str(search.catalogue.schema.named([j])[0]), np.average(y, weights=weight)
-    unit = (step, scale) if step else (np.average(y, weights=weight * (y > 0)), _FINE)
+    size, parts = (step, scale) if step else (np.average(y, weights=weight * (y > 0)), _FINE)
     usual = np.average(exposure, weights=weight)
-    rates = Rates(j, name, usual, mean / usual * unit[1] / unit[0], *unit, step > 0)
+    rates = Rates(j, name, usual, mean / usual * parts / size, size, parts, step > 0)
     found = _learnt(search, rates, y, weight)
     odds = found.link.at(search.catalogue.bases, found.point[None]).placed.odds
     if y.all() or np.average(1 + odds, weights=weight) < _OVERDISPERSED:

@@ -83,7 +83,7 @@ class Rates(Cells):
         sums, spread = sums.clip(-WIDEST, WIDEST), xp.expm1(offsets[1])
         dispersion = xp.exp(sums[1]) + LEAST_DISPERSION
         mean = offsets[0] * self.rate * xp.exp(sums[0] + offsets[1] / 2)
-        counted = 1 / (1 + self.has_zeros * xp.exp(sums[-1]))
+        counted = 1 / (1 + float(self.has_zeros) * xp.exp(sums[-1]))
         return mean, dispersion + (1 + dispersion) * spread, counted
 
     def place(
@@ -107,6 +107,9 @@ class PlacedRates(Placed):
     @property
     def means(self) -> Array:
         return (self.mean * self.rates.step / self.rates.scale)[None]
+
+    def units(self, n_outputs: int) -> Array:
+        return super().units(n_outputs + 2)
 
     @cached_property
     def odds(self) -> Array:

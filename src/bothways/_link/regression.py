@@ -32,7 +32,8 @@ from bothways._regression.terms import Bases
 from bothways._util.arrays import Array, level_codes
 
 _FEWEST_GROUPS = 500  # that are studied, where there are more rows than a study takes
-_LEAST_LOG_RATE = 1.5  # the prior scale of a line, which leaves rate ratios as a GLM has them
+# Rate ratios are read as a GLM has them: lines are hardly shrunken, and curves need odds of 20.
+_OF_RATES = Effort(least_line=1.5, bar=3)
 
 
 def fit_regression(survey: OutcomeSurvey, rows: Rows, sampling: Sampling | None) -> RegressionState:
@@ -72,20 +73,19 @@ def fit_regression(survey: OutcomeSurvey, rows: Rows, sampling: Sampling | None)
 
 def _learn(survey: OutcomeSurvey, study: Study, effects: tuple[GroupEffects, ...]) -> Learnt:
     schema, roles, last = survey.joined, survey.roles, survey.joined.n_columns - 1
-    if is_censored := study.side is not None and study.side.any():
-        study = study.with_censored_apart()
+    study = study.with_censored_apart()
     columns = np.flatnonzero(schema.kind[:last] != Kind.GROUPS).tolist()
     least_line = _least_line(study, effects[0]) if effects else 0
     search = Search(
         catalogue := Catalogue(schema, study.X, study.weight),
         [j for j in columns if j not in roles.columns],
-        Effort(least_line=least_line if roles.exposure is None else _LEAST_LOG_RATE),
+        Effort(least_line=least_line) if roles.exposure is None else _OF_RATES,
         groups=effects,
         monotone=catalogue.monotone(roles.signs),
     )
     if roles.exposure is not None:
         return learn_rate(search, roles.exposure, study.X[:, last], study.weight)
-    if is_censored:
+    if study.side is not None:
         return learn_censored(search, last, study.weight, study.n_seen, study.side)
     return learn_number(search, Purpose(), last, study.weight, study.n_seen)
 

@@ -78,7 +78,8 @@ class RegressionState(GraphState):
         """Say when that was, or nothing."""
         if self.horizon == np.inf:
             return ""
-        return f"the last follow-up, {spelt(self.schema.value(self.schema.n_columns - 1, self.horizon))}"
+        last = self.schema.value(self.schema.n_columns - 1, self.horizon)
+        return f"the last follow-up, {spelt(last)}"
 
     def mean_name(self, unit: str = "") -> str:
         return f"{self.outcome.name}{unit}" + f", restricted to {self.follow_up}" * bool(
@@ -173,7 +174,7 @@ class RegressionState(GraphState):
             cells = np.column_stack([schema.in_days(j, X[:, j]) for j in node.parents])
             x = data("x", cells, ("row", "column"))
             if node.is_censored:
-                x = pt.concatenate([x, data("censored", side)[:, None]], 1)
+                x = pt.concatenate([x, data("censored", 1.0 * side)[:, None]], 1)
             observe(self.link, self._names, node, x, X[:, -1], row_weights(weight / self.unit))
         return model
 
@@ -196,7 +197,8 @@ class RegressionState(GraphState):
             "censored": f"{self.n_censored:,} rows" * bool(self.n_censored),
             "means": self.follow_up and f"restricted to {self.follow_up}",
             "monotone": ", ".join(ways),
-            "histogram": f"{self.link.n_cells} cells of {histogram.cells.described(name)}",
+            "histogram": f"{self.link.n_cells} cells of " * (not self.has_exposure)
+            + histogram.cells.described(name),
             "equations": ", ".join(histogram.names),
             "curves": listed(self.schema.named(curves)),
             "pairs": listed(pairs),

@@ -110,7 +110,7 @@ def _fit(search: Search, response: Response, side: Array, exponent: float) -> _F
 
 
 def _beyond(z: Array, weight: Array, is_censored: Array, uniform: Array) -> Array:
-    """Draw above each residual as Kaplan and Meier would, and from a normal's tail past the last."""
+    """Draw above each residual as Kaplan and Meier would, and past the last from a normal."""
     left, exact = survival(z, weight, ~is_censored)[1], np.flatnonzero(~is_censored)
     exact, level = exact[z[exact].argsort()], left * uniform
     share = np.minimum((level + 1e-300) / (left.min() + 1e-300), 1)

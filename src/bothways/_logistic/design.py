@@ -1,6 +1,6 @@
 """The terms of a logistic regression: lines, a mark for each level, and then any smooths."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from bothways._data.rows import Batch, Rows
 from bothways._data.schema import Schema
 from bothways._data.support import Kind
 from bothways._data.times import spelt
-from bothways._regression.terms import Boxes, Contrasts, Term, is_gap
+from bothways._regression.terms import Boxes, Contrasts, Term, is_gap, signs_of
 from bothways._util.arrays import Array, Matrix, has_gaps, level_codes, offsets, with_cells
 from bothways._util.messages import distinct, listed
 from bothways._util.records import record
@@ -43,8 +43,9 @@ class Design:
         intercept: bool = True,
         smoothed: tuple[int, ...] = (),
         gappy: tuple[int, ...] = (),
+        but: Sequence[int] = (),
     ) -> "Design":
-        """Give two levels one term, and more levels one each unless `drop_first`."""
+        """Give two levels one term, and more levels one each unless `drop_first`; `but` some none."""
         sizes, groups = schema.sizes, schema.kind == Kind.GROUPS
         fixed = ~groups
         fixed[list(smoothed)] = False
@@ -55,6 +56,7 @@ class Design:
             levelled = [j for j in sorted(schema.values) if not groups[j]]
             skipped[levelled[: 1 if drop_first else None]] = False
         counts = np.where(sizes, sizes - skipped, ~schema.empty)
+        counts[list(but)] = 0
         column = np.arange(len(sizes)).repeat(counts)
         within = np.arange(len(column)) - offsets(counts)[column]
         level = np.where(sizes[column], within + skipped[column], -1)
@@ -97,6 +99,11 @@ class Design:
         return tuple(
             np.flatnonzero((self.schema.kind == Kind.GROUPS) & ~self.schema.empty).tolist()
         )
+
+    @cached_property
+    def signs(self) -> Array:
+        """The sign that each term's coefficient must have, or 0."""
+        return np.pad(signs_of(self.smooths), (len(self.column), 0))
 
     @cached_property
     def _is_identity(self) -> bool:

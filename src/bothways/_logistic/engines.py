@@ -20,6 +20,7 @@ from bothways._logistic.proposals import log_posteriors
 from bothways._logistic.quadrature import NODES, integrate_groups
 from bothways._logistic.state import LogisticState, log_odds_ratios
 from bothways._regression.laplace import few_directions
+from bothways._regression.signs import Signs
 from bothways._util.arrays import Array, require_room_for_draws, row_blocks
 from bothways._util.messages import listed, warn
 from bothways._util.threads import borrowed_threads
@@ -75,8 +76,22 @@ def _with_scales(model: Logit, rows: Rows, sampling: Sampling | None) -> Logisti
         return _at_mode(model, draws, root, objective.n_steps)
     if sampling.nuts is not None:
         return _by_graph(model, rows, sampling)
-    draws = _checked(_hamiltonian(Hierarchical(objective, mode), sampling))
+    target = Hierarchical(objective, mode)
+    if model.design.signs.any():
+        return LogisticState(model, "laplace", sampling, _with_signs(target, sampling))
+    draws = _checked(_hamiltonian(target, sampling))
     return LogisticState(model, "hmc", sampling, draws, None, objective.n_steps)
+
+
+def _with_signs(target: Hierarchical, sampling: Sampling) -> Draws:
+    """Cut Laplace's normal to the signs, as trajectories would crawl along their corner."""
+    (point, scales, laplace), model, rng = target.mode, target.model, sampling.rng()
+    gradient = laplace.split.gradient(point)[1] + model.point_precision(scales) * point
+    centre = point - laplace.solve(gradient) - laplace.split.skew(point, laplace) / 2
+    noise = laplace.colour(rng.standard_normal((sampling.total, *model.shape)))
+    points = Signs.of(model.point_sign, model.shape).drawn(laplace, point, centre, noise, rng)
+    scales = scales * np.exp(target.spread * rng.standard_normal((sampling.total, len(scales))))
+    return model.labelled(points, scales, sampling.chains)
 
 
 def _with_groups_integrated(objective: Objective, mode: Mode) -> tuple[Array, Array, Array | None]:

@@ -9,7 +9,7 @@ from bothways._logistic.laplace import LogitLaplace, OfClasses
 from bothways._logistic.newton import separation
 from bothways._logistic.objective import Objective
 from bothways._regression.hyperprior import SMOOTH_MEDIAN
-from bothways._regression.newton import descend
+from bothways._regression.newton import descend, newton_step
 from bothways._regression.prior import Prior
 from bothways._regression.smoothing import smooth
 from bothways._util.arrays import Array
@@ -33,7 +33,7 @@ def find_scales(objective: Objective) -> Mode:
 
     def prior(scales: Array) -> Prior:
         with np.errstate(divide="ignore"):
-            return Prior(model.point_precision(scales) ** -0.5)
+            return Prior(model.point_precision(scales) ** -0.5, sign=model.point_sign)
 
     start = model.scales.start()
     hyperprior = model.scales.hyperprior(model.shape[1])
@@ -49,9 +49,9 @@ def find_scales(objective: Objective) -> Mode:
     # Further digits hold only the rounding of the Hessians, which the order of the rows moves.
     scales = SMOOTH_MEDIAN * np.exp(np.log(scales[:-1] / SMOOTH_MEDIAN).round(3))
     posterior = prior(scales).beside(likelihood.gradient)
-    point = descend(posterior, laplace, point, 1e-9, _MOST_UPDATES).point
+    point = descend(posterior, laplace, point, 1e-9, _MOST_UPDATES, sign=model.point_sign).point
     laplace = likelihood.laplace(likelihood.hessian(point), model.point_precision(scales))
-    step = laplace.solve(posterior(point)[1])
+    step = newton_step(laplace, [], point, posterior(point)[1], model.point_sign)
     if model.is_flat and objective.largest_change(step) > 0.5:
         raise separation(model, step)
     if not converged:

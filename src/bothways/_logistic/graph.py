@@ -18,6 +18,7 @@ from bothways._util.symbolic import (
     constant_parameters,
     in_float64,
     matrix_product,
+    normal,
     observe,
     row_weights,
 )
@@ -67,7 +68,8 @@ def _normal_coefficients(logit: Logit) -> Tensor:
         parts.append(pm.Flat("standard_coef", dims=dims["standard_coef"]) / scale)
     if scales:
         sd = scales.prior_sd(_scales(scales))
-        parts.append(sd * pm.Normal("standard_effect", dims=dims["standard_effect"]))
+        sign = logit.design.signs[scales.terms]
+        parts.append(sd * normal("standard_effect", 1.0, sign, dims["standard_effect"]))
         parts = [pt.concatenate(parts, axis=-1)[..., np.append(fixed, scales.terms).argsort()]]
     coef = parts[0] if logit.is_binary else logit.basis @ parts[0]
     return pm.Deterministic("coef", coef, dims=dims["coef"])

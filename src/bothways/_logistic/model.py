@@ -98,6 +98,12 @@ class Logit:
         """Return the prior precision along a point's last axis; the intercept has none."""
         return np.append(self.precision(scales) / self.scale**2, 0)[: self.shape[1]]
 
+    @property
+    def point_sign(self) -> Array | int:
+        """The sign that each entry of a point must have, or 0."""
+        signs = self.design.signs
+        return np.append(signs, 0)[: self.shape[1]] if signs.any() else 0
+
     @cached_property
     def point_mean(self) -> Array:
         mean = np.zeros(self.shape)

@@ -51,13 +51,13 @@ class Hierarchical:
         )
         self._count = self._by_scale(np.ones(model.shape))
         information = 2 * self._by_scale((1 - self._from_prior) ** 2)
-        self._spread = (information + self.learnt.spread**-2) ** -0.5
+        self.spread = (information + self.learnt.spread**-2) ** -0.5
 
     def _by_scale(self, values: Array) -> Array:
         return self.learnt.sums(values.sum(-2)[..., self.learnt.terms])
 
     def _transform(self, standard: Array) -> tuple[Array, Array, Array, Array, Array]:
-        shift = standard[:, self.mode.point.size :] * self._spread
+        shift = standard[:, self.mode.point.size :] * self.spread
         offset = self.mode.laplace.colour(
             standard[:, : self.mode.point.size].reshape(-1, *self.model.shape)
         )
@@ -85,4 +85,4 @@ class Hierarchical:
             - self._count
         )
         by_offset = self.mode.laplace.whiten(gradient * np.sqrt(square)).reshape(len(points), -1)
-        return total, np.hstack([by_offset, by_scale * self._spread])
+        return total, np.hstack([by_offset, by_scale * self.spread])

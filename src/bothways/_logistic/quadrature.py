@@ -16,6 +16,7 @@ from bothways._logistic.evidence import Mode
 from bothways._logistic.objective import Evaluation, Objective, row_curvatures
 from bothways._regression.hessian import gram
 from bothways._regression.hyperprior import GROUP_SCALE
+from bothways._regression.signs import Signs
 from bothways._util.arrays import Array, dense
 from bothways._util.messages import progress, warn
 from bothways._util.scores import log_softmax, log_sum_exp, of_class, softmax
@@ -146,12 +147,14 @@ def integrate_groups(objective: Objective, mode: Mode) -> Integrated:
     """Go on from Laplace's mode by Newton's method. The scales of any smooths stay as they are."""
     model, groups = objective.model, _Groups(objective, mode)
     here = groups.evaluate(values := np.append(mode.point[:, groups.core], mode.scales[-1]))
+    of_core = np.broadcast_to(model.point_sign, model.shape)[:, groups.core]
+    signs = Signs.of(np.append(of_core, 0), values.shape)
     for _ in progress(range(_MAX_ITERATIONS), "Integrating the groups"):
         objective.n_steps += 1
         assert here.hessian is not None
         bends, directions = np.linalg.eigh(here.hessian)
         root = (directions / np.sqrt(np.abs(bends))).T  # downhill, wherever the loss bends down
-        step = root.T @ (root @ here.gradient)
+        step = signs.kept((root.T @ root).__rmatmul__, values, root.T @ (root @ here.gradient))
         if (decrement := step @ here.gradient) < _TOLERANCE:
             break
         step /= max(1, 2 * abs(step[-1]) / values[-1])

@@ -1,5 +1,6 @@
 """The smooth terms of a logistic regression, chosen as those of any link of levels are."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -25,15 +26,18 @@ _SHARES, _CLEAR = np.linspace(0, 1, 21), 1.65
 _OF_CHOOSING = 1.5  # times the coefficients that the rows determine, as they chose the terms too
 
 
-def with_smooths(design: Design, rows: Rows, n_classes: int, **layout: bool) -> Design:
+def with_smooths(
+    design: Design, rows: Rows, n_classes: int, signs: Mapping[int, int], **layout: bool
+) -> Design:
     """Give smoothed columns their curves and gaps, and whatever else the evidence asks for."""
     X, y, weight = rows.sum(Reservoir.of).batch
     catalogue = Catalogue(design.schema, np.asfortranarray(X), weight)
-    offers = [catalogue.offer(j) for j in design.smoothed]
+    free = [j for j in design.smoothed if j not in signs]
+    offers = [catalogue.offer(j) for j in free]
     others = sorted({*design.column.tolist()} - {*design.smoothed})
     room = MAX_CORE // 4 // (n_classes - 1)  # every contrast of the classes gets every term
     effort = Effort(most_added=min(Effort().most_added, room))
-    search = Search(catalogue, design.smoothed, effort, others)
+    search = Search(catalogue, free, effort, others, monotone=catalogue.monotone(signs))
     learnt = learn_levels(search, y, weight, [*map(str, range(n_classes))], fewest=0)
     curves: list[Term] = [curve for offer in offers for curve in offer.curve]
     curves *= sum(map(len, curves)) * (n_classes - 1) <= _ALL_CURVES
@@ -48,7 +52,9 @@ def with_smooths(design: Design, rows: Rows, n_classes: int, **layout: bool) -> 
     smooths.sort(key=lambda term: (len(term.columns), term.columns, len(term)))
     smooths += _trees(search, learnt, n_classes, room)
     gappy = tuple(term.columns[0] for term in smooths if is_gap(term))
-    design = Design.lay_out(design.schema, smoothed=design.smoothed, gappy=gappy, **layout)
+    design = Design.lay_out(
+        design.schema, smoothed=design.smoothed, gappy=gappy, but=[*signs], **layout
+    )
     for offer in (offer for offer in offers if offer.is_number):
         design.mean[design.column == offer.j] = offer.line.mean
     return replace(design, smooths=tuple(smooths)).measured(rows)

@@ -210,7 +210,7 @@ class LogisticState(GraphClassifier):
 
     @property
     def _used_columns(self) -> Array:
-        return np.unique(self.model.design.column)
+        return np.unique(self.model.design.owners.indices)
 
     def likelihood_weight(self, y: Array) -> Array | float:
         return 1.0 if self.model.class_weight is None else self.model.class_weight[y]

@@ -33,6 +33,7 @@ class Effort(NamedTuple):
     lenience: float = 0.0  # nats by which a pair may fall short
     least_line: float = 0.0  # of the prior scale of a line: with more, slopes are hardly shrunken
     is_thrifty: bool = False  # whether random intercepts need evidence, and cost little
+    bar: float = 0.0  # log prior odds against any term beyond the plain ones
 
     @property
     def pairs_a_round(self) -> int:
@@ -72,6 +73,10 @@ class Search(NamedTuple):
     groups: tuple[GroupEffects, ...] = ()  # the innermost first
     required: Sequence[Term] = ()  # that the leading outputs have, hardly shrunken
     monotone: Sequence[Term] = ()  # of further columns, which only the first output may read
+
+    @property
+    def _bar(self) -> float:
+        return max(self.effort.bar, _GROUPS_BAR * bool(self.groups))
 
     @property
     def has_inputs(self) -> bool:
@@ -262,7 +267,7 @@ class Search(NamedTuple):
             ]
         )
         bar = _FINE_BAR * is_fine[:, None] + _LESSER_BAR * (np.array(outputs) >= n_leading)
-        bar += _GROUPS_BAR * bool(self.groups)
+        bar += self._bar
         bar += np.log1p(len(terms) / 50 + (len(terms) / 100) ** 2)  # of many, few are needed
         gain = gains.max(0) - bar
         return [
@@ -283,7 +288,7 @@ class Search(NamedTuple):
         functions *= functions * np.sqrt(information, dtype=np.float32)
         each = log_bayes_factors(by_score, (functions @ functions.T - (taken or 0)).clip(0))
         gains = np.add.reduceat(np.add.reduceat(each, starts, 1), starts, 2)
-        bar = np.log(len(columns) ** 2 / 2) - self.effort.lenience + _GROUPS_BAR * bool(self.groups)
+        bar = np.log(len(columns) ** 2 / 2) - self.effort.lenience + self._bar
         varies = np.array([j not in self.shared for j in columns])
         is_tried = np.triu(gains[0] != 0, 1) & (varies | varies[:, None])
         gain = np.where(is_tried, gains.max(0) - bar, -np.inf)

@@ -45,14 +45,16 @@ class Signs(NamedTuple):
         step.flat[self.at] = point.flat[self.at] - self.sign * size
         return step
 
-    def truncated(
-        self, laplace: Laplace, centre: Array, draws: Array, mode: Array, rng: np.random.Generator
+    def drawn(
+        self, laplace: Laplace, mode: Array, centre: Array, noise: Array, rng: np.random.Generator
     ) -> Array:
-        """Turn draws of a normal about a `centre` into draws of the part that keeps the signs."""
-        across, (mean, start) = self._across(laplace.solve), self.sizes(np.array([centre, mode]))
-        box = mean, (covariance := self.sizes(across)), 0 * mean, mean + np.inf
-        size = draw_in_box(*box, len(draws), rng, start, _SWEEPS).clip(0)
+        """Turn the `noise` of a normal about a `centre` into draws that keep the signs."""
+        across = self._across(laplace.solve).reshape(len(self.at), -1)
+        covariance, (mean, start) = self.sizes(across), self.sizes(np.array([centre, mode]))
+        box = mean, covariance, 0 * mean, mean + np.inf
+        size = draw_in_box(*box, len(noise), rng, start, _SWEEPS).clip(0)
         # The other coefficients follow their regression on these.
-        draws = draws + (size - self.sizes(draws)) @ np.linalg.solve(covariance, across)
+        draws = (centre + noise).reshape(len(noise), -1)
+        draws += (size - self.sizes(draws)) @ np.linalg.solve(covariance, across)
         draws[:, self.at] = size * self.sign
-        return draws
+        return draws.reshape(noise.shape)
