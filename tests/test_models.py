@@ -146,3 +146,10 @@ def test_visits(run):
     assert not names["copy"]["id"].isin(names["visits"]["id"]).any()
     assert pooled["missing_information"].idxmax() == "log_chol"
     assert pooled.loc["np.log(bili)", "se"] < slopes.loc["np.log(bili)", "se"]
+
+
+def test_survival(run, tmp_path):
+    names, _ = run("survival")
+    assert names["median"] == pytest.approx(4033, rel=0.03)  # Kaplan and Meier's
+    assert names["effects"]["upper"].item() < 0
+    assert (tmp_path / "survival.png").exists()

@@ -15,7 +15,7 @@ from tests.support import ROOT
 
 PAGE = ROOT / "docs" / "measurements.md"
 BENCHMARKS = [
-    *("copies", "imputations", "groups", "regression", "jobs", "joints", "outliers"),
+    *("copies", "imputations", "groups", "regression", "survival", "jobs", "joints", "outliers"),
     *("small_data", "gaps", "calibration"),
     *("speed", "sampling", "proportion", "costs", "scale", "cluster"),
 ]

@@ -56,7 +56,7 @@ def test_without_columns_that_matter_it_follows_kaplan_and_meier(source, time, e
     assert_allclose(
         model.predict_cdf(X, at).mean(0), 1 - curve.predict(at), atol=0.3 / len(y) ** 0.5
     )
-    with pytest.warns(UserWarning, match=f"restricted to the last follow-up, {y.max()}"):
+    with pytest.warns(UserWarning, match=f"restricted to the last follow-up, {y.max():g}"):
         mean = model.predict(X).mean()
     assert mean == pytest.approx(restricted_mean_survival_time(curve, y.max()), rel=0.02)
     if source == "rotterdam":
@@ -74,7 +74,7 @@ def test_curves_and_restricted_means_are_the_true_ones(slope):
     assert np.abs(model.predict_cdf(X, at) - risks(X["treated"])).mean() < 0.015
     assert_allclose(model.predict(X), (1 - model.predict_cdf(X, at)).sum(1), atol=1)
     found = model.contrast(X, {"treated": (0, 1)})
-    assert "days, restricted to the last follow-up, 400" in str(found)
+    assert "days, restricted to 400" in str(found)
     assert (
         abs(found["estimate"].item() - (risks(0) - risks(1)).sum(1).mean()) < 2 * found["se"].item()
     )

@@ -116,6 +116,8 @@ def test_the_fit_is_the_mode_of_a_graph_with_half_normal_priors(kind, tmp_path):
     X, f, e = loans()
     model = bw.Regressor(groups=None, monotone=SIGNS).fit(X, y := OUTCOMES[kind](f, e))
     graph = model.build_model(X, y)
+    start = graph.initial_point().values()
+    assert np.isfinite(interpret(graph.value_vars, graph.dlogp())(*start)).all()
     graph.rvs_to_transforms[graph["coef"]] = None
     logp = graph.logp()
     gradient = interpret(graph.value_vars, pytensor.grad(logp, graph.value_vars[1]))

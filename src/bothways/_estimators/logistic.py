@@ -308,7 +308,7 @@ class LogisticRegression(Graphical[LogisticState], Classifier[LogisticState]):
         intercept = read_flag("fit_intercept", self.fit_intercept)
         unpenalised = self.alpha == 0 and self.coef_prior is None
         smoothed, signs = survey.schema.takes_gaps, self._signs(survey)
-        layout = {"drop_first": unpenalised, "intercept": intercept}
+        layout: dict[str, Any] = {"drop_first": unpenalised, "intercept": intercept}
         design = Design.lay_out(survey.schema, smoothed=smoothed, gappy=(), **layout)
         if self.coef_prior is not None and (smoothed or design.groups):
             raise ValueError(

@@ -171,8 +171,8 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
             Floats, or dates where y holds dates. After a fit to rows that are censored on the
             right, it is the mean restricted to the last follow-up, with a warning.
         """
-        if follow_up := self._state.follow_up:
-            warn(f"predict gives the mean restricted to {follow_up}. {_CURVES}")
+        if self._state.follow_up:
+            warn(f"predict gives the mean restricted to {_last(self._state)}. {_CURVES}")
         return self._answer(X, self._state.means, (), self._state.outcome.means)
 
     def predict_quantiles(self, X: Any, q: Any) -> Array:
@@ -207,7 +207,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
         """
         state = self._state
         if (is_beyond := (cells := state.outcome.thresholds(at)) > state.horizon).any():
-            warn(f"The data say nothing beyond {state.follow_up}, so predict_cdf is NaN there.")
+            warn(f"The data say nothing beyond {_last(state)}, so predict_cdf is NaN there.")
         known: Any = partial(np.where, is_beyond, np.nan)
         return self._answer(X, partial(state.cdf, at=cells), cells.shape, known)
 
@@ -278,7 +278,7 @@ class Regressor(RegressorMixin, Graphical[RegressionState]):
 
         drawn = self._over_blocks(draw, (), np.asarray, encoded)
         if n_beyond := np.count_nonzero(drawn > state.horizon):
-            warn(f"{n_beyond:,} draws lie beyond {state.follow_up}, and are given as that.")
+            warn(f"{n_beyond:,} draws lie beyond {_last(state)}, and are given as that.")
         return state.outcome.column(np.minimum(drawn, state.horizon), encoded.index)
 
     def explain(self, X: Any) -> Any:
@@ -481,7 +481,11 @@ def _inputs(encoded: Encoded, rows: slice) -> Array:
     return X
 
 
+def _last(state: RegressionState) -> str:
+    return f"the last follow-up, {state.follow_up}"
+
+
 def _within_follow_up(state: RegressionState, cells: Array) -> Array:
     if n_beyond := np.count_nonzero(is_beyond := cells > state.horizon):
-        warn(f"{n_beyond:,} quantiles lie beyond {state.follow_up}, and are NaN. {_CURVES}")
+        warn(f"{n_beyond:,} quantiles lie beyond {_last(state)}, and are NaN. {_CURVES}")
     return state.outcome.means(np.where(is_beyond, np.nan, cells))

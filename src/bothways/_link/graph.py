@@ -27,8 +27,9 @@ from bothways._regression.draft import RATIO_SCALE
 from bothways._regression.predictor import DesignMatrix
 from bothways._regression.terms import Bases
 from bothways._util.arrays import Array, Tensor
+from bothways._util.half_normal import normal
 from bothways._util.numpy_op import InNumPy
-from bothways._util.symbolic import in_float64, normal
+from bothways._util.symbolic import in_float64
 
 _SLACK = 0.02  # the sd of a coefficient about its anchor
 _NUDGE = 1e-6  # of a free parent's range, by which a basis is differentiated

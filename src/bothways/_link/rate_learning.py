@@ -45,7 +45,8 @@ def _learnt(search: Search, rates: Rates, y: Array, weight: Array) -> Learnt:
         rates, np.zeros(1), np.zeros((1, len(outputs))), _NAMES[: len(outputs)], 1
     )
     draft = Draft.empty(len(outputs), 1, 1)
-    draft = draft.including([(r, Intercept()) for r in outputs], INTERCEPT_SCALE, fixed=True)
+    start = np.array([0, -np.log(rates.slight), 0])[outputs]  # from too wide, no step overshoots
+    draft = draft.including([(r, Intercept()) for r in outputs], INTERCEPT_SCALE, start, fixed=True)
     lines = [(r, term) for r in outputs[::2] for term in search.plain]
     if np.ptp(exposure[is_exposed := exposure > 0]):
         line = Linear.of(rates.column, exposure[is_exposed], weight[is_exposed], logged=True)

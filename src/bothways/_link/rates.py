@@ -24,6 +24,7 @@ from bothways._util.records import record
 from bothways._util.scores import log
 
 LEAST_DISPERSION, WIDEST = 1e-9, 30.0  # the second bounds each sum, so that nothing overflows
+_SLIGHT, _MANY = 0.05, 1e4  # what a dispersion adds to Poisson's variance, up to so many steps
 
 
 def exposures(cells: Array, name: str) -> Array:
@@ -51,6 +52,11 @@ class Rates(Cells):
     @property
     def placing(self) -> list[int]:
         return [0, 1, 2][: 2 + self.has_zeros]
+
+    @property
+    def slight(self) -> float:
+        """The dispersion where its output is 0, and so about which its prior lies."""
+        return _SLIGHT / np.clip(self.rate * self.usual, _SLIGHT, _MANY)
 
     @property
     def columns(self) -> tuple[int, ...]:
@@ -81,7 +87,7 @@ class Rates(Cells):
     def moments(self, sums: Any, offsets: Any, xp: Any = np) -> tuple[Any, Any, Any]:
         """Return the mean in steps, the dispersion, and the share of rows that are no further 0."""
         sums, spread = sums.clip(-WIDEST, WIDEST), xp.expm1(offsets[1])
-        dispersion = xp.exp(sums[1]) + LEAST_DISPERSION
+        dispersion = self.slight * xp.exp(sums[1]) + LEAST_DISPERSION
         mean = offsets[0] * self.rate * xp.exp(sums[0] + offsets[1] / 2)
         counted = 1 / (1 + float(self.has_zeros) * xp.exp(sums[-1]))
         return mean, dispersion + (1 + dispersion) * spread, counted

@@ -79,12 +79,11 @@ class RegressionState(GraphState):
         if self.horizon == np.inf:
             return ""
         last = self.schema.value(self.schema.n_columns - 1, self.horizon)
-        return f"the last follow-up, {spelt(last)}"
+        return f"{last:.10g}" if isinstance(last, float) else str(spelt(last))
 
     def mean_name(self, unit: str = "") -> str:
-        return f"{self.outcome.name}{unit}" + f", restricted to {self.follow_up}" * bool(
-            self.follow_up
-        )
+        restriction = self.follow_up and f", restricted to {self.follow_up}"
+        return f"{self.outcome.name}{unit}{restriction}"
 
     @property
     def has_exposure(self) -> bool:
@@ -195,7 +194,7 @@ class RegressionState(GraphState):
         )
         facts = {
             "censored": f"{self.n_censored:,} rows" * bool(self.n_censored),
-            "means": self.follow_up and f"restricted to {self.follow_up}",
+            "means": self.follow_up and f"restricted to the last follow-up, {self.follow_up}",
             "monotone": ", ".join(ways),
             "histogram": f"{self.link.n_cells} cells of " * (not self.has_exposure)
             + histogram.cells.described(name),

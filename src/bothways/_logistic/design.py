@@ -45,7 +45,7 @@ class Design:
         gappy: tuple[int, ...] = (),
         but: Sequence[int] = (),
     ) -> "Design":
-        """Give two levels one term, and more levels one each unless `drop_first`; `but` some none."""
+        """Give two levels one term, and more one each unless `drop_first`; `but` some none."""
         sizes, groups = schema.sizes, schema.kind == Kind.GROUPS
         fixed = ~groups
         fixed[list(smoothed)] = False

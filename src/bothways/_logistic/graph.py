@@ -13,12 +13,12 @@ from bothways._logistic.model import Logit
 from bothways._logistic.scales import Scales
 from bothways._regression.hyperprior import GROUP_SCALE, SMOOTH_MEDIAN
 from bothways._util.arrays import Array, Matrix, Tensor
+from bothways._util.half_normal import normal
 from bothways._util.messages import plain_labels
 from bothways._util.symbolic import (
     constant_parameters,
     in_float64,
     matrix_product,
-    normal,
     observe,
     row_weights,
 )

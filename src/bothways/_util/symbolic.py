@@ -186,11 +186,3 @@ def checked_levels(x: Tensor, sizes: Array, seen: Tensor | None) -> tuple[Tensor
     codes = pt.clip(x, 0, np.maximum(sizes - 1, 0)).astype("int64")
     wrong = pt.neq(codes, x) & (sizes > 0)
     return codes, pt.switch((wrong if seen is None else wrong & seen).any(1), -np.inf, 0.0)
-
-
-def normal(name: str, sd: Tensor, sign: Array, dims: Any) -> Tensor:
-    """Add normal variables about 0 to the open model. Those that have a `sign` are half normal."""
-    if not sign.any():
-        return pm.Normal(name, 0, sd, dims=dims)
-    low, high = np.where(sign > 0, 0, -np.inf), np.where(sign < 0, 0, np.inf)
-    return pm.TruncatedNormal(name, 0, sd, lower=low, upper=high, dims=dims)
