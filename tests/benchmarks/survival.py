@@ -85,7 +85,10 @@ def measures(method, source, duration, happened, columns):
         seconds += spent / 5
     followed, alive = (KaplanMeierFitter().fit(time, ends).predict for ends in (~event, event))
     ended = event[:, None] & (time[:, None] <= at)
-    weight = ended / np.c_[followed(time - 1e-9)] + (time[:, None] > at) / followed(at).to_numpy()
+    weight = (
+        ended / np.c_[followed(time - 1e-9)].clip(1e-12)
+        + (time[:, None] > at) / followed(at).to_numpy()
+    )
     drift = np.abs(risks.mean(0) - 1 + alive(at)).max()
     return np.mean(weight * (risks - ended) ** 2), drift, seconds / boosting_time(X)
 
@@ -112,9 +115,9 @@ def rows():
 METHOD = (
     "Seven real tables of each kind, cut to 6,000 rows, in five folds. *Brier* is the score of the "
     "risks at the quartiles of the event times, weighted for censoring, as a ratio to Cox's model "
-    "in lifelines. *Drift* is the largest distance of the mean risk from Kaplan and Meier's. *Time* "
-    "is that of a fit and its answers, as a ratio to a fit of 100 boosted trees. The boosted "
-    "hazards are scikit-learn's trees on twelve periods, stopped early."
+    "in lifelines. *Drift* is the largest distance of the mean risk from Kaplan and Meier's. "
+    "*Time* is that of a fit and its answers, as a ratio to a fit of 100 boosted trees. The "
+    "boosted hazards are scikit-learn's trees on twelve periods, stopped early."
 )
 HEADER = ["Tables", "Model", "Brier", "Worst Brier", "Drift", "Time"]
 

@@ -131,3 +131,9 @@ def test_what_cannot_be_in_proportion_is_refused():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             call()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_few_claims_add_up_to_about_their_total(seed):
+    X, y, _ = policies("amounts", 600, rate=0.2, seed=seed)
+    assert 0.75 < bw.Regressor(exposure="years").fit(X, y).predict(X).sum() / y.sum() < 1.33

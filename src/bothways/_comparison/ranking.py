@@ -140,6 +140,8 @@ def _scores(
 ) -> HeldOut:
     if censored is not None and not _regresses(estimator):
         raise TypeError(f"censored is for a regressor; got {estimator!r}.")
+    if censored is None and getattr(getattr(estimator, "_state", None), "n_censored", False):
+        raise ValueError(f"{estimator!r} was fitted to censored rows. Pass censored too.")
     if folds is None and groups is not None:
         folds = min(len(pd.unique(np.ravel(groups))), _FOLDS)
     if folds is None and (y is None or _regresses(estimator)):

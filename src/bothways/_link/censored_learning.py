@@ -11,31 +11,36 @@ import numpy as np
 
 from bothways._bins.bins import Bins
 from bothways._data.censoring import EXACT, LEFT, RIGHT
+from bothways._link.fitting import Study
 from bothways._link.histograms import Histogram, of_numbers, within
 from bothways._link.kaplan_meier import survival
 from bothways._link.learning import Learnt, Purpose, learn_kernels, learn_tilts, read_response
 from bothways._link.location_scale import Start
 from bothways._link.tobit import completed
-from bothways._regression.catalogue import FEW_ROWS
 from bothways._regression.search import Search
 from bothways._util.arrays import Array
 
 _PURPOSE = Purpose(n_bins=24, least_gain=0.5)
+_FEW_BINS = 6  # which cannot follow a strong effect, so that a fifth of that gain will do
+_FEWEST_VALUES = 3  # that show a location and a scale
 _UNSEEN = 0.5  # rows, that stand at the last follow-up, and at least beyond it
-_SPANS = np.array([0.25, 0.5, 1, 2, 4])  # at which the equal parts of an unseen bin end
+_SPANS = np.array([0.25, 0.5, 1, 2, 4])  # at which the equal parts of the last bin end
 
 
-def learn_censored(search: Search, j: int, weight: Array, n_seen: Array, side: Array) -> Learnt:
-    """Take a location where the columns tell much, and where groups or a lower limit need one."""
-    y = search.catalogue.bases.X[:, j]
-    may_move = search.has_inputs and len(np.unique(y[side == EXACT])) >= 2 * FEW_ROWS
+def learn_censored(search: Search, j: int, study: Study, margin: Study) -> Learnt:
+    """Take a location where the columns tell much, and where groups or a lower limit need one.
+
+    The bins are those of the `margin`: rows that stand for all values of y.
+    """
+    y, weight, side = study.X[:, j], study.weight, study.side
+    assert side is not None
+    may_move = len(np.unique(y[side == EXACT])) >= _FEWEST_VALUES
     if not (may_move and (search.groups or (side == LEFT).any())):
-        found = learn_tilts(
-            search, _of_bins(search, j, weight, n_seen, side), y, weight, None, side
-        )
-        if not may_move or found.strength() < _PURPOSE.least_gain:
+        found = learn_tilts(search, _of_bins(search, j, margin), y, weight, None, side)
+        least = _PURPOSE.least_gain / (5 if found.link.n_cells <= _FEW_BINS else 1)
+        if not may_move or found.strength() < least:
             return found
-    return _with_location(search, j, weight, n_seen, side)
+    return _with_location(search, j, weight, study.n_seen, side)
 
 
 def _with_location(search: Search, j: int, weight: Array, n_seen: Array, side: Array) -> Learnt:
@@ -45,12 +50,15 @@ def _with_location(search: Search, j: int, weight: Array, n_seen: Array, side: A
     seen = seen._replace(y=y, weight=weight, is_common=is_exact, piles_up=True)
     drawn, exponent = completed(search, seen, side)
     whole = seen._replace(y=drawn, shown=drawn, ends=np.array([drawn.min(), drawn.max()]))
+    whole = whole._replace(exact_share=np.average(is_exact, weights=weight))
     start = Start.of(search, whole, [exponent]).refined(search)
     return learn_kernels(search, _PURPOSE, bins, start, seen, side=side)
 
 
-def _of_bins(search: Search, j: int, weight: Array, n_seen: Array, side: Array) -> Histogram:
-    y, total, is_exact = search.catalogue.bases.X[:, j], weight.sum(), side == EXACT
+def _of_bins(search: Search, j: int, margin: Study) -> Histogram:
+    y, weight, n_seen, side = margin.X[:, j], margin.weight, margin.n_seen, margin.side
+    assert side is not None
+    total, is_exact = weight.sum(), side == EXACT
     (of_right, above), (of_left, below) = (
         survival(sign * y, weight, side != own) for sign, own in [(1, RIGHT), (-1, LEFT)]
     )
@@ -80,7 +88,6 @@ def _with_unseen_bins(bins: Bins, is_open: Array, *, is_positive: bool) -> Bins:
         knots, bin = np.append(knots, knots[-1] + reach), np.append(bin, [len(bins)] * len(reach))
         share = np.append(share, np.full(len(reach), 1 / len(reach)))
     if is_open[0]:
-        low = np.array([-0.5 * bool(bins.step)]) if is_positive else knots[0] - reach[::-1]
-        knots, bin = np.append(low, knots), np.append([0] * len(low), bin + 1)
-        share = np.append(np.full(len(low), 1 / len(low)), share)
+        low = -0.5 * bool(bins.step) if is_positive else knots[0] - reach[0]
+        knots, bin, share = np.append(low, knots), np.append(0, bin + 1), np.append(1, share)
     return replace(bins, knots=knots, bin=bin, share=share)

@@ -40,7 +40,8 @@ def start_kernels(
     """Smooth the residuals' shape. Where asked, lines also tilt by y, to keep its covariances."""
     z, weight = start.studentised, start.response.weight
     weight = weight * are_usual(z, weight)
-    shape = Shape.of(z, start.steps / start.scale, weight, start.response.n_seen[weight > 0].sum())
+    n_rows = start.response.n_seen[weight > 0].sum() * start.response.exact_share
+    shape = Shape.of(z, start.steps / start.scale, weight, n_rows)
     precision, scale = weight / start.scale**2, start.scale * shape.sd
     location, novelty = extrapolating(search.catalogue, start.location, precision, start.unit)
     novelty = replace(novelty, margin=start.response.margin)

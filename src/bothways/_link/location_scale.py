@@ -38,6 +38,7 @@ class Response(NamedTuple):
     missing: Array  # marks the rows in which it has a value that is not seen
     margin: float = np.inf  # spans by which a value may pass the seen ones, if nothing leads it
     piles_up: bool = False  # whether what passes a bound lies on it, or else is shared out
+    exact_share: float = 1.0  # of the rows; the values of the others are drawn
 
     @property
     def walls(self) -> Array:

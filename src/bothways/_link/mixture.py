@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 from scipy.special import ndtr
 
+from bothways._data.censoring import EXACT, LEFT, RIGHT
 from bothways._link.histograms import normalised
 from bothways._link.kernels import LEAST_ROOM, SHORTEST, Kernels, PlacedKernels, Stretch, clip_of
 from bothways._link.likelihood import OfLink
@@ -153,11 +154,36 @@ class Mixture(OfLink):
     def hessian(self, point: Array) -> Hessian:
         (weights, rates), n = self._information(point), len(self.histogram.base)
         weights, matrices = weights * self.weight, self._matrices
+        by_sums = np.tensordot(matrices[:, n:, n:], weights, (0, 0)) * rates * rates[:, None]
+        own = np.tensordot(weights.sum(1), matrices[:, :n, :n], 1)
+        if self.side is not None:
+            return self.design.hessian(
+                self._censored(point, by_sums), own, lambda r: 0 * own[:, :1] * self.y
+            )
         return self.design.hessian(
-            np.tensordot(matrices[:, n:, n:], weights, (0, 0)) * rates * rates[:, None],
-            np.tensordot(weights.sum(1), matrices[:, :n, :n], 1),
-            lambda r: matrices[:, :n, n + r].T @ (weights * rates[r]),
+            by_sums, own, lambda r: matrices[:, :n, n + r].T @ (weights * rates[r])
         )
+
+    def _censored(self, point: Array, by_sums: Array) -> Array:
+        """Tie the location to the scale by where each row lies, as the seen ones are on one side.
+
+        A bound tells only of its own z. An exact value also tells of the scale (Olsen 1978).
+        The curvature along z is the row's own, by a step of the location's intercept.
+        """
+        (sums, placed, _), (low, high) = self._at(point), self._stretch[:2]
+        at = np.select([self.side == RIGHT, self.side == LEFT], [low, high], (low + high) / 2)
+        z, placing = ((at - placed.location) / placed.scale).clip(-6, 6), self._kernels.placing
+        wider = self._rates(placed, sums)[placing] * np.c_[[0, 1, 1]]
+        moves = wider * z * placed.scale + np.c_[[1, 0, 0]]
+        exact = self.weight * (self.side == EXACT)
+        found = by_sums * np.eye(len(by_sums))[..., None]
+        step = 0.1 * placed.scale.min() * (np.arange(len(point)) == len(self.histogram.base))
+        bend = (self.by_row(point - step)[2][0] - self.by_row(point + step)[2][0]) / (
+            2 * step.sum()
+        )
+        of_z, of_scale = self.weight * bend.clip(0) * moves, exact * wider
+        found[np.ix_(placing, placing)] = of_z * moves[:, None] + of_scale * wider[:, None]
+        return found
 
     def gain(self, point: Array) -> float:
         n_heaps, heap = len(self._kernels.heaps), self._stretch.heap

@@ -11,6 +11,7 @@ from bothways._link.learning import Learnt, learn_terms
 from bothways._link.link import Link
 from bothways._link.rates import Rates
 from bothways._regression.draft import INTERCEPT_SCALE, Draft
+from bothways._regression.hyperprior import ROWS_A_LINE
 from bothways._regression.search import Search
 from bothways._regression.terms import Intercept, Linear
 from bothways._util.arrays import Array
@@ -34,7 +35,10 @@ def learn_rate(search: Search, j: int, y: Array, weight: Array) -> Learnt:
     odds = found.link.at(search.catalogue.bases, found.point[None]).placed.odds
     if y.all() or np.average(1 + odds, weights=weight) < _OVERDISPERSED:
         return found
-    inflated = _learnt(search, replace(rates, has_zeros=True), y, weight)
+    if weight @ (y > 0) < 2 * ROWS_A_LINE * sum(map(len, search.plain)):
+        search = search._replace(effort=search.effort._replace(least_line=0))
+    each = (replace(rates, has_zeros=True, zeros_fall=fall) for fall in (True, False))
+    inflated = min((_learnt(search, kind, y, weight) for kind in each), key=_loss)
     return inflated if _loss(inflated) + _ZEROS_BAR < _loss(found) else found
 
 

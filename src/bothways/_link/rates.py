@@ -47,6 +47,7 @@ class Rates(Cells):
     scale: float
     is_rounded: bool  # or else those steps are too fine to matter, and y has a density
     has_zeros: bool = False
+    zeros_fall: bool = False  # whether the odds against those are in proportion to the exposure
     novelty: Novelty = field(default_factory=Novelty)
 
     @property
@@ -89,7 +90,8 @@ class Rates(Cells):
         sums, spread = sums.clip(-WIDEST, WIDEST), xp.expm1(offsets[1])
         dispersion = self.slight * xp.exp(sums[1]) + LEAST_DISPERSION
         mean = offsets[0] * self.rate * xp.exp(sums[0] + offsets[1] / 2)
-        counted = 1 / (1 + float(self.has_zeros) * xp.exp(sums[-1]))
+        fewer = self.usual / (offsets[0] + 1e-9 * self.usual) if self.zeros_fall else 1.0
+        counted = 1 / (1 + float(self.has_zeros) * fewer * xp.exp(sums[-1]))
         return mean, dispersion + (1 + dispersion) * spread, counted
 
     def place(

@@ -41,7 +41,9 @@ def fit_regression(survey: OutcomeSurvey, rows: Rows, sampling: Sampling | None)
     schema, groups, seen = survey.joined, survey.groups, Seen.of(survey, rows)
     study = _study_of_groups(rows, schema, groups) if groups else Study.of(rows, schema)
     study.require_rows("Regressor")
-    learnt = _learn(survey, study, _effects(schema, rows, groups))
+    if seen.n_censored and study.side is None:  # it has missed so few
+        study = study._replace(side=np.zeros(len(study.X), int))
+    learnt = _learn(survey, study, seen.margin(rows, study), _effects(schema, rows, groups))
     (link, point, laplace, studied, _), has_exposure = learnt, survey.roles.exposure is not None
     link, excess = seen.within_follow_up(link), excess_variance(learnt) if has_exposure else 1
     loss: Likelihood
@@ -71,7 +73,9 @@ def fit_regression(survey: OutcomeSurvey, rows: Rows, sampling: Sampling | None)
     return replace(state, link=with_new_levels(link, state.points)) if has_exposure else state
 
 
-def _learn(survey: OutcomeSurvey, study: Study, effects: tuple[GroupEffects, ...]) -> Learnt:
+def _learn(
+    survey: OutcomeSurvey, study: Study, margin: Study, effects: tuple[GroupEffects, ...]
+) -> Learnt:
     schema, roles, last = survey.joined, survey.roles, survey.joined.n_columns - 1
     study = study.with_censored_apart()
     columns = np.flatnonzero(schema.kind[:last] != Kind.GROUPS).tolist()
@@ -86,7 +90,7 @@ def _learn(survey: OutcomeSurvey, study: Study, effects: tuple[GroupEffects, ...
     if roles.exposure is not None:
         return learn_rate(search, roles.exposure, study.X[:, last], study.weight)
     if study.side is not None:
-        return learn_censored(search, last, study.weight, study.n_seen, study.side)
+        return learn_censored(search, last, study, margin)
     return learn_number(search, Purpose(), last, study.weight, study.n_seen)
 
 

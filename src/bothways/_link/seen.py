@@ -9,15 +9,23 @@ import numpy as np
 from bothways._data.censoring import EXACT, RIGHT, SIDES
 from bothways._data.outcome import OutcomeSurvey
 from bothways._data.rows import Batch, Rows
+from bothways._link.fitting import MOST_ROWS, Study
 from bothways._link.link import Link
 from bothways._link.rates import exposures
+from bothways._util.arrays import Array
+
+_LATE = 0.99  # the quantile of y beyond which every row counts
 
 
 class Seen(NamedTuple):
-    """How many rows are censored, and the last follow-up if any is on the right."""
+    """What is censored."""
 
-    n_censored: int
-    horizon: float
+    n_rows: Array  # of each side
+    horizon: float  # the last follow-up, if any is censored on the right
+
+    @property
+    def n_censored(self) -> int:
+        return int(self.n_rows.sum() - self.n_rows[EXACT])
 
     @classmethod
     def of(cls, survey: OutcomeSurvey, rows: Rows) -> "Seen":
@@ -40,7 +48,16 @@ class Seen(NamedTuple):
                 "Every row is censored, and a fit needs some whose y was seen. censored is True "
                 "where the event did not happen: the opposite of a survival table's status."
             )
-        return cls(n_censored, tops.max() if count[RIGHT] else np.inf)
+        return cls(count, tops.max() if count[RIGHT] else np.inf)
+
+    def margin(self, rows: Rows, study: Study) -> Study:
+        """Return weighted rows in which no side is scarce, nor the longest follow-ups."""
+        if study.is_whole or not self.n_censored:
+            return study
+        chance = np.minimum(MOST_ROWS / self.n_rows.clip(1), 1)
+        thinned = partial(_thinned, chance, np.quantile(study.X[:, -1], _LATE))
+        X, side, weight = map(np.concatenate, zip(*rows.sum(thinned), strict=True))
+        return Study(X, weight / study.unit, np.ones(len(X)), study.unit, False, side=side)
 
     def within_follow_up(self, link: Link) -> Link:
         if self.horizon == np.inf:
@@ -52,6 +69,12 @@ class Seen(NamedTuple):
 def _sides(batch: Batch) -> list[list[float]]:
     """Count the rows of each side, and then give the largest y."""
     return [[*np.bincount(batch.y, minlength=len(SIDES)), batch.X[:, -1].max(initial=-np.inf)]]
+
+
+def _thinned(by_side: Array, late: float, batch: Batch) -> list[Batch]:
+    chance = np.where(batch.X[:, -1] > late, 1, by_side[batch.y])
+    is_kept = np.random.default_rng(0).random(len(chance)) < chance
+    return [batch._replace(weight=batch.weight / chance).take(is_kept)]
 
 
 def _check_exposed(j: int, name: str, batch: Batch) -> int:

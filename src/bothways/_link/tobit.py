@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
 from bothways._data.censoring import EXACT, LEFT, RIGHT
+from bothways._link.cells import TINY
 from bothways._link.kaplan_meier import survival
 from bothways._link.location_scale import Response, first_location
 from bothways._link.power import Power
@@ -20,6 +21,8 @@ from bothways._util.arrays import Array
 from bothways._util.normal import log_kernel
 
 _DIRECTIONS = np.array([0, 1, -1])  # in which the true value lies, for each side
+_POSITIVE = 4.0  # nats
+_FEW_AT_RISK = 30  # rows, under which one event would make a lump
 
 
 class Tobit(Likelihood):
@@ -73,8 +76,9 @@ class _Fit(NamedTuple):
 
 def completed(search: Search, response: Response, side: Array) -> tuple[Array, float]:
     """Draw a value for each censored row. Also return the exponent of y that fits best."""
-    fits = (_fit(search, response, side, exponent) for exponent in _exponents(response, side))
-    _, power, found, tobit = max(fits, key=lambda fit: fit.log_likelihood)
+    prior = _log_priors(response, side)
+    fits = (_fit(search, response, side, exponent) for exponent in prior)
+    _, power, found, tobit = max(fits, key=lambda fit: fit.log_likelihood + prior[fit.power.power])
     rng, (y, weight), step = np.random.default_rng(0), response[:2], response.step
     point = found.point + found.laplace.colour(rng.standard_normal(len(found.point)))
     z, uniform = tobit.z(point), rng.uniform(1e-9, 1, len(y))
@@ -88,12 +92,14 @@ def completed(search: Search, response: Response, side: Array) -> tuple[Array, f
     return np.where(side == EXACT, y, drawn), power.power
 
 
-def _exponents(response: Response, side: Array) -> list[float]:
-    """What lies under a limit may be negative, unless the logarithm fits best."""
-    y, has_left = response.y, (side == LEFT).any()
-    if not (response.has_zero and spans_a_factor(y) and y[side == LEFT].all()):
-        return [1]
-    return [1] + [0.5] * (not has_left) + [0] * bool(y.min() + response.step > 0)
+def _log_priors(response: Response, side: Array) -> dict[float, float]:
+    """Weigh the exponents. What lies under a positive limit is positive, unless clearly not."""
+    y, has_log = response.y, response.y.min() + response.step > 0
+    if not (response.has_zero and y.min() >= 0 and y[side == LEFT].all()):
+        return {1: 0}
+    if (side == LEFT).any():
+        return {1: 0} | ({0: _POSITIVE} if has_log else {})
+    return dict.fromkeys([1, 0.5, 0][: 2 + has_log] if spans_a_factor(y) else [1], 0)
 
 
 def _fit(search: Search, response: Response, side: Array, exponent: float) -> _Fit:
@@ -110,9 +116,16 @@ def _fit(search: Search, response: Response, side: Array, exponent: float) -> _F
 
 
 def _beyond(z: Array, weight: Array, is_censored: Array, uniform: Array) -> Array:
-    """Draw above each residual as Kaplan and Meier would, and past the last from a normal."""
-    left, exact = survival(z, weight, ~is_censored)[1], np.flatnonzero(~is_censored)
-    exact, level = exact[z[exact].argsort()], left * uniform
-    share = np.minimum((level + 1e-300) / (left.min() + 1e-300), 1)
-    tail = -ndtri_exp(log_ndtr(-np.maximum(z, z[exact[-1]])) + np.log(share))
-    return np.maximum(z, np.where(share < 1, tail, np.interp(-level, -left[exact], z[exact])))
+    """Draw above each residual as Kaplan and Meier would and, where few are left, as a normal."""
+    order = z.argsort(stable=True)
+    at_risk = weight[order][::-1].cumsum()[::-1]
+    is_event = ~is_censored & (z <= z[order[at_risk >= min(_FEW_AT_RISK, at_risk[0])][-1]])
+    left, events = (
+        survival(z, weight, is_event)[1] + TINY,
+        order[np.append(True, is_event[order[1:]])],
+    )
+    level, last = left * uniform, np.maximum(z, z[events[-1]])
+    tail = -ndtri_exp(log_ndtr(-last) + np.log(np.minimum(level / left.min(), 1)))
+    return np.maximum(
+        z, np.where(level < left.min(), tail, np.interp(-level, -left[events], z[events]))
+    )
