@@ -19,7 +19,7 @@ from bothways._util.messages import progress, warn
 from bothways._util.scores import LOG_IMPOSSIBLE, log_sum_exp
 
 _MOST_TRIES, _FEW_ROWS, _MOST_TRIES_OF_FEW = 256, 64, 2**14
-_TRIES_IN_PRODUCTS = 32
+_IN_PRODUCTS = 8  # times the tries
 _STUCK = 1.4  # proposals' worth
 _BLOCK_CELLS = 2 * WORK_CELLS
 
@@ -75,20 +75,23 @@ def draw(
     n_tries: int,
     *,
     insists: bool = True,
+    start: Array | None = None,
 ) -> Drawn:
     """Complete rows by independence Metropolis. If it `insists`, it goes on while rules break.
 
     Rows with as many gaps go on together until they have had a few proposals' worth: a row that
-    stopped by its own weights would be biased.
+    stopped by its own weights would be biased. From earlier completions as a `start`, fewer do.
     """
     weighed = has_evidence(links, X, task)
     chains = _Chains(links, X, task._replace(rough=not weighed.any()), rng)
     n_gaps, tried = np.isnan(X[:, links.order]).sum(1), n_tries
+    if start is not None:
+        chains.advance(np.flatnonzero(weighed), 1, held=start)
     chains.advance(np.flatnonzero(weighed), n_tries)
     chains.advance(np.flatnonzero(~weighed & (n_gaps > 0)), 1)
     if task.gaps_tell:  # proposals follow lines, and so need longer where a product has a say
         is_curved = weighed & np.isnan(X[:, links.in_products]).any(1)
-        chains.advance(np.flatnonzero(is_curved), _TRIES_IN_PRODUCTS)
+        chains.advance(np.flatnonzero(is_curved), _IN_PRODUCTS * n_tries)
     usual = np.full(n_gaps.max(initial=0) + 1, np.inf)
     while tried < (_MOST_TRIES_OF_FEW if 0 < chains.astray.sum() < _FEW_ROWS else _MOST_TRIES):
         size = np.bincount(n_gaps, weighed)
@@ -118,16 +121,15 @@ class _Chains:
     def __init__(self, links: Links, X: Array, task: Task, rng: np.random.Generator) -> None:
         self.X, self.astray, self._rng = X.copy(), np.zeros(len(X), bool), rng
         self._current, self._total, self._peak = np.full((3, len(X)), LOG_IMPOSSIBLE)
-        self._particles = partial(
-            _particles, links, X, task=task, uniforms=lambda _: at_random(rng)
-        )
+        self._task = task
+        self._particles = partial(_particles, links, X, uniforms=lambda _: at_random(rng))
 
     @property
     def worth(self) -> Array:
         return np.exp(self._total - self._peak)
 
-    def advance(self, rows: Array, count: int) -> None:
-        for some, particles in self._particles(rows, count):
+    def advance(self, rows: Array, count: int, held: Array | None = None) -> None:
+        for some, particles in self._particles(rows, count, self._task._replace(held=held)):
             log_weight = np.maximum(particles.log_weight.reshape(count, -1), LOG_IMPOSSIBLE)
             chosen, current = metropolis(log_weight, self._current[some], self._rng)
             at = (chosen * len(some) + np.arange(len(some)))[moved := chosen >= 0]
@@ -145,12 +147,9 @@ def _particles(
     """Give each row `count` particles: the first of all rows, then the second, and so on."""
     blocks = list(row_blocks(len(rows), count * links.cells_per_row, _BLOCK_CELLS))
     for block in progress(blocks, "Completing rows", len(blocks)):
-        yield (
-            rows[block],
-            sample_particles(
-                links, np.tile(X[rows[block]], (count, 1)), task, uniforms(len(rows[block]))
-            ),
-        )
+        each = np.tile(some := rows[block], count)
+        own = task if task.held is None else task._replace(held=task.held[each])
+        yield some, sample_particles(links, X[each], own, uniforms(len(some)))
 
 
 @lru_cache(8)

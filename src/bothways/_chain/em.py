@@ -18,7 +18,7 @@ from bothways._regression.smoothing import rough_laplace
 from bothways._regression.terms import Bases, Products
 from bothways._util.arrays import Array
 
-TRIES = 4  # proposals for each completion
+_TRIES, _MORE_TRIES = 4, 2  # proposals for a row: at first, and in each later step
 _TOLERANCE, _MOST_STEPS = 0.3, 12
 _LONGEST_STEP = 1.5  # of a height of a histogram, in a step that no line search guards
 
@@ -43,13 +43,22 @@ class Completed(NamedTuple):
 
     @classmethod
     def of(
-        cls, links: Links, task: Task, batch: Batch, n_completions: int, step: int
+        cls,
+        links: Links,
+        task: Task,
+        batch: Batch,
+        step: int,
+        start: Array | None = None,
+        n_completions: int = 1,
     ) -> "Completed":
-        """Complete each row several times, with its weight shared."""
+        """Complete each row, or go on from a `start`; if several times, with its weight shared."""
         gaps = np.isnan(batch.X) & ~links.rules.schema.empty
         counts = np.where(gaps.any(1), n_completions, 1)
         X, _, weight = batch.take(rows := np.arange(len(counts)).repeat(counts))
-        drawn = draw(links, X, task, seeded(batch, step), TRIES)
+        tries, start = (
+            (_TRIES, None) if start is None else (_MORE_TRIES // n_completions, start[rows])
+        )
+        drawn = draw(links, X, task, seeded(batch, step), tries, start=start)
         weight = weight / counts[rows] * ~drawn.astray
         return cls(links, Bases(np.asfortranarray(drawn.X)), gaps[rows], weight)
 

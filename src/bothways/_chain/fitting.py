@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bothways._chain.completing import draw
-from bothways._chain.em import TRIES, Completed, Estimate, derivatives, maximised, stepped
+from bothways._chain.em import Completed, Estimate, derivatives, maximised, stepped
 from bothways._chain.gaps import Gaps, Pattern, gap_patterns
 from bothways._chain.importance import Task, at_random, deduced, sample_particles
 from bothways._chain.model import MARGIN, Links, Points
@@ -68,7 +67,7 @@ def fit_chain(
             if j in wanted or fitting.links.linked[j].histogram.cells.placing
             if fitting.reads_drawn(j) > FEW
         ]:
-            fitting.learn(blurred, draw(fitting.links, study.X, fitting.task, fitting.rng, TRIES).X)
+            fitting.learn(blurred, fitting.completed(0).bases.X)
         fitting.refit(rows)
         links = normalised(fitting.links, fitting.task.points, fitting.rng)
         return Fit(links, fitting.estimates, fitting.gaps())
@@ -92,6 +91,7 @@ class _Fitting:
         self.study = study
         self.rng = np.random.default_rng(0)
         self.estimates = dict[int, Estimate]()
+        self._completed: Completed | None = None
         self.missing, self.seen = ~cells.known & ~schema.empty, ~np.isnan(cells.X)
         shown = deduced(replace(rules, lenient=False), order, study.X)
         applies = (~shown.known & ~schema.empty) | ~np.isnan(shown.X)
@@ -145,6 +145,14 @@ class _Fitting:
         is_final = self.study.is_whole and not self._needs_em(j, learnt.link.columns)
         return learnt.link, estimated(learnt, is_final=is_final)
 
+    def completed(self, step: int, n_completions: int = 1) -> Completed:
+        """Complete the study's rows. Each step goes on from the one before; the first is kept."""
+        if step or not self._completed:
+            start = self._completed.bases.X if self._completed else None
+            known = self.links, self.task, self.study.batch, step, start, n_completions
+            self._completed = Completed.of(*known)
+        return self._completed._replace(links=self.links)
+
     def refit(self, rows: Rows) -> None:
         """Take steps of EM, in the links that gaps bear on or that further rows are there for."""
         study, columns = self.study, self.doubted() if self.study.is_whole else self.free
@@ -152,8 +160,7 @@ class _Fitting:
             progress(_COMPLETIONS if columns else (), "EM", len(_COMPLETIONS))
         ):
             if study.is_whole:
-                completed = Completed.of(self.links, self.task, study.batch, n_completions, step)
-                work = partial(self._maximised, completed)
+                work = partial(self._maximised, self.completed(step, n_completions))
                 found = side_by_side(work, columns, "Refitting links", self.n_threads)
             else:
                 of_rows = partial(_derivatives, self.links, self.veil, self.task, study.unit, step)
@@ -247,7 +254,7 @@ def _derivatives(
     links: Links, veil: Veil, task: Task, unit: float, step: int, batch: Batch
 ) -> Sums:
     batch = Batch(veil.coded(links.rules.widened(batch.X)), batch.y, batch.weight / unit)
-    return derivatives(Completed.of(links, task, batch, 1, step), task.points)
+    return derivatives(Completed.of(links, task, batch, step), task.points)
 
 
 def catalogue_of(

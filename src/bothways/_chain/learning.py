@@ -69,7 +69,7 @@ def learn_chain(
         return by_nuts(state, rows, sampling)
     sampling = sampling.within(sum(point.size for point in state.points))
     task = Task(state.typical, gaps_tell=True)
-    completed = dict.fromkeys(order, Completed.of(fit.links, task, study.batch, 1, 0))
+    completed = dict.fromkeys(order, Completed.of(fit.links, task, study.batch, 0))
     return with_laplace(state, fit, completed, sampling, sampling.rng())
 
 

@@ -23,7 +23,6 @@ from bothways._util.messages import progress
 REFERENCE_ROWS = 10_000
 SMALL_TABLE, _MOST_REFITS = 4000, 8  # rows in all refits together
 _FOR_GAPS = Precision(0.5, 8, 128)
-_FOR_CELLS = Precision(0.3, 16, 128)
 # Even weights reach a half only to rounding, which must not decide the completion that is taken.
 _JUST_UNDER_HALF = 0.49
 
@@ -123,7 +122,7 @@ def without(links: Links, X: Array, j: int, seen: Array | bool = True) -> tuple[
     return hidden, is_blamed
 
 
-def cell_pvalues(links: Links, X: Array, task: Task, seed: int) -> Array:
+def cell_pvalues(links: Links, X: Array, task: Task, seed: int, precision: Precision) -> Array:
     """Draw each cell again, given the rest of its row, and rank its density among the draws'."""
     whole, pvalues = completed(links, X, task, seed), np.ones(X.shape)
     terms = cell_terms(links, whole, task)
@@ -142,6 +141,6 @@ def cell_pvalues(links: Links, X: Array, task: Task, seed: int) -> Array:
         hidden, is_blamed = without(links, whole, j, ~np.isnan(X))
         rows = np.flatnonzero(~np.isnan(X[:, j]) & (is_blamed | (j in drawn)))
         again = partial(redrawn, hidden, LOG_STRAY * is_blamed)
-        for found, _ in refined(again, rows, 1, _FOR_CELLS, Completions.error_of_tail):
+        for found, _ in refined(again, rows, 1, precision, Completions.error_of_tail):
             pvalues[found.rows, j] = found.tail()
     return pvalues.clip(1e-300, 1)

@@ -45,6 +45,9 @@ from bothways._util.records import record
 from bothways._util.scores import LOG_IMPOSSIBLE, log_mean_exp
 
 _FOR_ROWS, _FOR_GUESSES = Precision(0.05, 32, 2048), Precision(0.15, 64, 256)
+_FOR_CELLS = Precision(0.3, 16, 128)
+# In a screening, a cell is left at the first draw that is as odd (Besag and Clifford 1991).
+_TO_SCREEN_CELLS, _TO_SCREEN_GUESSES = Precision(1, 4, 128), Precision(0.4, 8, 64)
 _FOR_QUESTIONS = Precision(0.005, 2048, 2**17)
 _PARTICLES_OF_A_QUESTION = 2**18  # for all of its alternatives together
 _SAMPLING_TRIES, _IMPUTING_TRIES, _REDRAWS = 32, 4, 4
@@ -79,6 +82,7 @@ class ChainState(RowDistribution, GraphState):
     region: Region = field(default_factory=dict)
     asked: Sequence[int] | None = None  # in a question, the columns that it takes to apply
     precision: Precision = _FOR_ROWS
+    screens: bool = False
 
     likelihood_name = "joint"
     labels = (0,)
@@ -283,10 +287,12 @@ class ChainState(RowDistribution, GraphState):
         guesses, likeliest, errors = X.copy(), X.copy(), np.zeros(len(X))
         task = self._task._replace(gaps_tell=True, named=True)
         draw = partial(completing.completions, self.filling, X, task, self.seed)
-        for found, error in refined(draw, np.arange(len(X)), X.shape[1], _FOR_GUESSES):
+        precision = _TO_SCREEN_GUESSES if self.screens else _FOR_GUESSES
+        for found, error in refined(draw, np.arange(len(X)), X.shape[1], precision):
             guesses[found.rows], errors[found.rows] = summarised(found, sizes, strategy), error
             likeliest[found.rows] = found.cells[found.weight.argmax(0), np.arange(len(error))]
-        _FOR_GUESSES.warn_if_missed(errors.mean(), self.cause_of_error)
+        if not self.screens:
+            precision.warn_if_missed(errors.mean(), self.cause_of_error)
         return within_rules(self.filling, X, guesses, likeliest)[:, :width]
 
     def outlier_pvalues(self, X: Matrix, y: Array) -> Array:
@@ -302,6 +308,9 @@ class ChainState(RowDistribution, GraphState):
         rows = [drawn_rows(links, task, REFERENCE_ROWS // len(tasks), rng) for task in tasks]
         return seen_terms(links, np.vstack(rows), self._task)
 
+    def screening(self) -> "ChainState":
+        return replace(self, screens=True)
+
     def without(self, X: Array, j: int) -> Array:
         return without(self.links, self._wide(X), j)[0][:, : X.shape[1]]
 
@@ -311,7 +320,9 @@ class ChainState(RowDistribution, GraphState):
             if j in self.links.linked and j < X.shape[1]:
                 is_new = np.isin(X[:, j], self.links.linked[j].histogram.unseen)
                 X[is_new, j], new[is_new, j] = np.nan, share
-        found = cell_pvalues(self.links, self._wide(X), self._task, self.seed)
+        precision = _TO_SCREEN_CELLS if self.screens else _FOR_CELLS
+        task = self._task._replace(rough=self.screens)
+        found = cell_pvalues(self.links, self._wide(X), task, self.seed, precision)
         return np.where(new > 0, new, found[:, : X.shape[1]])
 
     def disguised(

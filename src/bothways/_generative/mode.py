@@ -7,7 +7,7 @@ from bothways._core.closed_form import Conjugate
 from bothways._core.em import em_steps
 from bothways._core.factors import Factors
 from bothways._core.shortcuts import Trait
-from bothways._data.rows import RESERVOIR_ROWS, Rows, Sums
+from bothways._data.rows import Rows, Sums
 from bothways._util.arrays import Array, Params
 from bothways._util.messages import progress, warn
 
@@ -17,6 +17,7 @@ _ROUNDING, _PATIENCE = 1e-5, 60  # changes so small, and no smaller for so long,
 # Without a prior, long steps that gain so few nats are heading for a boundary, and never arrive.
 _DRIFT_STEPS, _DRIFT_GAIN = 300, 0.05
 _SETTLED = 1e-2  # while steps are longer, a leap might land under another mode
+_MANY_ROWS = 5000  # past which the least gain is one for each row, so that steps do not multiply
 
 
 def find_mode(factors: Factors, rows: Rows, *, start: Params | None = None) -> tuple[Params, Sums]:
@@ -80,9 +81,8 @@ def _least_gain(factors: Factors, rows: Rows) -> float:
     """Return the nats that a step gains when each parameter moves by its family's tolerance."""
     starts = ((f.form.em_tolerance, f.columns.learnt.start.values()) for f in factors)
     gain = sum(tolerance**2 * sum(v.size for v in start) / 2 for tolerance, start in starts)
-    # Past the pilot's rows it is a gain for each row, so that time stays linear.
     total = gain and rows.sum(lambda batch: batch.weight.sum())
-    return gain * max(total / RESERVOIR_ROWS, factors.usual_weight)
+    return gain * max(total / _MANY_ROWS, factors.usual_weight)
 
 
 class _Leaps:

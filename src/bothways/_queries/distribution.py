@@ -138,6 +138,10 @@ class RowDistribution(ABC):
     def is_possible(self, X: Array, y: Array) -> Array:
         return self.log_density(X, y) > -np.inf
 
+    def screening(self) -> "RowDistribution":
+        """Return a form of this in which only the odd cells need precise answers."""
+        return self
+
     def best_guess(self, sizes: Array, X: Array, y: Array, strategy: str) -> Array | None:
         """Fill all gaps at once, if they cannot be filled kind by kind."""
         return None

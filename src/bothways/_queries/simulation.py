@@ -13,6 +13,7 @@ from bothways._util.messages import warn
 from bothways._util.scores import LOG_IMPOSSIBLE, log_mean_exp
 
 _ROUGH = 4  # times the error that is aimed at, where a warning is due
+_TIE = 1e-3  # nats, which single precision may add to the density of the same row
 _TAIL_SHARE = 1 / 8  # of the mean ratio of densities, which a normal's tails hold past 2.5 sd
 
 
@@ -78,7 +79,7 @@ class Completions(NamedTuple):
         """
         weight, excess = self.weight, self.cells[..., 0]
         beyond = _TAIL_SHARE * (weight * np.exp(-excess.clip(0))).sum(0)
-        return np.maximum((weight * (excess <= 1e-9)).sum(0), beyond.clip(max=1 / len(weight)))
+        return np.maximum((weight * (excess <= _TIE)).sum(0), beyond.clip(max=1 / len(weight)))
 
     def error_of_tail(self) -> Array:
         """Return it as a share of the p-value."""

@@ -159,6 +159,9 @@ class GroupedState(RowDistribution, GraphState):
     def for_questions(self, n_alternatives: int) -> "GroupedState":
         return self._of(self.row.for_questions(n_alternatives))
 
+    def screening(self) -> "GroupedState":
+        return self._of(self.row.screening())
+
     def worth(self, n_draws: int) -> Precision:
         return self.row.worth(n_draws)
 

@@ -1,6 +1,7 @@
 """Each row's oddest cell, by rules, by robust regressions, and by fits that have not seen it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -37,6 +38,7 @@ from bothways._util.arrays import Array, dense
 from bothways._util.messages import progress
 
 _FEWEST_ROWS, _STRAY_SHARE = 20, 0.03
+_READ = 0.05  # the p under which a row is read, and so needs a precise suggestion
 _OF_LINES = 2 / 3  # the weight of a regression's p-value, whose tail is learnt more surely
 _PAST_THE_EDGE = 0.2  # sound cells in a column, which lie where a fit to the others gives no chance
 
@@ -112,7 +114,8 @@ def audit(
     sound, fits = ~(blamed | are_odd(lines.p)).any(1), dict[int, JointFit]()
     for k in progress(range(folds), "Folds", folds):
         fits[k], held = fitted(sound & (fold != k)), fold == k
-        by_model[held] = odd_cells(fits[k], Encoded(table.take(held), schema), 0 * fold[held])
+        quick = replace(fits[k], state=fits[k].state.screening())
+        by_model[held] = odd_cells(quick, Encoded(table.take(held), schema), 0 * fold[held])
     by_model = _tempered(by_model, np.count_nonzero(~schema.empty))
     # A harmonic mean of p-values is one itself, however alike the two judges are (Wilson 2019).
     both = 1 / (_OF_LINES / lines.p.clip(1e-300) + (1 - _OF_LINES) / by_model)
@@ -124,8 +127,11 @@ def audit(
     own = np.nan_to_num(by_model, nan=2).argmin(1)
     is_level = schema.has_levels[own] & (by_model[every, own] < 1 / len(cells)) & ~blamed.any(1)
     oddest, suggested = np.where(is_level, own, oddest), np.empty(len(cells))
+    p = _for_all_cells(pvalues)
     for k, fit in fits.items():
-        suggested[fold == k] = _suggestions(fit, cells[fold == k], oddest[fold == k])
+        for state, rows in (fit.state, p < _READ), (fit.state.screening(), p >= _READ):
+            if (rows := rows & (fold == k)).any():
+                suggested[rows] = _suggestions(replace(fit, state=state), cells[rows], oddest[rows])
     if nesting:  # of which the model's answer knows nothing
         own = as_held(np.nan_to_num(lines.expected), ~np.isnan(lines.p), schema)[every, oddest]
         suggested = np.where((lines.p < by_model)[every, oddest], own, suggested)
@@ -136,7 +142,7 @@ def audit(
         "column": pd.Series(schema.named(oddest), dtype=object),
         "value": _values(schema, oddest, cells[every, oddest]),
         "suggested": _values(schema, oddest, suggested),
-        "p": _for_all_cells(pvalues),
+        "p": p,
         "rule": pd.Series([_joined(broken, row) for row in every], dtype=object),
     }
     return pd.DataFrame(report).sort_values("p", kind="stable", ignore_index=True)

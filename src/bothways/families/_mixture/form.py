@@ -120,5 +120,10 @@ class WeightForm(DirichletForm[Any]):
         shape = self.columns.n_classes, self.columns.n_components
         return np.bincount(batch.y, batch.weight, np.prod(shape)).reshape(shape) * 1.0
 
+    def shared_statistics(self, X: Array, share: Array, classes: slice, current: Any) -> Array:
+        counts = np.zeros((self.columns.n_classes, self.columns.n_components))
+        counts.flat[classes] = share.sum(0)
+        return counts
+
     def at(self, params: Params) -> Distribution:
         return Classes(params["weight"].reshape(len(params["weight"]), -1, 1))
