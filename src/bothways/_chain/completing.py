@@ -83,7 +83,7 @@ def draw(
     stopped by its own weights would be biased. From earlier completions as a `start`, fewer do.
     """
     weighed = has_evidence(links, X, task)
-    chains = _Chains(links, X, task._replace(rough=not weighed.any()), rng)
+    chains = _Chains(links, X, task._replace(rough=task.rough or not weighed.any()), rng)
     n_gaps, tried = np.isnan(X[:, links.order]).sum(1), n_tries
     if start is not None:
         chains.advance(np.flatnonzero(weighed), 1, held=start)

@@ -108,7 +108,8 @@ class _Fitting:
 
     @property
     def task(self) -> Task:
-        return Task({j: e.point[None] for j, e in self.estimates.items()}, gaps_tell=True)
+        points = {j: e.point[None] for j, e in self.estimates.items()}
+        return Task(points, gaps_tell=True, rough=True)
 
     def _share(self, rows: Array) -> float:
         return float(np.average(rows, weights=self.study.weight))

@@ -12,7 +12,7 @@ from bothways._core.distribution import Distribution, LinearScores, Predictive
 from bothways._core.family import Family, check_alpha
 from bothways._data.rows import Batch
 from bothways._data.table import recode
-from bothways._util.arrays import Array, Dims, Matrix, Params, offsets
+from bothways._util.arrays import Array, Dims, Matrix, Params, along_draws, offsets
 from bothways._util.scores import log
 
 
@@ -157,10 +157,13 @@ class Classes(Distribution):
     by_column = False
 
     def __init__(self, probability: Array) -> None:
-        self._log_probability, self.cells_per_row = log(probability), probability.size
+        self._log_probability, self.cells_per_row = along_draws(log(probability)), probability.size
+        self.is_positive = bool(probability.all())
 
     def log_density(self, X: Matrix) -> Array:
-        return self._log_probability.repeat(X.shape[0], axis=-1)
+        return np.broadcast_to(
+            self._log_probability, (*self._log_probability.shape[:2], X.shape[0])
+        )
 
     def draw(self, X: Array, y: Array, rng: np.random.Generator) -> Array:
         return X

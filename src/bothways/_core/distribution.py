@@ -29,6 +29,7 @@ class Predictive(ABC):
     cells_per_row: float  # size of the temporaries that scoring one row takes
     by_column = True  # `terms` has one entry for each column, not one for all
     takes_ranges = True  # of numbers, in `restricted`
+    is_positive = False  # whether it is known to rule out no row
 
     @abstractmethod
     def log_density(self, X: Matrix) -> Array:

@@ -20,6 +20,7 @@ class PredictiveProduct[P: Predictive](Predictive):
     def __init__(self, parts: dict[Factor, P]) -> None:
         self.parts = parts
         self.cells_per_row = max((part.cells_per_row for part in parts.values()), default=0)
+        self.is_positive = all(part.is_positive for part in parts.values())
 
     def of(self, factor: Factor) -> P:
         return next(part for other, part in self.parts.items() if other.name == factor.name)

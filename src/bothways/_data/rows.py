@@ -46,6 +46,11 @@ class Batch(NamedTuple):
             return self
         return Batch(self.X[rows], self.y[rows], self.weight[rows])
 
+    def thinned(self, chance: Array) -> "Batch":
+        """Keep each row by its chance, always the same ones, with a weight that makes up for it."""
+        is_kept = np.random.default_rng(0).random(len(chance)) < chance
+        return self._replace(weight=self.weight / chance.clip(max=1)).take(is_kept)
+
     def joined(self, other: "Batch") -> "Batch":
         return Batch(*map(np.concatenate, zip(self, other, strict=True)))
 

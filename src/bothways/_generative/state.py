@@ -252,6 +252,8 @@ class GenerativeState(RowDistribution, GraphClassifier):
     def is_possible(self, X: Array, y: Array) -> Array:
         if self.region or not self.features.steps:
             return super().is_possible(X, y)
+        if self.predictive.is_positive:
+            return np.ones(len(y), bool)
         # Tables sum gaps out slowly, and any one possible completion settles the matter.
         possible = super().is_possible(without_gaps(X), y)
         if not possible.all():

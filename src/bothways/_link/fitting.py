@@ -19,7 +19,8 @@ from bothways._regression.laplace import Laplace
 from bothways._regression.newton import descend
 from bothways._regression.signs import Signs
 from bothways._regression.smoothing import Likelihood
-from bothways._util.arrays import Array, equal_rows
+from bothways._regression.terms import Indicators
+from bothways._util.arrays import Array, equal_rows, level_codes
 from bothways._util.messages import warn
 
 MOST_ROWS, _MOST_CELLS = 20_000, 2**25  # of a study: more would change few of its choices
@@ -27,6 +28,7 @@ _STALE_GAIN = 10  # nats; a Hessian serves the mode if it was worked out no furt
 NEAR = 0.01  # the square of a step of a tenth of a standard error, in all coefficients together
 _MOST_HESSIANS, _MOST_STEPS = 12, 20
 _PAIRS_OF_DRAWS = 16
+_OF_A_LEVEL = 30  # rows in each block, which a Hessian of some of the rows still holds
 
 
 class Study(NamedTuple):
@@ -92,22 +94,46 @@ def _weight(batch: Batch) -> float:
 
 
 class OverRows(Likelihood):
-    """A link's likelihood, summed over blocks of rows wherever they lie."""
+    """A link's likelihood, summed over blocks of rows wherever they lie.
 
-    def __init__(self, rows: Rows, link: Link, likelihood: Callable[[Batch], OfLink]) -> None:
-        self._sum = partial(rows.sum, cells_per_row=link.cells_per_row / 16)
-        self._likelihood = likelihood
+    Its Hessian is that of a `share` of them, and of more where a level is rare.
+    """
+
+    def __init__(
+        self, rows: Rows, link: Link, likelihood: Callable[[Batch], OfLink], share: float
+    ) -> None:
+        self._sum = partial(rows.sum, cells_per_row=link.cells_per_row / 64)
+        terms = *link.predictor.terms, *link.predictor.intercepts
+        levels = {term.column for term in terms if isinstance(term, Indicators)}
+        self._likelihood, self._thinned = likelihood, partial(_thinned, share, sorted(levels))
 
     def gradient(self, point: Array) -> tuple[float, Array]:
-        loss, gradient = self._sum(partial(_part, self._likelihood, "gradient", point)).values()
+        loss, gradient = self._sum(partial(_gradient, self._likelihood, point)).values()
         return loss, gradient
 
     def hessian(self, point: Array) -> Hessian:
-        return Hessian(*self._sum(partial(_part, self._likelihood, "hessian", point)).values())
+        of_block = partial(_hessian, self._likelihood, self._thinned, point)
+        return Hessian(*self._sum(of_block).values())
 
 
-def _part(likelihood: Callable[[Batch], OfLink], method: str, point: Array, batch: Batch) -> Sums:
-    return Sums(enumerate(getattr(likelihood(batch), method)(point)) if len(batch.y) else ())
+def _gradient(likelihood: Callable[[Batch], OfLink], point: Array, batch: Batch) -> Sums:
+    return Sums(enumerate(likelihood(batch).gradient_once(point)) if len(batch.y) else ())
+
+
+def _hessian(
+    likelihood: Callable[[Batch], OfLink],
+    thinned: Callable[[Batch], Batch],
+    point: Array,
+    batch: Batch,
+) -> Sums:
+    return Sums(enumerate(likelihood(thinned(batch)).hessian(point)) if len(batch.y) else ())
+
+
+def _thinned(share: float, columns: list[int], batch: Batch) -> Batch:
+    chance = share * batch.weight / batch.weight.mean()
+    for codes in (batch.y, *(level_codes(batch.X[:, j]) + 1 for j in columns)):
+        chance = np.maximum(chance, _OF_A_LEVEL / np.bincount(codes)[codes])
+    return batch.thinned(chance)
 
 
 def laplace_at(link: Link, likelihood: Likelihood, point: Array) -> Laplace:
@@ -121,15 +147,16 @@ def find_mode(
     point: Array,
     laplace: Laplace | None,
     tolerance: float = NEAR**2,
+    stale: float = _STALE_GAIN,
 ) -> tuple[Array, Laplace]:
     """Go on to the mode, with any Hessian that is at hand; return one from near it too."""
     posterior = link.prior.beside(likelihood.gradient)
     for _ in range(_MOST_HESSIANS):
         laplace = laplace or laplace_at(link, likelihood, point)
         known = posterior, laplace, point, tolerance, _MOST_STEPS
-        point, _, gain, converged = descend(*known, sign=link.prior.sign)
-        if gain < (_STALE_GAIN if converged else CREEP * len(point)):
-            return point, laplace
+        point, _, gain, converged, step = descend(*known, sign=link.prior.sign)
+        if gain < (stale if converged else CREEP * len(point)):
+            return point - step, laplace
         last, laplace = laplace, None
     warn("Newton's method did not converge, so the answers may be rough.", ConvergenceWarning)
     return point, last

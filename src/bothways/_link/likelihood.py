@@ -7,6 +7,7 @@ import numpy as np
 
 from bothways._link.histograms import Histogram, normalised
 from bothways._link.measure import Limits
+from bothways._regression.distinct import DistinctDesign
 from bothways._regression.hessian import Hessian
 from bothways._regression.predictor import DesignMatrix, Predictor
 from bothways._regression.smoothing import Likelihood
@@ -39,9 +40,18 @@ class OfLink(Likelihood):
         self.histogram, self.bases, self.y, self.weight = histogram, bases, y, weight
         self.limits, self.dtype, self.n_rows = limits, dtype, weight.sum()
         self.stale = _STALE * self.n_rows
-        # A location may need all digits.
-        self.design = DesignMatrix(predictor, bases, float if histogram.cells.placing else dtype)
+        self.predictor = predictor
         self._last: tuple[Array, tuple[float, Array]] | None = None
+
+    @cached_property
+    def design(self) -> DesignMatrix:
+        dtype = float if self.histogram.cells.placing else self.dtype  # a location needs all digits
+        return DesignMatrix(self.predictor, self.bases, dtype)
+
+    def gradient_once(self, point: Array) -> tuple[float, Array]:
+        """Return it without laying out every function at every row."""
+        self.design = DistinctDesign(self.predictor, self.bases)
+        return self.gradient(point)
 
     def heights_and_sums(self, point: Array) -> tuple[Array, Array]:
         heights, coef = np.split(point, [len(self.histogram.base)])

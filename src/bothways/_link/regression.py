@@ -32,6 +32,9 @@ from bothways._regression.terms import Bases
 from bothways._util.arrays import Array, level_codes
 
 _FEWEST_GROUPS = 500  # that are studied, where there are more rows than a study takes
+# Each visit to all of many rows is dear. A step of so many standard errors is the last, as it
+# leaves a fifth of itself; and a Hessian serves while the fit gains so many nats a row.
+_LAST_STEP, _STALE = 0.75, 0.02
 # Rate ratios are read as a GLM has them: lines are hardly shrunken, and curves need odds of 20.
 _OF_RATES = Effort(least_line=1.5, bar=3)
 
@@ -52,8 +55,10 @@ def fit_regression(survey: OutcomeSurvey, rows: Rows, sampling: Sampling | None)
         loss = link.likelihood(studied.bases, studied.y, studied.weight / excess, side=studied.side)
         mode, laplace = find_mode(link, loss, point, None)
     else:
-        loss = OverRows(rows, link, partial(_likelihood, link, study.unit * excess))
-        mode, laplace = find_mode(link, loss, point, None, NEAR)
+        of_block = partial(_likelihood, link, study.unit * excess)
+        loss = OverRows(rows, link, of_block, MOST_ROWS / schema.n_rows)
+        tolerance = _LAST_STEP**2 * (link.n_cells + link.predictor.n_core)
+        mode, laplace = find_mode(link, loss, point, None, tolerance, _STALE * schema.n_rows)
     known = schema, survey.outcome, link, study.unit * excess, "newton", None, mode[None]
     state = RegressionState(*known, n_censored=seen.n_censored)
     if sampling is None:
@@ -141,4 +146,6 @@ def by_nuts(state: Any, rows: Rows, sampling: Sampling) -> Any:
 
 
 def _likelihood(link: Link, unit: float, batch: Batch) -> OfLink:
-    return link.likelihood(Bases(batch.X), batch.X[:, -1], batch.weight / unit, side=batch.y)
+    return link.likelihood(
+        Bases(batch.X), batch.X[:, -1], batch.weight / unit, None, np.float32, batch.y
+    )

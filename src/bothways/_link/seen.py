@@ -72,9 +72,7 @@ def _sides(batch: Batch) -> list[list[float]]:
 
 
 def _thinned(by_side: Array, late: float, batch: Batch) -> list[Batch]:
-    chance = np.where(batch.X[:, -1] > late, 1, by_side[batch.y])
-    is_kept = np.random.default_rng(0).random(len(chance)) < chance
-    return [batch._replace(weight=batch.weight / chance).take(is_kept)]
+    return [batch.thinned(np.where(batch.X[:, -1] > late, 1, by_side[batch.y]))]
 
 
 def _check_exposed(j: int, name: str, batch: Batch) -> int:

@@ -42,6 +42,7 @@ class Descent(NamedTuple):
     loss: float
     gain: float
     converged: bool
+    step: Array | float = 0.0  # the last, which was too short to be worth checking
 
 
 def newton_step(
@@ -79,7 +80,7 @@ def descend(
         step = newton_step(laplace, memory, point, gradient, sign)
         decrement = float(np.vdot(step, gradient))
         if decrement <= (least := max(tolerance * dispersion(loss), 1e-13 * abs(loss))):
-            return Descent(point, loss, first - loss, True)
+            return Descent(point, loss, first - loss, True, step)
         # Where no step that promises as much can gain, the rest is rounding.
         shortest = np.fmax(least / decrement, _SHORTEST)
         if not (found := backtrack(evaluate, point, step, loss, 1e-4 * decrement, 3, shortest)):

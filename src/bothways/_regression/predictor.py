@@ -168,19 +168,23 @@ class DesignMatrix:
     def _held(self, dtype: type) -> Array:
         return self.functions if dtype is float else self.single
 
+    def _of_terms(self, table: Array, dtype: type) -> Array:
+        return table.astype(dtype) @ self._held(dtype)
+
+    def _by_function(self, by_sum: Array, dtype: type) -> Array:
+        return by_sum.astype(dtype, copy=False) @ self._held(dtype).T
+
     def times(self, coef: Array, dtype: type = float) -> Array:
         """Return the sums (outputs, rows)."""
         table, levels = self.predictor.laid_out(coef)
-        sums: Array = table.astype(dtype) @ self._held(dtype)
+        sums = self._of_terms(table, dtype)
         if self.indicators is not None:
             sums[: levels.shape[1]] += (self.indicators.T @ levels).T
         return sums
 
     def pulled(self, by_sum: Array, dtype: type = float) -> Array:
         """Turn derivatives by the sums into derivatives by the coefficients."""
-        core = (by_sum.astype(dtype, copy=False) @ self._held(dtype).T)[
-            self.predictor.places
-        ].astype(float)
+        core = self._by_function(by_sum, dtype)[self.predictor.places].astype(float)
         if self.indicators is None:
             return core
         return np.append(core, self.indicators @ by_sum[: self.predictor.n_leading].T)

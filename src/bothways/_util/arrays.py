@@ -20,6 +20,7 @@ type Dims = dict[str, tuple[str, ...]]
 type Coords = dict[str, Sequence[Hashable]]
 
 CACHE_CELLS = 2**18  # float64 cells that stay in the processor's cache across several passes
+_MANY_DRAWS = 500
 WORK_CELLS = 2**21  # cells of a temporary that spans draws as well as rows
 MAX_BYTES = 2**32
 _COPIES_OF_DRAWS = 3
@@ -199,8 +200,16 @@ def class_sums(X: Matrix, y: Array, weight: Array, n_classes: int) -> Array:
     return membership @ X
 
 
+def along_draws(values: Array) -> Array:
+    """Lay many draws side by side in memory, so that NumPy's loops run along them."""
+    return np.asfortranarray(values) if len(values) > _MANY_DRAWS else values
+
+
 def dot_rows(coefficients: Array, X: Matrix) -> Array:
     """Multiply coefficients (..., columns) into every row of X: (..., rows)."""
+    if not sparse.issparse(X) and len(coefficients) > max(len(X), _MANY_DRAWS):
+        product = X @ coefficients.T.reshape(X.shape[1], math.prod(coefficients.shape[:-1]))
+        return product.reshape(len(X), *coefficients.shape[-2::-1]).T  # as `along_draws`
     flat = coefficients.reshape(math.prod(coefficients.shape[:-1]), X.shape[1])
     if not sparse.issparse(X):
         product = flat @ X.T

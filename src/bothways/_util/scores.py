@@ -16,7 +16,8 @@ LOG_IMPOSSIBLE = -1e300  # stands in for -inf, of which two cannot be subtracted
 
 def beside_zeros(scores: Array) -> Array:
     """Put a first class, whose scores are zero, before scores (draws, classes, rows)."""
-    padded = np.empty((len(scores), 1 + scores.shape[1], *scores.shape[2:]))
+    shape = len(scores), 1 + scores.shape[1], *scores.shape[2:]
+    padded = np.empty(shape, order="F" if np.isfortran(scores) else "C")
     padded[:, 0], padded[:, 1:] = 0, scores
     return padded
 

@@ -16,6 +16,7 @@ from bothways._data.rows import Batch
 from bothways._util.arrays import (
     WORK_CELLS,
     Array,
+    along_draws,
     by_row_blocks,
     dot_rows,
     group_rows,
@@ -91,7 +92,8 @@ class MultivariateNormal(Distribution):
         slope = (self.whitener.mT @ self._whitened_mean)[..., 0]
         intercept = -np.square(self._whitened_mean).sum(-2) / 2
         far = bool((np.abs(slope) @ np.abs(self._centre) > 1e4).any())
-        return slope, intercept if far else intercept - (slope @ self._centre)[..., None], far
+        intercept = intercept if far else intercept - (slope @ self._centre)[..., None]
+        return along_draws(slope), along_draws(intercept), far
 
     @cached_property
     def _quadratic(self) -> tuple[Array, Array, float] | None:

@@ -33,6 +33,7 @@ class MixtureRows(Distribution):
         self._region: Region = {}
         self._parts, self._params, self._by_class = parts, params, dict[int, Product]()
         self.cells_per_row = 2 * self.components.cells_per_row
+        self.is_positive = self.components.is_positive
 
     def _by_component(self, values: Array) -> Array:
         """Split the axis of (draws, classes * components, ...) in two."""

@@ -25,6 +25,7 @@ class TreeRows(Distribution):
         self.tables = Tables(forest, probability.reshape(-1, forest.n_entries))
         self.cells_per_row = 2 * len(self.tables.probability)
         self._within, self._evidence = coding, dict[int, Array]()
+        self.is_positive = bool(probability.all())
 
     def log_density(self, X: Array) -> Array:
         return self.discriminants(X) + self.coding.log_shape(X)

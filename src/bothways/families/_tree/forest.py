@@ -75,6 +75,7 @@ class _Belief(NamedTuple):
 
     rows: Array
     likelihood: Array  # of each of its values, up to a scale
+    joint: Array | None  # that times their probability given the parent, where it is at hand
     above: Array  # its parent's codes
     message: Array  # to the parent, in the rows where that is a gap too; it sums to 1
     mass: Array  # the likelihood given the parent's code, or else what the message was divided by
@@ -132,9 +133,9 @@ class Tables:
         for rows in self.blocks(gaps := self.forest.hidden(codes, known) & asked):
             total = self.forest.marks(codes[rows]) @ self.log_entries + scores[rows]
             beliefs = self._upward(codes[rows], gaps[rows], total, evidence)
-            for j, posterior, _ in self._downward(beliefs, shares(total, 1)):
+            for j, joint, factor, _ in self._downward(beliefs, shares(total, 1)):
                 if wanted[j]:
-                    yield j, rows[beliefs[j].rows], np.einsum("rms->rs", posterior)
+                    yield j, rows[beliefs[j].rows], (factor[:, None] @ joint)[:, 0]
 
     def conditionals(self, codes: Array, share: Array) -> Iterator[tuple[int, Array, Array]]:
         """Yield each column, some rows that have it, and its distribution given the rest of each.
@@ -147,7 +148,7 @@ class Tables:
             part = codes[block]
             beliefs = self._upward(part, gaps[block])
             downward = self._downward(beliefs, np.ones_like(share[block]))
-            posteriors = {j: posterior for j, posterior, _ in downward}
+            posteriors = {j: joint * factor[..., None] for j, joint, factor, _ in downward}
             for j in np.flatnonzero((part >= 0).any(0)).tolist():
                 rows, found = [], []
                 for first, some, same in self._by_neighbours(j, part):
@@ -207,9 +208,9 @@ class Tables:
         """Return what rows with `hidden` gaps add to the counts of their seen pairs."""
         forest, counts = self.forest, np.zeros_like(self.probability)
         beliefs = self._upward(codes, forest.hidden(codes))
-        for j, posterior, ratio in self._downward(beliefs, weight):
-            rows, likelihood, above, *_ = beliefs[j]
-            table = forest.table(counts, j)
+        for j, joint, factor, ratio in self._downward(beliefs, weight):
+            rows, likelihood, _, above, *_ = beliefs[j]
+            table, posterior = forest.table(counts, j), joint * factor[..., None]
             table += _add_by_code(above, posterior, table.shape[1]).swapaxes(0, 1)
             pairs = ratio.transpose(1, 2, 0) @ likelihood[above < 0].swapaxes(0, 1)
             table += pairs * forest.table(self.probability, j)
@@ -276,17 +277,22 @@ class Tables:
             if evidence and j in evidence:
                 likelihood = likelihood * evidence[j]
             likelihood = np.broadcast_to(likelihood, (len(rows), n_models, forest.sizes[j]))
-            top, mass = above >= 0, np.ones((len(rows), n_models))
+            top, mass, joint = above >= 0, np.ones((len(rows), n_models)), None
             message = _through(likelihood[~top], table.mT, None if models is None else models[~top])
             if models is None and (forest.children[j].size or evidence):
-                mass = np.einsum("rms,rms->rm", self._given_parent(j, above), likelihood)
+                joint = self._given_parent(j, above)
+                joint *= likelihood
+                mass = (joint.reshape(mass.size, -1) @ np.ones(forest.sizes[j])).reshape(mass.shape)
             mass[~top] = _normalise(message)
             total[rows] += log(mass)
-            beliefs[j] = _Belief(rows, likelihood, above, message, mass)
+            beliefs[j] = _Belief(rows, likelihood, joint, above, message, mass)
         return beliefs
 
     def _given_parent(self, j: int, above: Array) -> Array:
-        return self.forest.table(self.probability, j).swapaxes(0, 1)[above]
+        by_parent = self.forest.table(self.probability, j).swapaxes(0, 1)
+        if len(above) > len(by_parent):  # which copies the table first, and then whole rows of it
+            return by_parent.take(above, 0)
+        return np.ascontiguousarray(by_parent[above])
 
     def _columns(self, j: int, cells: Array, model: Array | None) -> Array:
         """Return the probability of cells given each value of their parent; 1 for a gap."""
@@ -301,21 +307,25 @@ class Tables:
 
     def _downward(
         self, beliefs: dict[int, _Belief], weight: Array
-    ) -> Iterator[tuple[int, Array, Array]]:
-        """Yield each column's weighted posterior, and its parent's without its own message."""
-        forest, posteriors = self.forest, dict[int, Array]()
+    ) -> Iterator[tuple[int, Array, Array, Array]]:
+        """Yield each column's weighted posterior, and its parent's without its own message.
+
+        The first comes in two factors: (rows, models, codes) and (rows, models).
+        """
+        forest, posteriors = self.forest, dict[int, tuple[Array, Array]]()
         for j in reversed(beliefs):
-            (rows, likelihood, above, message, mass), parent = beliefs[j], forest.parent[j]
-            table, ratio = forest.table(self.probability, j), message
-            posterior = self._given_parent(j, above)
-            posterior *= likelihood
-            posterior *= (weight[rows] / np.maximum(mass, 1e-300))[..., None]
+            (rows, likelihood, joint, above, message, mass), parent = beliefs[j], forest.parent[j]
+            joint, ratio = self._given_parent(j, above) if joint is None else joint, message
+            factor = weight[rows] / np.maximum(mass, 1e-300)
             if len(message):
-                ratio = posteriors[parent][beliefs[parent].rows.searchsorted(rows[above < 0])]
-                ratio /= np.maximum(message * mass[above < 0, :, None], 1e-300)
-                posterior[above < 0] = _through(ratio, table) * likelihood[above < 0]
-            posteriors[j] = posterior
-            yield j, posterior, ratio
+                at = beliefs[parent].rows.searchsorted(rows[is_open := above < 0])
+                ratio, of_parent = (part[at] for part in posteriors[parent])
+                ratio *= of_parent[..., None]
+                ratio /= np.maximum(message * mass[is_open, :, None], 1e-300)
+                table = forest.table(self.probability, j)
+                joint[is_open], factor[is_open] = _through(ratio, table) * likelihood[is_open], 1
+            posteriors[j] = joint, factor
+            yield j, joint, factor, ratio
 
 
 def _normalise(values: Array) -> Array:
