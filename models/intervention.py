@@ -35,13 +35,16 @@ def effect(model):
     return (gains[0] - gains[1]).mean("row").to_numpy().ravel()
 
 
+tree = chain.to_arviz()
 # Links are independent a posteriori, so only the one that gains a prior is sampled again.
 with given() as link:
     # Suppose it known that quitting moves the gain, but hardly spreads it.
     spread = link["wt82_71::coef"][link.coords["wt82_71::term"].index("spread: qsmk")]
     pm.Potential("expert", pm.logp(pm.Normal.dist(0, 0.02), spread))
-    drawn = pm.sample(300, tune=200, chains=1, random_seed=0, progressbar=False)
-tree = chain.to_arviz()
+    # The draws at hand show how the variables are correlated, which shortens the sampler's paths.
+    known = np.hstack([tree.posterior[variable.name][0] for variable in link.free_RVs])
+    step = pm.NUTS(scaling=np.cov(known.T), is_cov=True)
+    drawn = pm.sample(300, tune=100, step=step, chains=1, random_seed=0, progressbar=False)
 tree.posterior.update({name: drawn.posterior[name] for name in drawn.posterior})
 informed = chain.with_posterior(tree)
 
