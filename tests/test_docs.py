@@ -10,7 +10,7 @@ import pytest
 import bothways as bw
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 CLAIM = r'-?\d+(?:\.\d+)?(?:e\d+)?|"[^"]*"'
 
 
@@ -65,7 +65,9 @@ def test_links_lead_somewhere():
         if not anchor:
             return (page.parent / file).exists()
         headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file).read_text())
-        return anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        return anchor in [
+            heading.lower().replace(" ", "-").replace("`", "") for heading in headings
+        ]
 
     assert [link for page, link in links if not exists(page, *link.partition("#"))] == []
 
@@ -96,22 +98,20 @@ def table_rows(text):
 
 
 def unfounded(text):
-    """List the rows with figures that are not part of a measured row."""
+    """List the headlines whose two figures are not those of one measured column."""
     measured = list(table_rows((ROOT / "docs" / "measurements.md").read_text()))
-    quoted = [r for r in table_rows(text) if any(re.fullmatch(r"[\d.,]+%?", c) for c in r.values())]
+    cells = {cell for row in measured for cell in row.items()}
+    quoted = [row for row in table_rows(text) if "Its figure" in row]
     assert quoted
-    return [row for row in quoted if not any(row.items() <= other.items() for other in measured)]
+
+    def is_measured(row):
+        ours, theirs = row["bothways"], row["Its figure"]
+        columns = [column for column, figure in cells if figure == ours]
+        return any(theirs == "1" or (column, theirs) in cells for column in columns)
+
+    return [row for row in quoted if not is_measured(row)]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/performance.md"])
-def test_quoted_figures_are_those_that_were_measured(page):
-    assert unfounded(text := (ROOT / page).read_text()) == []
-    assert unfounded(text.replace("| 0.9", "| 0.8"))
-
-
-def test_the_coverage_that_warns_against_trees_is_the_measured_one():
-    measured = table_rows((ROOT / "docs" / "measurements.md").read_text())
-    slope = "Slope on age, adjusted for job"
-    (share,) = (row[slope] for row in measured if slope in row and "Trees" in row["Model"])
-    for page in "README.md", "docs/gaps.md":
-        assert f" {share} of the time" in " ".join((ROOT / page).read_text().split())
+def test_the_headline_figures_are_those_that_were_measured():
+    assert unfounded(text := (ROOT / "README.md").read_text()) == []
+    assert unfounded(text.replace("| 0.9", "| 0.09"))

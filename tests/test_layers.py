@@ -23,7 +23,7 @@ def imports():
 
 def test_no_module_imports_from_a_later_layer():
     rows = re.findall(
-        r"^\| (`.*?) \|", (ROOT / "docs" / "architecture.md").read_text(), re.MULTILINE
+        r"^\| (`.*?) \|", (ROOT / "docs/contributing/architecture.md").read_text(), re.MULTILINE
     )
     layer = {name: depth for depth, row in enumerate(rows) for name in re.findall(r"`(\w+)`", row)}
     upward = [

@@ -39,7 +39,7 @@ MODELS = {
     "`NaiveBayes()`": bw.NaiveBayes,
     "One `Tree()`": lambda: bw.GenerativeClassifier(bw.families.Tree()),
     "`MixtureOfTrees()`": bw.MixtureOfTrees,
-    "`Joint`, smooth times trees": lambda: bw.Joint(
+    "`Joint` of the smooth regression and trees": lambda: bw.Joint(
         bw.LogisticRegression(smooth=True), bw.families.Mixture(bw.families.Tree()), random_state=0
     ),
 }

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.ensemble import HistGradientBoostingRegressor
 from synthpop import Synthesiser
 
 import bothways as bw
@@ -17,7 +18,7 @@ from tests.benchmarks.imputations import by_chain, by_regressions
 from tests.benchmarks.measure import duration, on_one_thread, race, seconds, times
 from tests.benchmarks.scale import megabytes
 from tests.benchmarks.speed import dense_table
-from tests.benchmarks.tables import real_table
+from tests.benchmarks.tables import numeric, real_table
 from tests.support import credit_table, hide
 
 
@@ -100,8 +101,28 @@ def of_many_levels():
     yield work, partial(model.impute, row), "`sample`", partial(model.sample, given=row)
 
 
+def of_flights():
+    flights = real_table("nycflights13/flights", 330_000).dropna(subset="arr_delay")
+    X, y = (
+        flights[["month", "hour", "dep_delay", "carrier", "origin", "distance"]],
+        flights["arr_delay"],
+    )
+    large, small = (partial(bw.Density().fit, X[:n]) for n in (100_000, 10_000))
+    yield "`Density`, fit 100,000 flights x 6", large, "the same on 10,000 rows", small
+    X, y, trees = X[:300_000], y[:300_000], HistGradientBoostingRegressor(early_stopping=False)
+    ours, theirs = partial(bw.Regressor().fit, X, y), partial(trees.fit, numeric(X, X), y)
+    yield "`Regressor`, fit 300,000 flights x 6", ours, "100 boosted trees", theirs
+
+
+def of_chains():
+    X = real_table("modeldata/credit_data").dropna()
+    whole, gappy = (partial(bw.Chain().fit, rows) for rows in (X, hide(X, 0.1)))
+    yield "`Chain`, fit the credit table with 10% gaps", gappy, "the same without gaps", whole
+    yield "`audit` of the credit table", partial(bw.audit, X), "a `Chain`'s fit", whole
+
+
 def floors():
-    for cases in of_trees, of_textbook_models, of_many_levels:
+    for cases in of_trees, of_flights, of_chains, of_textbook_models, of_many_levels:
         for work, ours, floor, least in cases():
             mine, theirs = race(ours, least)
             yield [work, duration(mine), floor, times(mine / theirs)]

@@ -146,7 +146,7 @@ def growth():
             lambda model=model, X=X: model.predict_quantiles(X[:20_000], LEVELS),
             lambda trees=trees, new=new: [tree.predict(new) for tree in trees],
         )
-        work = f"`Regressor` of {n:,} rows, five quantiles"
+        work = f"Predicting five quantiles, after a fit to {n:,} rows"
         quantiles.append([work, duration(mine), "five boosted models", times(theirs / mine)])
         rows.append(
             [
