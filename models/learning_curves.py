@@ -14,7 +14,7 @@ from sklearn.preprocessing import scale
 
 import bothways as bw
 
-REPEATS = 30
+REPEATS = 20
 rng = np.random.default_rng(0)
 
 

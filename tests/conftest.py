@@ -1,5 +1,6 @@
 """Settings for the whole suite."""
 
+import gc
 import os
 
 import scipy.linalg  # noqa: F401  (loads the BLAS libraries that are limited below)
@@ -8,9 +9,18 @@ from threadpoolctl import threadpool_limits
 
 # Compiling graphs is most of the suite's time, and the chains that run on them are short.
 os.environ.setdefault("NUMBA_OPT", "1")
+os.environ.setdefault("NUMBA_LOOP_VECTORIZE", "0")
+# Without a C compiler, PyTensor runs what is not for numba on NumPy.
+os.environ["PYTENSOR_FLAGS"] = "cxx=,traceback__limit=0," + os.environ.get("PYTENSOR_FLAGS", "")
 os.environ.setdefault("MPLBACKEND", "Agg")
 # The test processes already fill the cores. scikit-learn loads its OpenMP later, and asks then.
 threadpool_limits(1)
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 settings.register_profile("seeded", derandomize=True, max_examples=20, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Graphs are many small objects, which would have the collector search all modules again."""
+    gc.freeze()
+    gc.set_threshold(100_000)

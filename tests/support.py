@@ -120,6 +120,13 @@ def each(models):
     return pytest.mark.parametrize("model", models, ids=lambda m: type(m).__name__)
 
 
+UNREWRITTEN = pytensor.compile.mode.Mode("vm", "merge")  # for a graph that runs a few times
+
+
+def run_once(inputs, outputs):
+    return interpret(inputs, outputs, once=True)
+
+
 def uncompiled():
     """Let PyMC run its graphs on NumPy, which spares the time of compiling them."""
     return pytensor.config.change_flags(mode=interpreted_mode(), cxx="")

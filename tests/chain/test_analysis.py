@@ -10,6 +10,7 @@ from scipy.special import expit
 
 import bothways as bw
 from tests.chain.analyses import STUDIES, cox_errors, relative_errors, study
+from tests.support import ancestral
 
 
 def assert_within(errors, bias):
@@ -97,10 +98,7 @@ def test_a_stored_chain_has_the_terms_and_the_graph_has_its_density(tmp_path):
     assert_frame_equal(*tables)
     chain = bw.Chain(analysis=formula, inference=bw.Posterior(5, 1), random_state=0).fit(whole)
     moved = pm.do(chain.build_model(whole), {"x": np.full(200, 1.5), "z": np.full(200, -1.5)})
-    drawn = pm.sample_posterior_predictive(
-        chain.to_arviz(), moved, progressbar=False, random_seed=0
-    )
-    assert drawn.posterior_predictive["y"].mean().item() == pytest.approx(-2.25, abs=0.6)
+    assert ancestral(moved, chain.to_arviz())["y"].mean().item() == pytest.approx(-2.25, abs=0.6)
 
 
 @pytest.mark.parametrize(("analysis", "bias"), [("time ~ x + z", 0.03), (None, 0.07)])

@@ -10,9 +10,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import bothways as bw
-from bothways._util.symbolic import interpret
 from tests.chain.support import ward
-from tests.support import ancestral, distance_from_mode, uncompiled
+from tests.support import ancestral, distance_from_mode, run_once, uncompiled
 
 WARD = ward(400)
 N_ROWS = 400
@@ -86,7 +85,7 @@ def test_the_fit_is_the_graphs_mode_and_score_samples_its_density(X, settings):
     graph = chain.build_model(X)
     total = sum(graph.logp(graph.observed_RVs, sum=False)) + sum(graph.potentials) / len(X)
     point = [chain.params_[rv.name].values for rv in graph.free_RVs]
-    assert_allclose(interpret(graph.value_vars, total)(*point), chain.score_samples(X), atol=1e-7)
+    assert_allclose(run_once(graph.value_vars, total)(*point), chain.score_samples(X), atol=1e-7)
     draws = (
         bw.Chain(**settings, inference=bw.Posterior(2000, 1), random_state=0)
         .fit(X)

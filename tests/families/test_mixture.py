@@ -11,7 +11,6 @@ from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import train_test_split
 
 import bothways as bw
-from bothways._util.symbolic import interpret
 from bothways.families import (
     Categorical,
     Gaussian,
@@ -23,7 +22,7 @@ from bothways.families import (
     Table,
     Tree,
 )
-from tests.support import StudentT, credit_table, hide, packaged_table
+from tests.support import StudentT, credit_table, hide, packaged_table, run_once
 
 rng = np.random.default_rng(0)
 BLOBS = rng.normal(size=(900, 2)) @ [[1, 0.5], [0, 1]] + np.array([[0, 0], [4, 0], [0, 5]]).repeat(
@@ -217,7 +216,7 @@ def test_a_graph_needs_only_the_constants(family, monkeypatch):
     terms = family._log_likelihood(
         factor.columns, params, pt.as_tensor(rows.y), pt.as_tensor(rows.X), None
     )
-    assert_allclose(interpret([], terms)(), expected[np.arange(40), rows.y])
+    assert_allclose(run_once([], terms)(), expected[np.arange(40), rows.y])
 
 
 def test_generated_credit_rows_keep_a_number_tied_to_a_level():

@@ -13,7 +13,7 @@ import bothways as bw
 from bothways.families import Categorical, Family, Multinomial, Table, Tree
 from tests.support import credit_table, hide, mixed_table
 
-NUTS = bw.NUTS(progressbar=False, quiet=True, target_accept=0.9)
+NUTS = bw.NUTS(tune=400, progressbar=False, quiet=True, target_accept=0.9)
 CAREFUL = bw.NUTS(progressbar=False, quiet=True, target_accept=0.98)
 
 
@@ -99,7 +99,7 @@ def test_a_users_family_on_wide_data_is_averaged_column_by_column():
     rng, y = np.random.default_rng(0), np.arange(20) % 2
     X, new = rng.integers(2, size=(2, 20, 400))
     exact = bw.BernoulliNB(inference="posterior").fit(X, y)
-    inference = bw.NUTS(progressbar=False, quiet=True)
+    inference = bw.NUTS(tune=400, progressbar=False, quiet=True)
     own = bw.GenerativeClassifier(Coins(), inference=inference, random_state=0).fit(X, y)
     # An average of whole rows would be about two nats too low.
     assert_allclose(own.score_samples(new[:5]), exact.score_samples(new[:5]), atol=0.2)

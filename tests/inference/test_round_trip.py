@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import bothways as bw
-from bothways._util.symbolic import interpret, interpreted_mode
+from bothways._util.symbolic import interpret
 from bothways.families import Gaussian, Multinomial, Poisson, Table
-from tests.support import credit_table, emails, hide, mixed_table
+from tests.support import UNREWRITTEN, credit_table, emails, hide, mixed_table
 
 X, y = mixed_table(60)
 NUMBERS, WEIGHT = X[["length", "mass"]], np.arange(60) % 3 + 1
@@ -22,7 +22,7 @@ JOINED = {("island", "ringed"): Table(), ("u", "v"): Multinomial(), "w": Poisson
 CREDIT, STATUS = credit_table(150)
 CREDIT = CREDIT[["age", "job"]].assign(branch=np.arange(150) % 70)
 FEW = {"inference": bw.Posterior(300, 1), "random_state": 0}
-UNCOMPILED = {"compile_kwargs": {"mode": interpreted_mode()}, "random_seed": 0}
+UNCOMPILED = {"compile_kwargs": {"mode": UNREWRITTEN}, "random_seed": 0}
 CASES = {  # the estimator, its rows, and the distributions that its graph shows
     "Bernoulli": (bw.BernoulliNB(), emails(), {"x": "Bernoulli", "y": "Categorical"}),
     "LDA": (
@@ -74,7 +74,7 @@ def posterior(name):
 
 def log_likelihood(graph):
     point = [np.asarray(v) + 0.1 for v in bw._util.symbolic.starting_values(graph)]
-    return interpret(graph.value_vars, graph.datalogp)(*point)
+    return interpret(graph.value_vars, graph.datalogp, once=True)(*point)
 
 
 @every_case
@@ -92,7 +92,7 @@ def test_every_public_parameter_moves_the_likelihood(name):
     model = clone(estimator).fit(*rows)
     graph = model.build_model(*rows)
     for variable, value in model.params_.items():
-        values = value.to_numpy().reshape(interpret([], graph[variable].shape)())
+        values = value.to_numpy().reshape(interpret([], graph[variable].shape, once=True)())
         other = 0.9 * values + (0.1 * np.arange(values.size) if "::" in variable else 0)
         if values.ndim and re.search("_probability|_at_mean|share|weight", variable):
             other = values + 0.1 * values.min() * np.pad([1, -1], (0, values.shape[-1] - 2))

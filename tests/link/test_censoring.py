@@ -22,8 +22,7 @@ import bothways as bw
 from bothways._link import fitting
 from bothways._link.cells import LOG_FLOOR
 from bothways._regression.terms import Bases
-from bothways._util.symbolic import interpret
-from tests.support import distance_from_mode
+from tests.support import distance_from_mode, run_once
 
 pytestmark = pytest.mark.filterwarnings("ignore:predict gives the mean restricted")
 
@@ -153,7 +152,7 @@ def test_the_fit_is_the_graphs_mode_and_is_stored_whole(rows, tmp_path):
         model.log_prob(X, y, censored=censored),
     )
     point = [model.params_[name].values for name in ("histogram", "coef")]
-    logp = interpret(graph.value_vars, graph.logp(graph["y"], sum=False)[0])
+    logp = run_once(graph.value_vars, graph.logp(graph["y"], sum=False)[0])
     assert_allclose(logp(*point), each, atol=1e-6)
     assert model.score(X, y, censored=censored) == pytest.approx(each.mean())
     drawn = bw.Regressor(bw.Posterior(250, 2), 0).fit(X, y, censored=censored)

@@ -9,8 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import bothways as bw
-from bothways._util.symbolic import interpret
-from tests.support import distance_from_mode
+from tests.support import distance_from_mode, run_once
 
 KINDS = {
     "poisson": lambda mean, rng: rng.poisson(mean),
@@ -79,7 +78,7 @@ def test_the_fit_is_the_graphs_mode_and_is_stored_whole(kind, tmp_path):
     X.loc[0, "years"], y[0] = 0, 0
     model = bw.Regressor(exposure="years").fit(X, y)
     graph, point = model.build_model(X, y), [model.params_[n].values for n in ("histogram", "coef")]
-    logp = interpret(graph.value_vars, graph.logp(graph["y"], sum=False)[0])
+    logp = run_once(graph.value_vars, graph.logp(graph["y"], sum=False)[0])
     assert_allclose(logp(*point) * model._state.unit, model.log_prob(X, y), atol=1e-6)
     tree = bw.Regressor(bw.Posterior(250, 2), 0, exposure="years").fit(X, y).to_arviz(X, y)
     assert distance_from_mode(graph, model.params_, tree.posterior) < 0.02

@@ -19,8 +19,7 @@ import bothways as bw
 from bothways._link import fitting
 from bothways._regression.hessian import Hessian
 from bothways._regression.smoothing import rough_laplace
-from bothways._util.symbolic import interpret
-from tests.support import ancestral, distance_from_mode, uncompiled
+from tests.support import ancestral, distance_from_mode, run_once, uncompiled
 
 KINDS = ["loose", "tight", "heaped", "levels", "dates"]
 
@@ -46,14 +45,14 @@ def test_the_fit_is_the_graphs_mode_and_log_prob_its_likelihood(kind):
     X, y = table(kind)
     model = bw.Regressor(groups=None).fit(X, y)
     graph, point = model.build_model(X, y), [model.params_[n].values for n in ("histogram", "coef")]
-    each, top = interpret(graph.value_vars, [graph.logp(graph["y"], sum=False)[0], graph.logp()])(
+    each, top = run_once(graph.value_vars, [graph.logp(graph["y"], sum=False)[0], graph.logp()])(
         *point
     )
     assert_allclose(each, model.log_prob(X, y), atol=1e-8)
     draws = bw.Regressor(bw.Posterior(2000, 1), 0, groups=None).fit(X, y).to_arviz().posterior
     assert distance_from_mode(graph, model.params_, draws) < 0.02
     assert_allclose(
-        interpret((fresh := bw.Regressor(groups=None).build_model(X, y)).value_vars, fresh.logp())(
+        run_once((fresh := bw.Regressor(groups=None).build_model(X, y)).value_vars, fresh.logp())(
             *point
         ),
         top,
@@ -66,7 +65,7 @@ def test_the_graph_is_readable_and_draws_values():
     assert set(graph.named_vars) == {"histogram", "coef", "x", "y_observed", "y"}
     assert {"location: x", "heap 1: g=a", "location: z is missing"} <= set(graph.coords["term"])
     assert "x -> y" in pm.model_to_graphviz(graph).source
-    drawn = interpret([], graph["y"])()
+    drawn = run_once([], graph["y"])()
     assert_allclose(drawn, drawn.round(1).clip(0))
 
 

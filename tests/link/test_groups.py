@@ -13,7 +13,7 @@ from scipy import sparse
 import bothways as bw
 from bothways._regression.hessian import Ties, hessian_of
 from bothways._regression.laplace import NestedLaplace
-from bothways._util.symbolic import interpret
+from tests.support import run_once
 
 
 def table(n_groups, size, sd=2.0, slope_sd=0.0, outer_sd=0.0, seed=0):
@@ -112,7 +112,7 @@ def test_the_graph_has_the_fits_density_and_components(tmp_path):
     point = [
         np.log(v) if "log__" in x.name else v for v, x in zip(point, graph.value_vars, strict=True)
     ]
-    density, group_sd = interpret(graph.value_vars, outputs)(*point)
+    density, group_sd = run_once(graph.value_vars, outputs)(*point)
     assert_allclose(density, model.log_prob(X, y), atol=1e-7)
     assert_allclose(group_sd, found["group_sd"])
 

@@ -14,7 +14,7 @@ from bothways._regression.laplace import Laplace
 from bothways._regression.newton import descend
 from bothways._regression.signs import Signs
 from bothways._regression.terms import Bases
-from bothways._util.symbolic import interpret
+from tests.support import run_once
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*last follow-up")
 
@@ -117,10 +117,10 @@ def test_the_fit_is_the_mode_of_a_graph_with_half_normal_priors(kind, tmp_path):
     model = bw.Regressor(groups=None, monotone=SIGNS).fit(X, y := OUTCOMES[kind](f, e))
     graph = model.build_model(X, y)
     start = graph.initial_point().values()
-    assert np.isfinite(interpret(graph.value_vars, graph.dlogp())(*start)).all()
+    assert np.isfinite(run_once(graph.value_vars, graph.dlogp())(*start)).all()
     graph.rvs_to_transforms[graph["coef"]] = None
     logp = graph.logp()
-    gradient = interpret(graph.value_vars, pytensor.grad(logp, graph.value_vars[1]))
+    gradient = run_once(graph.value_vars, pytensor.grad(logp, graph.value_vars[1]))
     heights, coef = (model.params_[name].values for name in ("histogram", "coef"))
     sign = model._state.link.prior.sign[len(heights) :]
     drawn = model.set_params(inference=bw.Posterior(50, 1), random_state=0).fit(X, y)
@@ -129,7 +129,7 @@ def test_the_fit_is_the_mode_of_a_graph_with_half_normal_priors(kind, tmp_path):
     assert 0 < np.count_nonzero(coef == 0) < np.count_nonzero(sign)
     assert_allclose(pull[coef != 0], 0, atol=0.02)
     assert ((pull * sign)[coef == 0] < 0.02).all()
-    assert (interpret([], graph["coef"])() * sign >= 0).all()
+    assert (run_once([], graph["coef"])() * sign >= 0).all()
     model.save(tmp_path / "m.nc")
     assert_array_equal(bw.load(tmp_path / "m.nc")._state.link.prior.sign[len(heights) :], sign)
 

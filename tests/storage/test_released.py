@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bothways as bw
-from bothways._util.symbolic import interpret
 from tests.released import CASES, CUSTOM, STORED, answers, questions
+from tests.support import run_once
 
 EXACT = {"rtol": 1e-9, "atol": 1e-9}
 # Four standard errors of a difference, for each answer that a `Joint` or a `Chain` simulates.
@@ -73,7 +73,7 @@ def test_an_upgraded_regression_is_whole(name, tmp_path):
     model, case = bw.load(STORED / "format_2_9cfc643" / f"{name}.nc"), CASES[name]
     graph = model.build_model(case.X, case.y)
     point = [model.params_[rv.name].values for rv in graph.free_RVs]
-    each = interpret(graph.value_vars, graph.logp(graph["y"], sum=False)[0])(*point)
+    each = run_once(graph.value_vars, graph.logp(graph["y"], sum=False)[0])(*point)
     assert_allclose(each, model.log_prob(case.X, case.y), atol=1e-8)
     assert_allclose(model.explain(case.X).sum("term"), model.predict(case.X))
     assert (model.contrast(case.X)["se"] > 0).any()
@@ -86,7 +86,7 @@ def test_an_upgraded_chain_is_whole(name, tmp_path):
     chain, X = bw.load(STORED / "format_2_9cfc643" / f"{name}.nc"), CASES[name].X
     graph = chain.build_model(X)
     point = [chain.params_[rv.name].values for rv in graph.free_RVs]
-    total = interpret(graph.value_vars, graph.datalogp)(*point)
+    total = run_once(graph.value_vars, graph.datalogp)(*point)
     assert total == pytest.approx(chain.score_samples(X).sum())
     chain.save(tmp_path / "again.nc")
     again = bw.load(tmp_path / "again.nc")

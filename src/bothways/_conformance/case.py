@@ -157,7 +157,7 @@ class Graph:
     @cached_property
     def _densities(self) -> Any:
         inputs, priors, likelihood = log_densities(self.model)
-        return interpret(inputs, [sum(priors), likelihood])
+        return interpret(inputs, [sum(priors), likelihood], once=True)
 
     def log_density(self, values: Params) -> float:
         return float(sum(self._densities(*self._free(values))))
@@ -171,9 +171,10 @@ class Graph:
             rv if (t := model.rvs_to_transforms[rv]) is None else t.forward(rv, *rv.owner.inputs)
             for rv in model.free_RVs
         ]
-        point = interpret(model.free_RVs, unconstrained)(*self._free(values))
+        point = interpret(model.free_RVs, unconstrained, once=True)(*self._free(values))
         slopes = pytensor.grad(model.logp(jacobian=False), model.value_vars)
-        return np.concatenate([g.ravel() for g in interpret(model.value_vars, slopes)(*point)])
+        gradient = interpret(model.value_vars, slopes, once=True)(*point)
+        return np.concatenate([part.ravel() for part in gradient])
 
     def forward(self, values: Params, n_tables: int) -> tuple[Array, Array]:
         """Draw the observed variables again and again, at fixed parameters."""

@@ -24,7 +24,8 @@ def read_draws(tree: Any, model: Any, needed: Collection[str]) -> Draws:
     # What `pm.do` has fixed is constant data, and no longer in the posterior.
     sources = {**groups.get("constant_data", {}), **posterior}
     variables = model.free_RVs + model.deterministics
-    shapes = interpret(model.value_vars, [v.shape for v in model.replace_rvs_by_values(variables)])
+    outputs = [variable.shape for variable in model.replace_rvs_by_values(variables)]
+    shapes = interpret(model.value_vars, outputs, once=True)
     every = {
         variable.name: np.broadcast_to(np.zeros((), variable.dtype), (1, *shape))
         for variable, shape in zip(variables, shapes(*starting_values(model)), strict=True)

@@ -35,10 +35,11 @@ def interpreted_mode() -> Any:
 
 
 @in_float64
-def interpret(inputs: Sequence[Tensor], outputs: Any, seed: int = 0) -> Any:
-    """Turn a graph into a function, without compiling it."""
+def interpret(inputs: Sequence[Tensor], outputs: Any, seed: int = 0, *, once: bool = False) -> Any:
+    """Turn a graph into a function, without compiling it; nor rewriting it, if it runs `once`."""
+    mode = pytensor.compile.mode.Mode("vm", "merge") if once else interpreted_mode()
     with pytensor.config.change_flags(cxx=""):
-        return pm.compile(inputs, outputs, seed, mode=interpreted_mode(), on_unused_input="ignore")
+        return pm.compile(inputs, outputs, seed, mode=mode, on_unused_input="ignore")
 
 
 def is_proper(model: Any) -> bool:
@@ -55,13 +56,14 @@ def starting_values(model: Any) -> list[Array]:
         initval_strategies=model.rvs_to_initial_values,
         return_transformed=True,
     )
-    return [np.asarray(value) for value in interpret([], list(expressions))()]
+    return [np.asarray(value) for value in interpret([], list(expressions), once=True)()]
 
 
 @in_float64
 def evaluate(model: Any, variables: dict[str, Tensor], point: Sequence[Array]) -> Params:
     """Return the values of a model's variables at an unconstrained point, as one draw."""
-    function = interpret(model.value_vars, model.replace_rvs_by_values(list(variables.values())))
+    outputs = model.replace_rvs_by_values(list(variables.values()))
+    function = interpret(model.value_vars, outputs, once=True)
     return {key: np.array(v)[None] for key, v in zip(variables, function(*point), strict=True)}
 
 

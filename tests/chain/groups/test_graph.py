@@ -13,7 +13,7 @@ from bothways._chain.groups.fitting import Fitting
 from bothways._regression.terms import Bases
 from bothways._util.symbolic import interpret
 from tests.chain.groups.support import clusters, pupils, visits
-from tests.support import uncompiled
+from tests.support import run_once, uncompiled
 
 SCHOOLS = clusters(np.random.default_rng(0).integers(2, 12, 200))
 
@@ -48,7 +48,7 @@ def test_score_samples_is_the_graphs_density_with_the_effect_integrated_out():
     X = SCHOOLS.drop_duplicates("school")[:4]
     graph, grid = chain.build_model(X), np.linspace(-6, 6, 241)
     terms = graph.logp([graph["score"], graph["score::group"]], sum=False)
-    density = interpret(graph.value_vars, sum(terms))
+    density = run_once(graph.value_vars, sum(terms))
     each = np.exp([density(*at(chain, graph, np.full(4, effect))) for effect in grid])
     assert_allclose(chain.score_samples(X), np.log(integrate.trapezoid(each.T, grid)), atol=0.06)
 
@@ -59,7 +59,7 @@ def test_the_graphs_gradient_by_the_effects_is_right_where_they_are_far_from_nor
     chain = bw.Chain(groups="school").fit(X)
     graph, effects = chain.build_model(X), rng.uniform(-0.4, 0.4, 200)
     names = [rv.name for rv in graph.free_RVs]
-    both = interpret(graph.value_vars, [graph.logp(), graph.dlogp([graph["score::group"]])])
+    both = run_once(graph.value_vars, [graph.logp(), graph.dlogp([graph["score::group"]])])
     step, gradient = 1e-6 * rng.normal(size=200), both(*at(chain, graph, effects))[1]
     ends = [both(*at(chain, graph, effects + side * step))[0] for side in (1, -1)]
     assert np.subtract(*ends) / 2 == pytest.approx(gradient @ step, rel=1e-4)
@@ -69,7 +69,7 @@ def test_the_graphs_gradient_by_the_effects_is_right_where_they_are_far_from_nor
     (j,) = state.links.effects
     link = state.links.linked[j]
     own = link.at(Bases(np.zeros((200, j + 1))), state.typical[j])
-    theirs = interpret(graph.value_vars, graph.logp(graph["score::group"], sum=False)[0])
+    theirs = run_once(graph.value_vars, graph.logp(graph["score::group"], sum=False)[0])
     assert link.n_cells > 1
     assert_allclose(theirs(*at(chain, graph, effects)), own.log_density(effects), atol=1e-8)
 
@@ -112,7 +112,7 @@ def test_a_history_has_links_from_the_row_before():
         240,
     ]
     point = at(chain, graph, np.zeros(80))
-    terms = interpret(graph.value_vars, graph.logp(sum=False))(*point)
+    terms = run_once(graph.value_vars, graph.logp(sum=False))(*point)
     assert all(np.isfinite(term).all() for term in terms)
     assert "previous(sbp)" in chain.links_.set_index("column").loc["sbp", "given"]
 
