@@ -46,7 +46,10 @@ def as_numbers(X, new):
 
 def cox(X, time, event, new, at):
     X, new = as_numbers(X, new)
-    model = CoxPHFitter(penalizer=1e-4).fit(X.assign(T=time, E=event), "T", "E")
+    careful = {"step_size": 0.3}  # or it ends far from the maximum on the skewed columns of flchain
+    model = CoxPHFitter(penalizer=1e-4).fit(
+        X.assign(T=time, E=event), "T", "E", fit_options=careful
+    )
     return 1 - model.predict_survival_function(new, at).to_numpy().T
 
 
@@ -86,7 +89,7 @@ def measures(method, source, duration, happened, columns):
     followed, alive = (KaplanMeierFitter().fit(time, ends).predict for ends in (~event, event))
     ended = event[:, None] & (time[:, None] <= at)
     weight = (
-        ended / np.c_[followed(time - 1e-9)].clip(1e-12)
+        ended / np.c_[followed(time - 1e-9).fillna(1)].clip(1e-12)
         + (time[:, None] > at) / followed(at).to_numpy()
     )
     drift = np.abs(risks.mean(0) - 1 + alive(at)).max()
