@@ -18,9 +18,7 @@ from bothways._util.arrays import Array
 
 _NAMES = "log rate", "log dispersion", "zeros"
 _FINE = 1e6  # steps in the usual value of a y that has no resolution
-_ZEROS_BAR = (
-    4.0  # nats that further zeros must gain, beyond what their coefficients would by chance
-)
+_ZEROS_BAR = 4.0  # nats that further zeros must gain, beyond what chance would give them
 _OVERDISPERSED = 1.15  # times Poisson's variance or the model's, under which errors differ by 7%
 
 
@@ -29,8 +27,9 @@ def learn_rate(search: Search, j: int, y: Array, weight: Array) -> Learnt:
     exposure, (step, scale) = search.catalogue.bases.X[:, j], resolution(y)
     name, mean = str(search.catalogue.schema.named([j])[0]), np.average(y, weights=weight)
     size, parts = (step, scale) if step else (np.average(y, weights=weight * (y > 0)), _FINE)
-    usual = np.average(exposure, weights=weight)
-    rates = Rates(j, name, usual, mean / usual * parts / size, size, parts, step > 0)
+    usual, steps = np.average(exposure, weights=weight), mean * parts / size
+    steps = steps or 0.5 / weight.sum()  # a sample may miss all of a few claims
+    rates = Rates(j, name, usual, steps / usual, size, parts, step > 0)
     found = _learnt(search, rates, y, weight)
     odds = found.link.at(search.catalogue.bases, found.point[None]).placed.odds
     if y.all() or np.average(1 + odds, weights=weight) < _OVERDISPERSED:

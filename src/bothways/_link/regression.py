@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
+from bothways._data.censoring import EXACT
 from bothways._data.outcome import OutcomeSurvey
 from bothways._data.rows import Batch, HeldRows, Rows
 from bothways._data.schema import Schema
@@ -32,9 +33,9 @@ from bothways._regression.terms import Bases
 from bothways._util.arrays import Array, level_codes
 
 _FEWEST_GROUPS = 500  # that are studied, where there are more rows than a study takes
-# Each visit to all of many rows is dear. A step of so many standard errors is the last, as it
-# leaves a fifth of itself; and a Hessian serves while the fit gains so many nats a row.
-_LAST_STEP, _STALE = 0.75, 0.02
+# A step of so many standard errors is the last, as it leaves a fifth of itself. It gains at most so
+# many nats for each row that tells, and a Hessian serves while the fit gains so many.
+_LAST_STEP, _LAST_GAIN, _STALE = 0.75, 5e-4, 0.02
 # Rate ratios are read as a GLM has them: lines are hardly shrunken, and curves need odds of 20.
 _OF_RATES = Effort(least_line=1.5, bar=3)
 
@@ -57,8 +58,7 @@ def fit_regression(survey: OutcomeSurvey, rows: Rows, sampling: Sampling | None)
     else:
         of_block = partial(_likelihood, link, study.unit * excess)
         loss = OverRows(rows, link, of_block, MOST_ROWS / schema.n_rows)
-        tolerance = _LAST_STEP**2 * (link.n_cells + link.predictor.n_core)
-        mode, laplace = find_mode(link, loss, point, None, tolerance, _STALE * schema.n_rows)
+        mode, laplace = find_mode(link, loss, point, None, *_tolerances(link, study, schema.n_rows))
     known = schema, survey.outcome, link, study.unit * excess, "newton", None, mode[None]
     state = RegressionState(*known, n_censored=seen.n_censored)
     if sampling is None:
@@ -97,6 +97,15 @@ def _learn(
     if study.side is not None:
         return learn_censored(search, last, study, margin)
     return learn_number(search, Purpose(), last, study.weight, study.n_seen)
+
+
+def _tolerances(link: Link, study: Study, n_rows: int) -> tuple[float, float]:
+    """Spare visits to all rows, as far as many of them tell: those with an uncommon, exact y."""
+    is_exact = np.ones(len(study.X), bool) if study.side is None else study.side == EXACT
+    weight = np.bincount(np.unique(study.X[:, -1], return_inverse=True)[1], study.weight * is_exact)
+    n_telling = n_rows * (weight.sum() - weight.max()) / study.weight.sum()
+    most = _LAST_STEP**2 * (link.n_cells + link.predictor.n_core)
+    return max(min(2 * _LAST_GAIN * n_telling, most), NEAR), max(_STALE * n_telling, 1)
 
 
 def _effects(schema: Schema, rows: Rows, groups: Sequence[int]) -> tuple[GroupEffects, ...]:

@@ -122,16 +122,13 @@ def audit(
     pvalues = np.where(np.isnan(lines.p), by_model, both)
     pvalues /= np.where(blamed, len(cells), 1)
 
-    every, oddest = np.arange(len(cells)), np.nan_to_num(pvalues, nan=2).argmin(1)
-    # A wrong level makes its row's numbers odd to a line, which cannot blame it.
-    own = np.nan_to_num(by_model, nan=2).argmin(1)
-    is_level = schema.has_levels[own] & (by_model[every, own] < 1 / len(cells)) & ~blamed.any(1)
-    oddest, suggested = np.where(is_level, own, oddest), np.empty(len(cells))
-    p = _for_all_cells(pvalues)
+    every, p = np.arange(len(cells)), _for_all_cells(pvalues)
+    oddest = _oddest(schema, pvalues, by_model, blamed)
+    suggested = np.empty(len(cells))
     for k, fit in fits.items():
-        for state, rows in (fit.state, p < _READ), (fit.state.screening(), p >= _READ):
-            if (rows := rows & (fold == k)).any():
-                suggested[rows] = _suggestions(replace(fit, state=state), cells[rows], oddest[rows])
+        for state, asked in (fit.state, p < _READ), (fit.state.screening(), p >= _READ):
+            if (at := np.flatnonzero(asked & (fold == k))).size:
+                suggested[at] = _suggestions(replace(fit, state=state), cells[at], oddest[at])
     if nesting:  # of which the model's answer knows nothing
         own = as_held(np.nan_to_num(lines.expected), ~np.isnan(lines.p), schema)[every, oddest]
         suggested = np.where((lines.p < by_model)[every, oddest], own, suggested)
@@ -146,6 +143,13 @@ def audit(
         "rule": pd.Series([_joined(broken, row) for row in every], dtype=object),
     }
     return pd.DataFrame(report).sort_values("p", kind="stable", ignore_index=True)
+
+
+def _oddest(schema: Schema, pvalues: Array, by_model: Array, blamed: Array) -> Array:
+    """Name each row's column. A wrong level makes numbers odd to a line, which cannot blame it."""
+    oddest, own = (np.nan_to_num(each, nan=2).argmin(1) for each in (pvalues, by_model))
+    is_clear = by_model[np.arange(len(own)), own] < 1 / len(own)
+    return np.where(schema.has_levels[own] & is_clear & ~blamed.any(1), own, oddest)
 
 
 def _units(grouping: Grouping, table: UserTable, folds: int) -> Array:
