@@ -22,6 +22,7 @@ from bothways._util.arrays import (
     Array,
     Matrix,
     Params,
+    along_draws,
     by_row_blocks,
     dense,
     dot_rows,
@@ -52,9 +53,9 @@ class Scores(Predictive):
 
     def __init__(self, model: Logit, values: Params, seed: int | None = None) -> None:
         coef, design = values["coef"], model.design
-        self.model, self.coef = model, coef.reshape(len(coef), -1, coef.shape[-1])
+        self.model, self.coef = model, along_draws(coef.reshape(len(coef), -1, coef.shape[-1]))
         intercept = values.get("intercept", np.zeros(coef.shape[:-1]))
-        self.intercept, self._seed = intercept.reshape(len(coef), -1, 1), seed
+        self.intercept, self._seed = along_draws(intercept.reshape(len(coef), -1, 1)), seed
         self._group_sd = values.get("group_sd", np.empty((len(coef), 0)))
         self._to_classes = np.ones((1, 1)) if model.is_binary else model.basis
         self.cells_per_row = max(len(coef) * len(model.classes), design.cells_per_row)

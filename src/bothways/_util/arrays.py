@@ -207,7 +207,8 @@ def along_draws(values: Array) -> Array:
 
 def dot_rows(coefficients: Array, X: Matrix) -> Array:
     """Multiply coefficients (..., columns) into every row of X: (..., rows)."""
-    if not sparse.issparse(X) and len(coefficients) > max(len(X), _MANY_DRAWS):
+    is_along_draws = len(coefficients) > _MANY_DRAWS and np.isfortran(coefficients)
+    if is_along_draws and not sparse.issparse(X):
         product = X @ coefficients.T.reshape(X.shape[1], math.prod(coefficients.shape[:-1]))
         return product.reshape(len(X), *coefficients.shape[-2::-1]).T  # as `along_draws`
     flat = coefficients.reshape(math.prod(coefficients.shape[:-1]), X.shape[1])
