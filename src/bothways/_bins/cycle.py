@@ -66,13 +66,14 @@ class Cycle(Even):
         return (self.weight.cumsum() - self.weight) * self.slot
 
     def _slot_of(self, places: Any, xp: Any = np) -> Any:
-        slot = xp.floor((places + 0.5) / self.slot) % len(self.weight)
+        passed = xp.floor((places + 0.5) / self.slot)
+        slot = passed - len(self.weight) * xp.floor(passed / len(self.weight))  # quicker than %
         return xp.where(xp.isnan(places), 0, slot).astype("int64")
 
     def warped(self, places: Any, xp: Any = np) -> Any:
-        slot, turns = self._slot_of(places, xp), xp.floor((places + 0.5) / self._period)
-        within = (places + 0.5) % self.slot * xp.take(self.weight, slot)
-        return turns * self._period + xp.take(self._before, slot) + within
+        slot, passed = self._slot_of(places, xp), xp.floor((places + 0.5) / self.slot)
+        within = (places + 0.5 - passed * self.slot) * xp.take(self.weight, slot)
+        return (passed - slot) * self.slot + xp.take(self._before, slot) + within
 
     def _moments(self, knots: Array) -> tuple[Array, Array]:
         """Return each piece's weight in each slot, and its moment about the piece's start."""

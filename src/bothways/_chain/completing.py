@@ -144,12 +144,14 @@ class _Chains:
 def _particles(
     links: Links, X: Array, rows: Array, count: int, task: Task, uniforms: Callable
 ) -> Iterator[tuple[Array, Particles]]:
-    """Give each row `count` particles: the first of all rows, then the second, and so on."""
+    """Give each row `count` particles, a block of rows at a time."""
     blocks = list(row_blocks(len(rows), count * links.cells_per_row, _BLOCK_CELLS))
     for block in progress(blocks, "Completing rows", len(blocks)):
-        each = np.tile(some := rows[block], count)
-        own = task if task.held is None else task._replace(held=task.held[each])
-        yield some, sample_particles(links, X[each], own, uniforms(len(some)))
+        own = task._replace(held=None if task.held is None else task.held[rows[block]])
+        yield (
+            (some := rows[block]),
+            sample_particles(links, X[some], own, uniforms(len(some)), count),
+        )
 
 
 @lru_cache(8)

@@ -39,6 +39,9 @@ _TO_IMPUTE = EFFORT._replace(lenience=3.0)
 _OF_GAPS = Effort(rounds=2, most_added=100, is_thrifty=True)
 _MOST_CODES = 160  # that have a bin each
 _COMPLETIONS = (1, 1, 2)  # of each row, in each step of EM
+# A step leaves about the missing share of an error. So where no column lacks more than this, two
+# steps leave as little as three do where one lacks 30%.
+_FOR_TWO_STEPS = 0.3**1.5
 FEW = 0.02  # share of the rows, in which draws of the normal proposal serve as well as any
 _FEW_EXCEPTIONS, _HELD = 30, 1e-3  # rows that break a rule; and the prior scale of a link of fewer
 _TRIAL_ROWS, ROWS_FOR_THREADS, _NOTABLE = 2048, 2000, 0.1
@@ -157,9 +160,10 @@ class _Fitting:
     def refit(self, rows: Rows) -> None:
         """Take steps of EM, in the links that gaps bear on or that further rows are there for."""
         study, columns = self.study, self.doubted() if self.study.is_whole else self.free
-        for step, n_completions in enumerate(
-            progress(_COMPLETIONS if columns else (), "EM", len(_COMPLETIONS))
-        ):
+        shown = (j for j in self.links.order if j not in self.links.rules.hidden)
+        lacking = max((self._share(self.missing[:, j]) for j in shown), default=0)
+        steps = _COMPLETIONS[int(study.is_whole and lacking < _FOR_TWO_STEPS) :] if columns else ()
+        for step, n_completions in enumerate(progress(steps, "EM", len(steps))):
             if study.is_whole:
                 work = partial(self._maximised, self.completed(step, n_completions))
                 found = side_by_side(work, columns, "Refitting links", self.n_threads)

@@ -17,7 +17,7 @@ from bothways._chain.rules.room import Room, limits_of, room_of, towards
 from bothways._data.region import Region, Spans, holds
 from bothways._link.cells import Levels
 from bothways._link.measure import taken
-from bothways._regression.terms import Bases
+from bothways._regression.terms import Bases, Tiled
 from bothways._util.arrays import Array
 
 type Uniforms = Callable[[int, Array], Array]  # of a column and some rows: (2, rows)
@@ -172,11 +172,16 @@ def deduced(rules: Rules, order: Sequence[int], X: Array) -> PartialRows:
     return cells
 
 
-def sample_particles(links: Links, X: Array, task: Task, uniforms: Uniforms) -> Particles:
-    """Complete each row once."""
+def sample_particles(
+    links: Links, X: Array, task: Task, uniforms: Uniforms, n_tries: int = 1
+) -> Particles:
+    """Complete each row so often: the first try of all rows, then the second, and so on."""
+    each = np.tile(np.arange(len(X)), n_tries)
+    X, task = X[each], task if task.held is None else task._replace(held=task.held[each])
     rules, cells = links.rules, PartialRows(links.rules, X, uniforms, task.unseen)
     cells.seen[:, [j for j in task.limited if j not in task.unseen]] = True
-    bases, terms = Bases(cells.X), np.zeros(X.shape, order="F")
+    bases = Tiled(cells.X, n_tries, np.flatnonzero(~cells.given.all(0)))
+    terms = np.zeros(X.shape, order="F")
     asked = cells.known[:, links.order].any(0) | np.isin(links.order, [*task.limited])
     last = (
         len(links.order) if task.whole or links.log_kept else asked.nonzero()[0].max(initial=-1) + 1

@@ -74,7 +74,7 @@ class Coordinate:
     def at(self, cells: Array) -> Array:
         """Return (dims, rows), with 0 at gaps."""
         found = [np.interp(cells, self.values, score) for score in self.scores.T]
-        return np.nan_to_num(np.reshape(found, (len(self), *cells.shape)), copy=False)
+        return np.where(np.isnan(cells), 0, np.reshape(found, (len(self), *cells.shape)))
 
     def cells(self, scores: Array) -> Array:
         return np.interp(scores, self.scores[:, 0], self.values)

@@ -152,6 +152,9 @@ class Factors(list[Factor]):
     def latent_rows(self, X: Matrix) -> Array:
         return np.any([factor.form.latent_rows(factor.cells(X)) for factor in self], axis=0)
 
+    def row_keys(self, X: Array) -> Array:
+        return np.hstack([factor.form.row_keys(factor.cells(X)) for factor in self])
+
     def _summaries(self, summary: Callable[[Factor], Any]) -> Sums:
         return Sums({factor.name: summary(factor) for factor in self})
 

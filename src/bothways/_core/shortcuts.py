@@ -84,6 +84,10 @@ class Shortcuts:
         rows, k = np.nonzero(share > _NEGLIGIBLE)
         return self.statistics(Batch(X[rows], classes.start + k, share[rows, k]), current)
 
+    def row_keys(self, X: Array) -> Array:
+        """Return all that the statistics take from each row: (rows, any)."""
+        return X
+
     def recalibrated(self, statistics: Any) -> Self:
         """Return this closed form under the prior that these statistics suggest."""
         return self.family.closed_form(self.calibrated(statistics))

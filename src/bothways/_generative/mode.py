@@ -7,8 +7,8 @@ from bothways._core.closed_form import Conjugate
 from bothways._core.em import em_steps
 from bothways._core.factors import Factors
 from bothways._core.shortcuts import Trait
-from bothways._data.rows import Rows, Sums
-from bothways._util.arrays import Array, Params
+from bothways._data.rows import RESERVOIR_CELLS, Batch, HeldRows, Rows, Sums
+from bothways._util.arrays import Array, Params, equal_rows
 from bothways._util.messages import progress, warn
 
 _MAX_ITERATIONS = 5000
@@ -25,6 +25,7 @@ def find_mode(factors: Factors, rows: Rows, *, start: Params | None = None) -> t
 
     A mixture stops at its own, looser tolerance, unless it goes on from a `start`.
     """
+    rows = _distinct(factors, rows) if factors.having(Trait.SHARED_PRIOR) else rows
     values, statistics, converged = _climb(factors, rows, _TOLERANCE, _Leaps(), start)
     if not converged:
         warn(
@@ -39,6 +40,15 @@ def rough_mode(factors: Factors, rows: Rows) -> Params:
     """Find a place to start from. An alpha below zero has no mode, and is lifted."""
     # Priors are derived from it, so it takes no leaps: their length depends on column order.
     return _climb(factors.with_alpha_at_least(0), rows, _ROUGH_TOLERANCE, None, None)[0]
+
+
+def _distinct(factors: Factors, rows: Rows) -> Rows:
+    """Join the rows that share their bins, in a table that is small enough to hold."""
+    if rows.sum(lambda batch: batch.X.size) > RESERVOIR_CELLS:
+        return rows
+    X, y, weight = map(np.concatenate, zip(*rows.sum(lambda batch: [batch]), strict=True))
+    first, same = equal_rows(np.column_stack([factors.row_keys(X), y]))
+    return HeldRows(Batch(X[first], y[first], np.bincount(same, weight)))
 
 
 def _climb(

@@ -255,8 +255,9 @@ class PlacedBins(PlacedNumbers):
     horizon: float = field(default=np.inf, kw_only=True)  # which is among the edges
 
     def _below(self, places: Array) -> Array:
-        lengths = np.maximum(np.diff(self.edges, axis=0), TINY)
-        return ((places - self.edges[:-1]) / lengths).clip(0, 1)
+        share = places - self.edges[:-1]
+        share /= np.maximum(np.diff(self.edges, axis=0), TINY)
+        return share.clip(0, 1, out=share)
 
     def codes(self, y: Array) -> Array:
         return self.measure.bins.codes(y)

@@ -181,7 +181,8 @@ class Mass(NamedTuple):
         steps = length.astype(dtype) / kernels.widths[:, None].astype(dtype)
         np.minimum(steps, 40, out=steps)
         shares = kernels.logistic(low, -1, dtype), kernels.logistic(high, 1, dtype)
-        return cls(low, high, *shares, steps, -np.expm1(-steps))
+        half = np.tanh(steps / 2)  # as exact as `expm1`, and several times as fast
+        return cls(low, high, *shares, steps, 2 * half / (1 + half))
 
     @property
     def value(self) -> Array:

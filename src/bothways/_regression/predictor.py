@@ -97,11 +97,11 @@ class Predictor:
         tables, levels = self.laid_out(coefs)
         table = tables.reshape(len(coefs) * self.n_outputs, -1)
         total = np.zeros((len(table), len(bases.X)))
-        for first, last in self._runs:
-            functions = [*map(bases, self.terms[first:last])]
-            start = self.lengths[:first].sum()
-            stacked = np.vstack(functions) if len(functions) > 1 else functions[0]
-            total += table[:, start : start + len(stacked)] @ stacked
+        for terms, own in self._runs:
+            functions = [*map(bases.fewest(terms), terms)]
+            part = table[:, own] @ (np.vstack(functions) if len(terms) > 1 else functions[0])
+            copies = total.reshape(len(table), len(bases.X) // max(n := part.shape[1], 1), n)
+            copies += part[:, None]
         sums = total.reshape(len(coefs), self.n_outputs, -1)
         for term in self.intercepts:
             own, levels = np.split(levels, [len(term)], 1)
@@ -117,11 +117,12 @@ class Predictor:
         return np.einsum("dr,dr->r", moves, moves)
 
     @cached_property
-    def _runs(self) -> list[tuple[int, int]]:
-        """Runs of terms that are multiplied at once: short ones are copied together."""
-        is_long = self.lengths > 3
+    def _runs(self) -> list[tuple[tuple[Term, ...], slice]]:
+        """Terms that are multiplied at once, and their places. Short ones are copied together."""
+        is_long, ends = self.lengths > 3, np.append(0, self.lengths.cumsum())
         starts = np.flatnonzero(is_long | np.append(True, is_long)[:-1]).tolist()
-        return list(pairwise([*starts, len(self.terms)]))
+        runs = pairwise([*starts, len(self.terms)])
+        return [(self.terms[first:last], slice(ends[first], ends[last])) for first, last in runs]
 
     def effects(self, coef: Array, bases: Bases) -> Iterator[tuple[Term, Array]]:
         """Yield each term with its part of the sums: (outputs, rows)."""

@@ -5,7 +5,7 @@ at its last value beyond the training rows, unless it is `Continued`. A level th
 saw has the code -1.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -485,6 +485,10 @@ class Bases:
             self._held[term] = np.ascontiguousarray(term.basis(self.X).T)
         return self._held[term]
 
+    def fewest(self, terms: Sequence[Term]) -> "Bases":
+        """Return those of the leading rows, if some terms only repeat them in the others."""
+        return self
+
     def squares(self, term: Term) -> Array:
         if term not in self._squares:
             self._squares[term] = np.square(self(term), dtype=np.float32)
@@ -496,3 +500,15 @@ class Bases:
             functions = np.vstack([*map(self, terms)])
             self._held[terms] = functions.clip(-_FARTHEST_FACTOR, _FARTHEST_FACTOR)
         return self._held[terms]
+
+
+class Tiled(Bases):
+    """Terms at some copies of the same rows, which differ only in the `varying` columns."""
+
+    def __init__(self, X: Array, n_copies: int, varying: Array) -> None:
+        super().__init__(X)
+        self._first, self._varying = Bases(X[: len(X) // n_copies]), set(varying.tolist())
+
+    def fewest(self, terms: Sequence[Term]) -> Bases:
+        is_alike = all(self._varying.isdisjoint(term.columns) for term in terms)
+        return self._first if is_alike else self

@@ -40,11 +40,11 @@ def log_mean_exp(scores: Array) -> Array:
     return log_sum_exp(scores, 0) - math.log(len(scores))
 
 
-def softmax(scores: Array, axis: int = -2) -> Array:
-    """Turn scores (..., classes, rows) into probabilities."""
+def softmax(scores: Array, axis: int = -2, out: Array | None = None) -> Array:
+    """Turn scores (..., classes, rows) into probabilities, for which it may use `out`."""
     if scores.shape[axis] == 2:
         return _two_way_softmax(scores, axis)
-    shifted = scores - scores.max(axis, keepdims=True)
+    shifted = np.subtract(scores, scores.max(axis, keepdims=True), out=out)
     np.exp(shifted, out=shifted)
     shifted /= shifted.sum(axis, keepdims=True)
     return shifted
@@ -52,7 +52,7 @@ def softmax(scores: Array, axis: int = -2) -> Array:
 
 def shares(scores: Array, axis: int = -2) -> Array:
     """Take a softmax in which options that are all impossible get even shares."""
-    return softmax(np.fmax(scores, LOG_IMPOSSIBLE), axis)
+    return softmax(possible := np.fmax(scores, LOG_IMPOSSIBLE), axis, possible)
 
 
 def shares_of_all(scores: Array) -> Array:

@@ -187,8 +187,11 @@ def _bent(cells: Array, knee: float) -> Array:
 
 
 def _standardised(terms: Array) -> Array:
-    masked = np.ma.masked_invalid(terms)
-    return ((masked - masked.mean(0)) / masked.std(0)).filled(0)
+    is_known = np.isfinite(terms)
+    terms, count = np.where(is_known, terms, 0), is_known.sum(0).clip(1)
+    centred = (terms - terms.sum(0) / count) * is_known
+    sd = np.sqrt(np.square(centred).sum(0) / count)
+    return centred / np.where(sd > 0, sd, np.inf)
 
 
 def _companions(cells: Array, nesting: Nesting) -> Array:

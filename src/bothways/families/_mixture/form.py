@@ -15,7 +15,7 @@ from bothways._core.factor import Factor
 from bothways._core.factors import Factors
 from bothways._core.shortcuts import Trait
 from bothways._data.rows import Batch, Sums
-from bothways._util.arrays import Array, Coords, Dims, Matrix, Params, members
+from bothways._util.arrays import WORK_CELLS, Array, Coords, Dims, Matrix, Params, members, row_blocks
 from bothways._util.records import record
 from bothways.families._mixture.density import MixtureRows
 
@@ -77,10 +77,12 @@ class MixtureForm(CompositeForm[Any]):
 
     def statistics(self, batch: Batch, current: MixtureRows | None = None) -> Sums:
         total = self.product.statistics(Batch.empty(len(self.columns)))
-        for k, rows in enumerate(members(batch.y)):
-            if current and len(rows):
-                X = np.asfortranarray(batch.X[rows])
-                classes = slice(k * self.size, (k + 1) * self.size)
+        if current is None:
+            return total
+        for k, in_class in enumerate(members(batch.y)):
+            classes = slice(k * self.size, (k + 1) * self.size)
+            for block in row_blocks(len(in_class), self.size, WORK_CELLS // 2):
+                X = np.asfortranarray(batch.X[rows := in_class[block]])
                 share = current.shares(X, k).T * batch.weight[rows, None]
                 total += self.product.shared_statistics(X, share, classes, current.components)
         return total

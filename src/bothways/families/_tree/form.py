@@ -77,6 +77,9 @@ class TreeForm(DirichletForm[Any]):
             else np.zeros(len(X), bool)
         )
 
+    def row_keys(self, X: Array) -> Array:
+        return self.tree.coding.codes(X)
+
     def statistics(self, batch: Batch, current: TreeRows | None = None) -> Array:
         codes = self.tree.coding.codes(batch.X)
         counts = self._counts(codes, batch)
