@@ -97,9 +97,9 @@ class Predictor:
         tables, levels = self.laid_out(coefs)
         table = tables.reshape(len(coefs) * self.n_outputs, -1)
         total = np.zeros((len(table), len(bases.X)))
-        for terms, own in self._runs:
+        for terms, places in self._runs:
             functions = [*map(bases.fewest(terms), terms)]
-            part = table[:, own] @ (np.vstack(functions) if len(terms) > 1 else functions[0])
+            part = table[:, places] @ (np.vstack(functions) if len(terms) > 1 else functions[0])
             copies = total.reshape(len(table), len(bases.X) // max(n := part.shape[1], 1), n)
             copies += part[:, None]
         sums = total.reshape(len(coefs), self.n_outputs, -1)

@@ -15,7 +15,16 @@ from bothways._core.factor import Factor
 from bothways._core.factors import Factors
 from bothways._core.shortcuts import Trait
 from bothways._data.rows import Batch, Sums
-from bothways._util.arrays import WORK_CELLS, Array, Coords, Dims, Matrix, Params, members, row_blocks
+from bothways._util.arrays import (
+    WORK_CELLS,
+    Array,
+    Coords,
+    Dims,
+    Matrix,
+    Params,
+    members,
+    row_blocks,
+)
 from bothways._util.records import record
 from bothways.families._mixture.density import MixtureRows
 
