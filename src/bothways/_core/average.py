@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from bothways._core.distribution import LevelGaps, Predictive, levels_by_blocks
+from bothways._core.distribution import Marginal, Predictive, marginals_by_blocks
 from bothways._data.region import Region
 from bothways._util.arrays import WORK_CELLS, Array, Matrix, by_row_blocks, row_blocks
 from bothways._util.scores import label_scores, log_mean_exp
@@ -37,18 +37,15 @@ class Average(Predictive):
         means = self.draws.expected(nothing[0 * classes], label_scores(classes, len(classes)))
         return np.where(np.isnan(X), means[:, None], X)[None]
 
-    def expected(self, X: Array, scores: Array) -> Array:
-        if self.factorises:
-            return super().expected(X, scores)
-        return np.vstack([self.draws.expected(X[b], scores[..., b]) for b in self._blocks(X)])
-
-    def levels(self, X: Array, scores: Array, sizes: Array) -> Iterator[LevelGaps]:
-        def of_block(rows: slice) -> Iterator[LevelGaps]:
-            return self.draws.levels(X[rows], scores[..., rows], sizes)
+    def marginals(self, X: Array, scores: Array, sizes: Array, means: bool) -> Iterator[Marginal]:
+        def of_block(rows: slice) -> Iterator[Marginal]:
+            return self.draws.marginals(X[rows], scores[..., rows], sizes, means)
 
         if self.factorises:
-            return super().levels(X, scores, sizes)
-        return levels_by_blocks(of_block, len(X), self.draws.cells_per_row)
+            return super().marginals(X, scores, sizes, means)
+        return marginals_by_blocks(
+            of_block, row_blocks(len(X), self.draws.cells_per_row, WORK_CELLS)
+        )
 
     def restricted(self, region: Region, width: int) -> "Average":
         return Average(self.draws.restricted(region, width), width, factorises=self.factorises)

@@ -1,7 +1,7 @@
 """P(x | y) at known parameters: the interface that every query is written against."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,8 @@ from bothways._util.arrays import WORK_CELLS, Array, Matrix, count_gaps, dense, 
 from bothways._util.messages import listed
 from bothways._util.scores import LOG_IMPOSSIBLE, shares_of_all
 
-type LevelGaps = tuple[int, Array, Array]  # a column, rows with a gap in it, and (rows, levels)
+# A column, some rows with a gap in it, and their means (rows,) or probabilities (rows, levels).
+type Marginal = tuple[int, Array, Array]
 
 
 class NoTailError(ValueError):
@@ -52,18 +53,32 @@ class Predictive(ABC):
         scores = self.discriminants(X)
         return scores if len(scores) == 1 else self.log_density(X)
 
+    def marginals(self, X: Array, scores: Array, sizes: Array, means: bool) -> Iterator[Marginal]:
+        """Yield the probabilities of missing levels, and maybe the means of missing numbers.
+
+        Only levels with a size are asked for. A column may come more than once.
+        """
+        if means and np.isnan(X[:, sizes == 0]).any():
+            yield from filled_gaps(X, self._with_means(X, scores), sizes == 0)
+        yield from self._levels(X, scores, sizes)
+
     def expected(self, X: Array, scores: Array) -> Array:
         """Fill gaps in columns of numbers with their means, whatever the class."""
+        filled = X.copy()
+        for j, rows, mean in self.marginals(X, scores, np.zeros(X.shape[1], int), True):
+            filled[rows, j] = mean
+        return filled
+
+    def _with_means(self, X: Array, scores: Array) -> Array:
         filled = X.copy()
         for rows in row_blocks(
             len(X), max(self.cells_per_row, scores[..., 0].size) * X.shape[1], WORK_CELLS
         ):
             share = shares_of_all(scores[..., rows] + self.evidence(X[rows]))
             filled[rows] = (share[..., None] * self.mean(X[rows])).sum((0, 1))
-        return np.where(np.isnan(X), filled, X)
+        return filled
 
-    def levels(self, X: Array, scores: Array, sizes: Array) -> Iterator[LevelGaps]:
-        """Yield the probabilities of missing levels. A column may come more than once."""
+    def _levels(self, X: Array, scores: Array, sizes: Array) -> Iterator[Marginal]:
         if not (columns := np.flatnonzero(np.isnan(X).any(0) & (sizes > 0)).tolist()):
             return
         share = shares_of_all(scores + self.evidence(X))
@@ -98,7 +113,7 @@ class Predictive(ABC):
         pvalues = np.ones(X.shape)
         for j in np.flatnonzero(~np.isnan(X).all(0)).tolist():
             rest = hiding(X, j)
-            for _, rows, chance in self.levels(rest, scores, sizes * np.isnan(rest).all(0)):
+            for _, rows, chance in self._levels(rest, scores, sizes * np.isnan(rest).all(0)):
                 pvalues[rows, j] = level_pvalues(chance, X[rows, j])
         return pvalues
 
@@ -156,13 +171,19 @@ def whole_rows(X: Matrix, names: Sequence[object], reason: str) -> Array:
     return count_gaps(X) == 0
 
 
-def levels_by_blocks(
-    of_block: Callable[[slice], Iterator[LevelGaps]], n_rows: int, cells_per_row: float
-) -> Iterator[LevelGaps]:
-    """Yield `levels` for one block of rows after another."""
-    for block in row_blocks(n_rows, cells_per_row, WORK_CELLS):
-        for j, rows, probability in of_block(block):
-            yield j, block.start + rows, probability
+def filled_gaps(X: Array, filled: Array, wanted: Array) -> Iterator[Marginal]:
+    """Yield what the gaps of some columns have been filled with."""
+    for j in np.flatnonzero((gaps := np.isnan(X)).any(0) & wanted).tolist():
+        yield j, (rows := np.flatnonzero(gaps[:, j])), filled[rows, j]
+
+
+def marginals_by_blocks(
+    of_block: Callable[[slice], Iterator[Marginal]], blocks: Iterable[slice]
+) -> Iterator[Marginal]:
+    """Yield `marginals` for one block of rows after another."""
+    for block in blocks:
+        for j, rows, found in of_block(block):
+            yield j, block.start + rows, found
 
 
 def level_pvalues(probability: Array, cells: Array) -> Array:

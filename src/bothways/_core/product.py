@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bothways._core.distribution import Distribution, LevelGaps, NoTailError, Predictive
+from bothways._core.distribution import Distribution, Marginal, NoTailError, Predictive
 from bothways._core.factor import Factor
 from bothways._data.region import Region
 from bothways._util.arrays import Array, Matrix, dense
@@ -56,16 +56,10 @@ class PredictiveProduct[P: Predictive](Predictive):
     def evidence(self, X: Matrix) -> Array:
         return reduce(np.add, (part.evidence(x) for part, x in self._each(X)))
 
-    def expected(self, X: Array, scores: Array) -> Array:
-        filled = X.copy()
+    def marginals(self, X: Array, scores: Array, sizes: Array, means: bool) -> Iterator[Marginal]:
         for index, part, cells, others in self._beside_others(X, scores):
-            filled[:, index] = part.expected(cells, others)
-        return filled
-
-    def levels(self, X: Array, scores: Array, sizes: Array) -> Iterator[LevelGaps]:
-        for index, part, cells, others in self._beside_others(X, scores):
-            for j, rows, probability in part.levels(cells, others, sizes[index]):
-                yield index[j], rows, probability
+            for j, rows, found in part.marginals(cells, others, sizes[index], means):
+                yield index[j], rows, found
 
     def restricted(self, region: Region, width: int) -> Self:
         parts = {}

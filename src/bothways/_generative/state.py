@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from bothways._core.average import Average
-from bothways._core.distribution import Distribution, LevelGaps, Predictive
+from bothways._core.distribution import Distribution, Marginal, Predictive
 from bothways._core.em import class_probabilities, complete
 from bothways._core.factor import Factor
 from bothways._core.factors import Factors, ProductPosterior
@@ -301,8 +301,8 @@ class GenerativeState(RowDistribution, GraphClassifier):
             )
         return filled
 
-    def level_probabilities(self, X: Array, y: Array, sizes: Array) -> Iterator[LevelGaps]:
-        return self.predictive.levels(X, label_scores(y, len(self.labels)), sizes)
+    def marginals(self, X: Array, y: Array, sizes: Array, means: bool) -> Iterator[Marginal]:
+        return self.predictive.marginals(X, label_scores(y, len(self.labels)), sizes, means)
 
     def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
         return partial(complete, self.one_draw(rng, given), rng)

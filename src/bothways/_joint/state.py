@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bothways._core.distribution import LevelGaps
+from bothways._core.distribution import Marginal
 from bothways._core.factors import Factors
 from bothways._data.decoding import decode
 from bothways._data.region import Region, holds
@@ -212,13 +212,13 @@ class JointState(RowDistribution):
         precision.warn_if_missed(worst, self.cause_of_error)
         return np.where(np.isnan(X), filled, X)
 
-    def level_probabilities(self, X: Array, y: Array, sizes: Array) -> Iterator[LevelGaps]:
-        for rows, labels, levels in [
-            (np.flatnonzero(y < 0), self._no_labels(X), self.marginal.level_probabilities),
-            (np.flatnonzero(y >= 0), y, super().level_probabilities),
+    def marginals(self, X: Array, y: Array, sizes: Array, means: bool) -> Iterator[Marginal]:
+        for rows, labels, ask in [
+            (np.flatnonzero(y < 0), self._no_labels(X), self.marginal.marginals),
+            (np.flatnonzero(y >= 0), y, super().marginals),
         ]:
-            for j, gappy, probability in levels(X[rows], labels[rows], sizes) if rows.size else ():
-                yield j, rows[gappy], probability
+            for j, gappy, found in ask(X[rows], labels[rows], sizes, means) if rows.size else ():
+                yield j, rows[gappy], found
 
     def completer(self, rng: np.random.Generator, given: Row | None = None) -> Complete:
         def complete(X: Array, y: Array) -> Row:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from bothways._core.distribution import LevelGaps
+from bothways._core.distribution import Marginal, filled_gaps
 from bothways._core.factors import Factors
 from bothways._data.incomplete import Incomplete
 from bothways._data.region import Region
@@ -155,8 +155,10 @@ class RowDistribution(ABC):
         """Hide a column, with any cells that merely restate it."""
         return hiding(X, j)
 
-    def level_probabilities(self, X: Array, y: Array, sizes: Array) -> Iterator[LevelGaps]:
-        """Yield, for each column of levels, its gaps' probabilities given the rest of the row."""
+    def marginals(self, X: Array, y: Array, sizes: Array, means: bool) -> Iterator[Marginal]:
+        """Yield the probabilities of missing levels, and maybe the means of missing numbers."""
+        if means and np.isnan(X[:, sizes == 0]).any():
+            yield from filled_gaps(X, self.mean(X, y), sizes == 0)
         for j in np.flatnonzero(np.isnan(X).any(0) & (sizes > 0)).tolist():
             rows = np.flatnonzero(np.isnan(X[:, j]))
             trial = X[rows].repeat(sizes[j], 0)

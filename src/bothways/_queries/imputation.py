@@ -24,43 +24,48 @@ def best_guess(
     """Fill every gap. A number is given the observed cells alone, and not the guessed levels."""
     if (found := state.best_guess(sizes := schema.sizes, X, y, strategy)) is not None:
         return found
-    gaps, numbers = np.isnan(X), schema.has_numbers
-    filled = X.copy()
-    if (rows := np.flatnonzero(gaps[:, numbers].any(1))).size and strategy == "mean":
-        filled = state.mean(X, y)
-    elif rows.size:
-        columns, half = np.flatnonzero(numbers & gaps.any(0)), np.array([0.5])
+    gaps, filled, levels = np.isnan(X), X.copy(), X.copy()
+    sets = state.features.joint_levels()
+    at_once = strategy == "mean" and not sets  # one pass serves the numbers and the levels
+    if (rows := np.flatnonzero(gaps[:, schema.has_numbers].any(1))).size and strategy != "mean":
+        columns, half = np.flatnonzero(schema.has_numbers & gaps.any(0)), np.array([0.5])
         medians = row_quantiles(state, schema, X[rows], y[rows], columns, half, FOR_A_GUESS)[0]
         cells = np.ix_(rows, columns)
         filled[cells] = np.where(gaps[cells], medians, X[cells])
-    if (rows := np.flatnonzero(gaps[:, schema.has_levels].any(1))).size:
-        levels = X[rows]
-        for columns in state.features.joint_levels():
-            levels[:, columns] = _most_probable_together(state, sizes, levels, y[rows], columns)
-        levels = _compatible_levels(state, sizes, levels, y[rows])
-        filled[rows] = np.where(schema.has_levels, levels, filled[rows])
-    return filled
+    elif rows.size and sets:
+        filled = state.mean(X, y)
+    for columns in sets:
+        if (rows := np.flatnonzero(gaps[:, columns].any(1))).size:
+            together = _most_probable_together(state, sizes, levels[rows], y[rows], columns)
+            levels[np.ix_(rows, columns)] = together
+    rows = np.flatnonzero(gaps[:, schema.has_levels | at_once].any(1))
+    means = filled if at_once else None
+    return np.where(schema.has_levels, _compatible(state, sizes, levels, y, rows, means), filled)
 
 
-def _compatible_levels(state: RowDistribution, sizes: Array, X: Array, y: Array) -> Array:
-    """Take each gap's most probable level. Where those clash, keep the surest, and ask again."""
-    X, rows = X.copy(), np.arange(len(X))
+def _compatible(
+    state: RowDistribution, sizes: Array, X: Array, y: Array, rows: Array, means: Array | None
+) -> Array:
+    """Take each gap's most probable level. Where those clash, keep the surest, and ask again.
+
+    The first round also fills in `means`.
+    """
     while rows.size:
         known, labels = X[rows], y[rows]
         guess, sureness = known.copy(), np.full(known.shape, np.nan)
-        for j, gappy, probability in state.level_probabilities(known, labels, sizes):
-            guess[gappy, j], sureness[gappy, j] = probability.argmax(1), log(probability.max(1))
-        several = np.flatnonzero(np.count_nonzero(~np.isnan(sureness), axis=1) > 1)
-        X[rows] = guess
-        if not several.size:
+        for j, gappy, found in state.marginals(known, labels, sizes, means is not None):
+            if sizes[j]:
+                guess[gappy, j], sureness[gappy, j] = found.argmax(1), log(found.max(1))
+            elif means is not None:
+                means[rows[gappy], j] = found
+        X[rows], needed, means = guess, np.nansum(sureness, 1) + _LEAST_LOG_LIFT, None
+        at_least = 1 + np.nansum(np.expm1(sureness), 1)  # the chance of them all, after Fréchet
+        if not (doubted := np.flatnonzero(at_least <= np.exp(needed))).size:
             break
-        known = known[several]
-        guess = guess[several]
-        sureness = sureness[several]
-        labels = labels[several]
+        known, guess, labels = known[doubted], guess[doubted], labels[doubted]
         together = state.log_density(guess, labels) - state.log_density(known, labels)
-        clash = ~(together - np.nansum(sureness, 1) > _LEAST_LOG_LIFT)
-        surest, rows = np.nanargmax(sureness, 1), rows[several[clash]]
+        clash = ~(together > needed[doubted])
+        surest, rows = np.nanargmax(sureness[doubted], 1), rows[doubted[clash]]
         X[rows] = np.where(np.arange(X.shape[1]) == surest[:, None], guess, known)[clash]
     return X
 

@@ -6,7 +6,7 @@ from copy import copy
 
 import numpy as np
 
-from bothways._core.distribution import Distribution, LevelGaps, levels_by_blocks
+from bothways._core.distribution import Distribution, Marginal, marginals_by_blocks
 from bothways._core.factors import Factors
 from bothways._core.product import Product
 from bothways._data.region import Region
@@ -55,19 +55,12 @@ class MixtureRows(Distribution):
             lambda x: log_sum_exp(self._by_component(scores(x)), 2), X, self.cells_per_row
         )
 
-    def expected(self, X: Array, scores: Array) -> Array:
-        filled = X.copy()
-        for rows in row_blocks(len(X), self.cells_per_row, WORK_CELLS):
-            filled[rows] = self.components.expected(
-                X[rows], self._for_components(scores[..., rows])
-            )
-        return filled
+    def marginals(self, X: Array, scores: Array, sizes: Array, means: bool) -> Iterator[Marginal]:
+        def of_block(rows: slice) -> Iterator[Marginal]:
+            others = self._for_components(scores[..., rows])
+            return self.components.marginals(X[rows], others, sizes, means)
 
-    def levels(self, X: Array, scores: Array, sizes: Array) -> Iterator[LevelGaps]:
-        def of_block(rows: slice) -> Iterator[LevelGaps]:
-            return self.components.levels(X[rows], self._for_components(scores[..., rows]), sizes)
-
-        return levels_by_blocks(of_block, len(X), self.cells_per_row)
+        return marginals_by_blocks(of_block, row_blocks(len(X), self.cells_per_row, WORK_CELLS))
 
     def _for_components(self, scores: Array) -> Array:
         return scores.repeat(self._shape[1], axis=1)

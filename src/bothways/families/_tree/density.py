@@ -5,7 +5,7 @@ from copy import copy
 
 import numpy as np
 
-from bothways._core.distribution import Distribution, LevelGaps, level_pvalues
+from bothways._core.distribution import Distribution, Marginal, level_pvalues
 from bothways._data.region import Region
 from bothways._util.arrays import WORK_CELLS, Array, row_blocks
 from bothways._util.scores import log, shares
@@ -47,26 +47,17 @@ class TreeRows(Distribution):
     def evidence(self, X: Array) -> Array:
         return self.discriminants(X)
 
-    def expected(self, X: Array, scores: Array) -> Array:
-        filled = X.copy()
-        for j, rows, probability in self._marginals(X, scores, self.coding.binned):
-            filled[rows, j] = probability @ self._within.bins[j].means
-        return filled
-
-    def levels(self, X: Array, scores: Array, sizes: Array) -> Iterator[LevelGaps]:
-        for j, rows, by_code in self._marginals(X, scores, (sizes > 0) & ~self.coding.binned):
-            pool = self.coding.pools.get(j)
-            for some in row_blocks(len(rows), sizes[j], WORK_CELLS):
-                yield (
-                    j,
-                    rows[some],
-                    pool.level_probabilities(by_code[some]) if pool else by_code[some],
-                )
-
-    def _marginals(self, X: Array, scores: Array, wanted: Array) -> Iterator[LevelGaps]:
-        return self.tables.marginals(
-            self.coding.codes(X), self._by_model(scores), wanted, self._evidence
-        )
+    def marginals(self, X: Array, scores: Array, sizes: Array, means: bool) -> Iterator[Marginal]:
+        codes, wanted = self.coding.codes(X), np.where(self.coding.binned, means, sizes > 0)
+        found = self.tables.marginals(codes, self._by_model(scores), wanted, self._evidence)
+        for j, rows, by_code in found:
+            if self.coding.binned[j]:
+                yield j, rows, by_code @ self._within.bins[j].means
+            elif pool := self.coding.pools.get(j):
+                for some in row_blocks(len(rows), sizes[j], WORK_CELLS):
+                    yield j, rows[some], pool.level_probabilities(by_code[some])
+            else:
+                yield j, rows, by_code
 
     def _by_model(self, scores: Array) -> Array:
         """Lay scores out as (rows, models)."""
