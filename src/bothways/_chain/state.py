@@ -47,7 +47,7 @@ from bothways._util.scores import LOG_IMPOSSIBLE, log_mean_exp
 _FOR_ROWS, _FOR_GUESSES = Precision(0.05, 32, 2048), Precision(0.15, 64, 256)
 _FOR_CELLS = Precision(0.3, 16, 128)
 # In a screening, a cell is left at the first draw that is as odd (Besag and Clifford 1991).
-_TO_SCREEN_CELLS, _TO_SCREEN_GUESSES = Precision(1, 4, 128), Precision(0.4, 8, 64)
+_TO_SCREEN_CELLS, _TO_SCREEN_GUESSES = Precision(1, 2, 64), Precision(0.4, 8, 64)
 _FOR_QUESTIONS = Precision(0.005, 2048, 2**17)
 _PARTICLES_OF_A_QUESTION = 2**18  # for all of its alternatives together
 _SAMPLING_TRIES, _IMPUTING_TRIES, _REDRAWS = 32, 4, 4

@@ -61,7 +61,7 @@ def normalised(logits: Array, room: Array | None) -> tuple[Array, Array]:
         logits += np.log(room).astype(logits.dtype, copy=False)
     logits -= (peak := logits.max(0))
     least = np.log(np.finfo(logits.dtype).tiny) * 0.6  # so that no product is subnormal, and slow
-    probability = np.exp(np.maximum(logits, least, out=logits), out=logits)
+    probability = np.exp(logits.clip(least, 0, out=logits), out=logits)
     probability *= 1 / (total := probability.sum(0))
     return probability, peak + np.log(total)
 
