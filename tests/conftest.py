@@ -9,6 +9,8 @@ from threadpoolctl import threadpool_limits
 
 # Compiling graphs is most of the suite's time, and the chains that run on them are short.
 os.environ.setdefault("NUMBA_OPT", "1")
+os.environ.setdefault("NUMBA_LOOP_VECTORIZE", "0")
+os.environ.setdefault("NUMBA_CPU_NAME", "generic")
 # Without a C compiler, PyTensor runs what is not for numba on NumPy.
 os.environ["PYTENSOR_FLAGS"] = "cxx=,traceback__limit=0," + os.environ.get("PYTENSOR_FLAGS", "")
 os.environ.setdefault("MPLBACKEND", "Agg")

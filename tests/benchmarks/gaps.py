@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from scipy.stats import gmean
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
@@ -14,7 +15,7 @@ from sklearn.model_selection import StratifiedShuffleSplit
 from sklearn.preprocessing import StandardScaler
 
 import bothways as bw
-from tests.benchmarks.measure import markdown
+from tests.benchmarks.measure import section, times
 from tests.benchmarks.small_data import numeric_tables
 
 SHARES, N_SPLITS = (0.1, 0.3, 0.5), 5
@@ -48,16 +49,6 @@ def measure(X, y, X_test, y_test, share, rng):
     )
 
 
-def tally(table):
-    others = table.drop(columns="bothways")
-    losses = others.lt(table.bothways, axis=0).sum()
-    return (
-        f"Cases of {len(table)} that bothways loses: "
-        + "; ".join(f"{n} to {name}" for name, n in losses.items())
-        + "."
-    )
-
-
 def report() -> str:
     rng, results = np.random.default_rng(0), {}
     splitter = StratifiedShuffleSplit(N_SPLITS, test_size=0.3, random_state=0)
@@ -70,25 +61,22 @@ def report() -> str:
                     measure(X[a], y[a], X[b], y[b], share, rng) for a, b in splitter.split(X, y)
                 ]
                 results[name, f"{share:.0%}"] = sum(runs) / N_SPLITS
-    table = pd.DataFrame(results).T.rename_axis(["Table", "Hidden"])
-    loss, error, seconds = table["loss"], table["error"], table["seconds"]
-    speed = seconds.filter(like="Iterative").div(seconds.bothways, axis=0).map("{:.0f}x".format)
-    speed.columns = ["Its time over ours", "The same, 10 rounds"]
-    return "\n\n".join(
-        [
-            "## Gaps",
-            f"Test log loss with cells hidden at random, averaged over {N_SPLITS} stratified 70/30 "
-            "splits. bothways integrates the gaps out of maximum-likelihood LDA, the imputers feed "
-            "scikit-learn's identical LDA, and `HistGradientBoostingClassifier` is trained with "
-            "early stopping and the same share hidden.",
-            markdown(loss.reset_index()),
-            tally(loss),
-            "Root-mean-square error of the imputed cells, in standard deviations of their columns, "
-            "and `IterativeImputer`'s time to fit and impute as a multiple of ours.",
-            markdown(error.join(speed).reset_index()),
-            tally(error),
-        ]
+    table, rows = pd.DataFrame(results).T, []
+    for key, name in {"loss": "Log loss", "error": "Error", "seconds": "Time"}.items():
+        ratios = table[key].drop(columns="bothways").div(table[key]["bothways"], axis=0)
+        for peer, ratio in ratios.items():
+            means = ratio.groupby(level=1).agg(gmean)
+            rows.append([name, peer, *means.map(times), (ratio < 1).sum()])
+    method = (
+        f"Six real tables of numbers, in {N_SPLITS} stratified 70/30 splits, with test cells "
+        "hidden at random. bothways integrates the gaps out of maximum-likelihood LDA, the "
+        "imputers feed scikit-learn's identical LDA, and boosted trees are trained with early "
+        "stopping and the same share hidden. Each figure is the geometric mean of a peer's over "
+        "ours: of test log loss, of the root-mean-square error of the imputed cells, and of the "
+        "time to fit and impute."
     )
+    header = ["Measure", "Peer", *(f"{s:.0%} hidden" for s in SHARES), f"Its wins of {len(table)}"]
+    return section("Gaps", method, header, rows)
 
 
 if __name__ == "__main__":

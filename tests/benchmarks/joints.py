@@ -200,26 +200,9 @@ def report():
         "on one thread, as a ratio to the trees. Ratios to the trees have geometric means. arfpy "
         "does not round what it generates, which is most of why its rows are invalid."
     )
-    tables = [
-        ("Predicting a class", method, "Model", means),
-        (
-            "`MixtureOfTrees`, table by table",
-            "The same measures.",
-            "Table",
-            every.xs("`MixtureOfTrees()`", level=1),
-        ),
-    ]
-    return "\n".join(
-        section(
-            title,
-            text,
-            ["Tables", first, *table],
-            table.map(lambda v: "" if np.isnan(v) else f"{round(v, 2) + 0:.2f}")
-            .reset_index()
-            .to_numpy(),
-        )
-        for title, text, first, table in tables
-    )
+    means["Worst loss"] = every["Loss"].groupby(level=[0, 1], sort=False).max()
+    rows = means.map(lambda v: "" if np.isnan(v) else f"{round(v, 2) + 0:.2f}").reset_index()
+    return section("Predicting a class", method, ["Tables", "Model", *means], rows.to_numpy())
 
 
 if __name__ == "__main__":

@@ -33,8 +33,10 @@ def markdown(table):
     def cell(value):
         return f"{value:.3f}" if isinstance(value, float) else str(value)
 
-    lines = [table.columns, ["---"] * table.shape[1], *table.itertuples(index=False)]
-    return "\n".join(f"| {' | '.join(map(cell, line))} |" for line in lines)
+    header, *lines = (
+        f"| {' | '.join(map(cell, row))} |" for row in [table, *table.to_numpy(object)]
+    )
+    return "\n".join([header, "|" + "---|" * table.shape[1], *lines])
 
 
 def section(title, method, header, rows):

@@ -127,21 +127,15 @@ def rate_rows():
         ),
     ]:
         mine = best_of(partial(ours, estimator, X, y), variable)
-        peers = {"`pm.sample`": best_of(partial(on_the_graph, estimator, X, y), variable)}
+        plain, peers = best_of(partial(on_the_graph, estimator, X, y), variable), {}
         if name.startswith(("Pima", "Default")):
             terms = list(pd.get_dummies(X, drop_first=True))
             peers["Bambi"] = best_of(partial(with_bambi, X, y), terms)
         if estimator.engine_ == "hmc":
             inside = partial(with_nutpie_inside, estimator, X, y)
             peers["nutpie's `from_pyfunc`"] = best_of(inside, variable, runs=1)
-        for peer, rate in peers.items():
-            yield [
-                f"Posterior: {name}",
-                estimator.engine_,
-                f"{mine:,.0f}",
-                peer,
-                times(mine / rate),
-            ]
+        others = "; ".join(f"{peer}: {times(mine / rate)}" for peer, rate in peers.items())
+        yield [name, estimator.engine_, f"{mine:,.0f}", times(mine / plain), others]
 
 
 def agreement_rows():
@@ -212,7 +206,7 @@ def report():
                 "runs nutpie on the same model, with its columns standardised. `from_pyfunc` "
                 "puts nutpie in the place of the `hmc` engine, on the same density. "
                 "Logistic models have `alpha=1`.",
-                ["Work", "Engine", "Draws a second", "Peer", "Times as fast"],
+                ["Model", "Engine", "Draws a second", "Times `pm.sample`", "Times others"],
                 rates,
             ),
             section(

@@ -59,13 +59,13 @@ def report() -> str:
         row = rows[f"{name} ({X.shape[1]} columns)"] = {}
         for kind, models in PAIRS.items():
             ours, theirs = (mean_log_loss(model, X, y) for model in models)
-            row |= {kind: ours, f"{kind}, Ledoit-Wolf": theirs, f"{kind} ratio": ours / theirs}
+            row[kind] = ours / theirs
     table = pd.DataFrame(rows).T.rename_axis("Table")
     table.loc["geometric mean"] = gmean(table)
     return (
         "## Small data\n\n"
         f"Test log loss of the default posterior fit from {N_ROWS} training rows, averaged over "
-        f"{N_SPLITS} stratified splits, beside scikit-learn's models with Ledoit-Wolf "
+        f"{N_SPLITS} stratified splits, as a ratio to scikit-learn's models with Ledoit-Wolf "
         "shrinkage.\n\n" + markdown(table.reset_index())
     )
 

@@ -11,9 +11,10 @@ from sklearn.base import clone
 from sklearn.datasets import load_iris
 
 import bothways as bw
-from tests.benchmarks.measure import duration, race, seconds, section, times
+from tests.benchmarks.measure import race, seconds, section, times
 
 SAME = 1e-4  # the largest difference in probability that counts as the same answer
+WORKS = "fit", "predict", "one row"
 
 LDA = [discriminant_analysis.LinearDiscriminantAnalysis(solver=s) for s in ("lsqr", "eigen")]
 QDA = [discriminant_analysis.QuadraticDiscriminantAnalysis(solver=s) for s in ("eigen", "svd")]
@@ -67,6 +68,7 @@ def fastest_peer(ours, peers, X, y):
 def compare(name, ours, peers, X, y, works):
     peer = fastest_peer(ours.fit(X, y), peers, X, y)
     setting = repr(peer).partition("(")[2].rstrip(")").replace("max_iter=10000, ", "")
+    found = dict.fromkeys(WORKS, "")
     for work in works:
         rows = X[:1] if work == "one row" else X
         calls = [
@@ -74,7 +76,8 @@ def compare(name, ours, peers, X, y, works):
             for m in (ours, peer)
         ]
         mine, theirs = race(*calls)
-        yield [f"{name}, {work}", duration(mine), "scikit-learn", times(theirs / mine), setting]
+        found[work] = times(theirs / mine)
+    return [name, *found.values(), setting]
 
 
 def cases():
@@ -82,22 +85,21 @@ def cases():
         partial(bw.LinearDiscriminantAnalysis, 0),
         partial(bw.QuadraticDiscriminantAnalysis, 0),
     )
-    every = "fit", "predict", "one row"
     X, y = dense_table(500_000, 50, 5)
-    yield "LDA", lda(), LDA, X, y, every
-    yield "QDA", qda(), QDA, X, y, every
-    yield "Gaussian NB", bw.GaussianNB(0), GAUSSIAN, X, y, every
-    yield "Bernoulli NB", bw.BernoulliNB(), BERNOULLI, (X > 0) * 1.0, y, every
+    yield "LDA", lda(), LDA, X, y, WORKS
+    yield "QDA", qda(), QDA, X, y, WORKS
+    yield "Gaussian NB", bw.GaussianNB(0), GAUSSIAN, X, y, WORKS
+    yield "Bernoulli NB", bw.BernoulliNB(), BERNOULLI, (X > 0) * 1.0, y, WORKS
     solvers = logistic("lbfgs", "newton-cholesky", "newton-cg")
-    yield "Logistic, 5 classes", bw.LogisticRegression(1), solvers, X, y, every
+    yield "Logistic, 5 classes", bw.LogisticRegression(1), solvers, X, y, WORKS
     X, y = dense_table(500_000, 50, 2)
-    yield "Logistic, 2 classes", bw.LogisticRegression(1), solvers, X, y, every
+    yield "Logistic, 2 classes", bw.LogisticRegression(1), solvers, X, y, WORKS
     yield "Logistic, 2 classes, default prior", bw.LogisticRegression(), solvers, X, y, ["fit"]
 
     X, y = text_table()
-    yield "Text, multinomial NB", bw.MultinomialNB(), MULTINOMIAL, X, y, every
-    yield "Text, Bernoulli NB", bw.BernoulliNB(), BERNOULLI, X.sign(), y, every
-    yield "Text, logistic", bw.LogisticRegression(1), logistic("lbfgs", "newton-cg"), X, y, every
+    yield "Text, multinomial NB", bw.MultinomialNB(), MULTINOMIAL, X, y, WORKS
+    yield "Text, Bernoulli NB", bw.BernoulliNB(), BERNOULLI, X.sign(), y, WORKS
+    yield "Text, logistic", bw.LogisticRegression(1), logistic("lbfgs", "newton-cg"), X, y, WORKS
 
     X, y = load_iris(return_X_y=True)
     yield "Iris, LDA", lda(), LDA, X, y, ["fit"]
@@ -110,16 +112,17 @@ def cases():
 def report(only=""):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # a loose tolerance is tried on purpose
-        rows = [row for case in cases() if only in case[0] for row in compare(*case)]
+        rows = [compare(*case) for case in cases() if only in case[0]]
     method = (
-        "Best wall time of alternating runs, input checks included, against scikit-learn's "
+        "Times as fast as scikit-learn, by the best wall time of alternating runs, input checks "
+        "included. It has its "
         f"fastest setting whose probabilities are within {SAME:g} of ours. Dense tables are "
         "500,000 x 50 with 5 classes unless noted; text is 200,000 x 100,000 with 60 words a "
         "row and 2 classes; iris is 150 x 4. Gaussian models use `alpha=0` and logistic"
         " ones `alpha=1`, as the peer does. "
         '"Predict" is `predict_proba` on all rows.'
     )
-    header = ["Work", "Time", "Peer", "Times as fast", "Peer's setting"]
+    header = ["Model", *map(str.capitalize, WORKS), "Its setting"]
     return section("Fit and predict", method, header, rows)
 
 
