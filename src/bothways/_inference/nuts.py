@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 import pymc as pm
+from pymc.model.transform.optimization import freeze_dims_and_data
 
 from bothways._inference.draws import Draws
 from bothways._inference.settings import Sampling
@@ -41,7 +42,8 @@ def sample_nuts(model: Any, sampling: Sampling, **defaults: Any) -> Draws:
         "compute_convergence_checks": False,  # they only log; `check_draws` warns
     } | asked
     arguments["nuts"] = (defaults if arguments["nuts_sampler"] == "nutpie" else {}) | nuts
-    tree = pm.sample(sampling.draws, chains=sampling.chains, model=model, **arguments)
+    frozen = freeze_dims_and_data(model)  # what follows from the data alone is then not compiled
+    tree = pm.sample(sampling.draws, chains=sampling.chains, model=frozen, **arguments)
     if (done := tree.posterior.sizes["chain"] * tree.posterior.sizes["draw"]) < sampling.total:
         raise KeyboardInterrupt(f"Sampling stopped after {done} of {sampling.total} draws.")
     values, stats = _end_to_end(tree.posterior), _end_to_end(tree.sample_stats)

@@ -144,12 +144,9 @@ def _study_of_groups(rows: Rows, schema: Schema, groups: Sequence[int]) -> Study
 
 def by_nuts(state: Any, rows: Rows, sampling: Sampling) -> Any:
     """Sample the graph of one link, or of a chain of them."""
-    from pymc.model.transform.optimization import freeze_dims_and_data
-
     from bothways._inference.nuts import sample_nuts
 
-    # With its data frozen, all that follows from them alone is worked out before it compiles.
-    draws = sample_nuts(freeze_dims_and_data(state.graph(rows)), sampling, adaptation="low_rank")
+    draws = sample_nuts(state.graph(rows), sampling, adaptation="low_rank")
     check_draws(draws := draws.without(draws.values.keys() - state.needed_variables()))
     return state.with_posterior(draws, sampling, "nuts")
 
