@@ -14,6 +14,9 @@ os.environ.setdefault("NUMBA_CPU_NAME", "generic")
 # Without a C compiler, PyTensor runs what is not for numba on NumPy.
 os.environ["PYTENSOR_FLAGS"] = "cxx=,traceback__limit=0," + os.environ.get("PYTENSOR_FLAGS", "")
 os.environ.setdefault("MPLBACKEND", "Agg")
+# Or the workers would hand large arrays back to the system, and fault them in again.
+os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
+os.environ.setdefault("MALLOC_TOP_PAD_", str(2**28))
 # The test processes already fill the cores. scikit-learn loads its OpenMP later, and asks then.
 threadpool_limits(1)
 os.environ.setdefault("OMP_NUM_THREADS", "1")

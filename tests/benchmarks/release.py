@@ -38,6 +38,7 @@ def jobs():
     for method, rows in [("predict_proba", X[:1]), ("impute", gappy), ("explain_outlier", X)]:
         yield f"Mixture of trees, {method}", partial(getattr(trees, method), rows)
     yield "Mixture of trees, sample", partial(trees.sample, 20_000)
+    yield "Density, impute", partial(bw.Density().fit(X).impute, gappy)
     joint = bw.Joint(bw.LogisticRegression(), random_state=0).fit(X, y)
     yield "Joint, predict with gaps", partial(joint.predict_proba, gappy[:100])
     yield "Joint, impute with labels", partial(joint.impute, gappy[:100], y[:100])

@@ -76,7 +76,7 @@ def test_a_clone_has_the_settings_and_not_the_fit(model):
 
 @pytest.mark.parametrize(
     "model",
-    ESTIMATORS + [clone(m).set_params(inference="posterior") for m in ESTIMATORS[:-1]],
+    ESTIMATORS + [clone(m).set_params(inference=bw.Posterior(chains=1)) for m in ESTIMATORS[:-1]],
     ids=lambda m: " ".join(repr(m).split()),
 )
 def test_a_pickle_predicts_identically(model):

@@ -11,6 +11,7 @@ from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import train_test_split
 
 import bothways as bw
+from bothways._generative import mode
 from bothways.families import (
     Categorical,
     Gaussian,
@@ -118,6 +119,22 @@ def test_the_posterior_surrounds_the_mode(model, engine):
     assert model.engine_ == engine
     assert ((lower < mode) & (mode < upper)).all()
     assert model.to_arviz(X, y).log_likelihood["joint"].shape == (2, 300, 300)
+
+
+def test_rows_that_share_their_bins_are_joined_without_changing_the_mode(monkeypatch):
+    X, y = credit_table(1500)
+    X, sizes, join = hide(X[["age", "income", "job"]], 0.1), [], mode._distinct
+
+    def counted(factors, rows):
+        sizes.append((joined := join(factors, rows)).sum(lambda batch: len(batch.y)))
+        return joined
+
+    fits = []
+    for way in counted, lambda factors, rows: rows:
+        monkeypatch.setattr(mode, "_distinct", way)
+        fits.append(bw.MixtureOfTrees(3, bins=4).fit(X, y))
+    assert max(sizes) < len(X) / 2
+    assert_allclose(*(fit.predict_joint_log_proba(X) for fit in fits), atol=1e-6)
 
 
 def test_a_large_posterior_keeps_fewer_draws_and_says_so():

@@ -14,6 +14,7 @@ from bothways.families import Categorical, Family, Multinomial, Table, Tree
 from tests.support import credit_table, hide, mixed_table
 
 NUTS = bw.NUTS(tune=400, progressbar=False, quiet=True, target_accept=0.9)
+WHITENED = bw.NUTS(tune=400, progressbar=False, quiet=True, nuts={"adaptation": "low_rank"})
 CAREFUL = bw.NUTS(progressbar=False, quiet=True, target_accept=0.98)
 
 
@@ -58,7 +59,7 @@ def test_a_shared_covariance():
 def test_gibbs_on_the_marginalised_graph():
     X, y = mixed_table(90)
     X, y = hide(X[["length", "mass"]], 0.15), hide(y, 0.25, seed=1)
-    against_nuts(bw.QuadraticDiscriminantAnalysis(alpha=6), "gibbs", X, y)
+    against_nuts(bw.QuadraticDiscriminantAnalysis(alpha=6), "gibbs", X, y, WHITENED)
 
 
 def test_softmax_regression():
@@ -99,7 +100,7 @@ def test_a_users_family_on_wide_data_is_averaged_column_by_column():
     rng, y = np.random.default_rng(0), np.arange(20) % 2
     X, new = rng.integers(2, size=(2, 20, 400))
     exact = bw.BernoulliNB(inference="posterior").fit(X, y)
-    inference = bw.NUTS(tune=400, progressbar=False, quiet=True)
+    inference = bw.NUTS(tune=150, progressbar=False, quiet=True)
     own = bw.GenerativeClassifier(Coins(), inference=inference, random_state=0).fit(X, y)
     # An average of whole rows would be about two nats too low.
     assert_allclose(own.score_samples(new[:5]), exact.score_samples(new[:5]), atol=0.2)

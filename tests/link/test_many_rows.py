@@ -10,7 +10,7 @@ import bothways as bw
 from bothways._link import fitting
 from bothways._regression.distinct import DistinctDesign
 from bothways._regression.predictor import DesignMatrix
-from bothways._regression.terms import Bases
+from bothways._regression.terms import Bases, Tiled
 
 
 def table(n):
@@ -32,6 +32,20 @@ def test_distinct_values_give_the_whole_designs_products():
     coef = rng.normal(size=len(predictor))
     assert_allclose(ours.times(coef), sums := whole.times(coef), atol=1e-10)
     assert_allclose(ours.pulled(sums), whole.pulled(sums), atol=1e-7)
+
+
+def test_tries_of_a_row_share_the_terms_that_do_not_vary():
+    X, f, rng = table(2000)
+    y = f + np.sin(3 * X["x"]) * X["years"] + np.cos(9 * X["years"]) + rng.normal(0, 0.2, len(X))
+    model = bw.Regressor().fit(X, y)
+    predictor, tries = (
+        model._state.link.predictor,
+        np.tile(np.vstack(model._blocks(X[:50])), (3, 1)),
+    )
+    tries[:, 0], coefs = rng.normal(size=len(tries)), rng.normal(size=(2, len(predictor)))
+    tiled = Tiled(tries, 3, np.array([0]))
+    assert {len(tiled.fewest([term]).X) for term in predictor.terms} == {50, 150}
+    assert_allclose(predictor.sums(coefs, tiled), predictor.sums(coefs, Bases(tries)), atol=1e-10)
 
 
 @pytest.mark.parametrize("has_exposure", [False, True])

@@ -33,7 +33,7 @@ def marginal_loss(X, y):
     def loss(values):
         slope, intercept = np.pad(values[:-1].reshape(2, -1), [(0, 0), (1, 0)])
         scores = (X[["x"]].to_numpy() * slope + intercept)[:, None] + values[-1] * effects
-        logs = special.log_softmax(scores, 2)[np.arange(len(y)), :, y]
+        logs = scores[np.arange(len(y)), :, y] - np.log(np.exp(scores) @ np.ones(n_contrasts + 1))
         return (values[-1] / 2.5) ** 2 / 2 - special.logsumexp(groups @ logs + prior, 1).sum()
 
     return loss

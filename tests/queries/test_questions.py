@@ -24,6 +24,7 @@ LEVELS = {
 }
 COLUMNS = list(LEVELS)[:-1]
 CELLS = pd.DataFrame(itertools.product(*LEVELS.values()), columns=list(LEVELS))
+HELD = CELLS.to_numpy(object)
 NAIVE, WHOLE, PARTS = [[c] for c in COLUMNS], [COLUMNS], [["size", "island"], ["ringed"]]
 IN_PARTS = Independent([(PARTS[0], Table()), (PARTS[1], Bernoulli())])
 DISCRETE = {  # the family, its dependent groups, inference, and the share of cells hidden
@@ -47,7 +48,9 @@ def known(row):
 
 
 def matching(values):
-    return (CELLS[list(values)] == pd.Series(values, dtype=object)).all(axis=1).to_numpy()
+    return (HELD[:, [*map(list(CELLS).index, values)]] == np.array([*values.values()], object)).all(
+        1
+    )
 
 
 def discrete_table():

@@ -60,7 +60,7 @@ def _compatible(
                 means[rows[gappy], j] = found
         X[rows], needed, means = guess, np.nansum(sureness, 1) + _LEAST_LOG_LIFT, None
         at_least = 1 + np.nansum(np.expm1(sureness), 1)  # the chance of them all, after Fréchet
-        if not (doubted := np.flatnonzero(at_least <= np.exp(needed))).size:
+        if not (doubted := np.flatnonzero(at_least < np.exp(needed))).size:
             break
         known, guess, labels = known[doubted], guess[doubted], labels[doubted]
         together = state.log_density(guess, labels) - state.log_density(known, labels)
