@@ -93,7 +93,12 @@ class MultivariateNormal(Distribution):
         intercept = -np.square(self._whitened_mean).sum(-2) / 2
         far = bool((np.abs(slope) @ np.abs(self._centre) > 1e4).any())
         intercept = intercept if far else intercept - (slope @ self._centre)[..., None]
-        return along_draws(slope), along_draws(intercept), far
+        return slope, intercept, far
+
+    @cached_property
+    def _affine(self) -> Array:
+        assert self._linear is not None
+        return along_draws(np.concatenate(self._linear[:2], -1))
 
     @cached_property
     def _quadratic(self) -> tuple[Array, Array, float] | None:
@@ -111,8 +116,12 @@ class MultivariateNormal(Distribution):
     def discriminants(self, X: Array) -> Array:
         if self._linear is not None:
             slope, intercept, far = self._linear
-            scores = dot_rows(slope, X - self._centre if far else X)
-            scores += intercept
+            rows = X - self._centre if far else X
+            if len(slope) > 1:  # among draws, a column of ones costs less than a sum
+                scores = dot_rows(self._affine, np.column_stack([rows, np.ones(len(X))]))
+            else:
+                scores = dot_rows(slope, rows)
+                scores += intercept
         elif self._quadratic is not None and not has_gaps(X):
             (square, slope, constant), centred = self._quadratic, X - self._centre
             scores = np.einsum("ij,ij->i", centred @ square, centred) + (centred @ slope + constant)
