@@ -74,10 +74,10 @@ class Completed(NamedTuple):
         return likelihood.weight @ ~(self.gaps & ~np.isnan(self.bases.X))
 
 
-def maximised(completed: Completed, estimate: Estimate, j: int) -> Estimate:
-    """Go to a link's mode on completed rows."""
+def maximised(completed: Completed, estimate: Estimate, j: int, is_last: bool = True) -> Estimate:
+    """Go to a link's mode on completed rows. Only the last step needs a Hessian of its own."""
     link, likelihood = completed.links.linked[j], completed.likelihood(j)
-    laplace = laplace_at(link, likelihood, estimate.point)
+    laplace = laplace_at(link, likelihood, estimate.point) if is_last else estimate.laplace
     found = descend(
         link.prior.beside(likelihood.gradient), laplace, estimate.point, _TOLERANCE, _MOST_STEPS
     )

@@ -165,7 +165,8 @@ class _Fitting:
         steps = _COMPLETIONS[int(study.is_whole and lacking < _FOR_TWO_STEPS) :] if columns else ()
         for step, n_completions in enumerate(progress(steps, "EM", len(steps))):
             if study.is_whole:
-                work = partial(self._maximised, self.completed(step, n_completions))
+                completed = self.completed(step, n_completions)
+                work = partial(self._maximised, completed, step == len(steps) - 1)
                 found = side_by_side(work, columns, "Refitting links", self.n_threads)
             else:
                 of_rows = partial(_derivatives, self.links, self.veil, self.task, study.unit, step)
@@ -173,8 +174,8 @@ class _Fitting:
                 found = [stepped(linked[j], j, self.estimates[j], sums[j]) for j in columns]
             self.estimates |= dict(zip(columns, found, strict=True))
 
-    def _maximised(self, completed: Completed, j: int) -> Estimate:
-        return maximised(completed, self.estimates[j], j)
+    def _maximised(self, completed: Completed, is_last: bool, j: int) -> Estimate:
+        return maximised(completed, self.estimates[j], j, is_last)
 
     def gaps(self) -> tuple[Gaps, ...]:
         X, rules = self.study.X, self.links.rules
